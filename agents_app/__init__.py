@@ -1,0 +1,56 @@
+"""Durable LLM agents for Django.
+
+The public names are those below, and those of `runs`, `signals` and `testing`. The rest is private.
+"""
+
+from .core.agents import MultiStepAgent, ToolCallingAgent
+from .core.backend import Backend
+from .core.budget import Budget
+from .core.delegation import delegate_to
+from .core.errors import AgentsError, ConfigurationError, Conflict, InvalidRequest, OutcomeUnknown, ToolError
+from .core.llm.model import Model
+from .core.llm.profiles import Profile
+from .core.llm.types import CallRequest, Media, Message, ModelError, Reply, Request, ToolSchema, Usage
+from .core.llm.vendors import AnthropicModel, LiteLLMModel, OpenAIModel
+from .core.memory import ActionStep, AgentMemory, FinalAnswerStep, TaskStep, ToolCall
+from .core.tools.builtin import ask_user
+from .core.tools.compatibility import Compatibility
+from .core.tools.function import tool
+from .core.tools.tool import Tool, ToolContext
+
+__all__ = [
+    "ActionStep",
+    "AgentMemory",
+    "AgentsError",
+    "AnthropicModel",
+    "Backend",
+    "Budget",
+    "CallRequest",
+    "Compatibility",
+    "ConfigurationError",
+    "Conflict",
+    "FinalAnswerStep",
+    "InvalidRequest",
+    "LiteLLMModel",
+    "Media",
+    "Message",
+    "Model",
+    "ModelError",
+    "MultiStepAgent",
+    "OpenAIModel",
+    "OutcomeUnknown",
+    "Profile",
+    "Reply",
+    "Request",
+    "TaskStep",
+    "Tool",
+    "ToolCall",
+    "ToolCallingAgent",
+    "ToolContext",
+    "ToolError",
+    "ToolSchema",
+    "Usage",
+    "ask_user",
+    "delegate_to",
+    "tool",
+]

@@ -1,0 +1,1 @@
+from . import definitions, runs  # noqa: F401

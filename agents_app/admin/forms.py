@@ -1,0 +1,164 @@
+"""Admin forms. Each checks its row by reading it the way that a run will."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from django import forms
+from django.db import models
+
+from .. import conf
+from ..connectors.sql import check_sqlite_path
+from ..core import jsonvalues
+from ..core.backend import Backend
+from ..core.delegation import Delegation as DelegationTool
+from ..core.errors import ConfigurationError
+from ..core.llm.options import EFFORTS
+from ..core.tools.builtin import FINAL_ANSWER
+from ..core.tools.declared import METHODS
+from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
+from ..runtime import definitions, profiles, prompts, rows, serving
+
+
+class JSONInput(forms.JSONField):
+    """Shows nothing for an empty value, and says where a mistake is."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "show_hidden_initial": False, "widget": forms.Textarea({"rows": 2, "cols": 80})})
+
+    def prepare_value(self, value: Any) -> Any:
+        if isinstance(value, forms.fields.InvalidJSONInput):
+            return value
+        return json.dumps(value, ensure_ascii=False) if value else ""
+
+    def bound_data(self, data: Any, initial: Any) -> Any:
+        return forms.fields.InvalidJSONInput(data or "")
+
+    def to_python(self, value: Any) -> Any:
+        try:
+            return jsonvalues.loads(value) if value and value.strip() else None
+        except ValueError as error:
+            raise forms.ValidationError(f"This is not valid JSON: {error}.") from None
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        try:
+            return bool((initial or None) != (self.to_python(data) or None))
+        except forms.ValidationError:
+            return True
+
+
+class DefinitionForm(forms.ModelForm[Any]):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "kind" in self.fields:
+            kind: Any = self.fields["kind"]
+            kind.choices = [choice for choice in kind.choices if choice[0] != definitions.PYTHON]
+
+    def check(self, row: Any) -> None:
+        raise NotImplementedError
+
+    def _post_clean(self) -> None:
+        super()._post_clean()  # type: ignore[misc]
+        if self.errors or getattr(self.instance, "kind", "") == definitions.PYTHON:
+            return
+        try:
+            self.check(self.instance)
+        except ConfigurationError as error:
+            self.add_error(None, error.message)
+
+
+class ServedForm(DefinitionForm):
+    unset = "The agent's own"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "provider" not in self.fields:
+            return
+        choices = {"": self.unset, "default": "default (alias)", "fast": "fast (alias)"}
+        for name, provider in conf.providers().items():
+            choices[name] = f"{name} (no key)" if provider.key_source and not provider.api_key else name
+        choices.setdefault(self.instance.provider, f"{self.instance.provider} (unknown)")
+        self.fields["provider"] = forms.ChoiceField(choices=choices, required=False)
+        self.fields["model"].help_text = "If empty, the provider's default."
+
+
+class AgentForm(ServedForm):
+    unset = "Not set (uses the default alias)"
+
+    def check(self, row: AgentDefinition) -> None:
+        settings = rows.read_agent(row)
+        prompts.check(settings.instructions, settings.name)
+        serving.check_providers(Backend(settings.provider, {"fallbacks": settings.fallbacks}))
+        self.instance.chosen_tools = [tool.name for tool in self.cleaned_data.get("tools", ())]
+
+
+class BackendForm(ServedForm):
+    def check(self, row: DelegationBackend) -> None:
+        serving.check_providers(rows.read_backend(row))
+
+
+class DelegationForm(DefinitionForm):
+    def check(self, row: Delegation) -> None:
+        delegation = DelegationTool(row.agent.name, **rows.read_delegation(row))
+        serving.check_providers(delegation.backend)
+        definitions.delegation_spec(delegation)
+
+
+class DelegationFormSet(forms.BaseInlineFormSet[Any, Any, Any]):
+    def clean(self) -> None:
+        super().clean()
+        taken = {FINAL_ANSWER, *getattr(self.instance, "chosen_tools", ())}
+        for form in self.forms:
+            if form.errors or not form.cleaned_data.get("agent") or form.cleaned_data.get("DELETE"):
+                continue
+            if (name := str(form.instance)) in taken:
+                raise forms.ValidationError(f'The name "{name}" is taken. Give that delegation another tool name.')
+            taken.add(name)
+
+
+class ToolForm(DefinitionForm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "method" in self.fields:
+            self.fields["method"] = forms.ChoiceField(choices=[(m, m) for m in ("", *METHODS)], required=False)
+
+    def check(self, row: ToolDefinition) -> None:
+        if row.name == FINAL_ANSWER:
+            raise ConfigurationError(f'Every agent already has a tool named "{FINAL_ANSWER}".')
+        entry = rows.read_tool(row).declared
+        if entry and entry.kind != row.kind:
+            raise ConfigurationError(
+                f"The kind is {row.get_kind_display()}, but the other kind's fields are filled in."
+            )
+
+
+class ConnectionForm(DefinitionForm):
+    def check(self, row: Connection) -> None:
+        rows.read_connection(row)
+        if row.pk and "kind" in self.changed_data and "http" in (row.kind, self.initial["kind"]) and row.tools.exists():
+            raise ConfigurationError("Tools use this connection, so it cannot change between SQL and HTTP.")
+        # A path that came from a file was an operator's choice, and may stay.
+        if row.kind == Connection.Kind.SQLITE and {"location", "kind"} & set(self.changed_data):
+            row.location = str(_allowed_sqlite_path(row.location))
+
+
+class ProfileForm(DefinitionForm):
+    def check(self, row: ModelProfile) -> None:
+        for level in set(profiles.split_efforts(row.efforts)).difference(EFFORTS):
+            raise ConfigurationError(f'"{level}" is not a level of effort. Choose from: {", ".join(EFFORTS)}.')
+
+
+def _allowed_sqlite_path(location: str) -> Path:
+    folders = [folder.resolve() for folder in conf.config().sqlite_dirs]
+    path = (folders[0] / location if folders else Path(location)).resolve()
+    if not any(path.is_relative_to(folder) for folder in folders):
+        allowed = ", ".join(map(str, folders)) or "none"
+        raise ConfigurationError(f'A SQLite file must lie in a folder listed in AGENTS["SQLITE_DIRS"]: {allowed}.')
+    check_sqlite_path(path)
+    return path
+
+
+OVERRIDES: dict[type[models.Field[Any, Any]], Any] = {
+    models.JSONField: {"form_class": JSONInput},
+    models.TextField: {"widget": forms.Textarea({"rows": 2, "cols": 80})},
+}

@@ -1,0 +1,52 @@
+"""The `AGENTS` setting. It is read on each use, so keys and limits are always live."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from django.conf import settings
+from pydantic import ConfigDict, Field, field_validator
+
+from .core.llm.providers import Provider, load_providers
+from .core.secrets import Secrets
+from .core.validation import Checked
+
+_FROM_ENVIRONMENT = ("DEFAULT_MODEL", "FAST_MODEL", "ALLOWED_SECRETS", "LEASE_SECONDS", "ROUTING")
+
+
+class Config(Checked):
+    model_config = ConfigDict(alias_generator=str.upper)
+
+    providers: dict[str, dict[str, Any]] = {}
+    default_model: str = ""
+    fast_model: str = ""
+    offline_providers: dict[str, str] = {}
+    routing: Literal["auto", "off"] = "auto"
+    queue: str | None = None
+    lease_seconds: Annotated[float, Field(ge=0.5, le=3600)] = 30
+    allowed_secrets: tuple[str, ...] = ("AGENTS_SECRET_*",)
+    sqlite_dirs: tuple[Path, ...] = ()
+    max_depth: Annotated[int, Field(ge=0, le=100)] = 5
+    max_runs_per_tree: Annotated[int, Field(ge=1)] = 200
+    worker_command: str = "celery -A <your project> worker"
+
+    @field_validator("allowed_secrets", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def config() -> Config:
+    environment = {key: value for key in _FROM_ENVIRONMENT if (value := os.environ.get(f"AGENTS_{key}"))}
+    given = getattr(settings, "AGENTS", {})
+    return Config.parse({**environment, **given} if isinstance(given, Mapping) else given, "AGENTS")
+
+
+def providers() -> dict[str, Provider]:
+    return load_providers(config().providers)
+
+
+def secrets() -> Secrets:
+    keys = [value for provider in providers().values() for value in (provider.api_key, *provider.headers.values())]
+    return Secrets(config().allowed_secrets, (*keys, str(settings.SECRET_KEY)))

@@ -1,0 +1,1 @@
+"""What declared tools run against."""

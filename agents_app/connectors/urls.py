@@ -1,0 +1,46 @@
+"""Putting arguments into a URL as data: they cannot alter its host, or the structure of its path."""
+
+from collections.abc import Collection
+from typing import Any
+from urllib.parse import quote, unquote
+
+from ..core.errors import ToolError
+from ..core.jsonvalues import JSONObject, as_text
+from ..core.tools.placeholders import path_placeholder
+
+_LONGEST_SEGMENT = 256
+
+
+def fill_path(path: str, arguments: JSONObject, may_hold_slash: Collection[str] = ()) -> str:
+    route, mark, query = path.partition("?")
+    segments = [
+        _segment(name, arguments[name], name in may_hold_slash) if (name := path_placeholder(part)) else part
+        for part in route.split("/")
+    ]
+    return "/".join(segments) + mark + query
+
+
+def query_value(name: str, value: Any) -> str:
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, list | dict) for item in items):
+        raise _refusal(name, "a query takes only plain values, or a list of them")
+    return ",".join(map(as_text, items))
+
+
+def _segment(name: str, value: Any, slash_allowed: bool) -> str:
+    if isinstance(value, list | dict | None):
+        raise _refusal(name, "a path takes only a plain value")
+    text = as_text(value)
+    if len(text) > _LONGEST_SEGMENT:
+        raise _refusal(name, f"a path takes at most {_LONGEST_SEGMENT} characters")
+    # Many servers decode a path before they route it, and some proxies decode it once more.
+    decoded = unquote(text)
+    parts = decoded.split("/") if slash_allowed else [decoded]
+    forbidden = any(char in "/\\?#" or char < " " or char == "\x7f" for part in parts for char in part)
+    if forbidden or "%25" in text or any(part in ("", ".") or ".." in part for part in parts):
+        raise _refusal(name, 'a path value may not be empty or ".", nor hold "..", / \\ ? # or a control character')
+    return quote(text, safe="/" if slash_allowed else "")
+
+
+def _refusal(name: str, rule: str) -> ToolError:
+    return ToolError(f'Invalid argument "{name}": {rule}.', code="invalid_arguments")

@@ -1,0 +1,1 @@
+"""Agents, models and tools in plain Python: nothing here imports Django, Celery or DRF."""

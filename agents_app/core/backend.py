@@ -1,0 +1,102 @@
+"""Serving an agent from another provider or model, without changing the agent."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import AfterValidator
+
+from .errors import ConfigurationError, shorten
+from .jsonvalues import JSONObject
+from .llm.model import Model
+from .llm.options import check_options, portable
+
+if TYPE_CHECKING:
+    from .agents import MultiStepAgent
+
+Agent = TypeVar("Agent", bound="MultiStepAgent")
+_building = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An optional provider, and options to lay over the agent's. `model` and `fallbacks` count as options."""
+
+    provider: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        options = dict(self.options)
+        named = {"model": options.pop("model", None), "fallbacks": options.pop("fallbacks", None)}
+        for key, value in (("provider", self.provider), ("model", named["model"])):
+            if value is not None and not (isinstance(value, str) and value.isprintable() and len(value) <= 200):
+                raise ConfigurationError(f"A backend's {key} must be a name, not {shorten(repr(value))}.")
+        if named["fallbacks"]:
+            named["fallbacks"] = check_fallbacks(named["fallbacks"])
+        checked = {**{key: value for key, value in named.items() if value}, **check_options(options)}
+        object.__setattr__(self, "provider", self.provider or None)
+        object.__setattr__(self, "options", MappingProxyType(checked))
+
+    @classmethod
+    def build(cls, spec: "Backend | Mapping[str, Any] | str | None") -> "Backend":
+        if isinstance(spec, Backend):
+            return spec
+        if spec is None or isinstance(spec, str):
+            return cls(spec)
+        if isinstance(spec, Mapping) and isinstance(nested := spec.get("options", {}), Mapping):
+            flat = {key: value for key, value in spec.items() if key not in ("provider", "options")}
+            return cls(spec.get("provider"), {**nested, **flat})
+        raise ConfigurationError(f"A backend is a provider name, a mapping or a Backend, not {shorten(repr(spec))}.")
+
+    @property
+    def overrides(self) -> bool:
+        return bool(self.provider or self.options)
+
+    def to_dict(self) -> JSONObject:
+        return {**({"provider": self.provider} if self.provider else {}), **self.options}
+
+    def agent_class_for(self, cls: type[Agent]) -> type[Agent]:
+        """The class itself or, with a provider, a subclass that is served by that provider."""
+        if self.provider is None:
+            return cls
+        with _building:
+            if self.provider not in cls._variants:
+                body = {
+                    "__module__": cls.__module__,
+                    "__qualname__": cls.__qualname__,
+                    "provider": self.provider,
+                    "model": None,
+                    "options": portable(cls.options),
+                }
+                cls._variants[self.provider] = type(cls.__name__, (cls,), body, register=False)
+            variant: type[Agent] = cls._variants[self.provider]
+            return variant
+
+    def apply(self, agent: Agent) -> Agent:
+        """Lay the options over this one agent's. The provider's defaults lie beneath both."""
+        options = dict(self.options)
+        if name := options.pop("model", None):
+            agent.model = agent.model.named(name) if isinstance(agent.model, Model) else name
+        agent.fallbacks = options.pop("fallbacks", agent.fallbacks)
+        agent.options = {**agent.options, **options}
+        return agent
+
+    def then(self, fallback: "Backend") -> "Backend":
+        """What serves the agent once this backend has failed over to `fallback`."""
+        if fallback.provider is None:
+            return Backend(self.provider, {**self.options, **fallback.options})
+        return Backend(fallback.provider, {**portable(self.options), **fallback.options})
+
+
+def check_fallbacks(fallbacks: Any) -> list[JSONObject]:
+    if isinstance(fallbacks, str | Mapping) or not isinstance(fallbacks, Iterable):
+        raise ConfigurationError(f"fallbacks must be a list of backends, not {shorten(repr(fallbacks))}.")
+    backends = [Backend.build(item) for item in fallbacks]
+    if any("fallbacks" in backend.options or not backend.overrides for backend in backends):
+        raise ConfigurationError("Each fallback names a provider or a model, and has no fallbacks of its own.")
+    return [backend.to_dict() for backend in backends]
+
+
+Fallbacks = Annotated[list[Any], AfterValidator(check_fallbacks)]

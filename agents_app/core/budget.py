@@ -1,0 +1,40 @@
+"""Limits on what a run, or a delegation, may spend."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from .errors import ConfigurationError
+from .validation import Checked, Seconds, explain
+
+_Count = Annotated[int, Field(ge=0, le=10**15, strict=True)]
+
+
+class Budget(Checked):
+    """Every limit is optional. Cost is in US dollars and time in seconds."""
+
+    max_calls: _Count | None = None
+    max_tokens: _Count | None = None
+    max_cost: Annotated[Decimal, Field(ge=0, le=10**9)] | None = None
+    max_duration: Seconds | None = None
+    timeout: Seconds | None = None
+    on_exceeded: Literal["refuse", "raise"] = "refuse"
+
+    def __init__(self, **limits: Any) -> None:
+        try:
+            super().__init__(**limits)
+        except ValidationError as error:
+            raise ConfigurationError(explain(error)) from None
+
+    @property
+    def limits_spend(self) -> bool:
+        return self.max_tokens is not None or self.max_cost is not None
+
+    def reached(self, tokens: int, cost: Decimal) -> str:
+        """The limit that this much spend reaches, in words. Empty if there is room."""
+        if self.max_tokens is not None and tokens >= self.max_tokens:
+            return f"max_tokens of {self.max_tokens} is used up ({tokens} spent)"
+        if self.max_cost is not None and cost >= self.max_cost:
+            return f"max_cost of ${self.max_cost:f} is used up (${cost.normalize():f} spent)"
+        return ""

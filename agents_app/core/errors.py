@@ -1,0 +1,75 @@
+"""Errors, split by who has to act on them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+_NAMES_LISTED = 12
+
+
+class AgentsError(Exception):
+    """The root of every error that this package raises."""
+
+    code = "error"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.code
+
+    @property
+    def failure(self) -> "Failure":
+        return Failure(self.code, self.message)
+
+
+class ConfigurationError(AgentsError, ValueError):
+    """A definition or a setting is wrong or missing. A developer or an operator must fix it."""
+
+    code = "configuration"
+
+
+class InvalidRequest(AgentsError, ValueError):
+    """The caller asked for something that cannot be done. Nothing was changed."""
+
+    code = "invalid"
+
+
+class Conflict(AgentsError):
+    """The request contradicts what has already happened. Nothing was changed."""
+
+    code = "conflict"
+
+
+class ToolError(AgentsError):
+    """A call failed. The model reads the message, and may try something else."""
+
+    code = "tool_error"
+
+
+class OutcomeUnknown(ToolError):
+    """A call broke off after it may have taken effect."""
+
+    code = "outcome_unknown"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a run or a call failed, as it is stored and shown."""
+
+    code: str
+    message: str
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that follows "unknown X": the near miss if there is one, or else the choices."""
+    names = sorted(known)
+    if near := get_close_matches(str(name), names, n=1):
+        return f'Did you mean "{near[0]}"?'
+    if not names:
+        return "There are none."
+    more = ", ..." if len(names) > _NAMES_LISTED else ""
+    return f"Choose from: {', '.join(names[:_NAMES_LISTED])}{more}."
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}..."

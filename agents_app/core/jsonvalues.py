@@ -1,0 +1,100 @@
+"""JSON values that any database can store and any provider accepts."""
+
+import base64
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Set
+from datetime import date, time
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+
+JSONObject = dict[str, Any]
+
+MAX_DEPTH = 64
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+
+
+def loads(text: str) -> Any:
+    """Parse JSON from an outside source. Raises ValueError for anything that could not be stored."""
+    try:
+        return jsonable(json.loads(text, parse_constant=_refuse, parse_float=_finite))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else dumps(value)
+
+
+def clean(text: str) -> str:
+    """Join surrogate pairs, which a stream can split, and replace the halves that UTF-8 cannot encode."""
+    if not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def jsonable(value: Any, _depth: int = 0) -> Any:
+    """Convert any Python value to plain JSON. Decimals become strings, so that no digit is lost."""
+    if _depth > MAX_DEPTH:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+    value = _unwrap(value)
+    if isinstance(value, Mapping):
+        return {as_text(jsonable(key)): jsonable(item, _depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | Set | range | Iterator):
+        return [jsonable(item, _depth + 1) for item in value]
+    return _scalar(value)
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to every string in a JSON value, keys included."""
+    if isinstance(value, dict):
+        return {change(key): map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _unwrap(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    # Collections of other kinds, such as a QuerySet. Lazy translations are text, though they iterate.
+    if not isinstance(value, Mapping) and hasattr(value, "__iter__") and not hasattr(value, "upper"):
+        return value if isinstance(value, list | memoryview) or hasattr(value, "netmask") else iter(value)
+    return value
+
+
+def _scalar(value: Any) -> Any:
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        # Python refuses to print or parse a longer integer in decimal.
+        return value if value.bit_length() < 14_000 else hex(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return {"base64": base64.b64encode(value).decode()}
+    return clean(str(value))
+
+
+def _refuse(word: str) -> None:
+    raise ValueError(f"{word} is not a JSON number")
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        _refuse(text)
+    return number

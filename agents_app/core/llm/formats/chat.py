@@ -1,0 +1,140 @@
+"""OpenAI Chat Completions, as OpenAI and the hosts that imitate it speak it."""
+
+from itertools import groupby
+from typing import Any
+
+from ...jsonvalues import JSONObject, dumps
+from .. import failures
+from ..normalizer import Fitted
+from ..options import body_options
+from ..structured import openai_format
+from ..types import CallRequest, Media, Message, Reply, Request, Stop
+from .chat_stream import assemble
+from .common import after_think_tags, audio_format, call_ids, openai_usage, tool_name
+
+__all__ = ["PATH", "assemble", "read", "write"]
+
+PATH = "/chat/completions"
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
+_CALL_FIELDS = ("extra_content", "provider_specific_fields")
+_STOPS: dict[str, Stop] = {"length": "length", "max_tokens": "length", "content_filter": "refusal"}
+_BROKEN = ("error", "insufficient_system_resource")
+
+
+def write(fitted: Fitted, model: str, vendor: str) -> JSONObject:
+    request, options = fitted.request, fitted.request.options
+    body = {**body_options(options), "model": model, "messages": _messages(fitted, vendor), **_tools(request)}
+    body["stream"] = options.get("stream", True)
+    if body["stream"]:
+        body["stream_options"] = {"include_usage": True}
+    if "max_tokens" in options:
+        body["max_completion_tokens" if vendor == "openai" else "max_tokens"] = options["max_tokens"]
+    if "thinking" in options:
+        body["reasoning_effort"] = options["thinking"] or "none"
+    if request.output_schema:
+        body["response_format"] = {"type": "json_schema", "json_schema": openai_format(request.output_schema)}
+    return body
+
+
+def read(body: JSONObject) -> Reply:
+    if not body.get("choices"):
+        raise failures.malformed('it has no "choices"')
+    choice = body["choices"][0]
+    reason = str(choice.get("finish_reason") or "").lower()
+    if choice.get("error") or reason in _BROKEN:
+        raise failures.provider_error(choice.get("error") or f"The host stopped: {reason}", kind="stream", status=200)
+    message = choice["message"]
+    calls = message.get("tool_calls") or []
+    text = _text(message.get("content")) or (message.get("audio") or {}).get("transcript") or ""
+    return Reply(
+        text=text + (message.get("refusal") or ""),
+        answer_start=after_think_tags(text),
+        thinking=str(message.get("reasoning_content") or message.get("reasoning") or ""),
+        calls=tuple(_read_call(call) for call in calls),
+        stop="refusal" if message.get("refusal") else _STOPS.get(reason, "end"),
+        usage=openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens"),
+        opaque=_opaque(message, calls),
+    )
+
+
+def _read_call(call: JSONObject) -> CallRequest:
+    function = call.get("function") or {}
+    return CallRequest.read(call.get("id"), function.get("name"), function.get("arguments"))
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(part.get("text") or "" for part in content if part.get("type") == "text")
+    return content or ""
+
+
+def _opaque(message: JSONObject, calls: list[JSONObject]) -> JSONObject | None:
+    fields = {key: message[key] for key in _REASONING_FIELDS if message.get(key) not in (None, [])}
+    on_calls = [{key: call[key] for key in _CALL_FIELDS if call.get(key)} for call in calls]
+    return {"message": fields, "calls": on_calls} if fields or any(on_calls) else None
+
+
+def _tools(request: Request) -> JSONObject:
+    if not request.tools:
+        return {}
+    tools = [
+        {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
+        for t in request.tools
+    ]
+    choice = request.tool_choice
+    if choice == "auto":
+        return {"tools": tools}
+    named = {"type": "function", "function": {"name": choice}}
+    return {"tools": tools, "tool_choice": choice if choice in ("none", "required") else named}
+
+
+def _messages(fitted: Fitted, vendor: str) -> list[JSONObject]:
+    request = fitted.request
+    ids = call_ids(request.messages, fitted.issuer)
+    written: list[JSONObject] = [{"role": "system", "content": request.instructions}] if request.instructions else []
+    for role, group in groupby(request.messages, key=lambda message: message.role):
+        turn = list(group)
+        if role == "user":
+            written += [_user(message.text, message.media) for message in turn]
+        elif role == "assistant":
+            written += [
+                _assistant(message, ids, fitted.issuer, vendor) for message in turn if message.text or message.calls
+            ]
+        else:
+            written += [
+                {"role": "tool", "tool_call_id": ids.get(m.call_id, m.call_id), "content": m.text} for m in turn
+            ]
+            # A tool message holds only text, and nothing may stand between the results of one reply.
+            if media := tuple(item for message in turn for item in message.media):
+                written.append(_user("The tools returned these files.", media))
+    return written
+
+
+def _user(text: str, media: tuple[Media, ...]) -> JSONObject:
+    if not media:
+        return {"role": "user", "content": text}
+    parts: list[JSONObject] = [{"type": "text", "text": text}] if text else []
+    for item in media:
+        if item.kind == "audio":
+            parts.append({"type": "input_audio", "input_audio": {"data": item.data, "format": audio_format(item)}})
+        else:
+            parts.append({"type": "image_url", "image_url": {"url": item.location}})
+    return {"role": "user", "content": parts}
+
+
+def _assistant(message: Message, ids: dict[str, str], issuer: str, vendor: str) -> JSONObject:
+    opaque = message.opaque_for(issuer) or {"message": {}, "calls": [{}] * len(message.calls)}
+    written = {"role": "assistant", "content": message.text or None, **opaque["message"]}
+    if message.calls:
+        written["tool_calls"] = [
+            {
+                "id": ids[call.id],
+                "type": "function",
+                "function": {"name": tool_name(call.name), "arguments": dumps(call.valid_arguments)},
+                **extra,
+            }
+            for call, extra in zip(message.calls, opaque["calls"], strict=True)
+        ]
+        if vendor == "deepseek":  # It requires the field on every tool turn, also on another model's.
+            written.setdefault("reasoning_content", "")
+    return written

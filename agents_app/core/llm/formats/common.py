@@ -1,0 +1,60 @@
+"""What the formats share."""
+
+import hashlib
+import re
+from decimal import Decimal
+from typing import Any
+
+from ...jsonvalues import JSONObject
+from ..types import Media, Message, Usage
+
+_PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_THINK_TAGS = re.compile(r"\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
+# No real count comes near this, and a wild one must not overflow a column.
+_LARGEST_COUNT = 10**9
+
+
+def call_ids(messages: tuple[Message, ...], issuer: str) -> dict[str, str]:
+    """The id to send for each call. Its issuer gets it unchanged, others in a form that every host takes."""
+    return {
+        call.id: call.id
+        if message.issuer == issuer or _PLAIN_ID.fullmatch(call.id)
+        else f"call_{hashlib.sha256(call.id.encode()).hexdigest()[:24]}"
+        for message in messages
+        for call in message.calls
+    }
+
+
+def tool_name(name: str) -> str:
+    """A model can make up a name that its own provider then rejects in the history."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
+
+
+def after_think_tags(text: str) -> int:
+    match = _THINK_TAGS.match(text)
+    return match.end() if match else 0
+
+
+def audio_format(media: Media) -> str:
+    return "mp3" if media.media_type in ("audio/mpeg", "audio/mp3") else "wav"
+
+
+def count(source: Any, key: str) -> int:
+    value = source.get(key) if isinstance(source, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 < value < _LARGEST_COUNT else 0
+
+
+def openai_usage(usage: JSONObject | None, prompt: str, completion: str) -> Usage:
+    usage = usage or {}
+    details = usage.get(f"{prompt}_details")
+    sent, received = count(usage, prompt), count(usage, completion)
+    read = min(count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens"), sent)
+    cost = usage.get("cost")
+    return Usage(
+        input_tokens=sent,
+        output_tokens=received,
+        cache_read_tokens=read,
+        cache_write_tokens=min(count(details, "cache_write_tokens"), sent - read),
+        unlisted_tokens=max(count(usage, "total_tokens") - sent - received, 0),
+        cost=Decimal(str(cost)) if isinstance(cost, int | float) and 0 <= cost < 10**6 else None,
+    )

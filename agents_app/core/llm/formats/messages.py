@@ -1,0 +1,180 @@
+"""Anthropic Messages."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from ...jsonvalues import JSONObject
+from .. import failures
+from ..model import OnText
+from ..normalizer import Fitted
+from ..options import body_options
+from ..types import CallRequest, Media, Message, Reply, Request, Stop, Usage
+from .common import call_ids, count, tool_name
+
+PATH = "/v1/messages"
+# The format requires a cap. Claude 3 models take no more than 4,096.
+DEFAULT_MAX_TOKENS = 8192
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+    "pause_turn": "pause",
+    "schema_enforcement_failed": "invalid",
+}
+_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+
+
+def write(fitted: Fitted, model: str) -> JSONObject:
+    request, options = fitted.request, fitted.request.options
+    body = {**body_options(options), "model": model, "messages": _messages(fitted), **_tools(request)}
+    body["stream"] = options.get("stream", True)
+    thinking = options.get("thinking")
+    room = DEFAULT_MAX_TOKENS // 2 if "claude-3" in model else DEFAULT_MAX_TOKENS
+    body["max_tokens"] = options.get("max_tokens", room + (thinking if type(thinking) is int else 0))
+    if request.instructions:
+        body["system"] = request.instructions
+    if "stop" in body:
+        body["stop_sequences"] = body.pop("stop")
+    if options.get("cache", True):
+        body.setdefault("cache_control", {"type": "ephemeral"})
+    if thinking is not None:
+        body["thinking"] = _thinking(thinking)
+    output = {**body.get("output_config", {}), **({"effort": thinking} if isinstance(thinking, str) else {})}
+    if request.output_schema:
+        output["format"] = {"type": "json_schema", "schema": request.output_schema}
+    return {**body, "output_config": output} if output else body
+
+
+def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
+    blocks: dict[int, JSONObject] = {}
+    body: JSONObject = {"usage": {}}
+    for event in events:
+        usage = event.get("usage")
+        match event.get("type"):
+            case "message_start":
+                usage = event["message"].get("usage")
+            case "content_block_start":
+                blocks[event["index"]] = dict(event["content_block"])
+            case "content_block_delta":
+                _add(blocks[event["index"]], event["delta"], on_text)
+            case "message_delta":
+                body |= event.get("delta") or {}
+        body["usage"] |= {key: value for key, value in (usage or {}).items() if value is not None}
+    if not body.get("stop_reason"):
+        raise failures.cut_short()
+    for block in blocks.values():
+        if text := block.pop("partial_json", ""):
+            block["input"] = CallRequest.read("", "", text).arguments
+    return {**body, "content": list(blocks.values())}
+
+
+def read(body: JSONObject) -> Reply:
+    blocks = body.get("content")
+    if not isinstance(blocks, list):
+        raise failures.malformed('it has no "content"')
+    stop = _STOPS.get(body.get("stop_reason") or "", "end")
+    text = "".join(block["text"] for block in blocks if block["type"] == "text")
+    if stop == "refusal" and not text:
+        text = str((body.get("stop_details") or {}).get("explanation") or "")
+    plain = all(block["type"] in ("text", "tool_use") for block in blocks)
+    return Reply(
+        text=text,
+        thinking="".join(block.get("thinking") or "" for block in blocks if block["type"] == "thinking"),
+        calls=tuple(
+            CallRequest.read(block.get("id"), block.get("name"), block.get("input"))
+            for block in blocks
+            if block["type"] == "tool_use"
+        ),
+        stop=stop,
+        usage=_usage(body.get("usage")),
+        # Calls are stored on their own, so only their places are kept here.
+        opaque=None if plain else [{"type": "tool_use"} if b["type"] == "tool_use" else b for b in blocks],
+    )
+
+
+def _add(block: JSONObject, delta: JSONObject, on_text: OnText) -> None:
+    kind = delta.get("type")
+    if kind == "citations_delta":
+        block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+    elif key := ("partial_json" if kind == "input_json_delta" else _DELTAS.get(str(kind))):
+        block[key] = (block.get(key) or "") + (delta.get(key) or "")
+    if kind == "text_delta":
+        on_text(delta["text"])
+
+
+def _usage(usage: Any) -> Usage:
+    cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    return Usage(
+        input_tokens=count(usage, "input_tokens") + cached + written,
+        output_tokens=count(usage, "output_tokens"),
+        cache_read_tokens=cached,
+        cache_write_tokens=written,
+    )
+
+
+def _thinking(value: Any) -> JSONObject:
+    if type(value) is int:
+        return {"type": "enabled", "budget_tokens": value}
+    return {"type": "adaptive" if value else "disabled"}
+
+
+def _tools(request: Request) -> JSONObject:
+    if not request.tools:
+        return {}
+    tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools]
+    choices = {"auto": {"type": "auto"}, "none": {"type": "none"}, "required": {"type": "any"}}
+    return {
+        "tools": tools,
+        "tool_choice": choices.get(request.tool_choice, {"type": "tool", "name": request.tool_choice}),
+    }
+
+
+def _messages(fitted: Fitted) -> list[JSONObject]:
+    ids = call_ids(fitted.request.messages, fitted.issuer)
+    turns = [
+        ("assistant", _assistant(m, ids, fitted.issuer)) if m.role == "assistant" else ("user", _user(m, ids))
+        for m in fitted.request.messages
+    ]
+    # All results of one reply must stand in one user message, and no message may be empty.
+    return [
+        {"role": role, "content": [block for _, blocks in group for block in blocks]}
+        for role, group in groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0])
+    ]
+
+
+def _user(message: Message, ids: dict[str, str]) -> list[JSONObject]:
+    content = [*_text(message.text), *map(_image, message.media)]
+    if message.role == "user":
+        return content
+    result = {"type": "tool_result", "tool_use_id": ids.get(message.call_id, message.call_id)}
+    return [{**result, "content": content if message.media else message.text, "is_error": message.is_error}]
+
+
+def _assistant(message: Message, ids: dict[str, str], issuer: str) -> list[JSONObject]:
+    calls: list[JSONObject] = [
+        {"type": "tool_use", "id": ids[call.id], "name": tool_name(call.name), "input": call.valid_arguments}
+        for call in message.calls
+    ]
+    blocks = message.opaque_for(issuer)
+    if blocks is None:
+        return [*_text(message.text), *calls]
+    remaining = iter(calls)
+    return [next(remaining) if block["type"] == "tool_use" else block for block in blocks if _can_return(block)]
+
+
+def _can_return(block: JSONObject) -> bool:
+    """A length stop can leave empty text, or thinking that was never signed. Both are rejected."""
+    if block["type"] == "text":
+        return bool(block["text"].strip())
+    return block["type"] != "thinking" or bool(block.get("signature"))
+
+
+def _text(text: str) -> list[JSONObject]:
+    return [{"type": "text", "text": text}] if text.strip() else []
+
+
+def _image(media: Media) -> JSONObject:
+    if media.url:
+        return {"type": "image", "source": {"type": "url", "url": media.url}}
+    return {"type": "image", "source": {"type": "base64", "media_type": media.media_type, "data": media.data}}

@@ -1,0 +1,152 @@
+"""OpenAI Responses, used without server-side state."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ...jsonvalues import JSONObject, dumps
+from .. import failures
+from ..model import OnText
+from ..normalizer import Fitted
+from ..options import body_options
+from ..structured import openai_format
+from ..types import CallRequest, Message, Reply, Request, Stop
+from .common import after_think_tags, call_ids, openai_usage, tool_name
+
+PATH = "/responses"
+
+
+def write(fitted: Fitted, model: str, *, reasons: bool) -> JSONObject:
+    request, options = fitted.request, fitted.request.options
+    ids = call_ids(request.messages, fitted.issuer)
+    items = [item for message in request.messages for item in _items(message, ids, fitted.issuer)]
+    body = {**body_options(options), "model": model, "input": items, "store": False, **_tools(request)}
+    body["stream"] = options.get("stream", True)
+    if request.instructions:
+        body["instructions"] = request.instructions
+    if reasons:  # With nothing stored, this is the only way for reasoning to outlive its turn.
+        body["include"] = [*body.get("include", []), "reasoning.encrypted_content"]
+    if "max_tokens" in options:
+        body["max_output_tokens"] = options["max_tokens"]
+    if "thinking" in options:
+        body["reasoning"] = {**body.get("reasoning", {}), "effort": options["thinking"] or "none"}
+    if request.output_schema:
+        body["text"] = {
+            **body.get("text", {}),
+            "format": {"type": "json_schema", **openai_format(request.output_schema)},
+        }
+    return body
+
+
+def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
+    done: list[JSONObject] = []
+    final = None
+    for event in events:
+        match event.get("type"):
+            case "response.output_text.delta":
+                on_text(event["delta"])
+            case "response.output_item.done":
+                done.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                final = {"status": event["type"].removeprefix("response."), **event["response"]}
+            case "error":
+                raise failures.provider_error(event, kind="stream", status=200)
+    if final is None:
+        raise failures.cut_short()
+    # The finished items hold the whole reasoning, and some hosts leave the last event's output empty.
+    return {**final, "output": done if len(done) >= len(final.get("output") or []) else final["output"]}
+
+
+def read(body: JSONObject) -> Reply:
+    if body.get("error") or body.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+        problem = body.get("error") or f"The response is {body['status']}."
+        raise failures.provider_error(problem, kind="stream", status=200)
+    items = body.get("output")
+    if not isinstance(items, list):
+        raise failures.malformed('it has no "output"')
+    messages = [item for item in items if item["type"] == "message"]
+    text = "".join(map(_text, messages))
+    commentary = sum(len(_text(item)) for item in messages if item.get("phase") == "commentary")
+    plain = all(item["type"] in ("message", "function_call") and not item.get("phase") for item in items)
+    return Reply(
+        text=text,
+        answer_start=commentary or after_think_tags(text),
+        thinking="\n\n".join(
+            part["text"]
+            for item in items
+            if item["type"] == "reasoning"
+            for part in item.get("summary") or item.get("content") or []
+        ),
+        calls=tuple(
+            CallRequest.read(item.get("call_id"), item.get("name"), item.get("arguments"))
+            for item in items
+            if item["type"] == "function_call"
+        ),
+        stop=_stop(body, messages),
+        usage=openai_usage(body.get("usage"), "input_tokens", "output_tokens"),
+        opaque=None if plain else [_kept(item) for item in items],
+    )
+
+
+def _text(message: JSONObject) -> str:
+    return "".join(part.get("text") or part.get("refusal") or "" for part in message.get("content") or [])
+
+
+def _stop(body: JSONObject, messages: list[JSONObject]) -> Stop:
+    reason = (body.get("incomplete_details") or {}).get("reason")
+    refused = any(part.get("type") == "refusal" for item in messages for part in item.get("content") or [])
+    if refused or reason == "content_filter":
+        return "refusal"
+    return "length" if body.get("status") == "incomplete" else "end"
+
+
+def _kept(item: JSONObject) -> JSONObject:
+    """Calls are stored on their own, so only their places and item ids are kept here."""
+    if item["type"] == "function_call":
+        return {key: item[key] for key in ("type", "id") if item.get(key)}
+    return {key: value for key, value in item.items() if key != "status" or item["type"] != "reasoning"}
+
+
+def _tools(request: Request) -> JSONObject:
+    if not request.tools:
+        return {}
+    # Unless told otherwise, this format makes a tool strict, and so every optional argument required.
+    tools = [
+        {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters, "strict": False}
+        for t in request.tools
+    ]
+    choice = request.tool_choice
+    plain = choice in ("auto", "none", "required")
+    return {"tools": tools, "tool_choice": choice if plain else {"type": "function", "name": choice}}
+
+
+def _items(message: Message, ids: dict[str, str], issuer: str) -> list[JSONObject]:
+    if message.role == "assistant":
+        return _assistant(message, ids, issuer)
+    content: Any = message.text
+    if message.media:
+        images = [{"type": "input_image", "image_url": item.location, "detail": "auto"} for item in message.media]
+        content = [{"type": "input_text", "text": message.text}, *images]
+    if message.role == "user":
+        return [{"role": "user", "content": content}]
+    return [{"type": "function_call_output", "call_id": ids.get(message.call_id, message.call_id), "output": content}]
+
+
+def _assistant(message: Message, ids: dict[str, str], issuer: str) -> list[JSONObject]:
+    calls: list[JSONObject] = [
+        {
+            "type": "function_call",
+            "call_id": ids[c.id],
+            "name": tool_name(c.name),
+            "arguments": dumps(c.valid_arguments),
+        }
+        for c in message.calls
+    ]
+    kept = message.opaque_for(issuer)
+    if kept is None:
+        return [{"role": "assistant", "content": message.text}, *calls] if message.text else calls
+    remaining = iter(calls)
+    items = [{**item, **next(remaining)} if item["type"] == "function_call" else item for item in kept]
+    # Reasoning without the item that followed it is rejected, and a length stop can leave just that.
+    while items and items[-1]["type"] == "reasoning":
+        items.pop()
+    return items

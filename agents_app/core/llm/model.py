@@ -1,0 +1,100 @@
+"""The base of every model: fit the request, send it, correct it if need be, and price the reply."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+from ..errors import ConfigurationError
+from ..jsonvalues import JSONObject
+from .normalizer import Fitted, normalize
+from .options import SAMPLING, check_options
+from .prices import cost_of
+from .profiles import Profile, builtin_profile
+from .providers import Provider
+from .types import CHAT, Decision, ModelError, Reply, Request
+
+DEFAULT_TIMEOUT = 600.0
+OnText = Callable[[str], None]
+
+_REJECTION = re.compile(
+    r"unsupported|not support|n't support|deprecated|unrecognized|unknown|not permitted|not allowed|cannot|only",
+    re.IGNORECASE,
+)
+
+
+class Model(ABC):
+    """A model on one provider. Subclass it and write `send` to reach a provider of your own."""
+
+    endpoints: ClassVar[tuple[str, ...]] = (CHAT,)
+
+    def __init__(self, model_id: str, *, provider: Provider | None = None, **options: Any) -> None:
+        if not model_id:
+            raise ConfigurationError(f"{type(self).__name__} needs the name of a model.")
+        self.model_id = model_id
+        self.provider = provider or Provider(name="custom")
+        self.options = {**self.provider.options, **check_options(options)}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.provider.name}:{self.model_id}>"
+
+    @property
+    def profile(self) -> Profile:
+        return builtin_profile(self.provider.name, self.provider.vendor, self.model_id)
+
+    def named(self, model_id: str) -> Self:
+        """Another model on the same host."""
+        other = copy(self)
+        other.model_id = model_id
+        return other
+
+    def check(self) -> None:
+        """Raise ConfigurationError if no request could succeed."""
+        self.provider.check()
+
+    def fit(self, request: Request, *, profile: Profile | None = None, routing: bool = True) -> Fitted:
+        request = replace(request, options={**self.options, **request.options})
+        return normalize(request, profile or self.profile, self.endpoints, routing=routing)
+
+    def generate(
+        self, request: Request, *, profile: Profile | None = None, routing: bool = True, on_text: OnText | None = None
+    ) -> Reply:
+        """One reply, or ModelError. Waiting and trying again is left to the caller."""
+        profile = profile or self.profile
+        fitted = self.fit(request, profile=profile, routing=routing)
+        while True:
+            try:
+                reply = self.send(fitted, on_text or (lambda text: None))
+                break
+            except ModelError as error:
+                # Each pass removes a parameter, so the loop ends.
+                fitted = _without_rejected_parameter(fitted, error)
+        # Some hosts report no usage at all, which does not make a reply free.
+        cost = cost_of(reply.usage, profile) if reply.usage.tokens else reply.usage.cost
+        return replace(reply, usage=replace(reply.usage, cost=cost), issuer=fitted.issuer, decisions=fitted.decisions)
+
+    @abstractmethod
+    def send(self, fitted: Fitted, on_text: OnText) -> Reply:
+        """Send a request that already fits this model, passing its text to `on_text` as it arrives."""
+
+
+def timeout_of(options: JSONObject) -> float:
+    return float(options.get("timeout") or DEFAULT_TIMEOUT)
+
+
+def _without_rejected_parameter(fitted: Fitted, error: ModelError) -> Fitted:
+    options = fitted.request.options
+    said = f"{error.details.get('param') or ''} {error.message}"
+    named = {
+        match.start(): option
+        for option in SAMPLING
+        if option in options and (match := re.search(rf"\b{option}(_sequences)?\b", said))
+    }
+    if error.status != 400 or not named or not _REJECTION.search(f"{said} {error.details.get('code')}"):
+        raise error
+    option = named[min(named)]
+    decision = Decision(action="self_correct", subject=option, reason=f"The provider rejected it: {error.message}")
+    request = replace(fitted.request, options={key: value for key, value in options.items() if key != option})
+    return replace(fitted, request=request, decisions=(*fitted.decisions, decision))

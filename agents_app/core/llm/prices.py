@@ -1,0 +1,52 @@
+"""What a reply cost, in US dollars. An unknown price is None, never zero."""
+
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from .profiles import Profile
+from .types import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
+_MILLION = 1_000_000
+
+
+def cost_of(usage: Usage, profile: Profile) -> Decimal | None:
+    """The profile's own prices come first, then the provider's figure, then genai-prices."""
+    if profile.input_price is not None and profile.output_price is not None:
+        read, write = profile.cache_read_price, profile.cache_write_price
+        fresh = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
+        return (
+            fresh * profile.input_price
+            + usage.cache_read_tokens * (profile.input_price if read is None else read)
+            + usage.cache_write_tokens * (profile.input_price if write is None else write)
+            + (usage.output_tokens + usage.unlisted_tokens) * profile.output_price
+        ) / _MILLION
+    if usage.cost is not None:
+        return usage.cost
+    listed = _listed(usage, profile)
+    return listed.total_price if listed else None
+
+
+def context_size(profile: Profile) -> int | None:
+    listed = None if profile.context_size else _listed(Usage(), profile)
+    return listed.model.context_window if listed else profile.context_size
+
+
+def _listed(usage: Usage, profile: Profile) -> "PriceCalculation | None":
+    if profile.vendor in ("ollama", "compatible"):
+        return None
+    import genai_prices
+
+    counts = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens + usage.unlisted_tokens,
+        cache_read_tokens=usage.cache_read_tokens or None,
+        cache_write_tokens=usage.cache_write_tokens or None,
+    )
+    vendor = "google" if profile.vendor == "gemini" else profile.vendor
+    try:
+        return genai_prices.calc_price(counts, profile.model, provider_id=vendor)
+    except (LookupError, ValueError):
+        return None

@@ -1,0 +1,129 @@
+"""Vendors and hosts: where requests go, and with which key."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from ..errors import ConfigurationError, suggest
+from ..jsonvalues import JSONObject
+from ..validation import Checked, check_name
+from .options import Options
+
+ALIASES = ("default", "fast")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provider:
+    name: str
+    vendor: str = "compatible"
+    base_url: str = ""
+    api_key: str = field(default="", repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    model: str = ""
+    fast_model: str = ""
+    options: JSONObject = field(default_factory=dict)
+    model_class: Any = None
+    key_source: str = ""
+    """Where the key should come from. Empty for a host that needs none."""
+    ambient: bool = False
+    """Whether the SDK's own variables, such as OPENAI_ORG_ID, are meant for this host."""
+
+    @property
+    def is_set_up(self) -> bool:
+        return bool(self.api_key or not self.key_source) and bool(self.model)
+
+    def check(self) -> None:
+        if self.key_source and not self.api_key:
+            raise ConfigurationError(
+                f'The provider "{self.name}" has no API key. Set {self.key_source} and restart.', code="missing_key"
+            )
+        if not (self.api_key.isascii() and self.api_key.isprintable()):
+            raise ConfigurationError(f'The API key of "{self.name}" holds characters that no key has.')
+        if self.base_url and urlsplit(self.base_url).scheme not in ("http", "https"):
+            raise ConfigurationError(f'The base URL of "{self.name}" must start with http:// or https://.')
+
+
+# Name: base URL, a capable model, a cheap model. The order decides which one the aliases use.
+_PRESETS = {
+    "openai": ("https://api.openai.com/v1", "gpt-5.4", "gpt-5.4-mini"),
+    "anthropic": ("https://api.anthropic.com", "claude-sonnet-5-5", "claude-haiku-4-5"),
+    "gemini": ("https://generativelanguage.googleapis.com/v1beta/openai", "gemini-pro-latest", "gemini-flash-latest"),
+    "deepseek": ("https://api.deepseek.com", "deepseek-v4-pro", "deepseek-v4-flash"),
+    "groq": ("https://api.groq.com/openai/v1", "openai/gpt-oss-120b", "openai/gpt-oss-20b"),
+    "openrouter": ("https://openrouter.ai/api/v1", "openai/gpt-5.4", "openai/gpt-5.4-mini"),
+    "ollama": ("http://127.0.0.1:11434/v1", "", ""),
+}
+VENDORS = (*_PRESETS, "litellm", "compatible")
+
+
+class _Settings(Checked):
+    vendor: str | None = None
+    base_url: str | None = None
+    api_key: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    model: str = ""
+    fast_model: str = ""
+    options: Options = Field(default_factory=dict)
+    model_class: Any = None
+
+
+def preset(name: str) -> Provider:
+    """A built-in provider, as the environment describes it now."""
+    url, model, fast_model = _PRESETS[name]
+    prefix = name.upper()
+    provider = Provider(
+        name=name,
+        vendor=name,
+        base_url=_env(f"{prefix}_BASE_URL") or url,
+        api_key=_env(f"{prefix}_API_KEY"),
+        key_source=f"{prefix}_API_KEY",
+        model=model,
+        fast_model=fast_model,
+        ambient=name in ("openai", "anthropic"),
+    )
+    if name != "ollama":
+        return provider
+    # Ollama's own variables name the server without its /v1.
+    url = provider.base_url.rstrip("/")
+    return replace(
+        provider, key_source="", model=_env("OLLAMA_MODEL"), base_url=url if urlsplit(url).path else f"{url}/v1"
+    )
+
+
+def load_providers(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Provider]:
+    providers = {name: preset(name) for name in _PRESETS}
+    providers["litellm"] = Provider(name="litellm", vendor="litellm")
+    for name, values in settings.items():
+        where = f'AGENTS["PROVIDERS"]["{name}"]'
+        if check_name(name) in ALIASES:
+            raise ConfigurationError(f"{where}: this name is an alias. Set AGENTS_{name.upper()}_MODEL instead.")
+        providers[name] = _configured(name, _Settings.parse(values, where), providers.get(name), where)
+    return providers
+
+
+def _configured(name: str, settings: _Settings, built_in: Provider | None, where: str) -> Provider:
+    vendor = settings.vendor or (built_in.vendor if built_in else "compatible")
+    if vendor not in VENDORS:
+        raise ConfigurationError(f'{where}: unknown vendor "{vendor}". {suggest(vendor, VENDORS)}')
+    given: dict[str, Any] = {key: getattr(settings, key) or "" for key in settings.model_fields_set if key != "vendor"}
+    given |= {"headers": settings.headers, "options": settings.options, "model_class": settings.model_class}
+    if not settings.base_url:
+        given.pop("base_url", None)
+    own_host = bool(settings.base_url or settings.model_class or vendor in ("litellm", "ollama"))
+    if "api_key" in given or not own_host:
+        given["key_source"] = f'{where}["api_key"]'
+    if built_in and built_in.vendor == vendor:
+        return replace(built_in, **given)
+    if vendor == "compatible" and not own_host:
+        raise ConfigurationError(f'{where}: give a "base_url", or a "vendor" whose own host to use.')
+    # Only the vendor's public facts carry over: the key in the environment belongs to another provider.
+    url, model, fast_model = _PRESETS.get(vendor, ("", "", ""))
+    return replace(Provider(name=name, vendor=vendor, base_url=url, model=model, fast_model=fast_model), **given)
+
+
+def _env(name: str) -> str:
+    return os.environ.get(name, "").strip()

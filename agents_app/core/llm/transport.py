@@ -1,0 +1,176 @@
+"""Requests through the official SDKs, with nothing of one provider's reaching another's host."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, Literal, Protocol
+
+from ..jsonvalues import JSONObject, dumps, jsonable
+from ..secrets import redact
+from . import failures
+from .model import OnText
+from .providers import Provider, preset
+from .types import ModelError, Reply
+
+SDK = Literal["openai", "anthropic"]
+_CONNECT_TIMEOUT = 10.0
+
+
+class WireFormat(Protocol):
+    """What each format's module provides."""
+
+    PATH: str
+
+    def assemble(self, events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
+        """Join a stream into the body that an unstreamed request would have been given."""
+
+    def read(self, body: JSONObject) -> Reply: ...
+
+
+def direct_provider(vendor: SDK, api_key: str | None, base_url: str | None, headers: dict[str, str] | None) -> Provider:
+    """The provider of a model built by hand. The environment's key stays with the environment's host."""
+    provider = preset(vendor)
+    if base_url and base_url.rstrip("/") != provider.base_url.rstrip("/"):
+        provider = Provider(name=vendor, vendor=vendor, base_url=base_url)
+    return replace(provider, api_key=api_key or provider.api_key, headers=headers or {})
+
+
+def exchange(
+    sdk_name: SDK, provider: Provider, wire: WireFormat, body: JSONObject, timeout: float, on_text: OnText
+) -> Reply:
+    import httpx2
+
+    provider.check()
+    sdk = import_module(sdk_name)
+    deadline = time.monotonic() + timeout
+    with _without_secrets(provider), _as_model_errors(sdk):
+        # Plain JSON in and out: the SDKs' typed methods take longer as the history grows.
+        stream = _client(sdk_name, provider).post(
+            wire.PATH,
+            cast_to=object,
+            content=dumps(body).encode(),
+            options={
+                "timeout": httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
+                "headers": {"Content-Type": "application/json"},
+            },
+            stream=True,
+            stream_cls=sdk.Stream[object],
+        )
+        with closing(stream.response) as response:
+            response.iter_bytes = _limited(response.iter_bytes, deadline)
+            # Hosts stream when asked not to, and the reverse, so the reply decides how it is read.
+            if "event-stream" in response.headers.get("content-type", ""):
+                return read_reply(wire, lambda: wire.assemble((e for e in stream if isinstance(e, dict)), on_text))
+            return read_reply(wire, lambda: _whole(b"".join(response.iter_bytes())))
+
+
+def read_reply(wire: WireFormat, fetch: Callable[[], JSONObject]) -> Reply:
+    try:
+        return wire.read(jsonable(fetch()))
+    except json.JSONDecodeError:
+        raise failures.cut_short() from None
+    except (AttributeError, KeyError, IndexError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+        # The SDKs validate nothing, so any field of a reply can have any type.
+        raise failures.malformed(f"{type(error).__name__}: {error}") from error
+
+
+def _whole(content: bytes) -> JSONObject:
+    try:
+        body = json.loads(content)
+    except ValueError:
+        if content.lstrip()[:1] in (b"", b"{"):
+            raise failures.cut_short() from None
+        raise failures.malformed("it is not JSON") from None
+    if not isinstance(body, dict):
+        raise failures.malformed("it is not a JSON object")
+    if body.get("error"):
+        raise failures.provider_error(body, kind="stream", status=200)
+    return body
+
+
+def _limited(read: Callable[[], Iterator[bytes]], deadline: float) -> Callable[[], Iterator[bytes]]:
+    """The SDKs' timeout is per read, so a host that sends only keep-alives would never meet it."""
+
+    def chunks() -> Iterator[bytes]:
+        for chunk in read():
+            if time.monotonic() > deadline:
+                raise _timed_out()
+            yield chunk
+
+    return chunks
+
+
+def _timed_out() -> ModelError:
+    return ModelError("The model did not answer in time.", kind="timeout", retryable=True, code="model_timeout")
+
+
+@contextmanager
+def _as_model_errors(sdk: Any) -> Iterator[None]:
+    import httpx2
+
+    try:
+        yield
+    except (sdk.APITimeoutError, httpx2.TimeoutException):
+        raise _timed_out() from None
+    except (sdk.APIConnectionError, httpx2.RequestError) as error:
+        cause = error.__cause__ or error
+        raise ModelError(f"The connection failed: {cause}", kind="connection", retryable=True) from None
+    except sdk.APIStatusError as error:
+        kind: Literal["http", "stream"] = "stream" if error.status_code == 200 else "http"
+        raise failures.provider_error(
+            error.body, kind=kind, status=error.status_code, headers=error.response.headers
+        ) from None
+    except sdk.APIError as error:
+        raise failures.provider_error(error.body, kind="stream", status=200) from None
+
+
+@contextmanager
+def _without_secrets(provider: Provider) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        # Hosts quote the key that they refuse.
+        error.message = redact(error.message, [provider.api_key, *provider.headers.values()])
+        error.args = (error.message,)
+        raise
+
+
+def _client(sdk_name: SDK, provider: Provider) -> Any:
+    variables = (f"{sdk_name.upper()}_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
+    environment = tuple(os.environ.get(name, "") for name in variables)
+    headers = tuple(provider.headers.items())
+    # The process id, because a forked worker must not share its parent's sockets.
+    return _build_client(
+        sdk_name, provider.base_url, provider.api_key, headers, provider.ambient, environment, os.getpid()
+    )
+
+
+@lru_cache(maxsize=32)
+def _build_client(
+    sdk_name: SDK,
+    base_url: str,
+    api_key: str,
+    own_headers: tuple[tuple[str, str], ...],
+    ambient: bool,
+    environment: tuple[str, ...],
+    pid: int,
+) -> Any:
+    sdk = import_module(sdk_name)
+    key = api_key or "no-key"  # The SDKs refuse an empty key, and would read the environment's for None.
+    headers: dict[str, Any] = dict(own_headers)
+    if not ambient:
+        if "authorization" not in map(str.lower, headers):
+            headers["Authorization"] = f"Bearer {key}"
+        inherited = [line.partition(":")[0].strip() for line in environment[0].split("\n") if ":" in line]
+        own = set(map(str.lower, headers))
+        names = [*inherited, "OpenAI-Organization", "OpenAI-Project"]
+        headers = {name: sdk.omit for name in names if name.lower() not in own} | headers
+    # Headers other than Authorization would follow a redirect to another host.
+    http = sdk.DefaultHttpxClient(follow_redirects=False)
+    client = sdk.OpenAI if sdk_name == "openai" else sdk.Anthropic
+    return client(api_key=key, base_url=base_url, default_headers=headers, max_retries=0, http_client=http)

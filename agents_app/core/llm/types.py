@@ -1,0 +1,158 @@
+"""What goes to a model and what comes back, in no provider's format."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal
+
+from ..errors import AgentsError
+from ..jsonvalues import JSONObject, dumps, loads
+from ..tools.compatibility import Compatibility
+
+CHAT, RESPONSES, MESSAGES = "chat_completions", "responses", "messages"
+
+Stop = Literal["end", "length", "refusal", "pause", "invalid"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    input_tokens: int = 0
+    """All prompt tokens, the cached ones included."""
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    unlisted_tokens: int = 0
+    """Thinking that some hosts bill as output but leave out of `output_tokens`."""
+    cost: Decimal | None = None
+    """US dollars. None is unknown, which is not zero."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens + self.unlisted_tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class Media:
+    """An image or a sound, as base64 `data` or, for images, a `url` that the provider fetches."""
+
+    media_type: str = "image/*"
+    data: str = ""
+    url: str = ""
+
+    @property
+    def kind(self) -> str:
+        return self.media_type.partition("/")[0]
+
+    @property
+    def location(self) -> str:
+        return self.url or f"data:{self.media_type};base64,{self.data}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallRequest:
+    id: str = ""
+    name: str
+    arguments: JSONObject | str = field(default_factory=dict)
+    """An object, or the model's own text where that is not a JSON object."""
+
+    @classmethod
+    def read(cls, id: Any, name: Any, arguments: Any) -> "CallRequest":
+        text = arguments if isinstance(arguments, str) else dumps(arguments or {})
+        try:
+            parsed = loads(text.strip() or "{}")
+            if isinstance(parsed, str):  # Some hosts encode the object twice.
+                parsed = loads(parsed)
+        except ValueError:
+            parsed = text
+        if parsed is None:
+            parsed = {}
+        return cls(id=str(id or ""), name=str(name or ""), arguments=parsed if isinstance(parsed, dict) else text)
+
+    @property
+    def valid_arguments(self) -> JSONObject:
+        """What to show in history: hosts reject a whole request over one call that does not parse."""
+        return self.arguments if isinstance(self.arguments, dict) else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    media: tuple[Media, ...] = ()
+    calls: tuple[CallRequest, ...] = ()
+    call_id: str = ""
+    is_error: bool = False
+    issuer: str = ""
+    opaque: Any = None
+    """Reasoning and signatures. They go back unchanged, and only to `issuer`."""
+
+    def opaque_for(self, issuer: str) -> Any:
+        return self.opaque if self.issuer == issuer else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolSchema:
+    name: str
+    description: str = ""
+    parameters: JSONObject = field(default_factory=lambda: {"type": "object", "properties": {}})
+    compatibility: Compatibility = field(default_factory=Compatibility)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """One way in which a request was changed to fit its model."""
+
+    action: Literal["route", "drop_tool", "drop_parameter", "translate", "self_correct", "fallback"]
+    subject: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    messages: tuple[Message, ...]
+    instructions: str = ""
+    tools: tuple[ToolSchema, ...] = ()
+    tool_choice: str = "auto"
+    """"auto", "none", "required" or the name of a tool."""
+    output_schema: JSONObject | None = None
+    options: JSONObject = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    text: str = ""
+    answer_start: int = 0
+    """Where the answer begins in `text`, after any commentary or inline thinking."""
+    thinking: str = ""
+    calls: tuple[CallRequest, ...] = ()
+    stop: Stop = "end"
+    usage: Usage = field(default_factory=Usage)
+    issuer: str = ""
+    opaque: Any = None
+    decisions: tuple[Decision, ...] = ()
+
+    def as_message(self) -> Message:
+        return Message(role="assistant", text=self.text, calls=self.calls, issuer=self.issuer, opaque=self.opaque)
+
+
+class ModelError(AgentsError):
+    """A request to a model failed. `message` is the provider's own, where it gave one."""
+
+    code = "model_error"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: Literal["http", "stream", "malformed", "connection", "timeout"] = "http",
+        status: int | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        details: JSONObject | None = None,
+        code: str | None = None,
+    ) -> None:
+        super().__init__(message, code=code)
+        self.kind = kind
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.details = details or {}

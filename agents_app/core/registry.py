@@ -1,0 +1,41 @@
+"""Agents and tools that are written in Python, findable by name."""
+
+from typing import Generic, TypeVar
+
+from .errors import ConfigurationError
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """Two modules may use one name. That is an error only for whoever asks by the name alone."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.entries: dict[str, dict[str, T]] = {}
+
+    def add(self, name: str, module: str, item: T) -> None:
+        self.entries.setdefault(name, {})[module] = item
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.entries
+
+    def names(self) -> list[str]:
+        return sorted(self.entries)
+
+    def get(self, name: str, module: str | None = None) -> T:
+        found = self.entries.get(name, {})
+        if module in found:
+            return found[module]
+        if not found:
+            raise ConfigurationError(
+                f'The Python {self.kind} "{name}" is not registered in this process. '
+                "Define it in the agents.py of an installed app, and restart the workers.",
+                code=f"unknown_{self.kind}",
+            )
+        if len(found) > 1:
+            raise ConfigurationError(
+                f'The {self.kind} name "{name}" is defined in both {" and ".join(sorted(found))}. Rename one.'
+            )
+        # A deploy may have moved it to another module while a run was waiting.
+        return next(iter(found.values()))

@@ -1,0 +1,59 @@
+"""Deciding which of a reply's calls may run at all."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from .errors import ToolError, shorten, suggest
+from .llm.types import Reply
+from .memory import ActionStep, AgentMemory, CallStatus, ToolCall
+from .tools.builtin import FINAL_ANSWER
+from .tools.tool import Tool
+
+MAX_CALLS_PER_REPLY = 32
+
+
+def screen_calls(
+    reply: Reply, toolbox: Mapping[str, Tool], memory: AgentMemory, *, last_chance: bool
+) -> tuple[ToolCall, ...]:
+    dropped = {decision.subject for decision in reply.decisions if decision.action == "drop_tool"}
+    offered = {name: tool for name, tool in toolbox.items() if name not in dropped}
+    seen = {call.wire_id for step in memory if isinstance(step, ActionStep) for call in step.tool_calls}
+    calls = []
+    for position, asked in enumerate(reply.calls):
+        call = ToolCall(wire_id=asked.id, name=asked.name[:200].replace("\0", "\ufffd"), arguments=asked.arguments)
+        # Hosts send empty and repeated ids, and then cannot pair the results.
+        if not call.wire_id or call.wire_id in seen:
+            call = replace(call, wire_id=f"call_{call.id.hex[:24]}")
+        seen.add(call.wire_id)
+        try:
+            _check_turn(call, position, reply, last_chance)
+            arguments = _tool_for(call, offered, dropped).validate(call.arguments)
+            if call.name == FINAL_ANSWER:
+                call = replace(call, status=CallStatus.SUCCEEDED, result=arguments["answer"])
+        except ToolError as error:
+            call = replace(call, status=CallStatus.FAILED, error=error.failure)
+        calls.append(call)
+    return tuple(calls)
+
+
+def _check_turn(call: ToolCall, position: int, reply: Reply, last_chance: bool) -> None:
+    if reply.stop == "length":
+        raise ToolError("Not run: the reply was cut off at the output limit. Send a shorter one.", code="cut_off")
+    if reply.stop in ("refusal", "invalid"):
+        raise ToolError("Not run: the provider withdrew this reply.", code="withdrawn")
+    if last_chance and call.name != FINAL_ANSWER:
+        raise ToolError("Not run: there were no steps left.", code="max_steps")
+    if position >= MAX_CALLS_PER_REPLY:
+        raise ToolError(f"Not run: one reply may hold at most {MAX_CALLS_PER_REPLY} calls.", code="too_many_calls")
+
+
+def _tool_for(call: ToolCall, offered: Mapping[str, Tool], dropped: set[str]) -> Tool:
+    if call.name in dropped:
+        raise ToolError(f'The tool "{call.name}" is not available on this model.', code="unknown_tool")
+    if call.name not in offered:
+        raise ToolError(f'Unknown tool "{call.name}". {suggest(call.name, offered)}', code="unknown_tool")
+    if isinstance(call.arguments, str):
+        raise ToolError(
+            f"The arguments are not a valid JSON object: {shorten(call.arguments)}", code="invalid_arguments"
+        )
+    return offered[call.name]

@@ -1,0 +1,89 @@
+"""An agent as JSON. Rows, files and Python classes all become this, and a run pins it by digest."""
+
+import hashlib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from .backend import Fallbacks
+from .budget import Budget
+from .jsonvalues import JSONObject, dumps
+from .llm.options import Options
+from .schemas import Schema
+from .tools.builtin import FINAL_ANSWER
+from .tools.connections import Database, Service
+from .tools.declared import ToolEntry
+from .validation import Checked, Label, Name, Seconds, Text
+
+
+class AgentSettings(Checked):
+    """What a file's entry, a row and a class have in common, under the same names."""
+
+    name: Name
+    description: Text = ""
+    instructions: Text = ""
+    provider: Label = ""
+    model: Label = ""
+    options: Options = {}
+    fallbacks: Fallbacks = []
+    input_schema: Schema | None = None
+    output_schema: Schema | None = None
+    max_steps: Annotated[int, Field(ge=1, le=10_000, strict=True)] = 20
+    max_corrections: Annotated[int, Field(ge=0, le=100, strict=True)] = 2
+    max_repeats: Annotated[int, Field(ge=2, le=10_000, strict=True)] = 5
+    budget: Budget | None = None
+    delegation_budget: Budget | None = None
+
+    @field_validator("input_schema")
+    @classmethod
+    def _is_an_object(cls, schema: JSONObject | None) -> JSONObject | None:
+        if schema is not None and schema.get("type") != "object":
+            raise ValueError('inputs are named, so this schema needs "type": "object"')
+        return schema
+
+
+class DelegationSettings(Checked):
+    tool_name: Name | Literal[""] = ""
+    description: Text = ""
+    inputs: JSONObject = {}
+    budget: Budget | None = None
+    requires_approval: Any = False
+    approval_timeout: Seconds | None = None
+
+
+class DelegationSpec(DelegationSettings):
+    agent: Name
+    """By name and not by digest, because delegations may form a cycle. The run's pins give the digest."""
+    backend: JSONObject = {}
+    backend_name: str = ""
+    input_schema: JSONObject | None = None
+
+
+class ToolSpec(Checked):
+    """A Python tool by its registered name, or a declared tool whole."""
+
+    name: Name
+    module: str = ""
+    declared: ToolEntry | None = None
+    database: Database | None = None
+    service: Service | None = None
+
+
+class AgentSpec(AgentSettings):
+    kind: Literal["tool_calling", "python"] = "tool_calling"
+    module: str = ""
+    own_model: bool = False
+    """Whether the Python class holds a Model object, which JSON cannot."""
+    tools: list[ToolSpec] = []
+    delegations: list[DelegationSpec] = []
+
+    @model_validator(mode="after")
+    def _names_are_distinct(self) -> Self:
+        names = [FINAL_ANSWER, *(tool.name for tool in self.tools), *(d.tool_name for d in self.delegations)]
+        for name in {name for name in names if names.count(name) > 1}:
+            raise ValueError(f'two tools or delegations are named "{name}". Rename one, or give it a tool_name')
+        return self
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(dumps(self.to_dict()).encode()).hexdigest()

@@ -1,0 +1,60 @@
+"""Tools that the run itself answers."""
+
+from typing import Any
+
+from ..errors import ToolError
+from ..jsonvalues import JSONObject, loads
+from ..schemas import closed_object, problems, wrap
+from .tool import TOOLS, Tool
+
+FINAL_ANSWER = "final_answer"
+
+
+class FinalAnswer(Tool, register=False):
+    name = FINAL_ANSWER
+    description = "Give your final answer. This ends the task."
+    read_only = True
+
+    def __init__(self, output_schema: JSONObject | None = None) -> None:
+        self.output_schema = output_schema
+        # Some hosts refuse a property without a type, so one is shown although any value is taken.
+        self.input_schema = wrap("answer", output_schema or {"type": "string", "description": "The answer."})
+
+    def validate(self, arguments: Any) -> JSONObject:
+        if found := problems(closed_object({"answer": {}}, ["answer"]), arguments):
+            raise ToolError(f'Invalid arguments for "{self.name}": {found}.', code="invalid_arguments")
+        return {"answer": self.accept(arguments["answer"])}
+
+    def accept(self, answer: Any) -> Any:
+        """The answer as the output schema wants it. Models often write their JSON as text."""
+        if self.output_schema is None:
+            return answer
+        found = problems(self.output_schema, answer)
+        if found and isinstance(answer, str):
+            try:
+                answer = loads(answer.strip().removeprefix("```json").strip("`"))
+                found = problems(self.output_schema, answer)
+            except ValueError:
+                pass
+        if found:
+            raise ToolError(f"The answer does not match the required schema: {found}.", code="invalid_result")
+        return answer
+
+    def execute(self, answer: Any) -> Any:
+        return answer
+
+
+class AskUser(Tool, register=False):
+    """The run waits, holding no worker, until a person answers."""
+
+    name = "ask_user"
+    description = "Ask the person who gave you the task a question, and wait for the answer."
+    inputs = {"question": {"type": "string", "minLength": 1}}
+    read_only = True
+
+    def execute(self, question: str) -> Any:
+        raise ToolError("ask_user works only inside a run.")
+
+
+ask_user = AskUser()
+TOOLS.add(ask_user.name, ask_user.module, ask_user)

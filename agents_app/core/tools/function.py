@@ -1,0 +1,116 @@
+"""Tools made from functions."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypedDict, Unpack, get_type_hints, overload
+
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from ..errors import ConfigurationError, ToolError, suggest
+from ..jsonvalues import JSONObject
+from ..schemas import closed_object, definitions_of
+from ..validation import explain
+from .compatibility import Compatibility
+from .tool import TOOLS, Condition, Tool, ToolContext, context_parameter
+
+
+class Settings(TypedDict, total=False):
+    name: str
+    description: str
+    read_only: bool
+    idempotent: bool
+    timeout: float
+    requires_approval: Condition
+    approval_timeout: float
+    on_unknown: str
+    compatible_with: Compatibility
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class FunctionTool(Tool, register=False):
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
+        from docstring_parser import parse
+
+        for key in settings.keys() - Settings.__annotations__.keys():
+            raise ConfigurationError(f'@tool has no setting "{key}". {suggest(key, Settings.__annotations__)}')
+        doc = parse(inspect.getdoc(function) or "")
+        self.function = function
+        self.name = function.__name__
+        self.description = (doc.description or "").strip()
+        vars(self).update(settings)
+        self._context = context_parameter(function, {})
+        try:
+            fields = self._fields({param.arg_name: param.description for param in doc.params})
+            self._model = create_model(self.name, __config__=ConfigDict(defer_build=False), **fields)
+            schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
+        except (PydanticUserError, NameError) as error:
+            problem = str(error).splitlines()[0]
+            raise ConfigurationError(f'Tool "{self.name}": its type hints give no JSON Schema: {problem}') from None
+        self.input_schema = {
+            **closed_object(schema["properties"], schema.get("required", [])),
+            **definitions_of(schema),
+        }
+        self.inputs = schema["properties"]
+        self.check()
+
+    @property
+    def module(self) -> str:
+        return self.function.__module__
+
+    def validate(self, arguments: Any) -> JSONObject:
+        values = super().validate(arguments)
+        self._typed(values)
+        return values
+
+    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
+        return self.function(**self._typed(arguments), **({self._context: context} if self._context else {}))
+
+    def _typed(self, arguments: JSONObject) -> JSONObject:
+        """The arguments as the types that the function asks for: dates, enums, models."""
+        fields = self._model.model_fields
+        # The schema shows each default as JSON, while the function keeps its own.
+        given = {name: value for name, value in arguments.items() if not _is_default(value, self.inputs[name])}
+        try:
+            parsed = self._model.model_validate(given)
+        except ValidationError as error:
+            raise ToolError(explain(error, f'Invalid arguments for "{self.name}"'), code="invalid_arguments") from None
+        return {str(field.alias): getattr(parsed, key) for key, field in fields.items()}
+
+    def _fields(self, descriptions: dict[str, str | None]) -> dict[str, Any]:
+        hints = get_type_hints(self.function, include_extras=True)
+        fields = {}
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise ConfigurationError(
+                    f'Tool "{self.name}": every parameter must be passable by name, but {parameter} is not.'
+                )
+            if name != self._context:
+                default = ... if parameter.default is parameter.empty else parameter.default
+                described: Any = {"description": descriptions[name]} if descriptions.get(name) else {}
+                # Aliases, because names such as "schema" or "json" are taken on a pydantic model.
+                fields[f"field_{name}"] = (hints.get(name, Any), Field(default, alias=name, **described))
+        return fields
+
+
+def _is_default(value: Any, schema: JSONObject) -> bool:
+    return "default" in schema and type(value) is type(schema["default"]) and value == schema["default"]
+
+
+@overload
+def tool(function: Callable[..., Any], /, **settings: Unpack[Settings]) -> Tool: ...
+@overload
+def tool(**settings: Unpack[Settings]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **settings: Unpack[Settings]) -> Any:
+    """Make a tool of a function, from its type hints and its docstring."""
+
+    def make(function: Callable[..., Any]) -> Tool:
+        made = FunctionTool(function, settings)
+        TOOLS.add(made.name, made.module, made)
+        return made
+
+    return make(function) if function else make

@@ -1,0 +1,67 @@
+"""Checked settings objects, whose errors name the key and the way out."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from .errors import ConfigurationError, shorten, suggest
+from .jsonvalues import JSONObject
+
+NAME_RULE = "1 to 64 letters, digits, underscores or hyphens"
+YEAR = 365 * 24 * 3600
+
+
+def check_name(name: str) -> str:
+    """Providers accept only these names for tools, and an agent can be offered as a tool."""
+    plain = isinstance(name, str) and name.isascii() and name.replace("_", "a").replace("-", "a").isalnum()
+    if not plain or len(name) > 64:
+        raise ConfigurationError(f"The name {shorten(repr(name), 80)} is not valid: use {NAME_RULE}.")
+    return name
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it holds a NUL character")
+    return text
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Text = Annotated[str, AfterValidator(_no_nul)]
+Label = Annotated[Text, Field(max_length=200)]
+Seconds = Annotated[float, Field(gt=0, le=YEAR, strict=True)]
+
+
+class Checked(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, populate_by_name=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and cls.model_config.get("extra") is None:
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            for key in data.keys() - known - cls.model_fields.keys():
+                raise ValueError(f'unknown key "{key}". {suggest(key, known)}')
+        return data
+
+    @classmethod
+    def parse(cls, data: Any, where: str = "") -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise ConfigurationError(explain(error, where)) from None
+
+    def to_dict(self) -> JSONObject:
+        """Only what differs from the defaults, so that a new optional key changes no stored digest."""
+        return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+
+
+def explain(error: ValidationError, where: str = "") -> str:
+    """The first problem. The value is left out, since it may be a secret."""
+    first = error.errors()[0]
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
+    problem = "is required" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
+    if first["type"] == "model_type":
+        problem = "must be a table of keys and values"
+    message = ": ".join(part for part in (where, path.lstrip("."), problem) if part)
+    return message if message.endswith((".", "?")) else f"{message}."

@@ -1,0 +1,86 @@
+"""What the commands share."""
+
+import os
+import re
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib.staticfiles.handlers import ASGIStaticFilesHandler
+from django.core.asgi import get_asgi_application
+from django.core.management.base import BaseCommand, CommandError
+from django.db import Error as DatabaseError
+from django.db import connection
+
+from ..core.errors import AgentsError
+from ..models import Run
+from ..runtime import embedded
+
+HOST = "127.0.0.1"
+
+
+class AgentsCommand(BaseCommand):
+    """Turns the package's errors into one line on stderr and exit status 1."""
+
+    needs_tables = True
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        try:
+            tables = connection.introspection.table_names()
+        except DatabaseError as error:
+            raise CommandError(f"The database cannot be reached: {error}") from None
+        if self.needs_tables and Run._meta.db_table not in tables:
+            raise CommandError('The database is not set up. Run "python manage.py migrate" first.')
+        try:
+            return super().execute(*args, **options)
+        except AgentsError as error:
+            raise CommandError(_inert(error.message)) from None
+        except CommandError as error:
+            raise CommandError(_inert(str(error))) from None
+
+    def say(self, text: str = "") -> None:
+        self.stdout.write(f"{_inert(text)}\n")
+        self.stdout.flush()
+
+
+def _inert(text: str) -> str:
+    """A model's or a tool's text must not be able to send commands to the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except (OSError, OverflowError) as error:
+        raise CommandError(f"Port {port} cannot be used ({error}). Choose another with --port.") from None
+
+
+def serve(listener: socket.socket, on_ready: Callable[[str], None]) -> None:
+    """Run the web server and the embedded worker until interrupted."""
+    import uvicorn
+
+    application = ASGIStaticFilesHandler(get_asgi_application())
+    config = uvicorn.Config(application, lifespan="off", log_level="warning", timeout_graceful_shutdown=1)
+    # uvicorn raises the signal again once it has stopped, and the worker has yet to.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    embedded.start()
+    try:
+        on_ready(f"http://{HOST}:{listener.getsockname()[1]}")
+        uvicorn.Server(config).run([listener])
+    except KeyboardInterrupt:
+        pass
+    finally:
+        _stop_worker()
+
+
+def _stop_worker() -> None:
+    print(
+        "Stopping. Runs finish the step in hand, and continue at the next start. Ctrl-C again to quit now.",
+        file=sys.stderr,
+    )
+    try:
+        embedded.stop()
+    except KeyboardInterrupt:
+        os._exit(130)  # A normal exit would wait for the worker's threads.

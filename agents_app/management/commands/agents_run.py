@@ -1,0 +1,50 @@
+import json
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from ... import runs
+from ...api.serializers import RunOutput
+from ...core import jsonvalues
+from ...models import Run
+from ...runtime import inline
+from ..base import AgentsCommand
+from ..progress import Progress
+
+
+class Command(AgentsCommand):
+    help = "Runs an agent in this process, showing its steps. Exits 0 only if the run succeeds."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("agent")
+        parser.add_argument("task", nargs="?", default="")
+        parser.add_argument("--inputs", default="{}", help="The agent's inputs, as a JSON object.")
+        parser.add_argument("--backend", help="A saved backend, or a provider, to serve this run.")
+        parser.add_argument("--json", action="store_true", help="Print only the run, as JSON.")
+
+    def handle(self, *args: Any, agent: str, task: str, **options: Any) -> None:
+        try:
+            inputs = jsonvalues.loads(options["inputs"])
+        except ValueError as error:
+            raise CommandError(f"--inputs is not valid JSON: {error}.") from None
+        with inline.without_workers():
+            run = runs.start(agent, task, inputs=inputs, backend=options["backend"])
+            try:
+                inline.drive(run.pk, (lambda: None) if options["json"] else Progress(run, self.say))
+            except KeyboardInterrupt:
+                runs.cancel(run)
+        run.refresh_from_db()
+        if options["json"]:
+            self.say(json.dumps(RunOutput(run).data, indent=2))
+        elif run.output is not None:
+            self.say(f"\n{jsonvalues.as_text(run.output)}")
+        if run.status != Run.Status.SUCCEEDED:
+            raise CommandError(_ending(run))
+
+
+def _ending(run: Run) -> str:
+    if run.status == Run.Status.WAITING:
+        return f"The run is waiting for a person. Decide at {run.get_absolute_url() or run.pk}"
+    if run.error:
+        return f"The run failed ({run.error.code}): {run.error.message}"
+    return f"The run is {run.status}."

@@ -1,0 +1,33 @@
+import json
+import time
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from ...connectors.tools import build_tool
+from ...core import jsonvalues
+from ...core.tools.tool import ToolContext
+from ...models import ToolDefinition
+from ...runtime import definitions, execution
+from ..base import AgentsCommand
+
+
+class Command(AgentsCommand):
+    help = "Calls one tool, without asking for approval, and prints its result as JSON."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("name")
+        parser.add_argument("arguments", nargs="?", default="{}", metavar="JSON")
+
+    def handle(self, *args: Any, name: str, arguments: str, **options: Any) -> None:
+        try:
+            values = jsonvalues.loads(arguments)
+        except ValueError as error:
+            raise CommandError(f"The arguments are not valid JSON: {error}.") from None
+        tool = build_tool(definitions.find_tool(name))
+        if not definitions.is_active(ToolDefinition, name):
+            raise CommandError(f'The tool "{name}" is switched off.')
+        outcome = execution.call_tool(tool, values, ToolContext(deadline=time.time() + tool.timeout))
+        if "error" in outcome:
+            raise CommandError(outcome["error"]["message"])
+        self.say(json.dumps(outcome["result"], indent=2))

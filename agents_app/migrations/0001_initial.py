@@ -1,0 +1,1044 @@
+import uuid
+from decimal import Decimal
+
+import django.core.validators
+import django.db.models.deletion
+from django.conf import settings
+from django.db import migrations, models
+
+import agents_app.models.fields
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [migrations.swappable_dependency(settings.AUTH_USER_MODEL)]
+
+    operations = [
+        migrations.CreateModel(
+            name="AgentDefinition",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=64,
+                        unique=True,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9_-]+\\Z", "Use 1 to 64 letters, digits, underscores or hyphens."
+                            )
+                        ],
+                    ),
+                ),
+                ("description", models.TextField(blank=True)),
+                ("provider", models.CharField(blank=True, max_length=200)),
+                ("model", models.CharField(blank=True, max_length=200)),
+                (
+                    "options",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=dict,
+                        help_text='For example {"temperature": 0, "max_tokens": 1000, "thinking": "low"}',
+                    ),
+                ),
+                (
+                    "fallbacks",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=list,
+                        help_text='Tried in order when the model fails: ["anthropic", {"provider": "openai", "model": "gpt-5.4"}]',
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("tool_calling", "Tool calling"), ("python", "Python")],
+                        default="tool_calling",
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "is_active",
+                    models.BooleanField(default=True, help_text="Switching it off refuses new runs and delegations."),
+                ),
+                (
+                    "instructions",
+                    models.TextField(
+                        blank=True,
+                        help_text="{{ name }} inserts an input. If empty, the template agents/NAME/instructions.txt is used.",
+                    ),
+                ),
+                (
+                    "input_schema",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True, help_text="JSON Schema. Without it, the agent takes a task.", null=True
+                    ),
+                ),
+                (
+                    "output_schema",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True, help_text="JSON Schema that the answer must match.", null=True
+                    ),
+                ),
+                ("max_steps", models.PositiveIntegerField(default=20)),
+                (
+                    "max_corrections",
+                    models.PositiveIntegerField(default=2, help_text="Unusable replies in a row that are sent back."),
+                ),
+                (
+                    "max_repeats",
+                    models.PositiveIntegerField(default=5, help_text="Identical calls in a row that stop the run."),
+                ),
+                (
+                    "budget",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        help_text='For a run and everything below it. Any of max_calls, max_tokens, max_cost (dollars), max_duration and timeout (seconds): {"max_calls": 3}',
+                        null=True,
+                    ),
+                ),
+                (
+                    "delegation_budget",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True, help_text="For all of a run's delegations together.", null=True
+                    ),
+                ),
+            ],
+            options={"verbose_name": "agent", "ordering": ["name"], "abstract": False},
+        ),
+        migrations.CreateModel(
+            name="AgentVersion",
+            fields=[
+                ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("name", models.CharField(db_index=True, max_length=64)),
+                ("spec", agents_app.models.fields.JSONTextField()),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="DelegationBackend",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=64,
+                        unique=True,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9_-]+\\Z", "Use 1 to 64 letters, digits, underscores or hyphens."
+                            )
+                        ],
+                    ),
+                ),
+                ("description", models.TextField(blank=True)),
+                ("provider", models.CharField(blank=True, max_length=200)),
+                ("model", models.CharField(blank=True, max_length=200)),
+                (
+                    "options",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=dict,
+                        help_text='For example {"temperature": 0, "max_tokens": 1000, "thinking": "low"}',
+                    ),
+                ),
+                (
+                    "fallbacks",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=list,
+                        help_text='Tried in order when the model fails: ["anthropic", {"provider": "openai", "model": "gpt-5.4"}]',
+                    ),
+                ),
+            ],
+            options={"verbose_name": "backend", "ordering": ["name"], "abstract": False},
+        ),
+        migrations.CreateModel(
+            name="Worker",
+            fields=[
+                ("name", models.CharField(max_length=200, primary_key=True, serialize=False)),
+                ("seen_at", models.DateTimeField()),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Connection",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=200)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("sqlite", "SQLite"), ("postgres", "PostgreSQL"), ("http", "HTTP")], max_length=16
+                    ),
+                ),
+                (
+                    "location",
+                    models.TextField(
+                        help_text="A file's path, a URL, or ${AGENTS_SECRET_NAME} for a URL with a password."
+                    ),
+                ),
+                (
+                    "settings",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=dict,
+                        help_text='SQL: {"max_rows": 100}. HTTP: {"auth": {"type": "bearer", "token": "${AGENTS_SECRET_NAME}"}}',
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
+                "constraints": [models.UniqueConstraint(fields=("name", "kind"), name="agents_connection_unique")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Delegation",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "tool_name",
+                    models.CharField(
+                        blank=True,
+                        help_text="By default, the sub-agent's name.",
+                        max_length=64,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9_-]+\\Z", "Use 1 to 64 letters, digits, underscores or hyphens."
+                            )
+                        ],
+                    ),
+                ),
+                ("description", models.TextField(blank=True, help_text="By default, the sub-agent's description.")),
+                (
+                    "inline_backend",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=dict,
+                        help_text='Instead of a saved backend: {"model": "gpt-5.4-mini", "temperature": 0}',
+                    ),
+                ),
+                (
+                    "inputs",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=dict,
+                        help_text="The parent's model cannot change these.",
+                        verbose_name="fixed inputs",
+                    ),
+                ),
+                (
+                    "budget",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        help_text='Any of max_calls, max_tokens, max_cost (dollars), max_duration and timeout (seconds): {"max_calls": 3}',
+                        null=True,
+                    ),
+                ),
+                (
+                    "requires_approval",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=bool,
+                        help_text='true, false, or a condition on the arguments: {"amount": {"minimum": 100}}',
+                    ),
+                ),
+                (
+                    "approval_timeout",
+                    models.FloatField(blank=True, help_text="Seconds until an approval expires.", null=True),
+                ),
+                (
+                    "agent",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.RESTRICT,
+                        related_name="+",
+                        to="agents_app.agentdefinition",
+                        verbose_name="sub-agent",
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="delegations",
+                        to="agents_app.agentdefinition",
+                    ),
+                ),
+                (
+                    "backend",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="delegations",
+                        to="agents_app.delegationbackend",
+                    ),
+                ),
+            ],
+            options={"ordering": ["pk"]},
+        ),
+        migrations.CreateModel(
+            name="ModelProfile",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "pattern",
+                    models.CharField(
+                        help_text="Model names, with * as a wildcard. The most specific wins.", max_length=200
+                    ),
+                ),
+                (
+                    "provider",
+                    models.CharField(blank=True, help_text="A provider or a vendor. Empty matches all.", max_length=64),
+                ),
+                (
+                    "endpoint",
+                    models.CharField(
+                        blank=True,
+                        choices=[("chat_completions", "Chat Completions"), ("responses", "Responses")],
+                        max_length=20,
+                        verbose_name="preferred endpoint",
+                    ),
+                ),
+                (
+                    "thinking",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("none", "None"),
+                            ("budget", "Budget tokens"),
+                            ("effort", "Effort"),
+                            ("adaptive", "Adaptive"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "efforts",
+                    models.CharField(
+                        blank=True,
+                        help_text='Levels, such as "none, low, high". "none" means it can be switched off.',
+                        max_length=100,
+                    ),
+                ),
+                ("thinks_by_default", models.BooleanField(blank=True, null=True)),
+                (
+                    "temperature",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("always", "Always"),
+                            ("without_thinking", "Only without thinking"),
+                            ("never", "Never"),
+                        ],
+                        max_length=20,
+                        verbose_name="takes temperature",
+                    ),
+                ),
+                (
+                    "forced_tool",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("always", "Always"),
+                            ("without_thinking", "Only without thinking"),
+                            ("never", "Never"),
+                        ],
+                        max_length=20,
+                        verbose_name="takes a forced tool",
+                    ),
+                ),
+                ("stop", models.BooleanField(blank=True, null=True, verbose_name="takes stop sequences")),
+                (
+                    "structured_output",
+                    models.BooleanField(blank=True, null=True, verbose_name="enforces an output schema"),
+                ),
+                ("audio", models.BooleanField(blank=True, null=True, verbose_name="takes audio")),
+                (
+                    "tools_need_responses",
+                    models.BooleanField(blank=True, null=True, verbose_name="tools with thinking need Responses"),
+                ),
+                ("context_size", models.PositiveIntegerField(blank=True, help_text="Tokens.", null=True)),
+                (
+                    "input_price",
+                    models.DecimalField(
+                        blank=True,
+                        decimal_places=10,
+                        help_text="US dollars per million tokens.",
+                        max_digits=20,
+                        null=True,
+                    ),
+                ),
+                ("output_price", models.DecimalField(blank=True, decimal_places=10, max_digits=20, null=True)),
+                (
+                    "cache_read_price",
+                    models.DecimalField(
+                        blank=True,
+                        decimal_places=10,
+                        help_text="By default, the input price.",
+                        max_digits=20,
+                        null=True,
+                    ),
+                ),
+                (
+                    "cache_write_price",
+                    models.DecimalField(
+                        blank=True,
+                        decimal_places=10,
+                        help_text="By default, the input price.",
+                        max_digits=20,
+                        null=True,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["pattern"],
+                "constraints": [
+                    models.UniqueConstraint(fields=("pattern", "provider"), name="agents_profile_unique"),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(
+                                ("cache_read_price", None),
+                                ("cache_write_price", None),
+                                ("input_price", None),
+                                ("output_price", None),
+                            ),
+                            models.Q(
+                                ("input_price__gte", 0),
+                                ("input_price__isnull", False),
+                                ("output_price__gte", 0),
+                                ("output_price__isnull", False),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="agents_profile_prices",
+                        violation_error_message="Give both an input and an output price, neither of them negative.",
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(("cache_read_price__lt", 0), _negated=True),
+                            models.Q(("cache_write_price__lt", 0), _negated=True),
+                        ),
+                        name="agents_profile_cache_prices",
+                        violation_error_message="A price cannot be negative.",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Run",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("depth", models.PositiveSmallIntegerField(default=0)),
+                (
+                    "idempotency_key",
+                    models.CharField(blank=True, help_text="A digest of the owner and their key.", max_length=64),
+                ),
+                ("request_digest", models.CharField(blank=True, max_length=64)),
+                ("agent", models.CharField(max_length=64)),
+                (
+                    "pins",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="On a root: the specs, models and profiles of its whole tree.", null=True
+                    ),
+                ),
+                ("backend", agents_app.models.fields.JSONTextField(default=dict)),
+                ("backend_name", models.CharField(blank=True, max_length=64)),
+                ("provider", models.CharField(max_length=200)),
+                ("model", models.CharField(max_length=200)),
+                (
+                    "instructions",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="As rendered, where that differs from the version's.", null=True
+                    ),
+                ),
+                ("task", agents_app.models.fields.JSONTextField()),
+                ("inputs", agents_app.models.fields.JSONTextField(default=dict)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("waiting", "Waiting"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        default="queued",
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "waiting_for",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("children", "a sub-agent"),
+                            ("person", "a person"),
+                            ("retry", "another try at the model"),
+                            ("budget", "other requests on its budget to settle"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("output", agents_app.models.fields.JSONTextField(null=True)),
+                ("error_code", models.CharField(blank=True, max_length=64)),
+                ("error_message", agents_app.models.fields.JSONTextField(default=str)),
+                (
+                    "epoch",
+                    models.PositiveIntegerField(
+                        default=0, help_text="Raised whenever a worker gains or loses the run."
+                    ),
+                ),
+                ("due_at", models.DateTimeField(help_text="When the sweep must next look at the run.", null=True)),
+                (
+                    "recoveries",
+                    models.PositiveSmallIntegerField(default=0, help_text="Workers lost since the last progress."),
+                ),
+                (
+                    "attempts",
+                    models.PositiveSmallIntegerField(default=0, help_text="Failed requests to this model in a row."),
+                ),
+                (
+                    "fallback",
+                    models.PositiveSmallIntegerField(default=0, help_text="How many fallbacks have taken over."),
+                ),
+                (
+                    "resumed_after",
+                    models.PositiveIntegerField(default=0, help_text="The last step before it was resumed."),
+                ),
+                (
+                    "pending_decisions",
+                    agents_app.models.fields.JSONTextField(
+                        default=list, help_text="For the next step: fallbacks since the last one."
+                    ),
+                ),
+                ("last_event", models.PositiveIntegerField(default=0)),
+                (
+                    "allowances",
+                    agents_app.models.fields.JSONTextField(
+                        default=list, help_text="The ids of all allowances that its spend counts against."
+                    ),
+                ),
+                (
+                    "has_clocks",
+                    models.BooleanField(default=False, help_text="On a root: whether its tree has a time limit."),
+                ),
+                ("reserved_tokens", models.BigIntegerField(default=0)),
+                ("reserved_cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20)),
+                ("input_tokens", models.BigIntegerField(default=0)),
+                ("output_tokens", models.BigIntegerField(default=0)),
+                ("cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20, null=True)),
+                ("total_input_tokens", models.BigIntegerField(default=0)),
+                ("total_output_tokens", models.BigIntegerField(default=0)),
+                ("total_cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20, null=True)),
+                ("created_at", models.DateTimeField(auto_now_add=True, db_index=True)),
+                ("started_at", models.DateTimeField(null=True)),
+                ("finished_at", models.DateTimeField(null=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="agent_runs",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="children",
+                        to="agents_app.run",
+                    ),
+                ),
+                (
+                    "root",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="tree", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "version",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="runs", to="agents_app.agentversion"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-created_at"],
+                "permissions": [
+                    ("add_run", "Can start runs"),
+                    ("view_run", "Can see everyone's runs"),
+                    ("change_run", "Can cancel and resume others' runs"),
+                ],
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Step",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.PositiveIntegerField()),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("task", "Task"), ("action", "Action"), ("final_answer", "Final Answer")],
+                        max_length=16,
+                    ),
+                ),
+                ("prompt", agents_app.models.fields.JSONTextField(default=str)),
+                ("text", agents_app.models.fields.JSONTextField(default=str)),
+                ("answer_start", models.PositiveIntegerField(default=0)),
+                ("thinking", agents_app.models.fields.JSONTextField(default=str)),
+                ("stop", models.CharField(blank=True, max_length=16)),
+                ("issuer", models.TextField(blank=True)),
+                ("opaque", agents_app.models.fields.JSONTextField(null=True)),
+                ("decisions", agents_app.models.fields.JSONTextField(default=list)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="steps",
+                        to="agents_app.run",
+                    ),
+                ),
+            ],
+            options={"ordering": ["number"], "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="ModelCall",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("provider", models.CharField(max_length=200)),
+                ("model", models.CharField(max_length=200)),
+                ("input_tokens", models.BigIntegerField(default=0)),
+                ("output_tokens", models.BigIntegerField(default=0)),
+                ("cache_read_tokens", models.BigIntegerField(default=0)),
+                ("cache_write_tokens", models.BigIntegerField(default=0)),
+                ("cost", models.DecimalField(decimal_places=10, max_digits=20, null=True)),
+                ("error_code", models.CharField(blank=True, max_length=64)),
+                ("error_message", agents_app.models.fields.JSONTextField(default=str)),
+                ("started_at", models.DateTimeField()),
+                ("seconds", models.FloatField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="model_calls", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "step",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="model_call",
+                        to="agents_app.step",
+                    ),
+                ),
+            ],
+            options={"ordering": ["started_at"], "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="ToolCall",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("position", models.PositiveIntegerField()),
+                ("wire_id", agents_app.models.fields.JSONTextField()),
+                ("name", models.CharField(max_length=200)),
+                ("arguments", agents_app.models.fields.JSONTextField(help_text="As the model gave them.")),
+                (
+                    "edited_arguments",
+                    agents_app.models.fields.JSONTextField(help_text="As a person changed them.", null=True),
+                ),
+                ("has_effects", models.BooleanField(default=False)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("pending", "pending"),
+                            ("waiting", "waiting"),
+                            ("running", "running"),
+                            ("unknown", "unknown"),
+                            ("succeeded", "succeeded"),
+                            ("failed", "failed"),
+                            ("denied", "denied"),
+                            ("interrupted", "interrupted"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("attempts", models.PositiveIntegerField(default=0)),
+                ("result", agents_app.models.fields.JSONTextField(null=True)),
+                ("error_code", models.CharField(blank=True, max_length=64)),
+                ("error_message", agents_app.models.fields.JSONTextField(default=str)),
+                (
+                    "late_outcome",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="What the tool returned after the run had stopped waiting.", null=True
+                    ),
+                ),
+                ("started_at", models.DateTimeField(null=True)),
+                ("finished_at", models.DateTimeField(null=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="tool_calls", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "step",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="tool_calls",
+                        to="agents_app.step",
+                    ),
+                ),
+            ],
+            options={"ordering": ["position"], "default_permissions": ()},
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="parent_call",
+            field=models.OneToOneField(
+                null=True,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="child_run",
+                to="agents_app.toolcall",
+            ),
+        ),
+        migrations.CreateModel(
+            name="Approval",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("approval", "Approval"),
+                            ("unknown_outcome", "Unknown Outcome"),
+                            ("question", "Question"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("reason", agents_app.models.fields.JSONTextField(default=str)),
+                (
+                    "decision",
+                    models.CharField(blank=True, help_text='A decision, "expired" or "cancelled".', max_length=16),
+                ),
+                ("note", agents_app.models.fields.JSONTextField(default=str)),
+                ("decided_by_name", models.TextField(blank=True, help_text="Kept in case the user is deleted.")),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("expires_at", models.DateTimeField(null=True)),
+                ("decided_at", models.DateTimeField(null=True)),
+                (
+                    "decided_by",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="approvals", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "call",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="approvals", to="agents_app.toolcall"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["created_at"],
+                "permissions": [("decide_approval", "Can decide approvals")],
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="ToolDefinition",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=64,
+                        unique=True,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9_-]+\\Z", "Use 1 to 64 letters, digits, underscores or hyphens."
+                            )
+                        ],
+                    ),
+                ),
+                ("description", models.TextField(blank=True)),
+                (
+                    "kind",
+                    models.CharField(choices=[("sql", "SQL"), ("http", "HTTP"), ("python", "Python")], max_length=16),
+                ),
+                (
+                    "is_active",
+                    models.BooleanField(
+                        default=True, help_text="Switching it off also refuses calls from runs in flight."
+                    ),
+                ),
+                (
+                    "sql",
+                    models.TextField(blank=True, help_text="Write :name where an argument goes.", verbose_name="SQL"),
+                ),
+                ("method", models.CharField(blank=True, max_length=8)),
+                ("path", models.TextField(blank=True, help_text="For example /orders/{order_id}/refund")),
+                (
+                    "base_url",
+                    models.TextField(
+                        blank=True, help_text="Only if it differs from the connection's.", verbose_name="base URL"
+                    ),
+                ),
+                (
+                    "parameters",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=list,
+                        help_text='For example [{"name": "order_id", "type": "integer", "required": true}]',
+                    ),
+                ),
+                (
+                    "annotations",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=dict,
+                        help_text='SQL that writes needs {"read_only_hint": false}. {"idempotent_hint": true} allows retries.',
+                    ),
+                ),
+                (
+                    "requires_approval",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True,
+                        default=bool,
+                        help_text='true, false, or a condition on the arguments: {"amount": {"minimum": 100}}',
+                    ),
+                ),
+                (
+                    "approval_timeout",
+                    models.FloatField(blank=True, help_text="Seconds until an approval expires.", null=True),
+                ),
+                (
+                    "on_unknown",
+                    models.CharField(
+                        choices=[("ask", "Wait for a person"), ("tell_model", "Tell the model")],
+                        default="ask",
+                        max_length=16,
+                        verbose_name="when the outcome is unknown",
+                    ),
+                ),
+                (
+                    "timeout",
+                    models.FloatField(
+                        blank=True, help_text="Seconds. By default it follows the connection's.", null=True
+                    ),
+                ),
+                (
+                    "compatible_with",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True, default=dict, help_text='For example {"providers": ["anthropic"]}'
+                    ),
+                ),
+                (
+                    "connection",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="tools",
+                        to="agents_app.connection",
+                    ),
+                ),
+            ],
+            options={"verbose_name": "tool", "ordering": ["name"], "abstract": False},
+        ),
+        migrations.AddField(
+            model_name="agentdefinition",
+            name="tools",
+            field=models.ManyToManyField(blank=True, related_name="agents", to="agents_app.tooldefinition"),
+        ),
+        migrations.CreateModel(
+            name="Event",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.PositiveIntegerField()),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("run", "Run"), ("step", "Step"), ("call", "Call"), ("retry", "Retry")], max_length=16
+                    ),
+                ),
+                ("run_id", models.UUIDField()),
+                ("step_number", models.PositiveIntegerField(null=True)),
+                ("call_id", models.UUIDField(null=True)),
+                ("status", models.CharField(blank=True, max_length=16)),
+                ("created_at", models.DateTimeField()),
+                (
+                    "root",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="events",
+                        to="agents_app.run",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["number"],
+                "default_permissions": (),
+                "constraints": [models.UniqueConstraint(fields=("root", "number"), name="agents_event_unique")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Allowance",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("scope", models.CharField(help_text='"run", "delegations", "delegation" or "call".', max_length=16)),
+                ("key", models.CharField(blank=True, max_length=64)),
+                ("label", models.CharField(max_length=200)),
+                ("limits", agents_app.models.fields.JSONTextField()),
+                ("calls", models.BigIntegerField(default=0)),
+                ("tokens", models.BigIntegerField(default=0)),
+                ("cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20)),
+                ("seconds_left", models.FloatField(help_text="As of when its clock last stopped.", null=True)),
+                ("deadline", models.DateTimeField(db_index=True, help_text="Set while its clock runs.", null=True)),
+                (
+                    "root",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        help_text="The run that set it.",
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="agents_app.run",
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(fields=("run", "scope", "key"), name="agents_allowance_unique")
+                ],
+            },
+        ),
+        migrations.AddConstraint(
+            model_name="step", constraint=models.UniqueConstraint(fields=("run", "number"), name="agents_step_unique")
+        ),
+        migrations.AddConstraint(
+            model_name="toolcall",
+            constraint=models.UniqueConstraint(fields=("step", "position"), name="agents_call_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="toolcall",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("finished_at", None), ("status__in", ["pending", "running", "unknown", "waiting"])),
+                    models.Q(("error_code", ""), ("finished_at__isnull", False), ("status", "succeeded")),
+                    models.Q(
+                        ("finished_at__isnull", False),
+                        ("status__in", ["failed", "denied", "interrupted"]),
+                        models.Q(("error_code", ""), _negated=True),
+                    ),
+                    _connector="OR",
+                ),
+                name="agents_call_status",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="agents_run_due"),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("idempotency_key", ""), _negated=True),
+                fields=("idempotency_key",),
+                name="agents_run_key",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(
+                        ("due_at__isnull", False),
+                        ("finished_at", None),
+                        ("status__in", ["queued", "running"]),
+                        ("waiting_for", ""),
+                    ),
+                    models.Q(
+                        ("finished_at", None), ("status", "waiting"), models.Q(("waiting_for", ""), _negated=True)
+                    ),
+                    models.Q(
+                        ("due_at", None),
+                        ("finished_at__isnull", False),
+                        ("status__in", ["succeeded", "failed", "cancelled"]),
+                    ),
+                    _connector="OR",
+                ),
+                name="agents_run_status",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("parent", None), ("parent_call", None), ("root", models.F("id"))),
+                    models.Q(("parent__isnull", False), ("parent_call__isnull", False)),
+                    _connector="OR",
+                ),
+                name="agents_run_lineage",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(
+                condition=models.Q(("decision", "")), fields=["expires_at"], name="agents_approval_open"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="approval",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("decision", "")), fields=("call",), name="agents_approval_one_open"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="approval",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("decided_at", None), ("decision", "")),
+                    models.Q(models.Q(("decision", ""), _negated=True), ("decided_at__isnull", False)),
+                    _connector="OR",
+                ),
+                name="agents_approval_decided",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="tooldefinition",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("kind", "python"), ("connection__isnull", False), _connector="OR"),
+                name="agents_tool_has_connection",
+                violation_error_message="Choose the connection that this tool uses.",
+            ),
+        ),
+    ]

@@ -1,0 +1,210 @@
+"""What the admin edits. Fields carry the names of the keys in definition files, and never a secret."""
+
+from django.db import models
+from django.db.models import Q
+
+from .fields import DOLLARS, JSONTextField, validate_name
+
+BUDGET_HELP = 'Any of max_calls, max_tokens, max_cost (dollars), max_duration and timeout (seconds): {"max_calls": 3}'
+OPTIONS_HELP = 'For example {"temperature": 0, "max_tokens": 1000, "thinking": "low"}'
+FALLBACKS_HELP = 'Tried in order when the model fails: ["anthropic", {"provider": "openai", "model": "gpt-5.4"}]'
+APPROVAL_HELP = 'true, false, or a condition on the arguments: {"amount": {"minimum": 100}}'
+
+
+class Named(models.Model):
+    name = models.CharField(max_length=64, unique=True, validators=[validate_name])
+    description = models.TextField(blank=True)
+
+    class Meta:
+        abstract = True
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Connection(models.Model):
+    class Kind(models.TextChoices):
+        SQLITE = "sqlite", "SQLite"
+        POSTGRES = "postgres", "PostgreSQL"
+        HTTP = "http", "HTTP"
+
+    name = models.CharField(max_length=200)
+    kind = models.CharField(max_length=16, choices=Kind)
+    location = models.TextField(help_text="A file's path, a URL, or ${AGENTS_SECRET_NAME} for a URL with a password.")
+    settings = JSONTextField(
+        default=dict,
+        blank=True,
+        help_text='SQL: {"max_rows": 100}. HTTP: {"auth": {"type": "bearer", "token": "${AGENTS_SECRET_NAME}"}}',
+    )
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["name", "kind"], name="agents_connection_unique")]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.get_kind_display()})"
+
+
+class ToolDefinition(Named):
+    class Kind(models.TextChoices):
+        SQL = "sql", "SQL"
+        HTTP = "http", "HTTP"
+        # Stands for a tool in code, so that it can be chosen and switched off like any other.
+        PYTHON = "python", "Python"
+
+    kind = models.CharField(max_length=16, choices=Kind)
+    is_active = models.BooleanField(default=True, help_text="Switching it off also refuses calls from runs in flight.")
+    connection = models.ForeignKey(Connection, models.PROTECT, null=True, blank=True, related_name="tools")
+    sql = models.TextField("SQL", blank=True, help_text="Write :name where an argument goes.")
+    method = models.CharField(max_length=8, blank=True)
+    path = models.TextField(blank=True, help_text="For example /orders/{order_id}/refund")
+    base_url = models.TextField("base URL", blank=True, help_text="Only if it differs from the connection's.")
+    parameters = JSONTextField(
+        default=list, blank=True, help_text='For example [{"name": "order_id", "type": "integer", "required": true}]'
+    )
+    annotations = JSONTextField(
+        default=dict,
+        blank=True,
+        help_text='SQL that writes needs {"read_only_hint": false}. {"idempotent_hint": true} allows retries.',
+    )
+    requires_approval = JSONTextField(default=bool, blank=True, help_text=APPROVAL_HELP)
+    approval_timeout = models.FloatField(null=True, blank=True, help_text="Seconds until an approval expires.")
+    on_unknown = models.CharField(
+        "when the outcome is unknown",
+        max_length=16,
+        default="ask",
+        choices=[("ask", "Wait for a person"), ("tell_model", "Tell the model")],
+    )
+    timeout = models.FloatField(null=True, blank=True, help_text="Seconds. By default it follows the connection's.")
+    compatible_with = JSONTextField(default=dict, blank=True, help_text='For example {"providers": ["anthropic"]}')
+
+    class Meta(Named.Meta):
+        verbose_name = "tool"
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(kind="python") | Q(connection__isnull=False),
+                name="agents_tool_has_connection",
+                violation_error_message="Choose the connection that this tool uses.",
+            )
+        ]
+
+
+class Served(models.Model):
+    provider = models.CharField(max_length=200, blank=True)
+    model = models.CharField(max_length=200, blank=True)
+    options = JSONTextField(default=dict, blank=True, help_text=OPTIONS_HELP)
+    fallbacks = JSONTextField(default=list, blank=True, help_text=FALLBACKS_HELP)
+
+    class Meta:
+        abstract = True
+
+
+class DelegationBackend(Named, Served):
+    class Meta(Named.Meta):
+        verbose_name = "backend"
+
+
+class AgentDefinition(Named, Served):
+    class Kind(models.TextChoices):
+        TOOL_CALLING = "tool_calling", "Tool calling"
+        # Stands for an agent in code, so that it can be chosen and switched off like any other.
+        PYTHON = "python", "Python"
+
+    kind = models.CharField(max_length=16, choices=Kind, default=Kind.TOOL_CALLING)
+    is_active = models.BooleanField(default=True, help_text="Switching it off refuses new runs and delegations.")
+    instructions = models.TextField(
+        blank=True,
+        help_text="{{ name }} inserts an input. If empty, the template agents/NAME/instructions.txt is used.",
+    )
+    tools = models.ManyToManyField(ToolDefinition, blank=True, related_name="agents")
+    input_schema = JSONTextField(null=True, blank=True, help_text="JSON Schema. Without it, the agent takes a task.")
+    output_schema = JSONTextField(null=True, blank=True, help_text="JSON Schema that the answer must match.")
+    max_steps = models.PositiveIntegerField(default=20)
+    max_corrections = models.PositiveIntegerField(default=2, help_text="Unusable replies in a row that are sent back.")
+    max_repeats = models.PositiveIntegerField(default=5, help_text="Identical calls in a row that stop the run.")
+    budget = JSONTextField(null=True, blank=True, help_text=f"For a run and everything below it. {BUDGET_HELP}")
+    delegation_budget = JSONTextField(null=True, blank=True, help_text="For all of a run's delegations together.")
+
+    class Meta(Named.Meta):
+        verbose_name = "agent"
+
+
+class Delegation(models.Model):
+    parent = models.ForeignKey(AgentDefinition, models.CASCADE, related_name="delegations")
+    agent = models.ForeignKey(AgentDefinition, models.RESTRICT, related_name="+", verbose_name="sub-agent")
+    tool_name = models.CharField(
+        max_length=64, blank=True, validators=[validate_name], help_text="By default, the sub-agent's name."
+    )
+    description = models.TextField(blank=True, help_text="By default, the sub-agent's description.")
+    backend = models.ForeignKey(DelegationBackend, models.PROTECT, null=True, blank=True, related_name="delegations")
+    inline_backend = JSONTextField(
+        default=dict, blank=True, help_text='Instead of a saved backend: {"model": "gpt-5.4-mini", "temperature": 0}'
+    )
+    inputs = JSONTextField(
+        "fixed inputs", default=dict, blank=True, help_text="The parent's model cannot change these."
+    )
+    budget = JSONTextField(null=True, blank=True, help_text=BUDGET_HELP)
+    requires_approval = JSONTextField(default=bool, blank=True, help_text=APPROVAL_HELP)
+    approval_timeout = models.FloatField(null=True, blank=True, help_text="Seconds until an approval expires.")
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.tool_name or self.agent.name
+
+
+class ModelProfile(models.Model):
+    """Overrides the built-in facts about the models that match. An empty field keeps the built-in value."""
+
+    WHEN = [("always", "Always"), ("without_thinking", "Only without thinking"), ("never", "Never")]
+
+    pattern = models.CharField(max_length=200, help_text="Model names, with * as a wildcard. The most specific wins.")
+    provider = models.CharField(max_length=64, blank=True, help_text="A provider or a vendor. Empty matches all.")
+    endpoint = models.CharField(
+        "preferred endpoint",
+        max_length=20,
+        blank=True,
+        choices=[("chat_completions", "Chat Completions"), ("responses", "Responses")],
+    )
+    thinking = models.CharField(
+        max_length=16,
+        blank=True,
+        choices=[("none", "None"), ("budget", "Budget tokens"), ("effort", "Effort"), ("adaptive", "Adaptive")],
+    )
+    efforts = models.CharField(
+        max_length=100, blank=True, help_text='Levels, such as "none, low, high". "none" means it can be switched off.'
+    )
+    thinks_by_default = models.BooleanField(null=True, blank=True)
+    temperature = models.CharField("takes temperature", max_length=20, blank=True, choices=WHEN)
+    forced_tool = models.CharField("takes a forced tool", max_length=20, blank=True, choices=WHEN)
+    stop = models.BooleanField("takes stop sequences", null=True, blank=True)
+    structured_output = models.BooleanField("enforces an output schema", null=True, blank=True)
+    audio = models.BooleanField("takes audio", null=True, blank=True)
+    tools_need_responses = models.BooleanField("tools with thinking need Responses", null=True, blank=True)
+    context_size = models.PositiveIntegerField(null=True, blank=True, help_text="Tokens.")
+    input_price = models.DecimalField(**DOLLARS, null=True, blank=True, help_text="US dollars per million tokens.")
+    output_price = models.DecimalField(**DOLLARS, null=True, blank=True)
+    cache_read_price = models.DecimalField(**DOLLARS, null=True, blank=True, help_text="By default, the input price.")
+    cache_write_price = models.DecimalField(**DOLLARS, null=True, blank=True, help_text="By default, the input price.")
+
+    class Meta:
+        ordering = ["pattern"]
+        constraints = [
+            models.UniqueConstraint(fields=["pattern", "provider"], name="agents_profile_unique"),
+            models.CheckConstraint(
+                condition=Q(input_price=None, output_price=None, cache_read_price=None, cache_write_price=None)
+                | Q(input_price__isnull=False, output_price__isnull=False, input_price__gte=0, output_price__gte=0),
+                name="agents_profile_prices",
+                violation_error_message="Give both an input and an output price, neither of them negative.",
+            ),
+            models.CheckConstraint(
+                condition=~Q(cache_read_price__lt=0) & ~Q(cache_write_price__lt=0),
+                name="agents_profile_cache_prices",
+                violation_error_message="A price cannot be negative.",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.provider}:{self.pattern}" if self.provider else self.pattern

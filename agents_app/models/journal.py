@@ -1,0 +1,192 @@
+"""What happened in a run. Only `agents_app.runtime` writes these."""
+
+from typing import Any
+from uuid import uuid4
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from ..core.errors import Failure
+from ..core.jsonvalues import as_text
+from ..core.memory import OPEN_CALL, CallStatus
+from .fields import DOLLARS, JSONTextField
+from .runs import Run
+
+
+class Step(models.Model):
+    """Insert-only. The task and the final answer are stored on the run, and their steps only mark the place."""
+
+    class Kind(models.TextChoices):
+        TASK = "task"
+        ACTION = "action"
+        FINAL_ANSWER = "final_answer"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="steps", db_index=False)
+    number = models.PositiveIntegerField()
+    kind = models.CharField(max_length=16, choices=Kind)
+    prompt = JSONTextField(default=str)
+    text = JSONTextField(default=str)
+    answer_start = models.PositiveIntegerField(default=0)
+    thinking = JSONTextField(default=str)
+    stop = models.CharField(max_length=16, blank=True)
+    issuer = models.TextField(blank=True)
+    opaque = JSONTextField(null=True)
+    decisions = JSONTextField(default=list)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["number"]
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["run", "number"], name="agents_step_unique")]
+
+    def __str__(self) -> str:
+        return f"Step {self.number}"
+
+    @property
+    def full_text(self) -> str:
+        if self.kind == self.Kind.TASK:
+            return str(self.run.task or as_text(self.run.inputs))
+        return as_text(self.run.output if self.kind == self.Kind.FINAL_ANSWER else self.text)
+
+
+class ToolCall(models.Model):
+    """Its id is the idempotency key that the tool receives."""
+
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="tool_calls")
+    step = models.ForeignKey(Step, models.CASCADE, related_name="tool_calls", db_index=False)
+    position = models.PositiveIntegerField()
+    wire_id = JSONTextField()
+    name = models.CharField(max_length=200)
+    arguments = JSONTextField(help_text="As the model gave them.")
+    edited_arguments = JSONTextField(null=True, help_text="As a person changed them.")
+    has_effects = models.BooleanField(default=False)
+    status = models.CharField(max_length=16, choices=[(status.value, status.value) for status in CallStatus])
+    attempts = models.PositiveIntegerField(default=0)
+    result = JSONTextField(null=True)
+    error_code = models.CharField(max_length=64, blank=True)
+    error_message = JSONTextField(default=str)
+    late_outcome = JSONTextField(null=True, help_text="What the tool returned after the run had stopped waiting.")
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["position"]
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["step", "position"], name="agents_call_unique"),
+            models.CheckConstraint(
+                condition=Q(status__in=sorted(status.value for status in OPEN_CALL), finished_at=None)
+                | Q(status="succeeded", error_code="", finished_at__isnull=False)
+                | (Q(status__in=["failed", "denied", "interrupted"], finished_at__isnull=False) & ~Q(error_code="")),
+                name="agents_call_status",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN_CALL
+
+    @property
+    def error(self) -> Failure | None:
+        return Failure(self.error_code, self.error_message) if self.error_code else None
+
+    @property
+    def effective_arguments(self) -> Any:
+        return self.arguments if self.edited_arguments is None else self.edited_arguments
+
+
+class ModelCall(models.Model):
+    """One attempt at a request. Only the one that gave a step points to it."""
+
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="model_calls")
+    step = models.OneToOneField(Step, models.CASCADE, null=True, related_name="model_call")
+    provider = models.CharField(max_length=200)
+    model = models.CharField(max_length=200)
+    input_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
+    cache_read_tokens = models.BigIntegerField(default=0)
+    cache_write_tokens = models.BigIntegerField(default=0)
+    cost = models.DecimalField(**DOLLARS, null=True)
+    error_code = models.CharField(max_length=64, blank=True)
+    error_message = JSONTextField(default=str)
+    started_at = models.DateTimeField()
+    seconds = models.FloatField()
+
+    class Meta:
+        ordering = ["started_at"]
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.provider}:{self.model}"
+
+
+class Approval(models.Model):
+    """A wait for a person, and how it ended."""
+
+    class Kind(models.TextChoices):
+        APPROVAL = "approval"
+        UNKNOWN_OUTCOME = "unknown_outcome"
+        QUESTION = "question"
+
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="approvals")
+    call = models.ForeignKey(ToolCall, models.CASCADE, related_name="approvals")
+    kind = models.CharField(max_length=16, choices=Kind)
+    reason = JSONTextField(default=str)
+    decision = models.CharField(max_length=16, blank=True, help_text='A decision, "expired" or "cancelled".')
+    note = JSONTextField(default=str)
+    decided_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    decided_by_name = models.TextField(blank=True, help_text="Kept in case the user is deleted.")
+    created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField(null=True)
+    decided_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["created_at"]
+        default_permissions = ()
+        permissions = [("decide_approval", "Can decide approvals")]
+        indexes = [models.Index(fields=["expires_at"], condition=Q(decision=""), name="agents_approval_open")]
+        constraints = [
+            models.UniqueConstraint(fields=["call"], condition=Q(decision=""), name="agents_approval_one_open"),
+            models.CheckConstraint(
+                condition=Q(decision="", decided_at=None) | (~Q(decision="") & Q(decided_at__isnull=False)),
+                name="agents_approval_decided",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.get_kind_display()} {str(self.id)[:8]}"
+
+
+class Event(models.Model):
+    """The watchers' feed, numbered without gaps per tree. It points at rows and does not copy them."""
+
+    class Kind(models.TextChoices):
+        RUN = "run"
+        STEP = "step"
+        CALL = "call"
+        RETRY = "retry"
+
+    root = models.ForeignKey(Run, models.CASCADE, related_name="events", db_index=False)
+    number = models.PositiveIntegerField()
+    kind = models.CharField(max_length=16, choices=Kind)
+    # Plain ids: they go when the root goes, and need no index of their own.
+    run_id = models.UUIDField()
+    step_number = models.PositiveIntegerField(null=True)
+    call_id = models.UUIDField(null=True)
+    status = models.CharField(max_length=16, blank=True)
+    created_at = models.DateTimeField()
+
+    class Meta:
+        ordering = ["number"]
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["root", "number"], name="agents_event_unique")]
+
+    def __str__(self) -> str:
+        return f"Event {self.number}"

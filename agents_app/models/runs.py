@@ -1,0 +1,174 @@
+"""Runs, and what they pin and spend. Only `agents_app.runtime` writes these."""
+
+from decimal import Decimal
+from uuid import uuid4
+
+from django.conf import settings
+from django.db import models
+from django.db.models import F, Q
+from django.urls import NoReverseMatch, reverse
+
+from ..core.errors import Failure
+from .fields import DOLLARS, JSONTextField
+
+
+class AgentVersion(models.Model):
+    digest = models.CharField(primary_key=True, max_length=64)
+    name = models.CharField(max_length=64, db_index=True)
+    spec = JSONTextField()
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.digest[:8]}"
+
+
+class Run(models.Model):
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        WAITING = "waiting"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    class Wait(models.TextChoices):
+        CHILDREN = "children", "a sub-agent"
+        PERSON = "person", "a person"
+        RETRY = "retry", "another try at the model"
+        BUDGET = "budget", "other requests on its budget to settle"
+
+    UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.WAITING)
+
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
+    root = models.ForeignKey("self", models.CASCADE, related_name="tree")
+    parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="children")
+    parent_call = models.OneToOneField("ToolCall", models.CASCADE, null=True, related_name="child_run")
+    depth = models.PositiveSmallIntegerField(default=0)
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="agent_runs")
+    idempotency_key = models.CharField(max_length=64, blank=True, help_text="A digest of the owner and their key.")
+    request_digest = models.CharField(max_length=64, blank=True)
+
+    agent = models.CharField(max_length=64)
+    version = models.ForeignKey(AgentVersion, models.PROTECT, related_name="runs")
+    pins = JSONTextField(null=True, help_text="On a root: the specs, models and profiles of its whole tree.")
+    backend = JSONTextField(default=dict)
+    backend_name = models.CharField(max_length=64, blank=True)
+    provider = models.CharField(max_length=200)
+    model = models.CharField(max_length=200)
+    instructions = JSONTextField(null=True, help_text="As rendered, where that differs from the version's.")
+    task = JSONTextField()
+    inputs = JSONTextField(default=dict)
+
+    status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED)
+    waiting_for = models.CharField(max_length=16, choices=Wait, blank=True)
+    output = JSONTextField(null=True)
+    error_code = models.CharField(max_length=64, blank=True)
+    error_message = JSONTextField(default=str)
+
+    epoch = models.PositiveIntegerField(default=0, help_text="Raised whenever a worker gains or loses the run.")
+    due_at = models.DateTimeField(null=True, help_text="When the sweep must next look at the run.")
+    recoveries = models.PositiveSmallIntegerField(default=0, help_text="Workers lost since the last progress.")
+    attempts = models.PositiveSmallIntegerField(default=0, help_text="Failed requests to this model in a row.")
+    fallback = models.PositiveSmallIntegerField(default=0, help_text="How many fallbacks have taken over.")
+    resumed_after = models.PositiveIntegerField(default=0, help_text="The last step before it was resumed.")
+    pending_decisions = JSONTextField(default=list, help_text="For the next step: fallbacks since the last one.")
+    last_event = models.PositiveIntegerField(default=0)
+
+    allowances = JSONTextField(default=list, help_text="The ids of all allowances that its spend counts against.")
+    has_clocks = models.BooleanField(default=False, help_text="On a root: whether its tree has a time limit.")
+    reserved_tokens = models.BigIntegerField(default=0)
+    reserved_cost = models.DecimalField(**DOLLARS, default=Decimal(0))
+    input_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
+    cost = models.DecimalField(**DOLLARS, null=True, default=Decimal(0))
+    total_input_tokens = models.BigIntegerField(default=0)
+    total_output_tokens = models.BigIntegerField(default=0)
+    total_cost = models.DecimalField(**DOLLARS, null=True, default=Decimal(0))
+
+    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-created_at"]
+        default_permissions = ()
+        permissions = [
+            ("add_run", "Can start runs"),
+            ("view_run", "Can see everyone's runs"),
+            ("change_run", "Can cancel and resume others' runs"),
+        ]
+        indexes = [models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="agents_run_due")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["idempotency_key"], condition=~Q(idempotency_key=""), name="agents_run_key"
+            ),
+            models.CheckConstraint(
+                condition=Q(status__in=["queued", "running"], due_at__isnull=False, finished_at=None, waiting_for="")
+                | (Q(status="waiting", finished_at=None) & ~Q(waiting_for=""))
+                | Q(status__in=["succeeded", "failed", "cancelled"], due_at=None, finished_at__isnull=False),
+                name="agents_run_status",
+            ),
+            models.CheckConstraint(
+                condition=Q(parent=None, parent_call=None, root=F("id"))
+                | Q(parent__isnull=False, parent_call__isnull=False),
+                name="agents_run_lineage",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.agent} {str(self.id)[:8]}"
+
+    def get_absolute_url(self) -> str:
+        try:
+            return reverse("agents_app:run", args=[self.id])
+        except NoReverseMatch:  # A host project need not mount the pages.
+            return ""
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status not in self.UNFINISHED
+
+    @property
+    def error(self) -> Failure | None:
+        return Failure(self.error_code, self.error_message) if self.error_code else None
+
+
+class Allowance(models.Model):
+    """A budget in force, with what has been spent against it."""
+
+    RUN = "run"
+
+    root = models.ForeignKey(Run, models.CASCADE, related_name="+")
+    run = models.ForeignKey(Run, models.CASCADE, related_name="+", help_text="The run that set it.")
+    scope = models.CharField(max_length=16, help_text='"run", "delegations", "delegation" or "call".')
+    key = models.CharField(max_length=64, blank=True)
+    label = models.CharField(max_length=200)
+    limits = JSONTextField()
+    calls = models.BigIntegerField(default=0)
+    tokens = models.BigIntegerField(default=0)
+    cost = models.DecimalField(**DOLLARS, default=Decimal(0))
+    seconds_left = models.FloatField(null=True, help_text="As of when its clock last stopped.")
+    deadline = models.DateTimeField(null=True, db_index=True, help_text="Set while its clock runs.")
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["run", "scope", "key"], name="agents_allowance_unique")]
+
+    def __str__(self) -> str:
+        return self.label
+
+
+class Worker(models.Model):
+    """A sign of life, so that a queued run can say why it is not moving."""
+
+    name = models.CharField(primary_key=True, max_length=200)
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

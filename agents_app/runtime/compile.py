@@ -1,0 +1,61 @@
+"""Specs as agent classes. Both are cached by digest, so an edit needs no invalidation."""
+
+from functools import lru_cache
+from typing import Any
+
+from ..connectors.tools import build_tool
+from ..core.agents import AGENTS, MultiStepAgent, ToolCallingAgent
+from ..core.delegation import Delegation
+from ..core.spec import AgentSettings, AgentSpec, DelegationSettings, DelegationSpec
+from ..core.tools.tool import TOOLS
+from ..models import AgentVersion
+
+
+@lru_cache(maxsize=512)
+def pinned_spec(digest: str) -> AgentSpec:
+    return AgentSpec.parse(AgentVersion.objects.get(pk=digest).spec, f"Version {digest[:8]}")
+
+
+class _Key:
+    """A spec that hashes by digest."""
+
+    def __init__(self, spec: AgentSpec) -> None:
+        self.spec, self.digest = spec, spec.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and other.digest == self.digest
+
+
+def agent_class(spec: AgentSpec) -> type[MultiStepAgent]:
+    base: Any = AGENTS.get(spec.name, spec.module) if spec.kind == "python" else ToolCallingAgent
+    # Code is not part of the digest, so it is part of the key.
+    code: Any = tuple(TOOLS.get(tool.name, tool.module) for tool in spec.tools if tool.declared is None)
+    return _compile(_Key(spec), base, code)
+
+
+@lru_cache(maxsize=256)
+def _compile(key: _Key, base: type[MultiStepAgent], code: tuple[object, ...]) -> type[MultiStepAgent]:
+    spec = key.spec
+    body = {name: getattr(spec, name) for name in AgentSettings.model_fields}
+    body |= {
+        "__module__": base.__module__,
+        "provider": spec.provider or None,
+        "model": base.model if spec.own_model else spec.model or None,
+        "tools": [build_tool(tool) for tool in spec.tools],
+        "delegations": [_delegation(delegation, base) for delegation in spec.delegations],
+    }
+    return type(base.__name__, (base,), body, register=False)
+
+
+def _delegation(spec: DelegationSpec, base: type[MultiStepAgent]) -> Delegation:
+    settings = {name: getattr(spec, name) for name in DelegationSettings.model_fields}
+    delegation = Delegation(spec.agent, backend=spec.backend, **settings)
+    delegation.backend_name = spec.backend_name
+    delegation.accept(spec.input_schema)
+    for written in base.delegations:
+        if written.name == spec.tool_name and callable(written.requires_approval):
+            delegation.requires_approval = written.requires_approval
+    return delegation

@@ -1,0 +1,150 @@
+"""Finding agents and tools, whether rows or Python, and turning them into specs."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..core.agents import AGENTS, MultiStepAgent
+from ..core.backend import Backend
+from ..core.delegation import Delegation
+from ..core.errors import ConfigurationError, shorten, suggest
+from ..core.llm.model import Model
+from ..core.registry import Registry
+from ..core.spec import AgentSettings, AgentSpec, DelegationSpec, ToolSpec
+from ..core.tools.builtin import FINAL_ANSWER
+from ..core.tools.tool import TOOLS, Tool
+from ..core.validation import check_name
+from ..models import AgentDefinition, DelegationBackend, ToolDefinition
+from . import prompts, rows
+
+Source = AgentDefinition | type[MultiStepAgent]
+PYTHON = "python"
+
+
+def find_agent(agent: str | type[MultiStepAgent]) -> Source:
+    if isinstance(agent, type) and issubclass(agent, MultiStepAgent):
+        if not agent.name:
+            raise ConfigurationError(f"{agent.__name__} needs a name.")
+        # Of several classes with one name and module, the one in hand is the one that runs.
+        AGENTS.add(agent.name, agent.__module__, agent)
+        return agent
+    found: Source = _find(agent, AgentDefinition, AGENTS)
+    return found
+
+
+def find_tool(tool: str | Tool | type[Tool] | ToolDefinition) -> ToolSpec:
+    found: Any = tool.name if isinstance(tool, ToolDefinition) and tool.kind == PYTHON else tool
+    found = _find(found, ToolDefinition, TOOLS) if isinstance(found, str) else found
+    if isinstance(found, ToolDefinition):
+        return rows.read_tool(found)
+    instance = found() if isinstance(found, type) and issubclass(found, Tool) else found
+    if not isinstance(instance, Tool) or isinstance(instance, Delegation):
+        raise ConfigurationError(
+            f"{shorten(repr(tool))} is not a tool. Decorate a function with @tool, or subclass Tool."
+        )
+    instance.check()
+    TOOLS.add(instance.name, instance.module, found)
+    return ToolSpec(name=instance.name, module=instance.module)
+
+
+def find_backend(backend: Any) -> tuple[Backend, str]:
+    """A saved backend by its name, or else whatever `Backend.build` makes of the value."""
+    if (
+        isinstance(backend, str)
+        and backend.isprintable()
+        and (row := DelegationBackend.objects.filter(name=backend).first())
+    ):
+        return rows.read_backend(row), row.name
+    return Backend.build(backend), ""
+
+
+def is_code(row: Any) -> bool:
+    """Whether the row stands for code that exists. Once the code is gone, a file may take the name over."""
+    return getattr(row, "kind", "") == PYTHON and row.name in (AGENTS if isinstance(row, AgentDefinition) else TOOLS)
+
+
+def is_active(model: type[AgentDefinition | ToolDefinition], name: str) -> bool:
+    return not model.objects.filter(name=name, is_active=False).exists()
+
+
+def agent_spec(source: Source) -> tuple[AgentSpec, list[Source]]:
+    """The agent's spec, and the agents that it delegates to."""
+    tools: Iterable[Any]
+    if isinstance(source, AgentDefinition):
+        values, tools = dict(rows.read_agent(source)), source.tools.select_related("connection")
+        delegations = [_stored_delegation(row) for row in source.delegations.select_related("agent", "backend")]
+    else:
+        values, tools, delegations = _class_values(source), source.tools, list(source.delegations)
+    values["instructions"] = values["instructions"] or prompts.template_source(source.name)
+    prompts.check(values["instructions"], source.name)
+    values["tools"] = [find_tool(tool) for tool in tools if tool != FINAL_ANSWER]
+    pinned = [delegation_spec(delegation) for delegation in delegations]
+    spec = AgentSpec.parse({**values, "delegations": [spec for spec, _ in pinned]}, f'Agent "{source.name}"')
+    return spec, [target for _, target in pinned]
+
+
+def delegation_spec(delegation: Delegation) -> tuple[DelegationSpec, Source]:
+    if not isinstance(delegation, Delegation):
+        raise ConfigurationError(f"{shorten(repr(delegation))} is not a delegation. Wrap it in delegate_to().")
+    target = find_agent(delegation.agent)
+    delegation.accept(target.input_schema)
+    delegation.check()
+    spec = DelegationSpec(
+        agent=target.name,
+        tool_name=delegation.name,
+        description=delegation.description or target.description or f'Hand a task to the agent "{target.name}".',
+        backend=delegation.backend.to_dict(),
+        backend_name=delegation.backend_name,
+        input_schema=target.input_schema,
+        inputs=delegation.fixed_inputs,
+        budget=delegation.budget,
+        # A function cannot be pinned. It is read from the class, and if it is gone every call needs approval.
+        requires_approval=True if callable(delegation.requires_approval) else delegation.requires_approval,
+        approval_timeout=delegation.approval_timeout,
+    )
+    return spec, target
+
+
+def mirror_python() -> None:
+    """Give each agent and tool in code a row, so that rows can refer to it."""
+    registries: list[tuple[Any, Registry[Any]]] = [(AgentDefinition, AGENTS), (ToolDefinition, TOOLS)]
+    for model, registry in registries:
+        known = {row.name: row for row in model.objects.filter(name__in=registry.names())}
+        for name, found in registry.entries.items():
+            description = next(iter(found.values())).description
+            if name not in known:
+                model.objects.get_or_create(name=name, defaults={"kind": PYTHON, "description": description})
+            elif known[name].kind == PYTHON and known[name].description != description:
+                model.objects.filter(name=name).update(description=description)
+
+
+def _find(name: Any, model: Any, registry: Registry[Any]) -> Any:
+    row = model.objects.filter(name=name).first() if _passes(check_name, name) else None
+    if row and row.kind != PYTHON:
+        return row
+    if row or (isinstance(name, str) and name in registry):
+        return registry.get(name)
+    known = {*model.objects.values_list("name", flat=True), *registry.names()}
+    raise ConfigurationError(
+        f'Unknown {registry.kind} "{shorten(str(name), 80)}". {suggest(name, known)}', code=f"unknown_{registry.kind}"
+    )
+
+
+def _passes(check: Callable[[Any], object], value: Any) -> bool:
+    try:
+        check(value)
+    except ConfigurationError:
+        return False
+    return True
+
+
+def _stored_delegation(row: Any) -> Delegation:
+    delegation = Delegation(row.agent.name, **rows.read_delegation(row))
+    delegation.backend_name = row.backend.name if row.backend else ""
+    return delegation
+
+
+def _class_values(cls: type[MultiStepAgent]) -> dict[str, Any]:
+    own_model = isinstance(cls.model, Model)
+    values = {name: getattr(cls, name) for name in AgentSettings.model_fields}
+    values |= {"provider": cls.provider or "", "model": "" if own_model else cls.model or ""}
+    return {**values, "kind": PYTHON, "module": cls.__module__, "own_model": own_model}

@@ -1,0 +1,67 @@
+"""Executing a run's tree in the calling process."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from uuid import UUID
+
+from django.db import connection
+
+from ..core.errors import InvalidRequest
+from ..models import Run
+from . import dispatch, sweeper, threads, worker
+from .database import threads_share_data
+
+transaction_allowed: ContextVar[bool] = ContextVar("transaction_allowed", default=False)
+_POLL_SECONDS = 0.05
+
+
+@contextmanager
+def without_workers() -> Iterator[None]:
+    """Runs that are queued in this block wake no worker, because the caller will drive them."""
+    if connection.in_atomic_block and not transaction_allowed.get():
+        raise InvalidRequest(
+            "A run cannot be executed inside a transaction: a rollback would erase the record of its side effects. "
+            "Use runs.start(), or agents_app.testing.allow_transaction() in a test."
+        )
+    token = dispatch.inline.set(True)
+    try:
+        yield
+    finally:
+        dispatch.inline.reset(token)
+
+
+def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None:
+    """Return when the tree has finished, or all that is left of it waits for a person."""
+    active: dict[UUID, threading.Thread] = {}
+    changed = threading.Event()
+    while True:
+        changed.clear()
+        active = {run_id: thread for run_id, thread in active.items() if thread.is_alive()}
+        sweeper.sweep(root_id)
+        movable = Run.objects.filter(root_id=root_id, due_at__isnull=False).order_by("created_at")
+        found = list(movable.values_list("pk", "status"))
+        on_progress()
+        if not found:
+            break
+        queued = [run_id for run_id, status in found if status == Run.Status.QUEUED and run_id not in active]
+        if queued and not threads_share_data():
+            worker.advance(queued[0])
+            continue
+        for run_id in queued:
+            active[run_id] = threads.spawn(f"run {run_id}", partial(_advance, run_id, changed))
+        changed.wait(_POLL_SECONDS)
+    # Signal receivers run after the last commit. A request that was cut off is not worth waiting for.
+    patience = time.monotonic() + 2
+    for thread in active.values():
+        thread.join(max(patience - time.monotonic(), 0))
+
+
+def _advance(run_id: UUID, changed: threading.Event) -> None:
+    try:
+        worker.advance(run_id)
+    finally:
+        changed.set()

@@ -1,0 +1,64 @@
+"""What a worker knows about the run that it holds."""
+
+from dataclasses import replace
+from typing import Protocol
+
+from ..core.backend import Backend
+from ..core.memory import ActionStep
+from ..core.tools.tool import Tool
+from ..models import Run, Step, ToolCall
+from . import journal, serving
+from .compile import agent_class, pinned_spec
+from .leases import Lease
+from .tree import Tree
+
+
+class Operation(Protocol):
+    """A piece of I/O between two transactions. Its intent was recorded in the one before."""
+
+    @property
+    def timeout(self) -> float: ...
+
+    def perform(self) -> None: ...
+
+    def record(self, tree: Tree, run: Run) -> "Operation | None":
+        """Store the outcome. May return an operation that has to come next."""
+
+    def salvage(self) -> None:
+        """The outcome could not be recorded. Keep what is known, without touching the history."""
+
+
+class Job:
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        self.run = Run.objects.select_related("owner").get(pk=lease.run_id)
+        self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
+        self.spec = pinned_spec(self.run.version_id)
+        self._class = agent_class(self.spec)
+        self.backends = list(serving.backends(self._class, Backend.build(self.run.backend)))
+        self.use_backend(self.run.fallback)
+        steps = journal.read_steps(self.run)
+        self.memory = journal.to_memory(self.run, steps)
+        self.step: Step = steps[-1]
+        self.calls = list(self.step.tool_calls.all())
+
+    def use_backend(self, index: int) -> None:
+        served = serving.serve(self._class, self.backends[index], self.pins)
+        self.agent, self.model, self.profile = served.agent, served.model, served.profile
+        if self.run.instructions is not None:
+            self.agent.instructions = self.run.instructions
+
+    def tool(self, call: ToolCall) -> Tool:
+        return self.agent.toolbox[call.name]
+
+    def reload_calls(self) -> None:
+        """Children and people settle calls too, so open ones are read again under the lock."""
+        if any(call.is_open for call in self.calls):
+            self.calls = list(ToolCall.objects.filter(step=self.step))
+            for call in self.calls:
+                call.step = self.step
+
+    def update_memory(self) -> None:
+        last = self.memory.steps[-1]
+        if isinstance(last, ActionStep) and any(call.is_open for call in last.tool_calls):
+            self.memory.steps[-1] = replace(last, tool_calls=tuple(map(journal.to_call, self.calls)))

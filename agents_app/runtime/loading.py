@@ -1,0 +1,185 @@
+"""Saving a definition file as rows, all or nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+
+from .. import conf
+from ..connectors.sql import check_sqlite_path
+from ..core.backend import Backend
+from ..core.errors import ConfigurationError, suggest
+from ..core.files import AgentEntry, DefinitionFile, DelegationEntry, read_file
+from ..core.jsonvalues import JSONObject
+from ..core.llm.providers import ALIASES
+from ..core.tools.builtin import FINAL_ANSWER
+from ..core.tools.connections import Database, Service
+from ..core.validation import Checked
+from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
+from . import definitions, pinning, rows, serving
+
+
+@dataclass
+class Report:
+    changes: dict[str, list[str]] = field(default_factory=dict)
+    """The fields that changed, by the entry's label. Empty for an entry that stayed as it was."""
+    created: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
+
+    def lines(self) -> list[str]:
+        def line(label: str, changed: list[str]) -> str:
+            if label in self.created:
+                return f"created {label}"
+            return f"updated {label}: {', '.join(changed)}" if changed else f"unchanged {label}"
+
+        return [line(label, changed) for label, changed in self.changes.items()]
+
+
+def load(path: Path, *, check: bool = False, keep_existing: bool = False) -> Report:
+    file = read_file(path)
+    with _blaming(str(path)), transaction.atomic():
+        definitions.mirror_python()
+        report = _Loader(file, keep_existing).load()
+        transaction.set_rollback(check)
+    return report
+
+
+@contextmanager
+def _blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigurationError as error:
+        said = error.message.lower().startswith(where.lower())
+        raise ConfigurationError(error.message if said else f"{where}: {error}", code=error.code) from None
+
+
+class _Loader:
+    def __init__(self, file: DefinitionFile, keep_existing: bool) -> None:
+        self.file, self.keep_existing = file, keep_existing
+        self.report = Report()
+
+    def load(self) -> Report:
+        connections = {"sql": self._connection(self.file.database), "http": self._connection(self.file.service)}
+        for tool in self.file.tools:
+            values = {**_columns(ToolDefinition, tool), "kind": tool.kind, "connection": connections[tool.kind]}
+            self._save(ToolDefinition, "tool", values, name=tool.name)
+        for backend in self.file.backends:
+            self._save(DelegationBackend, "backend", _columns(DelegationBackend, backend), name=backend.name)
+            with _blaming(f'backend "{backend.name}"'):
+                serving.check_providers(Backend(backend.provider, {"fallbacks": backend.fallbacks}))
+        agents = [
+            (entry, self._save(AgentDefinition, "agent", _columns(AgentDefinition, entry), name=entry.name))
+            for entry in self.file.agents
+        ]
+        agents = [(entry, row) for entry, row in agents if self._may_change(f'agent "{entry.name}"')]
+        # Every agent exists before any is linked, and is linked before any is checked: order does not matter.
+        for action in (self._link, self._check):
+            for entry, row in agents:
+                with _blaming(f'agent "{entry.name}"'):
+                    action(entry, row)
+        return self.report
+
+    def _may_change(self, label: str) -> bool:
+        return label in self.report.created or not self.keep_existing
+
+    def _save(self, model: Any, noun: str, values: JSONObject, **identity: str) -> Any:
+        label = f'{noun} "{identity["name"]}"'
+        row, created = model.objects.get_or_create(**identity, defaults=values)
+        if definitions.is_code(row):
+            raise ConfigurationError(f"{label}: a {noun} in Python already has this name. Rename one.")
+        if created:
+            self.report.created.add(label)
+        changed = [name for name, value in values.items() if getattr(row, name) != value and self._may_change(label)]
+        self.report.changes[label] = changed
+        for name in changed:
+            setattr(row, name, values[name])
+        row.save(update_fields=changed)
+        return row
+
+    def _connection(self, config: Database | Service | None) -> Connection | None:
+        if config is None:
+            return None
+        settings = config.to_dict()
+        kind = settings.pop("type", "http")
+        values = {"location": settings.pop(rows.LOCATION_KEY[kind]), "settings": settings}
+        noun = f"{kind} connection"
+        with _blaming(noun):
+            self._check_connection(config, values["location"])
+        row: Connection = self._save(Connection, noun, values, name=self.file.name, kind=kind)
+        others = row.tools.exclude(name__in=[tool.name for tool in self.file.tools])
+        if self.report.changes[f'{noun} "{row.name}"'] and (names := [tool.name for tool in others]):
+            self.report.warnings.append(
+                f'The {noun} "{row.name}" changes for tools outside this file too: {", ".join(names)}. '
+                "To keep them apart, give this file its own [server] name."
+            )
+        return row
+
+    def _check_connection(self, config: Database | Service, location: str) -> None:
+        if isinstance(config, Database) and config.type == "sqlite":
+            check_sqlite_path(Path(location))
+            if location != ":memory:" and not Path(location).is_file():
+                self.report.warnings.append(f"The SQLite file {location} does not exist.")
+            return
+        needed = config.auth.values if isinstance(config, Service) and config.auth.required else []
+        for value in (location, *needed):
+            try:
+                conf.secrets().resolve(value)
+            except ConfigurationError as error:
+                self.report.warnings.append(error.message)
+
+    def _link(self, entry: AgentEntry, row: AgentDefinition) -> None:
+        changed = self.report.changes[f'agent "{entry.name}"']
+        tools = {_named(ToolDefinition, "tool", name) for name in entry.tools if name != FINAL_ANSWER}
+        if tools != set(row.tools.all()):
+            changed.append("tools")
+            row.tools.set(tools)
+        wanted = [_delegation(each) for each in entry.delegations]
+        stored = list(row.delegations.all())
+        same = len(wanted) == len(stored) and all(
+            getattr(old, name) == value for old, new in zip(stored, wanted, strict=True) for name, value in new.items()
+        )
+        if not same:
+            changed.append("delegations")
+            row.delegations.all().delete()
+            for values in wanted:
+                row.delegations.create(**values)
+
+    def _check(self, entry: AgentEntry, row: AgentDefinition) -> None:
+        serving.check_providers(Backend(entry.provider, {"fallbacks": entry.fallbacks}))
+        definitions.agent_spec(row)
+        try:
+            pinning.pin(row, Backend())
+        except ConfigurationError as error:
+            # A missing key or price may well be there by the time that the agent runs.
+            if error.code not in ("missing_key", "unpriced_model"):
+                raise
+            if error.message not in self.report.warnings and not self.keep_existing:
+                self.report.warnings.append(error.message)
+
+
+def _columns(model: Any, entry: Checked) -> JSONObject:
+    """The entry as column values. A key that is left out goes back to its default."""
+    given = entry.to_dict()
+    columns = [each for each in model._meta.fields if each.name in type(entry).model_fields and not each.is_relation]
+    return {column.name: given.get(column.name, column.get_default()) for column in columns}
+
+
+def _named(model: Any, noun: str, name: str) -> Any:
+    if row := model.objects.filter(name=name).first():
+        return row
+    known = model.objects.values_list("name", flat=True)
+    raise ConfigurationError(f'unknown {noun} "{name}". {suggest(name, known)}', code=f"unknown_{noun}")
+
+
+def _delegation(entry: DelegationEntry) -> JSONObject:
+    saved = DelegationBackend.objects.filter(name=entry.backend).first() if isinstance(entry.backend, str) else None
+    inline = Backend() if saved else Backend.build(entry.backend)
+    known = [*DelegationBackend.objects.values_list("name", flat=True), *conf.providers(), *ALIASES]
+    if isinstance(entry.backend, str) and entry.backend not in known:
+        raise ConfigurationError(f'unknown backend or provider "{entry.backend}". {suggest(entry.backend, known)}')
+    serving.check_providers(inline)
+    agent = _named(AgentDefinition, "agent", entry.agent)
+    return {**_columns(Delegation, entry), "agent": agent, "backend": saved, "inline_backend": inline.to_dict()}

@@ -1,0 +1,86 @@
+"""Fixing, when a run is requested, everything that its tree can reach, and refusing what cannot work."""
+
+from dataclasses import dataclass
+
+from ..core.backend import Backend
+from ..core.budget import Budget
+from ..core.errors import ConfigurationError
+from ..core.jsonvalues import JSONObject, dumps
+from ..core.llm.prices import cost_of
+from ..core.llm.types import Request, Usage
+from ..core.spec import AgentSpec
+from ..models import AgentVersion
+from . import definitions, serving
+from .compile import agent_class
+
+
+@dataclass(frozen=True)
+class Pinned:
+    specs: dict[str, AgentSpec]
+    pins: JSONObject
+
+    def save(self) -> None:
+        versions = [AgentVersion(digest=s.digest, name=s.name, spec=s.to_dict()) for s in self.specs.values()]
+        # In one order, so that two requests which insert the same versions cannot deadlock.
+        AgentVersion.objects.bulk_create(sorted(versions, key=lambda version: version.digest), ignore_conflicts=True)
+
+
+def reachable(source: definitions.Source) -> dict[str, AgentSpec]:
+    specs: dict[str, AgentSpec] = {}
+    sources: dict[str, definitions.Source] = {}
+    waiting = [source]
+    while waiting:
+        source = waiting.pop()
+        if source.name not in sources:
+            sources[source.name] = source
+            specs[source.name], targets = definitions.agent_spec(source)
+            waiting += targets
+        elif sources[source.name] != source:
+            raise ConfigurationError(f'Two different agents in this tree are named "{source.name}". Rename one.')
+    return specs
+
+
+def pin(source: definitions.Source, backend: Backend, budget: Budget | None = None) -> Pinned:
+    specs = reachable(source)
+    pins: JSONObject = {"agents": {name: spec.digest for name, spec in specs.items()}}
+    check_tree(specs, source.name, backend, budget, pins)
+    return Pinned(specs, pins)
+
+
+def check_tree(
+    specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None, pins: JSONObject
+) -> None:
+    seen = set()
+    waiting = [(name, backend, _limits_cost(budget))]
+    while waiting:
+        name, backend, priced = waiting.pop()
+        spec = specs[name]
+        priced = priced or _limits_cost(spec.budget)
+        if (key := (name, dumps(backend.to_dict()), priced)) in seen:
+            continue
+        seen.add(key)
+        cls = agent_class(spec)
+        for each in serving.backends(cls, backend):
+            _check(serving.serve(cls, each, pins), priced)
+        for delegation in spec.delegations:
+            below = priced or _limits_cost(spec.delegation_budget) or _limits_cost(delegation.budget)
+            waiting.append((delegation.agent, Backend.build(delegation.backend), below))
+
+
+def _limits_cost(budget: Budget | None) -> bool:
+    return budget is not None and budget.max_cost is not None
+
+
+def _check(served: serving.Served, needs_price: bool) -> None:
+    model = served.model
+    try:
+        model.check()
+        model.fit(Request(messages=(), options=dict(served.agent.options)), profile=served.profile)
+        if needs_price and cost_of(Usage(input_tokens=1, output_tokens=1), served.profile) is None:
+            raise ConfigurationError(
+                f"max_cost cannot be enforced, because the price of {model.provider.name}:{model.model_id} is unknown. "
+                "Add a model profile with its prices in the admin, or limit max_tokens instead.",
+                code="unpriced_model",
+            )
+    except ConfigurationError as error:
+        raise ConfigurationError(f'Agent "{served.agent.name}": {error}', code=error.code) from None

@@ -1,0 +1,101 @@
+"""Turning the agent's next decision into a recorded intent. All of this runs under the tree's lock."""
+
+from .. import conf
+from ..core.delegation import Delegation
+from ..core.errors import Failure
+from ..core.memory import CallStatus
+from ..core.react import AskModel, Finish, RunCalls
+from ..models import Run, ToolCall, ToolDefinition
+from . import budgets, calls, children, definitions, execution, transitions
+from .asking import ModelRequest
+from .job import Job, Operation
+from .tree import Tree
+
+
+def recover(tree: Tree, job: Job) -> None:
+    """Deal with the calls that the run's last worker left running."""
+    for call in job.calls:
+        if call.status != CallStatus.RUNNING or isinstance(tool := job.tool(call), Delegation):
+            continue
+        if call.late_outcome is not None:
+            execution.settle(tree, call, tool, call.late_outcome)
+        else:
+            execution.broke_off(tree, call, tool, "The worker was lost while the call ran.")
+
+
+def plan(tree: Tree, run: Run, job: Job, *, draining: bool) -> Operation | None:
+    """The next piece of I/O, or None once the run has ended, begun to wait or been handed back."""
+    while run.status == Run.Status.RUNNING:
+        job.update_memory()
+        action = job.agent.next_action(job.memory)
+        if isinstance(action, Finish):
+            _finish(tree, run, action)
+        elif found := budgets.exhausted(tree, budgets.covering(tree, run)):
+            if not _awaits_children(action, job):
+                budgets.stop(tree, run, *found)
+            else:
+                _wait(tree, run, job)
+        elif draining:
+            transitions.queue(tree, run)
+        elif operation := (
+            _ask(tree, run, job, action) if isinstance(action, AskModel) else _start(tree, run, job, action)
+        ):
+            return operation
+    return None
+
+
+def _finish(tree: Tree, run: Run, action: Finish) -> None:
+    if action.failure:
+        transitions.fail(tree, run, action.failure, action.output)
+    else:
+        transitions.succeed(tree, run, action.output)
+
+
+def _awaits_children(action: AskModel | RunCalls, job: Job) -> bool:
+    """Requests in flight below are already paid for, so they may finish and be recorded."""
+    return isinstance(action, RunCalls) and any(call.status == CallStatus.RUNNING for call in job.calls)
+
+
+def _wait(tree: Tree, run: Run, job: Job) -> None:
+    on_person = any(call.status in (CallStatus.WAITING, CallStatus.UNKNOWN) for call in job.calls)
+    transitions.suspend(tree, run, Run.Wait.PERSON if on_person else Run.Wait.CHILDREN)
+
+
+def _ask(tree: Tree, run: Run, job: Job, action: AskModel) -> Operation | None:
+    request = ModelRequest(job, action)
+    if budgets.admit(tree, run, request.estimate):
+        return request
+    transitions.suspend(tree, run, Run.Wait.BUDGET, tree.after(conf.config().lease_seconds))
+    return None
+
+
+def _start(tree: Tree, run: Run, job: Job, action: RunCalls) -> Operation | None:
+    if not action.calls:
+        _wait(tree, run, job)
+        return None
+    ready = {call.id for call in action.calls}
+    attempts = []
+    for call in (call for call in job.calls if call.pk in ready):
+        if attempt := _start_call(tree, run, job, call):
+            attempts.append(attempt)
+        if run.is_finished:
+            return None
+    return execution.ToolBatch(job, attempts) if attempts else None
+
+
+def _start_call(tree: Tree, run: Run, job: Job, call: ToolCall) -> execution.Attempt | None:
+    tool, limits = job.tool(call), budgets.of_runs(tree, run)
+    if not call.attempts:
+        if found := budgets.exhausted(tree, limits, for_call=True):
+            budgets.stop(tree, run, *found)
+            return None
+        budgets.count_call(tree, limits)
+    if isinstance(tool, Delegation):
+        children.delegate(tree, run, job, call, tool)
+        return None
+    if not definitions.is_active(ToolDefinition, tool.name):
+        calls.fail(tree, call, Failure("inactive", f'The tool "{tool.name}" is switched off.'))
+        return None
+    calls.start(tree, call)
+    shortest = budgets.call_timeout(limits)
+    return execution.Attempt(job, call, min(tool.timeout, (shortest and shortest.timeout) or tool.timeout))

@@ -1,0 +1,61 @@
+"""Instructions as templates. Inputs are only ever values, so their text is never evaluated."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import cache
+
+from django.template import Context, Engine, Origin, Template, TemplateDoesNotExist, TemplateSyntaxError, engines
+from django.template.backends.django import DjangoTemplates
+from django.template.loaders.base import Loader as BaseLoader
+
+from ..core.errors import ConfigurationError
+from ..core.jsonvalues import JSONObject
+
+
+class Loader(BaseLoader):
+    """Finds the project's templates under agents/, and no others, since admin users write instructions."""
+
+    def get_template_sources(self, template_name: str) -> Iterator[Origin]:
+        if not template_name.startswith("agents/") or ".." in template_name:
+            return
+        for backend in engines.all():
+            for loader in backend.engine.template_loaders if isinstance(backend, DjangoTemplates) else ():
+                yield from loader.get_template_sources(template_name)
+
+    def get_contents(self, origin: Origin) -> str:
+        return str(origin.loader.get_contents(origin))  # type: ignore[union-attr]
+
+
+@cache
+def _engine() -> Engine:
+    return Engine(loaders=[f"{__name__}.Loader"], autoescape=False)
+
+
+def template_source(agent_name: str) -> str:
+    loader = Loader(_engine())
+    for origin in loader.get_template_sources(f"agents/{agent_name}/instructions.txt"):
+        try:
+            return loader.get_contents(origin).removeprefix("\ufeff").strip()
+        except TemplateDoesNotExist:
+            continue
+    return ""
+
+
+def check(instructions: str, agent_name: str) -> Template:
+    try:
+        return _engine().from_string(instructions)
+    except TemplateSyntaxError as error:
+        raise ConfigurationError(
+            f'The instructions of "{agent_name}" are not a valid template: {error}. '
+            "Put literal braces between {% verbatim %} and {% endverbatim %}."
+        ) from None
+
+
+def render(instructions: str, agent_name: str, inputs: JSONObject) -> str:
+    template = check(instructions, agent_name)
+    try:
+        # A copy, because a template can call methods such as a list's pop.
+        return template.render(Context(deepcopy(inputs), autoescape=False, use_l10n=False))
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+        raise ConfigurationError(f'The instructions of "{agent_name}" cannot be rendered: {problem}') from None

@@ -1,0 +1,108 @@
+"""Which model serves an agent: its backend, then aliases, then the provider's default."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.utils.module_loading import import_string
+
+from .. import conf
+from ..core.agents import MultiStepAgent
+from ..core.backend import Backend
+from ..core.errors import ConfigurationError, suggest
+from ..core.jsonvalues import JSONObject
+from ..core.llm.model import Model
+from ..core.llm.profiles import Profile
+from ..core.llm.providers import ALIASES, Provider
+from ..core.llm.vendors import model_class_for
+from . import profiles
+
+stand_ins: dict[str | None, Model] = {}
+"""Models that replace an agent's own, by its name or, under None, for all. See `agents_app.testing`."""
+
+
+@dataclass(frozen=True)
+class Served:
+    agent: MultiStepAgent
+    model: Model
+    profile: Profile
+
+
+def serve(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Served:
+    """Whatever `pins` lacks is looked up now and added to it, which is how a run comes to pin it."""
+    agent = backend.apply(backend.agent_class_for(cls)())
+    model = stand_ins.get(agent.name) or stand_ins.get(None) or agent.model
+    if not isinstance(model, Model):
+        model = _model(agent, model, pins.setdefault("models", {}))
+    pinned, key = pins.setdefault("profiles", {}), f"{model.provider.name}:{model.model_id}"
+    if key not in pinned:
+        pinned[key] = profiles.stored_overrides(model.profile)
+    return Served(agent, model, profiles.overridden(model.profile, pinned[key]))
+
+
+def backends(cls: type[MultiStepAgent], backend: Backend) -> Iterator[Backend]:
+    """The backend, and then what it becomes as each fallback takes over."""
+    yield backend
+    for fallback in backend.options.get("fallbacks", cls.fallbacks):
+        yield backend.then(Backend.build(fallback))
+
+
+def check_provider(name: str | None) -> None:
+    known = [*conf.providers(), *ALIASES]
+    if name and name not in known:
+        raise ConfigurationError(f'Unknown provider "{name}". {suggest(name, known)}', code="unknown_provider")
+
+
+def check_providers(backend: Backend) -> None:
+    check_provider(backend.provider)
+    for fallback in backend.options.get("fallbacks", ()):
+        check_provider(fallback.get("provider"))
+
+
+def _model(agent: MultiStepAgent, model_id: str | None, pinned: JSONObject) -> Model:
+    asked = agent.provider or "default"
+    key = f"{agent.name}/{asked}"
+    if key not in pinned:
+        pinned[key] = list(_resolve(asked, agent.name))
+    name, default_model = pinned[key]
+    provider = _provider(name)
+    if not (model_id or default_model):
+        hint = " or set OLLAMA_MODEL" if name == "ollama" else ""
+        raise ConfigurationError(f'The provider "{name}" has no default model. Name one for "{agent.name}"{hint}.')
+    cls = provider.model_class or model_class_for(provider.vendor)
+    try:
+        model: Model = (import_string(cls) if isinstance(cls, str) else cls)(
+            model_id or default_model, provider=provider
+        )
+    except ImportError as error:
+        raise ConfigurationError(f'The model_class of the provider "{name}" cannot be imported: {error}') from None
+    return model
+
+
+def _provider(name: str) -> Provider:
+    check_provider(name)
+    if name in ALIASES:
+        raise ConfigurationError(f'An alias must point to a provider, and "{name}" is another alias.')
+    return conf.providers()[name]
+
+
+def _resolve(name: str, agent_name: str) -> tuple[str, str]:
+    if name not in ALIASES:
+        return name, _provider(name).model
+    config = conf.config()
+    fast = name == "fast"
+    if chosen := config.fast_model if fast else config.default_model:
+        provider_name, _, model_id = chosen.partition(":")
+        provider = _provider(provider_name)
+        return provider_name, model_id or (fast and provider.fast_model) or provider.model
+    for provider in conf.providers().values():
+        if provider.is_set_up:
+            return provider.name, (fast and provider.fast_model) or provider.model
+    if fast and config.default_model:
+        return _resolve("default", agent_name)
+    if agent_name in config.offline_providers:
+        return config.offline_providers[agent_name], f"scripted-{name}"
+    raise ConfigurationError(
+        f'The agent "{agent_name}" uses the "{name}" model, but no provider has a key. '
+        "Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or AGENTS_DEFAULT_MODEL, and restart.",
+        code="missing_key",
+    )

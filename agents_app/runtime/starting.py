@@ -1,0 +1,136 @@
+"""Creating runs: a root on request, and a child on delegation."""
+
+import hashlib
+import json
+from copy import deepcopy
+from typing import Any
+from uuid import uuid4
+
+from django.db import IntegrityError
+from django.db.models.functions import Now
+
+from ..core.agents import MultiStepAgent
+from ..core.backend import Backend
+from ..core.budget import Budget
+from ..core.errors import Conflict, InvalidRequest, shorten
+from ..core.jsonvalues import JSONObject, dumps, jsonable
+from ..core.schemas import problems
+from ..core.spec import AgentSpec
+from ..models import AgentDefinition, Allowance, Run, Step
+from . import budgets, definitions, journal, pinning, prompts, serving, transitions
+from .compile import agent_class
+from .database import short_transaction
+from .tree import Tree, locked
+
+MAX_REQUEST_CHARACTERS = 1_000_000
+
+
+def start(
+    agent: str | type[MultiStepAgent],
+    task: str,
+    *,
+    user: Any,
+    inputs: Any,
+    backend: Any,
+    budget: Any,
+    idempotency_key: str | None,
+) -> Run:
+    task, inputs = _read_request(task, inputs)
+    limits = None if budget is None else Budget.parse(budget, "budget")
+    owner = user if getattr(user, "is_authenticated", False) else None
+    identity: dict[str, Any] = {}
+    if idempotency_key:
+        named = backend.to_dict() if isinstance(backend, Backend) else backend
+        identity["idempotency_key"] = _digest([owner.pk if owner else None, idempotency_key])
+        identity["request_digest"] = _digest(
+            [getattr(agent, "name", agent), task, inputs, named, limits and limits.to_dict()]
+        )
+        if earlier := _earlier_run(**identity):
+            return earlier
+    source = definitions.find_agent(agent)
+    if not definitions.is_active(AgentDefinition, source.name):
+        raise InvalidRequest(f'The agent "{source.name}" is switched off.', code="inactive")
+    backend, backend_name = definitions.find_backend(backend)
+    pinned = pinning.pin(source, backend, limits)
+    spec = pinned.specs[source.name]
+    inputs = _check_inputs(spec, task, inputs)
+    run = prepare(spec, backend, pinned.pins, task, inputs, backend_name=backend_name, owner=owner, **identity)
+    run.root_id, run.pins = run.pk, pinned.pins
+    try:
+        with short_transaction():
+            pinned.save()
+            run.save(force_insert=True)
+            with locked(run.pk) as tree:
+                launch(tree, tree.root, spec, [], limits)
+            run.refresh_from_db()
+    except IntegrityError:
+        # Two requests with one key arrived together, and the other won.
+        if identity and (earlier := _earlier_run(**identity)):
+            return earlier
+        raise
+    return run
+
+
+def prepare(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inputs: JSONObject, **values: Any) -> Run:
+    """An unsaved run."""
+    model = serving.serve(agent_class(spec), backend, pins).model
+    instructions = prompts.render(spec.instructions, spec.name, inputs)
+    return Run(
+        id=uuid4(),
+        agent=spec.name,
+        version_id=pins["agents"][spec.name],
+        backend=backend.to_dict(),
+        provider=model.provider.name,
+        model=model.model_id,
+        instructions=None if instructions == spec.instructions else instructions,
+        task=task,
+        inputs=inputs,
+        due_at=Now(),
+        **values,
+    )
+
+
+def launch(tree: Tree, run: Run, spec: AgentSpec, inherited: list[int], requested: Budget | None = None) -> None:
+    own = budgets.open_allowance(tree, run, spec.budget, Allowance.RUN, "agent", f'the agent "{spec.name}"')
+    own += budgets.open_allowance(tree, run, requested, Allowance.RUN, "request", "this run")
+    transitions.queue(tree, run, allowances=[*inherited, *(allowance.pk for allowance in own)])
+    journal.add_marker(tree, run, Step.Kind.TASK)
+
+
+def _read_request(task: Any, inputs: Any) -> tuple[str, JSONObject]:
+    if not isinstance(task, str):
+        raise InvalidRequest(f"The task must be text, not {shorten(repr(task))}.")
+    try:
+        task, inputs = jsonable(task), jsonable({} if inputs is None else inputs)
+    except ValueError as error:
+        raise InvalidRequest(f"The inputs cannot be stored: {error}.") from None
+    if not isinstance(inputs, dict):
+        raise InvalidRequest("The inputs must be an object of names and values.")
+    if len(task) + len(dumps(inputs)) > MAX_REQUEST_CHARACTERS:
+        raise InvalidRequest(f"The task and its inputs may hold at most {MAX_REQUEST_CHARACTERS:,} characters.")
+    return task, inputs
+
+
+def _check_inputs(spec: AgentSpec, task: str, inputs: JSONObject) -> JSONObject:
+    if not task.strip() and not (spec.input_schema and inputs):
+        raise InvalidRequest("The task is empty. Say what the agent should do.", code="empty_task")
+    if spec.input_schema is None:
+        return inputs
+    if found := problems(spec.input_schema, inputs):
+        raise InvalidRequest(f'The inputs do not fit "{spec.name}": {found}.', code="invalid_inputs")
+    declared = spec.input_schema.get("properties", {}).items()
+    return {
+        **{name: deepcopy(s["default"]) for name, s in declared if isinstance(s, dict) and "default" in s},
+        **inputs,
+    }
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(jsonable(value), sort_keys=True).encode()).hexdigest()
+
+
+def _earlier_run(idempotency_key: str, request_digest: str) -> Run | None:
+    run = Run.objects.filter(idempotency_key=idempotency_key).exclude(idempotency_key="").first()
+    if run and run.request_digest != request_digest:
+        raise Conflict("This idempotency key was already used for a different request.")
+    return run

@@ -1,0 +1,88 @@
+"""The states of a run. Each function here needs the tree's lock."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from .. import conf, signals
+from ..core.errors import Failure
+from ..models import Event, Run, Step, ToolCall
+from . import calls, journal
+from .tree import Tree
+
+Status = Run.Status
+
+
+def queue(tree: Tree, run: Run, **values: Any) -> None:
+    _set(tree, run, Status.QUEUED, due_at=tree.after(conf.config().lease_seconds), **values)
+    tree.wake(run)
+
+
+def suspend(tree: Tree, run: Run, waiting_for: str, until: datetime | None = None) -> None:
+    _set(tree, run, Status.WAITING, waiting_for=waiting_for, due_at=until)
+
+
+def nudge(tree: Tree, run: Run) -> None:
+    """One of the run's calls has changed. A run that is at work will see that for itself."""
+    if run.status == Status.WAITING:
+        queue(tree, run)
+
+
+def succeed(tree: Tree, run: Run, output: Any) -> None:
+    journal.add_marker(tree, run, Step.Kind.FINAL_ANSWER)
+    _finish(tree, run, Status.SUCCEEDED, output, None)
+
+
+def fail(tree: Tree, run: Run, failure: Failure, output: Any = None) -> None:
+    _finish(tree, run, Status.FAILED, output, failure)
+
+
+def cancel(tree: Tree, run: Run) -> None:
+    _finish(tree, run, Status.CANCELLED, None, None)
+
+
+def release_reservation(tree: Tree, run: Run) -> None:
+    if run.reserved_tokens:
+        tree.update(run, reserved_tokens=0, reserved_cost=Decimal(0))
+        for waiting in tree.runs(waiting_for=Run.Wait.BUDGET):
+            nudge(tree, waiting)
+
+
+def _set(tree: Tree, run: Run, status: str, **values: Any) -> None:
+    # Whoever held the run no longer does, whether or not they know it.
+    tree.update(run, **{"status": status, "waiting_for": "", "epoch": run.epoch + 1, **values})
+    tree.emit(run.pk, Event.Kind.RUN, status=status)
+    release_reservation(tree, run)
+
+
+def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | None) -> None:
+    if run.is_finished:
+        return
+    error = {"error_code": failure.code[:64], "error_message": failure.message} if failure else {}
+    if status != Status.SUCCEEDED:
+        calls.interrupt_all(tree, run)
+    _set(tree, run, status, due_at=None, finished_at=tree.now, output=output, **error)
+    if status != Status.SUCCEEDED:
+        for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
+            cancel(tree, child)
+    tree.announce(signals.run_finished, run=run)
+    if run.parent_id and not (parent := tree.run(run.parent_id)).is_finished:
+        _report(tree, run, output)
+        nudge(tree, parent)
+
+
+def _report(tree: Tree, child: Run, output: Any) -> None:
+    call = ToolCall.objects.select_related("step").get(child_run=child)
+    if child.status == Status.SUCCEEDED:
+        calls.succeed(tree, call, output)
+        return
+    failure = child.error or Failure("cancelled", "It was cancelled.")
+    message = f'The sub-agent "{child.agent}" did not finish. {failure.message}'
+    if output is not None:
+        message += f" Its last answer was: {output}"
+    # Otherwise the parent would delegate again, unaware of what had been done.
+    below = [run.pk for run in tree.runs() if child in tree.lineage(run)]
+    acted = ToolCall.objects.filter(run__in=below, has_effects=True, attempts__gt=0).order_by("started_at")
+    if done := [f"{each.name} {each.effective_arguments} ({each.status})" for each in acted]:
+        message += f" It had already made these calls, which may have taken effect: {'; '.join(done)}."
+    calls.fail(tree, call, Failure(failure.code, message))

@@ -1,0 +1,12 @@
+"""Sent after the change is committed. A receiver's exception is logged, and does not harm the run."""
+
+from django.dispatch import Signal
+
+run_started = Signal()
+"""With `run`, when a worker first takes it up."""
+
+run_finished = Signal()
+"""With `run`, when it succeeds, fails or is cancelled."""
+
+approval_requested = Signal()
+"""With `run` and `approval`, when a call begins to wait for a person."""

@@ -1,0 +1,34 @@
+"""Helpers for testing a project's agents without a provider."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .core.llm.model import Model
+from .core.llm.scripted import ScriptedModel, call
+from .runtime import inline, serving
+
+__all__ = ["ScriptedModel", "allow_transaction", "call", "use_model"]
+
+
+@contextmanager
+def use_model(default: Model | None = None, /, **by_agent: Model) -> Iterator[None]:
+    """Serve every agent from `default`, and the agents that are named from their own models, in this process."""
+    before = dict(serving.stand_ins)
+    serving.stand_ins.update(by_agent.items())
+    if default:
+        serving.stand_ins[None] = default
+    try:
+        yield
+    finally:
+        serving.stand_ins.clear()
+        serving.stand_ins.update(before)
+
+
+@contextmanager
+def allow_transaction() -> Iterator[None]:
+    """Let `runs.run` work inside a test's transaction. Calls then run one by one, without time limits."""
+    token = inline.transaction_allowed.set(True)
+    try:
+        yield
+    finally:
+        inline.transaction_allowed.reset(token)

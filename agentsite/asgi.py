@@ -1,0 +1,7 @@
+from django.core.asgi import get_asgi_application
+
+application = get_asgi_application()
+
+from agents_app.runtime import embedded  # noqa: E402
+
+embedded.start_unless_brokered()

@@ -1,0 +1,84 @@
+"""The choices of the demo's scripted model. Every fact in an answer comes from a tool's real result."""
+
+import json
+import re
+import time
+from typing import Any
+
+from agents_app import Reply, Request
+from agents_app.testing import ScriptedModel, call
+
+NO_SCRIPT = (
+    "I am the demo's scripted model, and I have no script for this task. "
+    'I can handle a message that names an order, such as "Where is order 7?". '
+    "To connect a real model, set OPENAI_API_KEY or ANTHROPIC_API_KEY and start again."
+)
+_CATEGORIES = {
+    "damaged": r"broke|crack|damag|chipped|dent",
+    "billing": r"charg|invoice|bill|refund",
+    "delivery": r"where|late|arriv|deliver|track",
+}
+# Long enough that the steps can be watched arriving.
+_THINKING_SECONDS = 0.3
+
+
+class DemoModel(ScriptedModel):
+    def __init__(self, model_id: str, **settings: Any) -> None:
+        super().__init__(_next_line, model_id=model_id, **settings)
+
+
+def _next_line(request: Request) -> Any:
+    time.sleep(_THINKING_SECONDS)
+    task = request.messages[0].text
+    tools = {tool.name: tool for tool in request.tools}
+    if "category" in tools["final_answer"].parameters["properties"]["answer"].get("properties", {}):
+        category = next((name for name, words in _CATEGORIES.items() if re.search(words, task, re.I)), "other")
+        return call("final_answer", answer={"category": category, "urgent": category == "damaged"})
+    number = re.search(r"order\D{0,12}(\d{1,9})", task, re.I)
+    if not number or "find_order" not in tools:
+        return NO_SCRIPT
+    return _support(task, int(number[1]), _results(request), set(tools))
+
+
+def _support(task: str, number: int, results: dict[str, Any], tools: set[str]) -> Any:
+    if "find_order" not in results:
+        return Reply(text="I will look up the order.", calls=(call("find_order", order_id=number),))
+    if isinstance(found := results["find_order"], dict):
+        return f"I could not look up order {number}: {found.get('message', found)}"
+    if not found:
+        return f"I could not find order {number}. Please check the number."
+    if "classify" in tools and "classify" not in results:
+        return call("classify", task=task)
+    wants_refund = "refund" in task.lower() and found[0].get("status") != "refunded"
+    if wants_refund and "refund_order" in tools and "refund_order" not in results:
+        return call("refund_order", order_id=number)
+    return _answer(found[0], results.get("classify"), results.get("refund_order"))
+
+
+def _answer(order: dict[str, Any], label: Any, refund: Any) -> str:
+    get = order.get
+    parts = [
+        f"Order {get('id')} for {get('customer')} ({get('item')}, total {get('total')}) is marked {get('status')}."
+    ]
+    if isinstance(label, dict) and "category" in label:
+        parts.append(
+            f'We have filed your message under "{label["category"]}"{", as urgent" if label["urgent"] else ""}.'
+        )
+    if isinstance(refund, list) and refund:
+        parts.append(f"We have now refunded {refund[0]['total']:.2f} on order {refund[0]['id']}.")
+    elif refund is not None:
+        parts.append(f"No refund was made. {refund.get('message', '') if isinstance(refund, dict) else ''}".strip())
+    return " ".join(parts)
+
+
+def _results(request: Request) -> dict[str, Any]:
+    names = {asked.id: asked.name for message in request.messages for asked in message.calls}
+    results = {}
+    for message in (message for message in request.messages if message.role == "tool"):
+        # A note comes first if a person changed the arguments.
+        text = message.text.partition(". Result: ")[2] or message.text
+        try:
+            results[names[message.call_id]] = json.loads(text)
+        except ValueError:
+            results[names[message.call_id]] = {"message": text}
+    return results

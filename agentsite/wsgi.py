@@ -1,0 +1,7 @@
+from django.core.wsgi import get_wsgi_application
+
+application = get_wsgi_application()
+
+from agents_app.runtime import embedded  # noqa: E402
+
+embedded.start_unless_brokered()

@@ -1,0 +1,157 @@
+import itertools
+import os
+import textwrap
+from pathlib import Path
+
+import pytest
+from django.contrib.auth.models import Permission, User
+from hypothesis import settings as hypothesis_settings
+
+from agents_app import ToolCallingAgent
+from agents_app.core.agents import AGENTS
+from agents_app.core.tools.tool import TOOLS
+from agents_app.runtime import dispatch, loading
+
+from .support.loopback import Loopback
+from .support.model_server import ModelServer
+from .support.services import Postgres, Redis
+from .support.site import ROOT, Site
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Keep the tests' own data in PostgreSQL, not SQLite.")
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request):
+    if request.config.getoption("--postgres"):
+        from django.db import connections
+
+        server = request.getfixturevalue("postgres")
+        place = {"HOST": "127.0.0.1", "PORT": server.port, "USER": "test", "NAME": "postgres"}
+        database = connections.settings["default"]
+        database.update(
+            place, ENGINE="django.db.backends.postgresql", OPTIONS={"pool": {"min_size": 1, "max_size": 20}}
+        )
+        database["TEST"]["NAME"] = None
+        del connections["default"]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def redis():
+    server = Redis()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(autouse=True)
+def _own_registries(monkeypatch):
+    """What one test defines in Python does not exist for the next."""
+    for registry in (AGENTS, TOOLS):
+        monkeypatch.setattr(registry, "entries", {name: dict(found) for name, found in registry.entries.items()})
+
+
+@pytest.fixture
+def shared():
+    folder = Path(os.environ.get("AGENTS_TEST_DATA", ROOT.parent / "shared"))
+    if not (folder / "recordings").is_dir():
+        pytest.skip("The shared test data is absent. Point AGENTS_TEST_DATA at it.")
+    return folder
+
+
+@pytest.fixture
+def loopback():
+    """Starts servers for a test, each with its own handler."""
+    servers = []
+    yield lambda handle=None: servers.append(Loopback(handle)) or servers[-1]
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def llm(monkeypatch):
+    """The strict model server, behind both built-in providers. A request that it rejects fails the test."""
+    server = ModelServer()
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    yield server
+    server.close()
+    assert server.rejections == []
+
+
+@pytest.fixture
+def agent(transactional_db):
+    """Makes an agent class. Its model's name is its own, so that a script can tell agents apart."""
+
+    def make(name="helper", **attributes):
+        return type("Agent", (ToolCallingAgent,), {"name": name, "provider": "openai", "model": name, **attributes})
+
+    return make
+
+
+@pytest.fixture
+def load(transactional_db, tmp_path):
+    def load(text, name="tools.toml", **options):
+        (path := tmp_path / name).write_text(textwrap.dedent(text), encoding="utf-8")
+        return loading.load(path, **options)
+
+    return load
+
+
+@pytest.fixture
+def person(transactional_db):
+    numbers = itertools.count()
+
+    def make(*permissions, **fields):
+        user = User.objects.create_user(f"user{next(numbers)}", **fields)
+        user.user_permissions.set(Permission.objects.get(codename=name) for name in permissions)
+        return user
+
+    return make
+
+
+@pytest.fixture
+def woken(monkeypatch):
+    """The runs for which a worker would have been woken."""
+    seen = []
+    monkeypatch.setattr(dispatch, "wake", seen.extend)
+    return seen
+
+
+@pytest.fixture
+def site(tmp_path):
+    """The project without services, not yet migrated."""
+    site = Site(tmp_path)
+    yield site
+    site.close()
+
+
+@pytest.fixture(scope="session")
+def migrated_template(postgres, tmp_path_factory):
+    name = postgres.new_database()
+    site = Site(tmp_path_factory.mktemp("template"), DATABASE_URL=postgres.url(name))
+    site.set_up()
+    site.close()
+    return name
+
+
+@pytest.fixture
+def cluster(postgres, migrated_template, redis, llm, tmp_path):
+    """The project on PostgreSQL and Redis, with its web server up and no worker yet."""
+    database = postgres.url(postgres.new_database(migrated_template))
+    site = Site(tmp_path, DATABASE_URL=database, REDIS_URL=redis.url, AGENTS_LEASE_SECONDS="2")
+    try:
+        site.web()
+        yield site
+    finally:
+        site.close()

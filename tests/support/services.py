@@ -1,0 +1,89 @@
+"""Throwaway PostgreSQL and Redis servers, as root or not."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from glob import glob
+from pathlib import Path
+from uuid import uuid4
+
+import psycopg
+import pytest
+import redis
+
+from .loopback import until
+
+
+def program(name, *patterns):
+    found = shutil.which(name) or next(iter(sorted(path for pattern in patterns for path in glob(pattern))), None)
+    if found is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Postgres:
+    def __init__(self):
+        self.bin = Path(program("initdb", "/usr/lib/postgresql/*/bin/initdb")).resolve().parent
+        self.folder = Path(tempfile.mkdtemp(prefix="agents-postgres-"))
+        self.port = free_port()
+        # PostgreSQL refuses to run as root.
+        self.user = "nobody" if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        self._run("initdb", "--username=test", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        self.start()
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync=off"
+        self._run("pg_ctl", "start", "--wait", "-o", options, "-l", str(self.folder / "log"))
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "--mode=immediate")
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def url(self, name):
+        return f"postgresql://test@127.0.0.1:{self.port}/{name}"
+
+    def new_database(self, template="template1"):
+        name = f"db_{uuid4().hex[:10]}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return name
+
+    def _run(self, name, *arguments):
+        command = [self.bin / name, *arguments, "-D", self.folder / "data"]
+        done = subprocess.run(command, user=self.user, cwd=self.folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+class Redis:
+    def __init__(self):
+        self.program, self.port = program("redis-server"), free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url)
+        self.start()
+
+    def start(self):
+        command = [self.program, "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=tempfile.gettempdir())
+        until(self._answers, what="Redis")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.ConnectionError:
+            return False
