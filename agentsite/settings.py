@@ -99,7 +99,7 @@ LOGGING = {
     "loggers": {"django": {"level": "ERROR"}},
 }
 
-CELERY_BROKER_URL = env.str("REDIS_URL", "") or "memory://"
+CELERY_BROKER_URL = env.str("REDIS_URL", "") or "memory://localhost/"
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_WORKER_POOL = "threads"
 CELERY_WORKER_CONCURRENCY = 32

@@ -16,7 +16,7 @@ from ..runtime import presence
 
 @admin.register(Run)
 class RunAdmin(admin.ModelAdmin[Run]):
-    list_display = ["__str__", "status", "task_summary", "provider", "model", "depth", "owner", "created_at", "page"]
+    list_display = ["__str__", "page", "status", "task_summary", "model", "owner", "created_at"]
     list_filter = ["status", "agent"]
     list_select_related = ["owner"]
     search_fields = ["=id", "agent", "task"]
@@ -66,7 +66,7 @@ class RunAdmin(admin.ModelAdmin[Run]):
 
     @admin.display(description="Task")
     def task_summary(self, run: Run) -> str:
-        return Truncator(run.task[:200] or as_text(run.inputs)).chars(70)
+        return Truncator(run.task[:200] or as_text(run.inputs)).chars(40)
 
     @admin.display(description="Task")
     def task_text(self, run: Run) -> str:

@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from .agents import MultiStepAgent
 
 TASK_SCHEMA = closed_object(
-    {"task": {"type": "string", "pattern": r"\S", "description": "The task, with everything needed to do it."}},
-    ["task"],
+    {"task": {"type": "string", "description": "The task, with everything needed to do it."}}, ["task"]
 )
 
 
@@ -66,6 +65,9 @@ class Delegation(Tool, register=False):
 
     def validate(self, arguments: Any) -> JSONObject:
         values = super().validate(arguments)
+        # Not a pattern in the schema, because llama.cpp refuses a request over one that is unanchored.
+        if self.agent_schema is None and not values.get("task", "fixed").strip():
+            raise ToolError(f'Invalid arguments for "{self.name}": the task is empty.', code="invalid_arguments")
         if self.agent_schema and (found := problems(self.agent_schema, {**values, **self.fixed_inputs})):
             raise ToolError(f'Invalid arguments for "{self.name}": {found}.', code="invalid_arguments")
         return values

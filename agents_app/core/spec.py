@@ -3,11 +3,11 @@
 import hashlib
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from .backend import Fallbacks
 from .budget import Budget
-from .jsonvalues import JSONObject, dumps
+from .jsonvalues import JSONObject, dumps, jsonable
 from .llm.options import Options
 from .schemas import Schema
 from .tools.builtin import FINAL_ANSWER
@@ -45,7 +45,7 @@ class AgentSettings(Checked):
 class DelegationSettings(Checked):
     tool_name: Name | Literal[""] = ""
     description: Text = ""
-    inputs: JSONObject = {}
+    inputs: Annotated[JSONObject, AfterValidator(jsonable)] = {}
     budget: Budget | None = None
     requires_approval: Any = False
     approval_timeout: Seconds | None = None

@@ -57,7 +57,7 @@ def stop() -> None:
 def _app() -> Celery:
     if dispatch.has_broker(current_app):
         return current_app._get_current_object()  # type: ignore[attr-defined,no-any-return]
-    app = Celery("agents_app", broker="memory://", set_as_current=False, fixups=[])
+    app = Celery("agents_app", broker="memory://localhost/", set_as_current=False, fixups=[])
     app.conf.update(broker_transport_options={"polling_interval": 0.01}, worker_enable_remote_control=False)
     return app
 
