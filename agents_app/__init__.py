@@ -8,10 +8,11 @@ from .core.backend import Backend
 from .core.budget import Budget
 from .core.delegation import delegate_to
 from .core.errors import AgentsError, ConfigurationError, Conflict, InvalidRequest, OutcomeUnknown, ToolError
+from .core.llm.gateway import LiteLLMModel
 from .core.llm.model import Model
 from .core.llm.profiles import Profile
 from .core.llm.types import CallRequest, Media, Message, ModelError, Reply, Request, ToolSchema, Usage
-from .core.llm.vendors import AnthropicModel, LiteLLMModel, OpenAIModel
+from .core.llm.vendors import AnthropicModel, OpenAIModel
 from .core.memory import ActionStep, AgentMemory, FinalAnswerStep, TaskStep, ToolCall
 from .core.tools.builtin import ask_user
 from .core.tools.compatibility import Compatibility

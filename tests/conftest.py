@@ -1,7 +1,5 @@
 import itertools
-import os
 import textwrap
-from pathlib import Path
 
 import pytest
 from django.contrib.auth.models import Permission, User
@@ -15,7 +13,7 @@ from agents_app.runtime import dispatch, loading
 from .support.loopback import Loopback
 from .support.model_server import ModelServer
 from .support.services import Postgres, Redis
-from .support.site import ROOT, Site
+from .support.site import Site
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 hypothesis_settings.load_profile("seeded")
@@ -59,14 +57,6 @@ def _own_registries(monkeypatch):
     """What one test defines in Python does not exist for the next."""
     for registry in (AGENTS, TOOLS):
         monkeypatch.setattr(registry, "entries", {name: dict(found) for name, found in registry.entries.items()})
-
-
-@pytest.fixture
-def shared():
-    folder = Path(os.environ.get("AGENTS_TEST_DATA", ROOT.parent / "shared"))
-    if not (folder / "recordings").is_dir():
-        pytest.skip("The shared test data is absent. Point AGENTS_TEST_DATA at it.")
-    return folder
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from agents_app import ConfigurationError, ToolError
 from agents_app.connectors.tools import build_tool
 from agents_app.core.tools.placeholders import sql_placeholders
 from agents_app.runtime.definitions import find_tool
+from tests.support.data import SHARED, needs_shared
 
 SETUP = "CREATE TABLE items (id integer, name text); INSERT INTO items VALUES (1, 'pot'), (2, 'pan'), (3, '50% off')"
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
@@ -96,10 +97,11 @@ def test_colons_in_quotes_comments_and_casts_are_no_placeholders():
     assert sql_placeholders(sql) == ["one", "two_2"]
 
 
-def test_the_chinook_tools_give_the_expected_rows(shared, load):
-    text = (shared / "tool-configs/reference-config.toml").read_text()
-    load(text.replace("/var/task/assets/chinook.db", str(shared / "chinook/Chinook_Sqlite.sqlite")))
-    cases = json.loads((shared / "chinook/expected.json").read_text())["cases"]
+@needs_shared
+def test_the_chinook_tools_give_the_expected_rows(load):
+    text = (SHARED / "tool-configs/reference-config.toml").read_text()
+    load(text.replace("/var/task/assets/chinook.db", str(SHARED / "chinook/Chinook_Sqlite.sqlite")))
+    cases = json.loads((SHARED / "chinook/expected.json").read_text())["cases"]
     assert [build_tool(find_tool(case["tool"]))(**case["arguments"]) for case in cases] == [
         case["rows"] for case in cases
     ]

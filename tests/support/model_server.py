@@ -62,7 +62,7 @@ class ModelServer(Loopback):
         return [turn for turn in self.turns if turn.body["model"] == model]
 
     def handle(self, seen):
-        name = next(name for ending, name in FORMATS.items() if seen.path.endswith(ending))
+        name = next(name for ending, name in FORMATS.items() if seen.path.partition("?")[0].endswith(ending))
         try:
             history = getattr(strict, name)(seen.body)
         except strict.Rejected as rejection:

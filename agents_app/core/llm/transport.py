@@ -50,7 +50,7 @@ def exchange(
     deadline = time.monotonic() + timeout
     with _without_secrets(provider), _as_model_errors(sdk):
         # Plain JSON in and out: the SDKs' typed methods take longer as the history grows.
-        stream = _client(sdk_name, provider).post(
+        stream = client_for(sdk_name, provider).post(
             wire.PATH,
             cast_to=object,
             content=dumps(body).encode(),
@@ -140,11 +140,17 @@ def _without_secrets(provider: Provider) -> Iterator[None]:
         raise
 
 
-def _client(sdk_name: SDK, provider: Provider) -> Any:
+def inherited_headers(sdk_name: SDK) -> list[str]:
+    """The headers that an SDK takes from the environment, and sends to whatever host it is given."""
+    lines = os.environ.get(f"{sdk_name.upper()}_CUSTOM_HEADERS", "").split("\n")
+    return [*(line.partition(":")[0].strip() for line in lines if ":" in line), "OpenAI-Organization", "OpenAI-Project"]
+
+
+def client_for(sdk_name: SDK, provider: Provider) -> Any:
     variables = (f"{sdk_name.upper()}_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
     environment = tuple(os.environ.get(name, "") for name in variables)
     headers = tuple(provider.headers.items())
-    # The process id, because a forked worker must not share its parent's sockets.
+    # The last two only key the cache. A forked worker must not share its parent's sockets.
     return _build_client(
         sdk_name, provider.base_url, provider.api_key, headers, provider.ambient, environment, os.getpid()
     )
@@ -166,10 +172,8 @@ def _build_client(
     if not ambient:
         if "authorization" not in map(str.lower, headers):
             headers["Authorization"] = f"Bearer {key}"
-        inherited = [line.partition(":")[0].strip() for line in environment[0].split("\n") if ":" in line]
         own = set(map(str.lower, headers))
-        names = [*inherited, "OpenAI-Organization", "OpenAI-Project"]
-        headers = {name: sdk.omit for name in names if name.lower() not in own} | headers
+        headers = {name: sdk.omit for name in inherited_headers(sdk_name) if name.lower() not in own} | headers
     # Headers other than Authorization would follow a redirect to another host.
     http = sdk.DefaultHttpxClient(follow_redirects=False)
     client = sdk.OpenAI if sdk_name == "openai" else sdk.Anthropic

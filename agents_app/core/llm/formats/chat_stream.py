@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...jsonvalues import JSONObject
@@ -60,46 +61,75 @@ def _add_reasoning(blocks: list[JSONObject], fragment: JSONObject) -> None:
             last[key] = value
 
 
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    extra: JSONObject = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> str:
+        pieces = self.pieces
+        if len(pieces) < 2 or _is_whole("".join(pieces)):
+            return "".join(pieces)
+        # Some hosts send a placeholder "{}" before or after the real object.
+        for placeholder, rest in ((pieces[0], pieces[1:]), (pieces[-1], pieces[:-1])):
+            if placeholder == "{}" and _is_whole("".join(rest)):
+                return "".join(rest)
+        # Others send all that they have so far each time, or the whole again at the end.
+        *earlier, last = pieces
+        repeats = last == "".join(earlier) or all(last.startswith(piece) for piece in earlier)
+        return last if repeats and _is_whole(last) else "".join(pieces)
+
+
 class _Calls:
     """OpenAI numbers the calls. Others leave the number out, give every call 0, or repeat ids and names."""
 
     def __init__(self) -> None:
-        self.calls: list[JSONObject] = []
-        self._by_index: dict[Any, JSONObject] = {}
+        self._calls: list[_Call] = []
+        self._by_index: dict[Any, _Call] = {}
+
+    @property
+    def calls(self) -> list[JSONObject]:
+        return [
+            {**call.extra, "id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
+            for call in self._calls
+        ]
 
     def add(self, fragment: JSONObject) -> None:
         function = fragment.get("function") or {}
-        arguments = function.get("arguments") or ""
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments)
-        call = self._continued(fragment, function.get("name"), arguments)
+        call_id, name, piece = fragment.get("id") or "", function.get("name") or "", function.get("arguments") or ""
+        piece = piece if isinstance(piece, str) else json.dumps(piece)
+        call = self._continued(fragment.get("index"), call_id, name, piece)
         if call is None:
-            call = {"id": "", "function": {"name": "", "arguments": ""}}
-            self.calls.append(call)
+            self._calls.append(call := _Call())
         self._by_index[fragment.get("index")] = call
-        call["id"] = call["id"] or fragment.get("id") or ""
-        call.update({k: v for k, v in fragment.items() if v and k not in ("id", "index", "function")})
-        known = call["function"]
-        if (name := function.get("name") or "") != known["name"]:
-            known["name"] += name
-        if not _is_whole(known["arguments"]) or not arguments.lstrip().startswith("{"):
-            known["arguments"] += arguments
-        else:  # A placeholder "{}" came first, or the host repeats the whole object at the end.
-            known["arguments"] = arguments
+        call.id = call.id or call_id
+        call.extra |= {
+            key: value for key, value in fragment.items() if value and key not in ("id", "index", "function")
+        }
+        if name != call.name:
+            call.name += name
+        if piece:
+            call.pieces.append(piece)
 
-    def _continued(self, fragment: JSONObject, name: str | None, arguments: str) -> JSONObject | None:
-        index, call_id = fragment.get("index"), fragment.get("id")
-        current = self._by_index.get(index)
-        if index is None and self.calls:
-            current = self.calls[-1]
+    def _continued(self, index: Any, call_id: str, name: str, piece: str) -> _Call | None:
+        latest = self._calls[-1] if self._calls else None
+        current = latest if index is None else self._by_index.get(index)
         if current is None:
-            # Some hosts count fragments, not calls: one without a name cannot begin a call.
-            return self.calls[-1] if self.calls and not name and not call_id else None
-        if call_id and current["id"] and call_id != current["id"]:
-            earlier = next((call for call in self.calls if call["id"] == call_id), None)
-            return earlier or (None if name else current)
-        begins = name and not call_id and (arguments.lstrip().startswith("{") or name != current["function"]["name"])
-        return None if begins and _is_whole(current["function"]["arguments"]) else current
+            # Some hosts count fragments, not calls: one with neither a name nor an id cannot begin a call.
+            return None if name or call_id else latest
+        if call_id and call_id != current.id:
+            current = next((call for call in self._calls if call.id == call_id), current)
+        if not name or not current.name:
+            return current
+        opens = piece.lstrip().startswith("{")
+        unfinished = current.arguments and not _is_whole(current.arguments)
+        if call_id and current.id and call_id != current.id:
+            return current if unfinished and name == current.name and piece and not opens else None
+        again = name == current.name and (call_id or not opens)
+        return current if again or unfinished or not (current.arguments or opens) else None
 
 
 def _is_whole(arguments: str) -> bool:

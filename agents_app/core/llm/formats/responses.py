@@ -102,7 +102,8 @@ def _stop(body: JSONObject, messages: list[JSONObject]) -> Stop:
 def _kept(item: JSONObject) -> JSONObject:
     """Calls are stored on their own, so only their places and item ids are kept here."""
     if item["type"] == "function_call":
-        return {key: item[key] for key in ("type", "id") if item.get(key)}
+        # OpenAI pairs reasoning with these ids. Other hosts make up ids that they do not ask back.
+        return {"type": item["type"], **({"id": item["id"]} if str(item.get("id")).startswith("fc") else {})}
     return {key: value for key, value in item.items() if key != "status" or item["type"] != "reasoning"}
 
 

@@ -1,0 +1,102 @@
+"""Other providers, through LiteLLM."""
+
+import os
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+from ..errors import ConfigurationError
+from ..secrets import redact
+from . import failures
+from .formats import chat
+from .model import Model, OnText, timeout_of
+from .normalizer import Fitted
+from .options import SAMPLING
+from .providers import Provider
+from .transport import client_for, inherited_headers, read_reply
+from .types import ModelError, Reply
+
+
+class LiteLLMModel(Model):
+    """Any provider that LiteLLM knows, by a name such as "mistral/mistral-large-latest"."""
+
+    def __init__(
+        self,
+        model_id: str,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        provider: Provider | None = None,
+        **options: Any,
+    ) -> None:
+        provider = provider or Provider(
+            name="litellm", vendor="litellm", api_key=api_key or "", base_url=base_url or ""
+        )
+        super().__init__(model_id, provider=provider, **options)
+
+    def check(self) -> None:
+        super().check()
+        if find_spec("litellm") is None:
+            raise ConfigurationError('LiteLLM is not installed. Install this package with its "litellm" extra.')
+
+    def send(self, fitted: Fitted, on_text: OnText) -> Reply:
+        self.check()
+        # Otherwise importing it downloads a price list that is not used here.
+        os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+        import litellm
+        import openai
+
+        arguments = self._arguments(fitted)
+        try:
+            answer = litellm.completion(**{**arguments, **self._isolation(arguments)})
+            if not arguments["stream"]:
+                return read_reply(chat, answer.model_dump)
+            reply = read_reply(chat, lambda: chat.assemble((chunk.model_dump() for chunk in answer), on_text))
+        except openai.OpenAIError as error:
+            raise self._failure(error) from None
+        # LiteLLM makes up a finish reason for a stream that ends early.
+        if not (answer.received_finish_reason or answer.intermittent_finish_reason):
+            raise failures.cut_short()
+        return reply
+
+    def _arguments(self, fitted: Fitted) -> dict[str, Any]:
+        arguments = chat.write(fitted, self.model_id, "litellm")
+        # LiteLLM's other keywords include hosts and callbacks, which an admin user must not be able to set.
+        own = (fitted.request.options.keys() & arguments.keys()) - {*SAMPLING, "stream", "max_tokens", "tool_choice"}
+        if extra := {key: arguments.pop(key) for key in own if self.provider.options.get(key) != arguments[key]}:
+            arguments["extra_body"] = extra
+        if self.provider.base_url:
+            # Without a key of its own it would send this host the one in the environment.
+            arguments |= {"api_base": self.provider.base_url, "api_key": "no-key"}
+        if self.provider.api_key:
+            arguments["api_key"] = self.provider.api_key
+        if self.provider.headers:
+            arguments["extra_headers"] = dict(self.provider.headers)
+        return {**arguments, "timeout": timeout_of(fitted.request.options), "max_retries": 0}
+
+    def _isolation(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """LiteLLM reaches many hosts through OpenAI's SDK, which would send them OpenAI's variables."""
+        import litellm
+        import openai
+
+        _, vendor, key, url = litellm.get_llm_provider(
+            self.model_id, api_base=arguments.get("api_base"), api_key=arguments.get("api_key")
+        )
+        if vendor == "azure":
+            return {
+                "extra_headers": {**dict.fromkeys(inherited_headers("openai"), openai.omit), **self.provider.headers}
+            }
+        if not url or (vendor == "openai" and not self.provider.base_url):
+            return {}
+        # Hosts that LiteLLM reaches in another way ignore this client.
+        return {
+            "client": client_for(
+                "openai", replace(self.provider, base_url=url, api_key=self.provider.api_key or key or "")
+            )
+        }
+
+    def _failure(self, error: Exception) -> ModelError:
+        message = redact(str(error), [self.provider.api_key, *self.provider.headers.values()])
+        status = getattr(error, "status_code", None) or 500
+        headers = getattr(error, "litellm_response_headers", None)
+        return failures.provider_error(message, kind="http", status=int(status), headers=headers)
