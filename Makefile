@@ -2,13 +2,16 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 
-.PHONY: run test lint requirements
+.PHONY: run test bench lint requirements
 
 run: .venv/run.installed
 	$(BIN)/python manage.py agents_demo --port $(PORT)
 
 test: .venv/test.installed
 	$(BIN)/pytest $(ARGS)
+
+bench: .venv/test.installed
+	$(BIN)/pytest -m benchmark -q -s --show-capture=no $(ARGS)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

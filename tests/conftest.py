@@ -23,6 +23,15 @@ def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Keep the tests' own data in PostgreSQL, not SQLite.")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    for value in getattr(item, "funcargs", {}).values():
+        if report.failed and isinstance(value, Site):
+            report.sections.append(("The site's processes", value.logs()))
+    return report
+
+
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(request):
     if request.config.getoption("--postgres"):

@@ -112,8 +112,10 @@ class Site:
     def close(self):
         for process in self.processes:
             self.signal(process)
-            print(f"--- {process.args}\n{process.log.read_text()[-6000:]}")
         self.api.close()
+
+    def logs(self):
+        return "".join(f"--- {process.args}\n{process.log.read_text()[-6000:]}" for process in self.processes)
 
     def _listening(self, process):
         def healthy():

@@ -59,7 +59,9 @@ class Tool:
 
     def __init_subclass__(cls, *, register: bool = True) -> None:
         super().__init_subclass__()
-        if inspect.isfunction(condition := vars(cls).get("requires_approval")):
+        condition = vars(cls).get("requires_approval")
+        # A function of the arguments alone is no method, though it stands in the class.
+        if inspect.isfunction(condition) and len(inspect.signature(condition).parameters) == 1:
             cls.requires_approval = staticmethod(condition)
         if register and vars(cls).get("name"):
             TOOLS.add(check_name(cls.name), cls.__module__, cls)
