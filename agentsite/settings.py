@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import environ
+from django.core.exceptions import ImproperlyConfigured
 
 from .private import stored_secret
 
@@ -69,6 +70,8 @@ TEMPLATES = [
 
 database: dict[str, Any] = {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / "agents.sqlite3"}
 if env.str("DATABASE_URL", ""):
+    if "://" not in env.str("DATABASE_URL"):
+        raise ImproperlyConfigured("DATABASE_URL must look like postgresql://user:password@host/name.")
     database = env.db_url("DATABASE_URL")
 if "sqlite" in database["ENGINE"]:
     # With the default, deferred transactions, concurrent writers fail at once instead of taking turns.

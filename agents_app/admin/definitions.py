@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.forms import Textarea, TextInput
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
 
+from ..connectors.tools import connection_warnings
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
-from ..runtime import definitions
+from ..runtime import definitions, rows
 from . import forms
 
 _TALL = ("instructions", "sql", "parameters")
@@ -126,6 +127,11 @@ class BackendAdmin(_DefinitionAdmin):
 class ConnectionAdmin(_DefinitionAdmin):
     form = forms.ConnectionForm
     list_display = ["name", "kind", "location"]
+
+    def save_model(self, request: HttpRequest, obj: Connection, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        for warning in connection_warnings(rows.read_connection(obj)):
+            self.message_user(request, warning, messages.WARNING)
 
 
 @admin.register(ModelProfile)

@@ -77,9 +77,11 @@ class ServedForm(DefinitionForm):
         choices = {"": self.unset, "default": "default (alias)", "fast": "fast (alias)"}
         for name, provider in conf.providers().items():
             choices[name] = f"{name} (no key)" if provider.key_source and not provider.api_key else name
-        choices.setdefault(self.instance.provider, f"{self.instance.provider} (unknown)")
+        for name in conf.config().offline_providers.values():
+            choices.pop(name, None)
+        choices.setdefault(self.instance.provider, f"{self.instance.provider} (unavailable)")
         self.fields["provider"] = forms.ChoiceField(choices=choices, required=False)
-        self.fields["model"].help_text = "If empty, the provider's default."
+        self.fields["model"].help_text = "A model of the provider above. If empty, its default."
 
 
 class AgentForm(ServedForm):
@@ -94,7 +96,7 @@ class AgentForm(ServedForm):
 
 class BackendForm(ServedForm):
     def check(self, row: DelegationBackend) -> None:
-        serving.check_providers(rows.read_backend(row))
+        serving.check_saved_backend(row.name, rows.read_backend(row))
 
 
 class DelegationForm(DefinitionForm):

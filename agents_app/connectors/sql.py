@@ -63,7 +63,7 @@ def _sqlite(database: Database, query: Query) -> Any:
     except (sqlite3.Error, OverflowError) as error:
         if time.monotonic() > deadline:
             raise _too_slow(query) from None
-        raise ToolError(f"The query failed: {error}") from None
+        raise ToolError(_failed(error)) from None
 
 
 def _open_sqlite(location: str, query: Query) -> sqlite3.Connection:
@@ -105,7 +105,7 @@ def _postgres(database: Database, query: Query, url: str) -> Any:
         raise _too_slow(query) from None
     except psycopg.Error as error:
         lost = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(("08", "57P"))
-        raise (OutcomeUnknown if lost else ToolError)(f"The query failed: {error}") from None
+        raise (OutcomeUnknown if lost else ToolError)(_failed(error)) from None
 
 
 def _postgres_query(connection: Any, query: Query, max_rows: int, *, cast: bool) -> Any:
@@ -142,6 +142,11 @@ def _result(columns: list[str], source: Iterable[Sequence[Any]], max_rows: int) 
     if len(rows) <= max_rows:
         return rows
     return {"truncated": True, "note": f"Cut: these are only the first {max_rows} rows.", "rows": rows[:max_rows]}
+
+
+def _failed(error: Exception) -> str:
+    refused = "readonly database" in str(error) or "read-only transaction" in str(error)
+    return f"The query failed: {error}{'. A tool that writes must set read_only_hint to false.' if refused else ''}"
 
 
 def _too_slow(query: Query) -> ToolError:

@@ -1,8 +1,10 @@
 """Declared entries as working tools."""
 
+from pathlib import Path
 from typing import Any
 
 from .. import conf
+from ..core.errors import ConfigurationError
 from ..core.jsonvalues import JSONObject
 from ..core.spec import ToolSpec
 from ..core.tools.compatibility import Compatibility
@@ -88,3 +90,21 @@ def build_tool(spec: ToolSpec) -> Tool:
         return HTTPTool(spec.declared, spec.service)
     found = TOOLS.get(spec.name, spec.module)
     return found() if isinstance(found, type) else found
+
+
+def connection_warnings(config: Database | Service) -> list[str]:
+    """What would stop its tools from working now, though it may be put right before they run."""
+    if isinstance(config, Database) and config.type == "sqlite":
+        sql.check_sqlite_path(path := Path(config.file_path))
+        return [] if config.file_path == ":memory:" or path.is_file() else [f"The SQLite file {path} does not exist."]
+    if isinstance(config, Database):
+        needed = [config.url or ""]
+    else:
+        needed = [config.base_url, *(config.auth.values if config.auth.required else ())]
+    warnings = []
+    for value in needed:
+        try:
+            conf.secrets().resolve(value)
+        except ConfigurationError as error:
+            warnings.append(error.message)
+    return warnings

@@ -69,6 +69,8 @@ class Backend:
                     "provider": self.provider,
                     "model": None,
                     "options": portable(cls.options),
+                    # A fallback without a provider names a model of the old one.
+                    "fallbacks": [each for each in check_fallbacks(cls.fallbacks) if "provider" in each],
                 }
                 cls._variants[self.provider] = type(cls.__name__, (cls,), body, register=False)
             variant: type[Agent] = cls._variants[self.provider]

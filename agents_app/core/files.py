@@ -56,6 +56,8 @@ class AgentEntry(AgentSettings):
 @dataclass(frozen=True, kw_only=True)
 class DefinitionFile:
     name: str
+    is_named: bool
+    """False if the name is only the file's stem."""
     database: Database | None
     service: Service | None
     tools: list[ToolEntry]
@@ -98,8 +100,10 @@ def _decode(raw: bytes) -> str:
 def _definitions(data: JSONObject, path: Path) -> DefinitionFile:
     for key in data.keys() - {*_SECTIONS, *_IGNORED}:
         raise ConfigurationError(f'unknown section "{key}". {suggest(key, _SECTIONS)}')
+    name = _Server.parse(data.get("server", {}), "[server]").name.strip()
     file = DefinitionFile(
-        name=_Server.parse(data.get("server", {}), "[server]").name.strip() or path.stem,
+        name=name or path.stem,
+        is_named=bool(name),
         database=_database(data["database"], path) if "database" in data else None,
         service=Service.parse(data["backend"], "[backend]") if "backend" in data else None,
         tools=_entries(data, "tools", "tool", ToolEntry),

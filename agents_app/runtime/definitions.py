@@ -22,10 +22,11 @@ PYTHON = "python"
 
 def find_agent(agent: str | type[MultiStepAgent]) -> Source:
     if isinstance(agent, type) and issubclass(agent, MultiStepAgent):
-        if not agent.name:
-            raise ConfigurationError(f"{agent.__name__} needs a name.")
-        # Of several classes with one name and module, the one in hand is the one that runs.
-        AGENTS.add(agent.name, agent.__module__, agent)
+        if vars(agent).get("name"):
+            # Of several classes with one name and module, the one in hand is the one that runs.
+            AGENTS.add(agent.name, agent.__module__, agent)
+        elif agent not in getattr(agent.__base__, "_variants", {}).values():
+            raise ConfigurationError(f"{agent.__name__} needs a name of its own.")
         return agent
     found: Source = _find(agent, AgentDefinition, AGENTS)
     return found
@@ -120,6 +121,10 @@ def mirror_python() -> None:
 def _find(name: Any, model: Any, registry: Registry[Any]) -> Any:
     row = model.objects.filter(name=name).first() if _passes(check_name, name) else None
     if row and row.kind != PYTHON:
+        if name in registry:
+            raise ConfigurationError(
+                f'The {registry.kind} "{name}" is defined both in the admin and in Python. Rename one.'
+            )
         return row
     if row or (isinstance(name, str) and name in registry):
         return registry.get(name)

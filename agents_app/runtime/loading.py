@@ -9,7 +9,7 @@ from typing import Any
 from django.db import transaction
 
 from .. import conf
-from ..connectors.sql import check_sqlite_path
+from ..connectors.tools import connection_warnings
 from ..core.backend import Backend
 from ..core.errors import ConfigurationError, suggest
 from ..core.files import AgentEntry, DefinitionFile, DelegationEntry, read_file
@@ -38,11 +38,11 @@ class Report:
         return [line(label, changed) for label, changed in self.changes.items()]
 
 
-def load(path: Path, *, check: bool = False, keep_existing: bool = False) -> Report:
+def load(path: Path, *, check: bool = False) -> Report:
     file = read_file(path)
     with _blaming(str(path)), transaction.atomic():
         definitions.mirror_python()
-        report = _Loader(file, keep_existing).load()
+        report = _Loader(file).load()
         transaction.set_rollback(check)
     return report
 
@@ -57,8 +57,8 @@ def _blaming(where: str) -> Iterator[None]:
 
 
 class _Loader:
-    def __init__(self, file: DefinitionFile, keep_existing: bool) -> None:
-        self.file, self.keep_existing = file, keep_existing
+    def __init__(self, file: DefinitionFile) -> None:
+        self.file = file
         self.report = Report()
 
     def load(self) -> Report:
@@ -69,12 +69,11 @@ class _Loader:
         for backend in self.file.backends:
             self._save(DelegationBackend, "backend", _columns(DelegationBackend, backend), name=backend.name)
             with _blaming(f'backend "{backend.name}"'):
-                serving.check_providers(Backend(backend.provider, {"fallbacks": backend.fallbacks}))
+                serving.check_saved_backend(backend.name, Backend(backend.provider, {"fallbacks": backend.fallbacks}))
         agents = [
             (entry, self._save(AgentDefinition, "agent", _columns(AgentDefinition, entry), name=entry.name))
             for entry in self.file.agents
         ]
-        agents = [(entry, row) for entry, row in agents if self._may_change(f'agent "{entry.name}"')]
         # Every agent exists before any is linked, and is linked before any is checked: order does not matter.
         for action in (self._link, self._check):
             for entry, row in agents:
@@ -82,17 +81,14 @@ class _Loader:
                     action(entry, row)
         return self.report
 
-    def _may_change(self, label: str) -> bool:
-        return label in self.report.created or not self.keep_existing
-
     def _save(self, model: Any, noun: str, values: JSONObject, **identity: str) -> Any:
         label = f'{noun} "{identity["name"]}"'
         row, created = model.objects.get_or_create(**identity, defaults=values)
         if definitions.is_code(row):
-            raise ConfigurationError(f"{label}: a {noun} in Python already has this name. Rename one.")
+            raise ConfigurationError(f"{label}: this name is taken by Python code. Rename one.")
         if created:
             self.report.created.add(label)
-        changed = [name for name, value in values.items() if getattr(row, name) != value and self._may_change(label)]
+        changed = [name for name, value in values.items() if getattr(row, name) != value]
         self.report.changes[label] = changed
         for name in changed:
             setattr(row, name, values[name])
@@ -107,28 +103,18 @@ class _Loader:
         values = {"location": settings.pop(rows.LOCATION_KEY[kind]), "settings": settings}
         noun = f"{kind} connection"
         with _blaming(noun):
-            self._check_connection(config, values["location"])
+            self.report.warnings += connection_warnings(config)
         row: Connection = self._save(Connection, noun, values, name=self.file.name, kind=kind)
         others = row.tools.exclude(name__in=[tool.name for tool in self.file.tools])
         if self.report.changes[f'{noun} "{row.name}"'] and (names := [tool.name for tool in others]):
-            self.report.warnings.append(
-                f'The {noun} "{row.name}" changes for tools outside this file too: {", ".join(names)}. '
-                "To keep them apart, give this file its own [server] name."
-            )
+            shared = f'The {noun} "{row.name}" would change for tools outside this file too: {", ".join(names)}.'
+            # Two files can share a stem by accident, and a write would then go to the wrong place.
+            if not self.file.is_named:
+                raise ConfigurationError(
+                    f'{shared} Give the file a [server] name: a new one, or "{row.name}" to go ahead.'
+                )
+            self.report.warnings.append(shared)
         return row
-
-    def _check_connection(self, config: Database | Service, location: str) -> None:
-        if isinstance(config, Database) and config.type == "sqlite":
-            check_sqlite_path(Path(location))
-            if location != ":memory:" and not Path(location).is_file():
-                self.report.warnings.append(f"The SQLite file {location} does not exist.")
-            return
-        needed = config.auth.values if isinstance(config, Service) and config.auth.required else []
-        for value in (location, *needed):
-            try:
-                conf.secrets().resolve(value)
-            except ConfigurationError as error:
-                self.report.warnings.append(error.message)
 
     def _link(self, entry: AgentEntry, row: AgentDefinition) -> None:
         changed = self.report.changes[f'agent "{entry.name}"']
@@ -156,7 +142,7 @@ class _Loader:
             # A missing key or price may well be there by the time that the agent runs.
             if error.code not in ("missing_key", "unpriced_model"):
                 raise
-            if error.message not in self.report.warnings and not self.keep_existing:
+            if error.message not in self.report.warnings:
                 self.report.warnings.append(error.message)
 
 

@@ -42,7 +42,7 @@ def serve(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Serv
 def backends(cls: type[MultiStepAgent], backend: Backend) -> Iterator[Backend]:
     """The backend, and then what it becomes as each fallback takes over."""
     yield backend
-    for fallback in backend.options.get("fallbacks", cls.fallbacks):
+    for fallback in backend.options.get("fallbacks", backend.agent_class_for(cls).fallbacks):
         yield backend.then(Backend.build(fallback))
 
 
@@ -56,6 +56,12 @@ def check_providers(backend: Backend) -> None:
     check_provider(backend.provider)
     for fallback in backend.options.get("fallbacks", ()):
         check_provider(fallback.get("provider"))
+
+
+def check_saved_backend(name: str, backend: Backend) -> None:
+    check_providers(backend)
+    if name in conf.providers() and backend.provider != name:
+        raise ConfigurationError(f'"{name}" is the name of another provider, whose requests this backend would take.')
 
 
 def _model(agent: MultiStepAgent, model_id: str | None, pinned: JSONObject) -> Model:
@@ -80,8 +86,6 @@ def _model(agent: MultiStepAgent, model_id: str | None, pinned: JSONObject) -> M
 
 def _provider(name: str) -> Provider:
     check_provider(name)
-    if name in ALIASES:
-        raise ConfigurationError(f'An alias must point to a provider, and "{name}" is another alias.')
     return conf.providers()[name]
 
 
@@ -92,6 +96,12 @@ def _resolve(name: str, agent_name: str) -> tuple[str, str]:
     fast = name == "fast"
     if chosen := config.fast_model if fast else config.default_model:
         provider_name, _, model_id = chosen.partition(":")
+        if provider_name not in conf.providers():
+            raise ConfigurationError(
+                f'AGENTS_{name.upper()}_MODEL must be provider:model, and "{provider_name}" is no provider. '
+                + suggest(provider_name, conf.providers()),
+                code="unknown_provider",
+            )
         provider = _provider(provider_name)
         return provider_name, model_id or (fast and provider.fast_model) or provider.model
     for provider in conf.providers().values():

@@ -49,7 +49,8 @@ def _support(task: str, number: int, results: dict[str, Any], tools: set[str]) -
         return f"I could not find order {number}. Please check the number."
     if "classify" in tools and "classify" not in results:
         return call("classify", task=task)
-    wants_refund = "refund" in task.lower() and found[0].get("status") != "refunded"
+    declined = re.search(r"(\bno\b|\bnot\b|n't)[^.,!?]*refund", task, re.I)
+    wants_refund = "refund" in task.lower() and not declined and found[0].get("status") != "refunded"
     if wants_refund and "refund_order" in tools and "refund_order" not in results:
         return call("refund_order", order_id=number)
     return _answer(found[0], results.get("classify"), results.get("refund_order"))

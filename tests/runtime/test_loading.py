@@ -81,6 +81,7 @@ def test_a_check_reports_and_warns_but_saves_nothing(load):
         ('provider = "anthropic"', 'provider = "acme"', 'backend "cheap": Unknown provider "acme"'),
         ('name = "classifier"', 'name = "classifier"\nprovider = "acme"', 'Unknown provider "acme"'),
         ('name = "classifier"', 'name = "triage"', 'agent "triage" is defined twice'),
+        ('name = "cheap"', 'name = "openai"', "the name of another provider"),
         ('name = "classifier"', "", "agent number 2: name: is required"),
         ('name = "refund"', 'name = "re fund"', "letters, digits"),
         (
@@ -142,14 +143,17 @@ def test_a_file_can_use_python_tools_but_not_take_their_names(load):
     tool(lambda: 1, name="mine")
     load('[[agents]]\nname = "a"\ntools = ["mine", "ask_user"]')
     assert {each.kind for each in ToolDefinition.objects.filter(agents__name="a")} == {"python"}
-    with pytest.raises(ConfigurationError, match="a tool in Python already has this name"):
+    with pytest.raises(ConfigurationError, match="this name is taken by Python code"):
         load(FILE.replace("refund", "mine"))
 
 
-def test_a_file_warns_before_it_redirects_another_files_tools(load):
+def test_a_file_redirects_another_files_tools_only_by_naming_their_connection(load):
     load(FILE)
-    report = load('[backend]\nbase_url = "http://127.0.0.1:9001"')
-    assert "changes for tools outside this file too: refund" in report.warnings[0]
+    moved = '[backend]\nbase_url = "http://127.0.0.1:9001"'
+    with pytest.raises(ConfigurationError, match="would change for tools outside this file too: refund"):
+        load(moved)
+    assert Connection.objects.get().location.endswith("9000")
+    assert "refund" in load(f'server.name = "tools"\n{moved}').warnings[0]
 
 
 def test_fixed_inputs_that_json_lacks_become_text(load):

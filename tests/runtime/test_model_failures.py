@@ -253,3 +253,9 @@ def test_the_most_specific_profile_wins_field_by_field(llm, agent):
     ModelProfile.objects.create(pattern="gpt-4o", provider="anthropic", stop=True)
     run = runs.run(agent(model="gpt-4o", options={"temperature": 0, "stop": ["x"]}), "Go")
     assert decisions(run) == [[("drop_parameter", "temperature"), ("drop_parameter", "stop")]]
+
+
+def test_the_old_providers_model_does_not_carry_over_as_a_fallback(llm, agent):
+    llm.script(error(401, "No"))
+    runs.run(agent(fallbacks=[{"model": "mini"}, {"provider": "openai", "model": "spare"}]), "Go", backend="anthropic")
+    assert [turn.body["model"] for turn in llm.turns] == ["claude-sonnet-5-5", "spare"]

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connections, transaction
 
-from agents_app import AgentsError, ConfigurationError, Conflict, delegate_to, runs, tool
+from agents_app import AgentsError, Backend, ConfigurationError, Conflict, delegate_to, runs, tool
 from agents_app.models import AgentDefinition, AgentVersion, Run
 from tests.support.wire import use
 
@@ -146,3 +146,24 @@ def test_one_name_in_two_modules_is_an_error_only_when_asked_for_by_name(llm, ag
     assert runs.run(agent(tools=[mine]), "Go").output == "mine"
     with pytest.raises(ConfigurationError, match=r"defined in both other\.agents and"):
         runs.start(agent(tools=["pick"]), "Go")
+
+
+def test_a_subclass_never_takes_its_parents_place(llm, agent):
+    parent = agent()
+    with pytest.raises(ConfigurationError, match="Child needs a name of its own"):
+        runs.start(type("Child", (parent,), {}), "Go")
+    variant = Backend.build("anthropic").agent_class_for(parent)
+    assert [runs.run(each, "Go").provider for each in (variant, "helper")] == ["anthropic", "openai"]
+
+
+def test_a_row_does_not_hide_code_of_the_same_name(llm, agent, load):
+    load(TEAM)
+    agent("clerk")
+    with pytest.raises(ConfigurationError, match='"clerk" is defined both in the admin and in Python'):
+        runs.start("boss", "Go")
+
+
+def test_an_alias_variable_without_a_provider_is_named(agent, monkeypatch):
+    monkeypatch.setenv("AGENTS_DEFAULT_MODEL", "gpt-4o")
+    with pytest.raises(ConfigurationError, match="AGENTS_DEFAULT_MODEL must be provider:model"):
+        runs.start(agent(provider=None), "Go")

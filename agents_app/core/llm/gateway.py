@@ -41,11 +41,13 @@ class LiteLLMModel(Model):
 
     def send(self, fitted: Fitted, on_text: OnText) -> Reply:
         self.check()
-        # Otherwise importing it downloads a price list that is not used here.
-        os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+        # Otherwise it downloads tables from GitHub, at import and on first use.
+        for table in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS"):
+            os.environ.setdefault(f"LITELLM_LOCAL_{table}", "True")
         import litellm
         import openai
 
+        litellm.suppress_debug_info = True  # It prints advice to stdout, where commands print JSON.
         arguments = self._arguments(fitted)
         try:
             answer = litellm.completion(**{**arguments, **self._isolation(arguments)})
@@ -78,6 +80,7 @@ class LiteLLMModel(Model):
         """LiteLLM reaches many hosts through OpenAI's SDK, which would send them OpenAI's variables."""
         import litellm
         import openai
+        from litellm.llms.openai_like.json_loader import JSONProviderRegistry
 
         _, vendor, key, url = litellm.get_llm_provider(
             self.model_id, api_base=arguments.get("api_base"), api_key=arguments.get("api_key")
@@ -86,14 +89,12 @@ class LiteLLMModel(Model):
             return {
                 "extra_headers": {**dict.fromkeys(inherited_headers("openai"), openai.omit), **self.provider.headers}
             }
-        if not url or (vendor == "openai" and not self.provider.base_url):
+        listed = ("openai", "custom_openai", "bigmodel", *litellm.openai_compatible_providers)
+        compatible = vendor in listed or JSONProviderRegistry.exists(vendor)
+        if not (url and compatible) or (vendor == "openai" and not self.provider.base_url):
             return {}
-        # Hosts that LiteLLM reaches in another way ignore this client.
-        return {
-            "client": client_for(
-                "openai", replace(self.provider, base_url=url, api_key=self.provider.api_key or key or "")
-            )
-        }
+        host = replace(self.provider, base_url=url, api_key=self.provider.api_key or key or "")
+        return {"client": client_for("openai", host)}
 
     def _failure(self, error: Exception) -> ModelError:
         message = redact(str(error), [self.provider.api_key, *self.provider.headers.values()])

@@ -17,7 +17,7 @@ class Command(AgentsCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("agent")
-        parser.add_argument("task", nargs="?", default="")
+        parser.add_argument("task")
         parser.add_argument("--inputs", default="{}", help="The agent's inputs, as a JSON object.")
         parser.add_argument("--backend", help="A saved backend, or a provider, to serve this run.")
         parser.add_argument("--json", action="store_true", help="Print only the run, as JSON.")
@@ -44,7 +44,8 @@ class Command(AgentsCommand):
 
 def _ending(run: Run) -> str:
     if run.status == Run.Status.WAITING:
-        return f"The run is waiting for a person. Decide at {run.get_absolute_url() or run.pk}"
+        page = run.get_absolute_url() or f"run {run.pk}"
+        return f"The run is waiting for a person. Decide at {page} on your site, which agents_serve can start."
     if run.error:
         return f"The run failed ({run.error.code}): {run.error.message}"
     return f"The run is {run.status}."

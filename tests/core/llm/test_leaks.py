@@ -40,6 +40,7 @@ def foreign(llm, monkeypatch):
         (LiteLLMModel, "anthropic/m"),
         (LiteLLMModel, "deepinfra/m"),
         (LiteLLMModel, "groq/m"),
+        (LiteLLMModel, "scaleway/m"),
         (LiteLLMModel, "mistral/m"),
         (LiteLLMModel, "azure/m"),
     ],

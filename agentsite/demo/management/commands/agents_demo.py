@@ -13,6 +13,7 @@ from rest_framework.authtoken.models import Token
 
 from agents_app import AgentsError, runs
 from agents_app.management.base import AgentsCommand, listen, serve
+from agents_app.models import AgentDefinition, Connection
 from agents_app.runtime import loading
 from agentsite.private import stored_secret
 
@@ -66,12 +67,18 @@ def _install_shop(folder: Path) -> None:
     if not (database := folder / "shop.sqlite3").exists():
         draft = database.with_suffix(".new")
         draft.unlink(missing_ok=True)
-        with closing(sqlite3.connect(draft)) as connection:
-            connection.executescript((SOURCE / "shop.sql").read_text(encoding="utf-8"))
+        with closing(sqlite3.connect(draft)) as shop:
+            shop.executescript((SOURCE / "shop.sql").read_text(encoding="utf-8"))
         draft.rename(database)
     if not (definitions := folder / "shop.toml").exists():
         definitions.write_bytes((SOURCE / "shop.toml").read_bytes())
-    loading.load(definitions, keep_existing=True)
+    # Loaded only once, so that edits, renames and deletions all stay.
+    connection = Connection.objects.filter(name="shop", kind=Connection.Kind.SQLITE).first()
+    if connection is None and not AgentDefinition.objects.filter(name=AGENT).exists():
+        loading.load(definitions)
+    elif connection and not Path(connection.location).exists():  # The data folder has moved.
+        connection.location = str(database)
+        connection.save()
 
 
 @transaction.atomic
