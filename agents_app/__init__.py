@@ -3,6 +3,8 @@
 The public names are those below, and those of `runs`, `signals` and `testing`. The rest is private.
 """
 
+from .connectors.collection import ToolCollection, synthesize_from_config
+from .connectors.web import visit_webpage, web_search
 from .core.agents import MultiStepAgent, ToolCallingAgent
 from .core.backend import Backend
 from .core.budget import Budget
@@ -14,9 +16,14 @@ from .core.llm.profiles import Profile
 from .core.llm.types import CallRequest, Media, Message, ModelError, Reply, Request, ToolSchema, Usage
 from .core.llm.vendors import AnthropicModel, OpenAIModel
 from .core.memory import ActionStep, AgentMemory, FinalAnswerStep, TaskStep, ToolCall
-from .core.tools.builtin import ask_user
+from .core.tools.builtin import ask_user, final_answer
+from .core.tools.calculator import calculate
 from .core.tools.compatibility import Compatibility
-from .core.tools.function import tool
+from .core.tools.fluent import fluent
+from .core.tools.function import define_tool, tool
+from .core.tools.lazy import LazyToolResult
+from .core.tools.pipeline import ToolPipeline
+from .core.tools.result import ToolResult
 from .core.tools.tool import Tool, ToolContext
 
 __all__ = [
@@ -32,6 +39,7 @@ __all__ = [
     "Conflict",
     "FinalAnswerStep",
     "InvalidRequest",
+    "LazyToolResult",
     "LiteLLMModel",
     "Media",
     "Message",
@@ -47,11 +55,21 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolCallingAgent",
+    "ToolCollection",
     "ToolContext",
     "ToolError",
+    "ToolPipeline",
+    "ToolResult",
     "ToolSchema",
     "Usage",
     "ask_user",
+    "calculate",
+    "define_tool",
     "delegate_to",
+    "final_answer",
+    "fluent",
+    "synthesize_from_config",
     "tool",
+    "visit_webpage",
+    "web_search",
 ]

@@ -6,13 +6,21 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from django.conf import settings
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, IPvAnyNetwork, field_validator
 
 from .core.llm.providers import Provider, load_providers
 from .core.secrets import Secrets
-from .core.validation import Checked
+from .core.validation import Checked, Seconds
 
-_FROM_ENVIRONMENT = ("DEFAULT_MODEL", "FAST_MODEL", "ALLOWED_SECRETS", "LEASE_SECONDS", "ROUTING")
+_FROM_ENVIRONMENT: tuple[str, ...] = ("DEFAULT_MODEL", "FAST_MODEL", "ALLOWED_SECRETS", "LEASE_SECONDS", "ROUTING")
+_FROM_ENVIRONMENT += ("ALLOWED_NETWORKS", "DATABASE_ALIASES")
+
+
+class Program(Checked):
+    command: str
+    args: list[str] = []
+    env: dict[str, str] = {}
+    cwd: Path | None = None
 
 
 class Config(Checked):
@@ -27,19 +35,29 @@ class Config(Checked):
     lease_seconds: Annotated[float, Field(ge=0.5, le=3600)] = 30
     allowed_secrets: tuple[str, ...] = ("AGENTS_SECRET_*",)
     sqlite_dirs: tuple[Path, ...] = ()
+    database_aliases: tuple[str, ...] = ()
+    allowed_networks: tuple[IPvAnyNetwork, ...] = ()
+    oauth_token_hook: Any = None
+    mcp_servers: dict[str, Program] = {}
+    mcp_wait_seconds: Seconds = 120
     max_depth: Annotated[int, Field(ge=0, le=100)] = 5
     max_runs_per_tree: Annotated[int, Field(ge=1)] = 200
     worker_command: str = "celery -A <your project> worker"
 
-    @field_validator("allowed_secrets", mode="before")
+    @field_validator("allowed_secrets", "allowed_networks", "database_aliases", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
+def has_settings() -> bool:
+    """False in a plain script, where tools and models work without Django."""
+    return settings.configured or "DJANGO_SETTINGS_MODULE" in os.environ
+
+
 def config() -> Config:
     environment = {key: value for key in _FROM_ENVIRONMENT if (value := os.environ.get(f"AGENTS_{key}"))}
-    given = getattr(settings, "AGENTS", {})
+    given = getattr(settings, "AGENTS", {}) if has_settings() else {}
     return Config.parse({**environment, **given} if isinstance(given, Mapping) else given, "AGENTS")
 
 
@@ -49,4 +67,4 @@ def providers() -> dict[str, Provider]:
 
 def secrets() -> Secrets:
     keys = [value for provider in providers().values() for value in (provider.api_key, *provider.headers.values())]
-    return Secrets(config().allowed_secrets, (*keys, str(settings.SECRET_KEY)))
+    return Secrets(config().allowed_secrets, (*keys, str(settings.SECRET_KEY) if has_settings() else ""))

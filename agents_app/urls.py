@@ -1,5 +1,6 @@
 from django.urls import include, path
 
+from .api import mcp
 from .viewer import views
 
 app_name = "agents_app"
@@ -11,5 +12,7 @@ urlpatterns = [
     path("runs/<uuid:pk>/cancel/", views.cancel, name="cancel"),
     path("runs/<uuid:pk>/resume/", views.resume, name="resume"),
     path("runs/approvals/<uuid:pk>/", views.decide, name="decide"),
+    path("mcp", mcp.endpoint, name="mcp"),
+    path("mcp/", mcp.endpoint),
     path("healthz", views.health, name="health"),
 ]

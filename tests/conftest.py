@@ -12,7 +12,7 @@ from agents_app.runtime import dispatch, loading
 
 from .support.loopback import Loopback
 from .support.model_server import ModelServer
-from .support.services import Postgres, Redis
+from .support.services import MariaDB, Postgres, Redis
 from .support.site import Site
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -50,6 +50,13 @@ def django_db_modify_db_settings(request):
 @pytest.fixture(scope="session")
 def postgres():
     server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    server = MariaDB()
     yield server
     server.close()
 

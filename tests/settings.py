@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 
-_PROVIDERS = ("OPENAI_", "ANTHROPIC_", "OLLAMA_", "GROQ_", "GEMINI_", "DEEPSEEK_", "OPENROUTER_")
+_PROVIDERS = ("OPENAI_", "ANTHROPIC_", "OLLAMA_", "GROQ_", "GEMINI_", "DEEPSEEK_", "OPENROUTER_", "BRAVE_", "SEARXNG_")
 _SITE = ("DATABASE_URL", "REDIS_URL", "SECRET_KEY", "HTTPS", "ALLOWED_HOSTS", "DEBUG", "AGENTS_")
 for _name in list(os.environ):
     if _name.startswith(_PROVIDERS + _SITE) and not _name.startswith(("AGENTS_TEST_", "AGENTS_LIVE_")):
@@ -23,3 +23,4 @@ os.chdir(_cwd)
 DATABASES["default"]["TEST"] = {"NAME": os.path.join(_folder, "test.sqlite3")}  # noqa: F405
 DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"  # noqa: F405
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+INSTALLED_APPS += ["tests.shop"]  # noqa: F405

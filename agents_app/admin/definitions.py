@@ -8,18 +8,29 @@ from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
 
-from ..connectors.tools import connection_warnings
+from ..core.errors import AgentsError
+from ..core.tools.tool import ToolContext
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
-from ..runtime import definitions, rows
+from ..runtime import definitions, mcp_import
 from . import forms
 
-_TALL = ("instructions", "sql", "parameters")
+_TALL = ("instructions", "sql", "parameters", "python", "script")
 _ONE_LINE = ("location", "path", "base_url")
 _CODE_FIELDS = ("name", "description", "kind")
 
 
 def _folded(title: str, *fields: str) -> Any:
     return title, {"fields": fields, "classes": ["collapse"]}
+
+
+def _for_kinds(title: str, kinds: str, *fields: str) -> Any:
+    return title, {"fields": fields, "classes": ["for-kind", *(f"kind-{kind}" for kind in kinds.split())]}
+
+
+_REMOTE_FIELDS = ("connection", "remote_name", "remote_schema")
+_SAFETY = _folded(
+    "Safety", "annotations", "requires_approval", "approval_timeout", "on_unknown", "timeout", "compatible_with"
+)
 
 
 class _DefinitionAdmin(admin.ModelAdmin[Any]):
@@ -32,6 +43,11 @@ class _DefinitionAdmin(admin.ModelAdmin[Any]):
         if field and db_field.name in _ONE_LINE:
             field.widget = TextInput({"size": 80})
         return field
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        for warning in form.warnings:
+            self.message_user(request, warning, messages.WARNING)
 
 
 class _MirroringAdmin(_DefinitionAdmin):
@@ -50,7 +66,7 @@ class _MirroringAdmin(_DefinitionAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         if obj and obj.kind == definitions.PYTHON:
-            return [("Defined in Python", {"fields": [*_CODE_FIELDS, "is_active"]})]
+            return [("Defined in Python", {"fields": [*_CODE_FIELDS, "is_active", "serve_mcp"]})]
         return super().get_fieldsets(request, obj)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
@@ -79,7 +95,10 @@ class AgentAdmin(_MirroringAdmin):
     list_display = ["name", "description", "kind", "provider", "model", "is_active", "start"]
     filter_horizontal = ["tools"]
     fieldsets = [
-        (None, {"fields": ["name", "description", "instructions", "provider", "model", "tools", "is_active"]}),
+        (
+            None,
+            {"fields": ["name", "description", "instructions", "provider", "model", "tools", "is_active", "serve_mcp"]},
+        ),
         _folded("Model options", "options", "fallbacks"),
         _folded("Contract", "input_schema", "output_schema"),
         _folded("Limits", "max_steps", "max_corrections", "max_repeats", "budget", "delegation_budget"),
@@ -102,13 +121,27 @@ class ToolAdmin(_MirroringAdmin):
     list_display = ["name", "description", "kind", "connection", "is_active"]
     list_select_related = ["connection"]
     fieldsets = [
-        (None, {"fields": ["name", "description", "kind", "connection", "parameters", "is_active"]}),
-        ("SQL", {"fields": ["sql"]}),
-        ("HTTP", {"fields": ["method", "path", "base_url"]}),
-        _folded(
-            "Safety", "annotations", "requires_approval", "approval_timeout", "on_unknown", "timeout", "compatible_with"
-        ),
+        (None, {"fields": ["name", "description", "kind", "is_active", "serve_mcp"]}),
+        _for_kinds("Connection and arguments", "sql http script", "connection", "parameters"),
+        _for_kinds("SQL", "sql", "sql"),
+        _for_kinds("HTTP", "http", "method", "path", "base_url"),
+        _for_kinds("Script, in one of the two languages", "script", "python", "script"),
+        _for_kinds("Django model", "model", "model", "fields", "filters", "owner_field"),
+        _SAFETY,
     ]
+
+    class Media:
+        js = ["agents_app/tool_form.js"]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        if obj and obj.kind == ToolDefinition.Kind.MCP:
+            return [(None, {"fields": ["name", "description", "is_active", "serve_mcp", *_REMOTE_FIELDS]}), _SAFETY]
+        return super().get_fieldsets(request, obj)
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return (
+            _REMOTE_FIELDS if obj and obj.kind == ToolDefinition.Kind.MCP else super().get_readonly_fields(request, obj)
+        )
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         deleted, counts, needed, protected = super().get_deleted_objects(objs, request)
@@ -128,10 +161,24 @@ class ConnectionAdmin(_DefinitionAdmin):
     form = forms.ConnectionForm
     list_display = ["name", "kind", "location"]
 
-    def save_model(self, request: HttpRequest, obj: Connection, form: Any, change: bool) -> None:
-        super().save_model(request, obj, form, change)
-        for warning in connection_warnings(rows.read_connection(obj)):
-            self.message_user(request, warning, messages.WARNING)
+    actions = ["import_tools"]
+
+    def response_add(self, request: HttpRequest, obj: Connection, *args: Any, **kwargs: Any) -> Any:
+        if obj.kind in (Connection.Kind.MCP, Connection.Kind.MCP_STDIO) and self.has_import_permission(request):
+            self.import_tools(request, [obj])
+        return super().response_add(request, obj, *args, **kwargs)
+
+    def has_import_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perms(["agents_app.add_tooldefinition", "agents_app.change_tooldefinition"])
+
+    @admin.action(description="Import the tools of the selected MCP servers", permissions=["import"])
+    def import_tools(self, request: HttpRequest, connections: Any) -> None:
+        for connection in connections:
+            try:
+                lines = mcp_import.import_tools(connection, ToolContext(user=request.user))
+                self.message_user(request, f"{connection.name}: {' '.join(lines) or 'Nothing has changed.'}")
+            except AgentsError as error:
+                self.message_user(request, f"{connection.name}: {error}", messages.ERROR)
 
 
 @admin.register(ModelProfile)

@@ -1,6 +1,7 @@
 """Admin forms. Each checks its row by reading it the way that a run will."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ from django import forms
 from django.db import models
 
 from .. import conf
+from ..connectors import orm
 from ..connectors.sql import check_sqlite_path
+from ..connectors.tools import check_tool, connection_warnings
 from ..core import jsonvalues
 from ..core.backend import Backend
 from ..core.delegation import Delegation as DelegationTool
@@ -48,11 +51,18 @@ class JSONInput(forms.JSONField):
 
 
 class DefinitionForm(forms.ModelForm[Any]):
+    warnings: Sequence[str] = ()
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if "kind" in self.fields:
+            # Rows of these kinds come from code, from a server or from a file.
+            hidden = {definitions.PYTHON, "athena", "mcp" if isinstance(self.instance, ToolDefinition) else ""} - {
+                self.instance.kind,
+                "",
+            }
             kind: Any = self.fields["kind"]
-            kind.choices = [choice for choice in kind.choices if choice[0] != definitions.PYTHON]
+            kind.choices = [choice for choice in kind.choices if choice[0] not in hidden]
 
     def check(self, row: Any) -> None:
         raise NotImplementedError
@@ -123,25 +133,42 @@ class ToolForm(DefinitionForm):
         super().__init__(*args, **kwargs)
         if "method" in self.fields:
             self.fields["method"] = forms.ChoiceField(choices=[(m, m) for m in ("", *METHODS)], required=False)
+        if "model" in self.fields:
+            self._offer_models()
+
+    def _offer_models(self) -> None:
+        known = orm.readable_models()
+        stored = next((label for label in known if label.lower() == self.instance.model.lower()), "")
+        self.initial["model"] = stored
+        model = known.get(self.data.get("model", stored))
+        self.fields["model"] = forms.ChoiceField(
+            choices=[(label, label) for label in ("", *sorted(known))],
+            required=False,
+            help_text="Choose one and save, and its fields are offered.",
+        )
+        for name, find in (("fields", orm.readable_fields), ("filters", orm.possible_filters)):
+            choices = [(each, each) for each in find(model)] if model else []
+            self.fields[name] = forms.MultipleChoiceField(
+                label=self.fields[name].label, choices=choices, required=False, widget=forms.CheckboxSelectMultiple
+            )
 
     def check(self, row: ToolDefinition) -> None:
-        if row.name == FINAL_ANSWER:
-            raise ConfigurationError(f'Every agent already has a tool named "{FINAL_ANSWER}".')
-        entry = rows.read_tool(row).declared
-        if entry and entry.kind != row.kind:
-            raise ConfigurationError(
-                f"The kind is {row.get_kind_display()}, but the other kind's fields are filled in."
-            )
+        if row.model and not row.fields:
+            raise ConfigurationError("Now choose the fields that the tool may read, and its filters.")
+        spec = rows.read_tool(row)
+        if spec.declared and spec.declared.kind != row.kind:
+            raise ConfigurationError(f"The kind is {row.get_kind_display()}, but another kind's fields are filled in.")
+        self.warnings = check_tool(spec)
 
 
 class ConnectionForm(DefinitionForm):
     def check(self, row: Connection) -> None:
-        rows.read_connection(row)
-        if row.pk and "kind" in self.changed_data and "http" in (row.kind, self.initial["kind"]) and row.tools.exists():
-            raise ConfigurationError("Tools use this connection, so it cannot change between SQL and HTTP.")
         # A path that came from a file was an operator's choice, and may stay.
         if row.kind == Connection.Kind.SQLITE and {"location", "kind"} & set(self.changed_data):
             row.location = str(_allowed_sqlite_path(row.location))
+        self.warnings = connection_warnings(rows.read_connection(row))
+        for tool in row.tools.all() if row.pk else ():
+            rows.read_tool(tool)
 
 
 class ProfileForm(DefinitionForm):

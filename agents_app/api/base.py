@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.apps import apps
+from django.core.exceptions import RequestDataTooBig
 from django.http import Http404
 from rest_framework import authentication, exceptions, pagination, parsers, permissions, renderers, viewsets
 from rest_framework.response import Response
@@ -20,14 +21,21 @@ class TooLarge(exceptions.APIException):
     default_detail = f"The body may hold at most {MAX_BODY_BYTES:,} bytes."
 
 
+def read_body(request: Any) -> bytes:
+    if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES:
+        raise TooLarge
+    try:
+        return bytes(request._request.body)
+    except RequestDataTooBig:
+        raise TooLarge from None
+
+
 class JSONParser(parsers.BaseParser):
     media_type = "application/json"
 
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
-        if int(parser_context["request"].META.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES:
-            raise TooLarge
         try:
-            return jsonvalues.loads(stream.read(MAX_BODY_BYTES).decode("utf-8-sig"))
+            return jsonvalues.loads(read_body(parser_context["request"]).decode("utf-8-sig"))
         except ValueError as error:
             raise exceptions.ParseError(f"The body is not valid JSON: {error}.") from None
 

@@ -4,11 +4,13 @@ from typing import Any
 
 from rest_framework import serializers
 
+from ..connectors.tools import build_tool
 from ..core.backend import Backend
-from ..core.errors import suggest
+from ..core.errors import ConfigurationError, suggest
 from ..core.jsonvalues import JSONObject
 from ..core.llm.options import PORTABLE
 from ..models import AgentDefinition, Approval, DelegationBackend, Event, ModelCall, Run, Step, ToolCall, ToolDefinition
+from ..runtime import definitions
 
 
 def _usage(source: Any, prefix: str = "") -> JSONObject:
@@ -171,6 +173,18 @@ class ToolOutput(serializers.ModelSerializer[ToolDefinition]):
     class Meta:
         model = ToolDefinition
         fields = ["name", "description", "kind", "is_active"]
+
+    def to_representation(self, instance: ToolDefinition) -> JSONObject:
+        try:
+            tool = build_tool(definitions.find_tool(instance))
+            published: JSONObject = {
+                "input_schema": tool.input_schema,
+                "annotations": tool.annotations,
+                "problem": None,
+            }
+        except ConfigurationError as error:
+            published = {"input_schema": None, "annotations": None, "problem": error.message}
+        return {**super().to_representation(instance), **published}
 
 
 class BackendOutput(serializers.ModelSerializer[DelegationBackend]):

@@ -124,7 +124,7 @@ class _Definitions(View):
         needed = (*self.also_for, f"agents_app.view_{self.model._meta.model_name}")
         self.require(any(map(self.request.user.has_perm, needed)), " or ".join(needed))
         definitions.mirror_python()
-        return self.model.objects.all()
+        return self.model.objects.select_related(*[f.name for f in self.model._meta.fields if f.is_relation])
 
 
 class Agents(_Definitions):

@@ -1,20 +1,21 @@
 """Requests to an HTTP service. Only those that are safe to repeat are retried."""
 
-import base64
 import ssl
 import time
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import quote, unquote, urlencode
 
 import httpx2
 
-from ..core.errors import ConfigurationError, OutcomeUnknown, ToolError, shorten
+from .. import conf
+from ..core.errors import OutcomeUnknown, ToolError, shorten
 from ..core.jsonvalues import dumps, loads
-from ..core.secrets import Secrets, redact
-from ..core.tools.connections import Auth, Service
+from ..core.secrets import redact
+from ..core.tools.connections import Service
 from ..core.tools.tool import ToolContext
+from . import auth
 
 MAX_REPLY_BYTES = 5_000_000
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.UnsupportedProtocol, httpx2.ProxyError)
@@ -36,14 +37,30 @@ class _Passing(Exception):
         self.error = error
 
 
-def send(service: Service, call: Call, secrets: Secrets, context: ToolContext) -> Any:
-    request, credentials = _build(service, call, secrets, context)
+class _Unauthorized(ToolError):
+    pass
+
+
+def send(service: Service, call: Call, context: ToolContext) -> Any:
+    try:
+        return _send(service, call, auth.credentials(service, context), context)
+    except _Unauthorized:
+        if service.auth.type != "oauth2_client_credentials":
+            raise
+    # A 401 means that nothing was done, so even a write may go again, with a new token.
+    return _send(service, call, auth.credentials(service, context, renew=True), context)
+
+
+def _send(service: Service, call: Call, credentials: auth.Credentials, context: ToolContext) -> Any:
+    request = _build(service, call, credentials, context)
     wait, retries = service.http.retry_backoff_ms / 1000, service.http.retries if call.repeatable else 0
     # A client per call, because a shared one would carry one user's cookies into another's run.
-    with httpx2.Client(verify=_tls(), follow_redirects=False) as client:
+    with httpx2.Client(verify=tls(), follow_redirects=False) as client:
         while True:
+            if not (timeout := min(service.http.timeout_seconds, context.seconds_left)):
+                raise ToolError("The time for this call ran out before the request was sent.", code="timeout")
             try:
-                return _attempt(client, request, min(service.http.timeout_seconds, context.seconds_left), credentials)
+                return _attempt(client, request, timeout, credentials.secrets)
             except _Passing as passing:
                 if not retries or wait >= context.seconds_left:
                     raise passing.error from None
@@ -51,43 +68,28 @@ def send(service: Service, call: Call, secrets: Secrets, context: ToolContext) -
             wait, retries = wait * 2, retries - 1
 
 
-def _build(service: Service, call: Call, secrets: Secrets, context: ToolContext) -> tuple[httpx2.Request, list[str]]:
-    auth_headers, auth_query = _credentials(service.auth, secrets)
+def _build(service: Service, call: Call, credentials: auth.Credentials, context: ToolContext) -> httpx2.Request:
+    secrets = conf.secrets()
     route, _, fixed = call.path.partition("?")
-    # What the definition fixes wins over an argument of the same name.
-    stated = [(key, value) for key, value in parse_qsl(fixed, keep_blank_values=True) if key not in auth_query]
-    stated += auth_query.items()
-    params = [*stated, *(pair for pair in call.query.items() if pair[0] not in dict(stated))]
+    # What the definition fixes is sent as it was written, and wins over an argument of the same name.
+    kept = [part for part in fixed.split("&") if part and unquote(part.partition("=")[0]) not in credentials.query]
+    taken = {unquote(part.partition("=")[0]) for part in kept}
+    added = {**{name: value for name, value in call.query.items() if name not in taken}, **credentials.query}
+    query = "&".join(filter(None, [*kept, urlencode(added, safe=",$", quote_via=quote)]))
     values = {"User-Agent": service.http.user_agent, "Accept": "application/json, */*"}
+    values |= {} if call.body is None else {"Content-Type": "application/json"}
     values |= {name: secrets.resolve(value) for name, value in service.http.default_headers.items()}
-    values |= {"Idempotency-Key": context.idempotency_key, **auth_headers}
-    if call.body is not None:
-        values["Content-Type"] = "application/json"
     headers = httpx2.Headers()
-    for name, value in values.items():
-        if not (value.isascii() and value.isprintable()):
-            raise ConfigurationError(f"The value of the header {name} holds characters that a header cannot.")
+    for name, value in {**values, "Idempotency-Key": context.idempotency_key, **credentials.headers}.items():
+        auth.check_header(name, value)
         headers[name] = value
     try:
-        url = httpx2.URL(secrets.resolve(service.base_url).rstrip("/") + route, params=tuple(params) or None)
+        url = httpx2.URL(secrets.resolve(service.base_url).rstrip("/") + route + (f"?{query}" if query else ""))
     except httpx2.InvalidURL as error:
         raise ToolError(f"The request has no valid URL: {error}") from None
-    content = None if call.body is None else dumps(call.body).encode()
-    credentials = [value.rpartition(" ")[2] for value in (*auth_headers.values(), *auth_query.values())]
-    return httpx2.Request(call.method, url, headers=headers, content=content), credentials
-
-
-def _credentials(auth: Auth, secrets: Secrets) -> tuple[dict[str, str], dict[str, str]]:
-    def read(value: str | None) -> str:
-        return secrets.resolve(value or "", required=auth.required)
-
-    headers = {name: read(value) for name, value in auth.headers.items()}
-    if token := read(auth.token):
-        headers["Authorization"] = f"Bearer {token}"
-    if password := read(auth.password):
-        headers["Authorization"] = f"Basic {base64.b64encode(f'{read(auth.username)}:{password}'.encode()).decode()}"
-    query = {name: read(value) for name, value in auth.query_params.items()}
-    return {k: v for k, v in headers.items() if v}, {k: v for k, v in query.items() if v}
+    return httpx2.Request(
+        call.method, url, headers=headers, content=None if call.body is None else dumps(call.body).encode()
+    )
 
 
 def _attempt(client: httpx2.Client, request: httpx2.Request, timeout: float, credentials: list[str]) -> Any:
@@ -96,7 +98,7 @@ def _attempt(client: httpx2.Client, request: httpx2.Request, timeout: float, cre
     try:
         response = client.send(request, stream=True)
         try:
-            content = _read(response, deadline)
+            content = read(response, deadline, MAX_REPLY_BYTES)
         finally:
             response.close()
     except _NOT_SENT as error:
@@ -109,20 +111,22 @@ def _attempt(client: httpx2.Client, request: httpx2.Request, timeout: float, cre
     if len(content) > MAX_REPLY_BYTES:
         return {"truncated": True, "note": f"Cut: the reply is larger than {MAX_REPLY_BYTES} bytes.", "text": text}
     try:
-        return loads(text.removeprefix("\ufeff")) if text.strip() else None
+        # Masked again, since JSON can spell a secret with escapes.
+        return redact(loads(text.removeprefix("\ufeff")), credentials) if text.strip() else None
     except ValueError:
         return text
 
 
-def _read(response: httpx2.Response, deadline: float) -> bytes:
+def read(response: httpx2.Response, deadline: float, limit: int) -> bytes:
+    """The body, with one byte more than the limit if it is longer."""
     content = bytearray()
     for chunk in response.iter_bytes():
         content += chunk
-        if len(content) > MAX_REPLY_BYTES:
+        if len(content) > limit:
             break
         if time.monotonic() > deadline:
             raise httpx2.ReadTimeout("The reply is too slow.")
-    return bytes(content[: MAX_REPLY_BYTES + 1])
+    return bytes(content[: limit + 1])
 
 
 def _refusal(status: int, text: str) -> Exception:
@@ -132,9 +136,9 @@ def _refusal(status: int, text: str) -> Exception:
         return _Passing(ToolError(f"The service failed with HTTP {status}."))
     if status < 400:
         return ToolError(f"The service answered with a redirect (HTTP {status}), which is not followed.")
-    return ToolError(f"The service answered HTTP {status}: {shorten(text, 2000)}")
+    return (_Unauthorized if status == 401 else ToolError)(f"The service answered HTTP {status}: {shorten(text, 2000)}")
 
 
 @cache
-def _tls() -> ssl.SSLContext:
+def tls() -> ssl.SSLContext:
     return httpx2.create_ssl_context()

@@ -1,18 +1,21 @@
 """Declared entries as working tools."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .. import conf
-from ..core.errors import ConfigurationError
+from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject
 from ..core.spec import ToolSpec
+from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.compatibility import Compatibility
-from ..core.tools.connections import Database, Service
+from ..core.tools.connections import AnyConnection, Database, MCPServer, Service
 from ..core.tools.declared import ToolEntry
 from ..core.tools.placeholders import path_placeholders
-from ..core.tools.tool import TOOLS, Tool, ToolContext
-from . import sql
+from ..core.tools.tool import TOOLS, Tool, ToolContext, as_tool
+from . import mcp, scripts, sql
 from .urls import fill_path, query_value
 
 # A connector's own limit should fire first, because it knows whether anything took effect.
@@ -27,6 +30,8 @@ class _DeclaredTool(Tool, register=False):
         self.input_schema = entry.input_schema
         self.read_only = entry.read_only
         self.idempotent = bool(entry.annotations.idempotent_hint)
+        self.destructive = entry.annotations.destructive_hint
+        self.open_world = entry.annotations.open_world_hint
         self.timeout = entry.timeout or longest + _GRACE_SECONDS
         self.requires_approval = entry.requires_approval
         self.approval_timeout = entry.approval_timeout
@@ -46,8 +51,9 @@ class SQLTool(_DeclaredTool, register=False):
             types={parameter.name: parameter.type for parameter in self.entry.parameters},
             read_only=self.read_only,
             timeout=min(self.database.query_timeout_ms / 1000, context.seconds_left),
+            max_rows=self.database.max_rows,
         )
-        return sql.run_query(self.database, query, conf.secrets())
+        return sql.run_query(self.database, query)
 
 
 class HTTPTool(_DeclaredTool, register=False):
@@ -55,7 +61,7 @@ class HTTPTool(_DeclaredTool, register=False):
         limits = service.http
         retries = limits.retries if entry.read_only or entry.annotations.idempotent_hint else 0
         super().__init__(entry, limits.timeout_seconds * (retries + 1) + limits.retry_backoff_ms / 1000 * 2**retries)
-        self.service = service.model_copy(update={"base_url": entry.base_url or service.base_url})
+        self.service = service
 
     def validate(self, arguments: Any) -> JSONObject:
         values = super().validate(arguments)
@@ -77,34 +83,91 @@ class HTTPTool(_DeclaredTool, register=False):
             body=body,
             repeatable=self.is_repeatable,
         )
-        return http.send(self.service, call, conf.secrets(), context)
+        return http.send(self.service, call, context)
 
     def _path(self, arguments: JSONObject) -> str:
         return fill_path(self.entry.path, arguments, [p.name for p in self.entry.parameters if p.allow_slash])
 
 
+class ScriptTool(_DeclaredTool, register=False):
+    def __init__(self, entry: ToolEntry, service: Service) -> None:
+        super().__init__(entry, scripts.DEFAULT_SECONDS)
+        self.timeout = (entry.timeout or scripts.DEFAULT_SECONDS) + _GRACE_SECONDS
+        self.service = service
+
+    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
+        return scripts.run(self.entry, self.service, arguments, context)
+
+
+class ModelTool(_DeclaredTool, register=False):
+    def __init__(self, entry: ToolEntry) -> None:
+        from .orm import Lookup
+
+        super().__init__(entry, Tool.timeout)
+        self.lookup = Lookup(entry)
+        self.input_schema = self.lookup.input_schema
+
+    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
+        return self.lookup.run(arguments, context)
+
+
+class MCPTool(_DeclaredTool, register=False):
+    def __init__(self, entry: ToolEntry, server: MCPServer) -> None:
+        super().__init__(entry, Tool.timeout)
+        self.server = server
+
+    @property
+    def module(self) -> str:
+        return f"the MCP server {self.server.stdio or self.server.url}"
+
+    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
+        return mcp.call_tool(
+            self.server, self.entry.remote_name, arguments, context.within(self.entry.timeout or Tool.timeout)
+        )
+
+
 def build_tool(spec: ToolSpec) -> Tool:
-    if spec.declared and spec.database:
-        return SQLTool(spec.declared, spec.database)
-    if spec.declared and spec.service:
-        return HTTPTool(spec.declared, spec.service)
-    found = TOOLS.get(spec.name, spec.module)
-    return found() if isinstance(found, type) else found
+    entry = spec.declared
+    if entry is None:
+        return as_tool(TOOLS.get(spec.name, spec.module))
+    if spec.service:
+        service = spec.service.model_copy(update={"base_url": entry.base_url or spec.service.base_url})
+        return HTTPTool(entry, service) if entry.kind == "http" else ScriptTool(entry, service)
+    if spec.database:
+        return SQLTool(entry, spec.database)
+    if spec.mcp:
+        return MCPTool(entry, spec.mcp)
+    with blaming(f'tool "{entry.name}"'):
+        return ModelTool(entry)
 
 
-def connection_warnings(config: Database | Service) -> list[str]:
+def check_tool(spec: ToolSpec) -> list[str]:
+    """The checks that are too slow for every run, made when a tool is saved. Returns warnings."""
+    if spec.name == FINAL_ANSWER:
+        raise ConfigurationError(f'Every agent already has a tool named "{FINAL_ANSWER}".')
+    build_tool(spec).check()
+    with blaming(f'tool "{spec.name}"'):
+        return scripts.check(spec.declared) if spec.declared else []
+
+
+def connection_warnings(config: AnyConnection) -> list[str]:
     """What would stop its tools from working now, though it may be put right before they run."""
-    if isinstance(config, Database) and config.type == "sqlite":
-        sql.check_sqlite_path(path := Path(config.file_path))
-        return [] if config.file_path == ":memory:" or path.is_file() else [f"The SQLite file {path} does not exist."]
+    checks: list[Callable[[], object]] = []
     if isinstance(config, Database):
-        needed = [config.url or ""]
-    else:
-        needed = [config.base_url, *(config.auth.values if config.auth.required else ())]
+        if config.type == "sqlite":
+            sql.check_sqlite_path(Path(config.file_path))
+        checks.append(partial(sql.check_database, config))
+    if isinstance(config, MCPServer):
+        checks.append(partial(mcp.check_server, config))
+    location = config.base_url if isinstance(config, Service) else config.url
+    needed = [location or "", *([] if isinstance(config, Database) else config.auth.needed)]
+    checks += [partial(conf.secrets().resolve, value) for value in needed]
     warnings = []
-    for value in needed:
+    for check in checks:
         try:
-            conf.secrets().resolve(value)
+            check()
         except ConfigurationError as error:
             warnings.append(error.message)
+    if isinstance(config, Service) and config.auth.type == "oauth_passthrough" and not conf.config().oauth_token_hook:
+        warnings.append('oauth_passthrough needs AGENTS["OAUTH_TOKEN_HOOK"], which is not set.')
     return warnings

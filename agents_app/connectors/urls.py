@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 from ..core.errors import ToolError
 from ..core.jsonvalues import JSONObject, as_text
-from ..core.tools.placeholders import path_placeholder
+from ..core.tools.placeholders import path_placeholder, path_placeholders
 
 _LONGEST_SEGMENT = 256
 
@@ -44,3 +44,21 @@ def _segment(name: str, value: Any, slash_allowed: bool) -> str:
 
 def _refusal(name: str, rule: str) -> ToolError:
     return ToolError(f'Invalid argument "{name}": {rule}.', code="invalid_arguments")
+
+
+def script_request(verb: str, path: str, data: Any) -> tuple[str, dict[str, str], Any]:
+    """The path, query and body of a script's call. The data fills the path's slots first."""
+    slots = path_placeholders(path)
+    if missing := [name for name in slots if not isinstance(data, dict) or name not in data]:
+        raise ValueError(f"nothing fills {{{missing[0]}}} in the path")
+    filled = fill_path(path, data if slots else {})
+    # A script may have built the path from its arguments, so it must at least stay under the base URL.
+    route = unquote(unquote(filled.partition("?")[0]))
+    if "//" in route or "\\" in route or {".", ".."} & set(route.split("/")) or not route.isprintable():
+        raise ValueError('a path may not hold "//", a backslash, or a segment of dots')
+    rest = {name: value for name, value in data.items() if name not in slots} if isinstance(data, dict) else data
+    if verb != "get":
+        return filled, {}, None if slots and not rest else rest
+    if not isinstance(rest, dict | None):
+        raise ValueError("the query must be an object")
+    return filled, {name: query_value(name, value) for name, value in (rest or {}).items() if value is not None}, None

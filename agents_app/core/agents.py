@@ -1,13 +1,13 @@
 """The ReAct loop, as decisions. Nothing here does I/O, so any worker can take up any run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from .backend import check_fallbacks
 from .budget import Budget
 from .delegation import Delegation
-from .errors import ConfigurationError, Failure, ToolError
+from .errors import Failure, ToolError, blaming
 from .jsonvalues import JSONObject, dumps
 from .llm.model import Model
 from .llm.options import check_options
@@ -17,7 +17,7 @@ from .react import Action, AskModel, Finish, RunCalls, ready_calls, repeats, tra
 from .registry import Registry
 from .screening import screen_calls
 from .tools.builtin import FINAL_ANSWER, FinalAnswer
-from .tools.tool import Tool
+from .tools.tool import as_tool, flatten
 from .validation import check_name
 
 AGENTS: "Registry[type[MultiStepAgent]]" = Registry("agent")
@@ -33,7 +33,7 @@ class MultiStepAgent:
     model: str | Model | None = None
     options: Mapping[str, Any] = {}
     fallbacks: Sequence[Any] = ()
-    tools: ClassVar[Sequence[Tool | type[Tool] | str]] = ()
+    tools: ClassVar[Iterable[Any]] = ()
     delegations: ClassVar[Sequence[Delegation]] = ()
     input_schema: ClassVar[JSONObject | None] = None
     output_schema: ClassVar[JSONObject | None] = None
@@ -55,18 +55,17 @@ class MultiStepAgent:
         """Every agent passes through here: hand-written, compiled from a spec, or derived by a backend."""
         super().__init_subclass__()
         cls._variants = {}
-        try:
+        with blaming(f'Agent "{cls.name or cls.__name__}"'):
             cls.options = check_options(cls.options)
             cls.fallbacks = check_fallbacks(cls.fallbacks)
-        except ConfigurationError as error:
-            raise ConfigurationError(f'Agent "{cls.name or cls.__name__}": {error}') from None
         if register and vars(cls).get("name"):
             AGENTS.add(check_name(cls.name), cls.__module__, cls)
 
     def __init__(self) -> None:
         self.final_answer = FinalAnswer(self.output_schema)
-        offered = [item() if isinstance(item, type) else item for item in (*self.tools, *self.delegations)]
-        self.toolbox: dict[str, Tool] = {item.name: item for item in offered if isinstance(item, Tool)}
+        # A name stands for a tool until the run's spec is compiled.
+        offered = [as_tool(item) for item in (*flatten(self.tools), *self.delegations) if not isinstance(item, str)]
+        self.toolbox = {item.name: item for item in offered}
         self.toolbox[FINAL_ANSWER] = self.final_answer
 
     def next_action(self, memory: AgentMemory) -> Action:

@@ -22,6 +22,8 @@ TASK_SCHEMA = closed_object(
 class Delegation(Tool, register=False):
     """The runtime performs a call to it as a child run."""
 
+    needs_run = True
+
     def __init__(
         self,
         agent: "type[MultiStepAgent] | str",

@@ -1,6 +1,7 @@
 """Errors, split by who has to act on them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -58,6 +59,17 @@ class Failure:
 
     code: str
     message: str
+
+
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Begin the message of any ConfigurationError with the place that it is about."""
+    try:
+        yield
+    except ConfigurationError as error:
+        if error.message.lower().startswith(where.lower()):
+            raise
+        raise ConfigurationError(f"{where}: {error}", code=error.code) from None
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

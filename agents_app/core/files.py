@@ -2,25 +2,37 @@
 
 import codecs
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, StrictBool
 
 from .backend import Fallbacks
-from .errors import ConfigurationError, suggest
+from .errors import ConfigurationError, blaming, suggest
 from .jsonvalues import JSONObject
 from .llm.options import Options
-from .spec import AgentSettings, DelegationSettings
+from .spec import AgentSettings, DelegationSettings, ToolSpec
 from .tools.connections import Database, Service
-from .tools.declared import ToolEntry
+from .tools.declared import DEFAULT_MAX_LENGTH, ToolEntry
 from .validation import Checked, Label, Name, Text
 
 _SECTIONS = ("server", "database", "backend", "tools", "delegation_backends", "agents")
 # Parts of the [[tools]] format that describe a server of its own, and mean nothing here.
 _IGNORED = ("metadata", "code_mode", "shared_policy_store", "config_slots", "prompts", "resources")
 _LARGEST_FILE = 5_000_000
+_LONGEST_URL = 65_536
 
-Entry = TypeVar("Entry", "ToolEntry", "BackendEntry", "AgentEntry")
+Source = str | Path | Mapping[str, Any]
+Entry = TypeVar("Entry", "FileTool", "BackendEntry", "AgentEntry")
+
+
+class _Validation(Checked):
+    enforce_input_schema: bool = True
+    additional_properties: bool = False
+    default_max_length: Annotated[int, Field(ge=0)] = DEFAULT_MAX_LENGTH
+    strict: bool = False
 
 
 class _Server(Checked):
@@ -30,7 +42,12 @@ class _Server(Checked):
     description: Any = None
     type: Any = None
     is_reference: Any = None
-    validation: Any = None
+    validation: _Validation = Field(default_factory=_Validation)
+
+
+class FileTool(ToolEntry):
+    serve_mcp: StrictBool = False
+    ui_resource_uri: Any = None
 
 
 class BackendEntry(Checked):
@@ -49,6 +66,7 @@ class DelegationEntry(DelegationSettings):
 
 class AgentEntry(AgentSettings):
     kind: Literal["tool_calling"] = "tool_calling"
+    serve_mcp: StrictBool = False
     tools: list[Name] = []
     delegations: list[DelegationEntry] = []
 
@@ -60,16 +78,34 @@ class DefinitionFile:
     """False if the name is only the file's stem."""
     database: Database | None
     service: Service | None
-    tools: list[ToolEntry]
+    tools: list[FileTool]
     backends: list[BackendEntry]
     agents: list[AgentEntry]
+    warnings: list[str]
+
+    def connection_for(self, tool: ToolEntry) -> Database | Service | None:
+        return {"sql": self.database, "http": self.service, "script": self.service}.get(tool.kind)
+
+    def tool_spec(self, tool: ToolEntry) -> ToolSpec:
+        with blaming(f'tool "{tool.name}"'):
+            if tool.kind == "mcp":
+                raise ConfigurationError("MCP tools are imported in the admin, and cannot be written in a file.")
+            if tool.kind != "model" and self.connection_for(tool) is None:
+                raise ConfigurationError(
+                    f"the file has no [{'database' if tool.sql else 'backend'}] section for it to use."
+                )
+            return ToolSpec.of(tool, self.connection_for(tool))
 
 
-def read_file(path: Path) -> DefinitionFile:
-    try:
-        return _definitions(_toml(path), path)
-    except ConfigurationError as error:
-        raise ConfigurationError(f"{path}: {error}", code=error.code) from None
+def read_definitions(source: Source, replaced: JSONObject | None = None, **context: Any) -> DefinitionFile:
+    """`replaced` holds sections to use in place of the file's own."""
+    path = Path("config") if isinstance(source, Mapping) else Path(source)
+    with blaming(str(path)):
+        data = source if isinstance(source, Mapping) else _toml(path)
+        file = _definitions({**data, **(replaced or {})}, path, context)
+        for tool in file.tools:
+            file.tool_spec(tool)
+        return file
 
 
 def _toml(path: Path) -> JSONObject:
@@ -97,37 +133,50 @@ def _decode(raw: bytes) -> str:
     return raw.decode("utf-8-sig")
 
 
-def _definitions(data: JSONObject, path: Path) -> DefinitionFile:
+def _definitions(data: JSONObject, path: Path, context: JSONObject) -> DefinitionFile:
     for key in data.keys() - {*_SECTIONS, *_IGNORED}:
         raise ConfigurationError(f'unknown section "{key}". {suggest(key, _SECTIONS)}')
-    name = _Server.parse(data.get("server", {}), "[server]").name.strip()
-    file = DefinitionFile(
-        name=name or path.stem,
-        is_named=bool(name),
-        database=_database(data["database"], path) if "database" in data else None,
-        service=Service.parse(data["backend"], "[backend]") if "backend" in data else None,
-        tools=_entries(data, "tools", "tool", ToolEntry),
+    if not any(data.get(section) for section in _SECTIONS if section != "server"):
+        raise ConfigurationError("defines nothing. Add [[agents]], [[tools]] or [[delegation_backends]].")
+    server = _Server.parse(data.get("server", {}), "[server]")
+    rules = server.validation
+    loosened = not rules.enforce_input_schema or rules.additional_properties
+    return DefinitionFile(
+        name=server.name.strip() or path.stem[:200],
+        is_named=bool(server.name.strip()),
+        database=_database(data["database"], path, context) if "database" in data else None,
+        service=Service.parse(data["backend"], "[backend]", **context) if "backend" in data else None,
+        tools=[_with_lengths(tool, rules) for tool in _entries(data, "tools", "tool", FileTool)],
         backends=_entries(data, "delegation_backends", "backend", BackendEntry),
         agents=_entries(data, "agents", "agent", AgentEntry),
+        warnings=["[server.validation]: schema checks cannot be switched off, and stay on."] if loosened else [],
     )
-    for tool in file.tools:
-        if not (file.database if tool.kind == "sql" else file.service):
-            section = "[database]" if tool.kind == "sql" else "[backend]"
-            raise ConfigurationError(f'tool "{tool.name}": the file has no {section} section for it to use.')
-    if not (file.tools or file.backends or file.agents or file.database or file.service):
-        raise ConfigurationError("defines nothing. Add [[agents]], [[tools]] or [[delegation_backends]].")
-    return file
 
 
-def _database(section: Any, path: Path) -> Database:
+def _database(section: Any, path: Path, context: JSONObject) -> Database:
     if isinstance(section, dict):
-        section = {key: value for key, value in section.items() if key not in ("pool", "tables")}
+        unused = ("pool", "tables", *(("database", "output_location") if section.get("type") == "athena" else ()))
+        section = {key: value for key, value in section.items() if key not in unused}
         if section.get("type") == "sqlite" and "database" in section:
             section.setdefault("file_path", section.pop("database"))
-    database = Database.parse(section, "[database]")
+    database = Database.parse(section, "[database]", **context)
     if database.type != "sqlite" or database.file_path == ":memory:":
         return database
     return database.model_copy(update={"file_path": str((path.parent / database.file_path).resolve())})
+
+
+def _with_lengths(tool: FileTool, rules: _Validation) -> FileTool:
+    """The file's rules on the length of strings, written into the tool so that they are stored with it."""
+    parameters = []
+    for parameter in tool.parameters:
+        unlimited = parameter.type == "string" and parameter.max_length is None
+        by_default = parameter.name in tool.in_url and rules.default_max_length
+        if unlimited and rules.strict and not by_default:
+            raise ConfigurationError(f'tool "{tool.name}": under strict, "{parameter.name}" needs a max_length.')
+        if unlimited and parameter.name in tool.in_url and rules.default_max_length != DEFAULT_MAX_LENGTH:
+            parameter = parameter.model_copy(update={"max_length": rules.default_max_length or _LONGEST_URL})
+        parameters.append(parameter)
+    return tool.model_copy(update={"parameters": parameters})
 
 
 def _entries(data: JSONObject, section: str, noun: str, shape: type[Entry]) -> list[Entry]:
@@ -137,8 +186,6 @@ def _entries(data: JSONObject, section: str, noun: str, shape: type[Entry]) -> l
     entries: dict[str, Entry] = {}
     for number, item in enumerate(given, 1):
         where = f'{noun} "{item["name"]}"' if item.get("name") else f"{noun} number {number}"
-        if shape is ToolEntry and item.keys() & {"script", "python"}:
-            raise ConfigurationError(f"{where}: script tools are not supported. Write it as a Python tool.")
         entry = shape.parse(item, where)
         if entries.setdefault(entry.name, entry) is not entry:
             raise ConfigurationError(f"{where} is defined twice.")

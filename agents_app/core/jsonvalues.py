@@ -5,9 +5,11 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sized
 from datetime import date, time
+from decimal import Decimal
 from enum import Enum
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,6 +17,7 @@ from pydantic import BaseModel
 JSONObject = dict[str, Any]
 
 MAX_DEPTH = 64
+MAX_LAZY_ITEMS = 1000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -48,7 +51,7 @@ def jsonable(value: Any, _depth: int = 0) -> Any:
     value = _unwrap(value)
     if isinstance(value, Mapping):
         return {as_text(jsonable(key)): jsonable(item, _depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple | Set | range | Iterator):
+    if isinstance(value, list):
         return [jsonable(item, _depth + 1) for item in value]
     return _scalar(value)
 
@@ -69,10 +72,19 @@ def _unwrap(value: Any) -> Any:
         return value.model_dump()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    # Collections of other kinds, such as a QuerySet. Lazy translations are text, though they iterate.
-    if not isinstance(value, Mapping) and hasattr(value, "__iter__") and not hasattr(value, "upper"):
-        return value if isinstance(value, list | memoryview) or hasattr(value, "netmask") else iter(value)
-    return value
+    # Text, bytes, lazy translations and networks iterate, but are single values.
+    single = isinstance(value, Mapping | memoryview | type) or hasattr(value, "upper") or hasattr(value, "netmask")
+    return value if single or isinstance(value, list) or not isinstance(value, Iterable) else read_items(value)
+
+
+def read_items(items: Iterable[Any]) -> Any:
+    """A list. A source of unknown length may be endless, so it is read only up to a cap."""
+    if isinstance(items, Sized) and not isinstance(items, range):
+        return list(items)
+    found = list(islice(items, MAX_LAZY_ITEMS + 1))
+    if len(found) <= MAX_LAZY_ITEMS:
+        return found
+    return {"truncated": True, "note": f"Cut: these are only the first {MAX_LAZY_ITEMS} items.", "items": found[:-1]}
 
 
 def _scalar(value: Any) -> Any:
@@ -83,6 +95,8 @@ def _scalar(value: Any) -> Any:
         return value if value.bit_length() < 14_000 else hex(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 100:
+        return f"{value:f}"
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes | bytearray | memoryview):

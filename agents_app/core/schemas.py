@@ -54,6 +54,11 @@ def closed_object(properties: JSONObject, required: list[str]) -> JSONObject:
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
+def check_closed(schema: JSONObject) -> None:
+    if schema.get("additionalProperties") is not False or not {"properties", "required"} <= schema.keys():
+        raise ConfigurationError('its schema needs "properties", "required" and "additionalProperties": false.')
+
+
 def definitions_of(schema: JSONObject) -> JSONObject:
     """The parts that references point to, which have to stay at the top when a schema is rebuilt."""
     return {key: schema[key] for key in ("$defs", "definitions") if key in schema}

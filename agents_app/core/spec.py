@@ -7,13 +7,22 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from .backend import Fallbacks
 from .budget import Budget
+from .errors import ConfigurationError
 from .jsonvalues import JSONObject, dumps, jsonable
 from .llm.options import Options
 from .schemas import Schema
 from .tools.builtin import FINAL_ANSWER
-from .tools.connections import Database, Service
+from .tools.connections import AnyConnection, Database, MCPServer, Service
 from .tools.declared import ToolEntry
+from .tools.placeholders import sql_placeholders
 from .validation import Checked, Label, Name, Seconds, Text
+
+_CONNECTIONS: dict[str, tuple[str, type, str]] = {
+    "sql": ("database", Database, "a database"),
+    "http": ("service", Service, "an HTTP"),
+    "script": ("service", Service, "an HTTP"),
+    "mcp": ("mcp", MCPServer, "an MCP"),
+}
 
 
 class AgentSettings(Checked):
@@ -67,6 +76,18 @@ class ToolSpec(Checked):
     declared: ToolEntry | None = None
     database: Database | None = None
     service: Service | None = None
+    mcp: MCPServer | None = None
+
+    @classmethod
+    def of(cls, entry: ToolEntry, connection: AnyConnection | None) -> "ToolSpec":
+        """A declared tool on its connection."""
+        key, shape, wanted = _CONNECTIONS.get(entry.kind, ("database", type(None), "no"))
+        if not isinstance(connection, shape):
+            raise ConfigurationError(f"it needs {wanted} connection.")
+        if isinstance(connection, Database):
+            entry.check_declared(sql_placeholders(entry.sql, connection.type), "the SQL uses :{}")
+        # Both are checked already, and checking again would refuse a secret that the caller passed as it is.
+        return cls.model_construct(name=entry.name, declared=entry, **{key: connection})  # type: ignore[arg-type]
 
 
 class AgentSpec(AgentSettings):

@@ -1,5 +1,6 @@
 """Checked settings objects, whose errors name the key and the way out."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -45,9 +46,9 @@ class Checked(BaseModel):
         return data
 
     @classmethod
-    def parse(cls, data: Any, where: str = "") -> Self:
+    def parse(cls, data: Any, where: str = "", **context: Any) -> Self:
         try:
-            return cls.model_validate(data)
+            return cls.model_validate(data, context=context)
         except ValidationError as error:
             raise ConfigurationError(explain(error, where)) from None
 
@@ -57,10 +58,13 @@ class Checked(BaseModel):
 
 
 def explain(error: ValidationError, where: str = "") -> str:
-    """The first problem. The value is left out, since it may be a secret."""
+    """The first problem. Free text is left out, since it may be a secret."""
     first = error.errors()[0]
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
     problem = "is required" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
+    if first["type"] == "literal_error" and isinstance(first["input"], str):
+        choices = re.findall(r"'([^']+)'", first["msg"])
+        problem = f'unknown value "{shorten(first["input"], 40)}". {suggest(first["input"], choices)}'
     if first["type"] == "model_type":
         problem = "must be a table of keys and values"
     message = ": ".join(part for part in (where, path.lstrip("."), problem) if part)

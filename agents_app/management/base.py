@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from django.contrib.auth import get_user_model
 from django.contrib.staticfiles.handlers import ASGIStaticFilesHandler
 from django.core.asgi import get_asgi_application
 from django.core.management.base import BaseCommand, CommandError
@@ -48,6 +49,14 @@ class AgentsCommand(BaseCommand):
 def _inert(text: str) -> str:
     """A model's or a tool's text must not be able to send commands to the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def find_user(username: str | None) -> Any:
+    users = get_user_model()
+    try:
+        return users._default_manager.get_by_natural_key(username) if username else None
+    except users.DoesNotExist:
+        raise CommandError(f'There is no user "{username}".') from None
 
 
 def listen(port: int) -> socket.socket:

@@ -63,6 +63,14 @@ class Migration(migrations.Migration):
                     models.BooleanField(default=True, help_text="Switching it off refuses new runs and delegations."),
                 ),
                 (
+                    "serve_mcp",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Offers it at /mcp, to everyone who may start runs.",
+                        verbose_name="serve over MCP",
+                    ),
+                ),
+                (
                     "instructions",
                     models.TextField(
                         blank=True,
@@ -171,13 +179,23 @@ class Migration(migrations.Migration):
                 (
                     "kind",
                     models.CharField(
-                        choices=[("sqlite", "SQLite"), ("postgres", "PostgreSQL"), ("http", "HTTP")], max_length=16
+                        choices=[
+                            ("sqlite", "SQLite"),
+                            ("postgres", "PostgreSQL"),
+                            ("mysql", "MySQL"),
+                            ("django", "Django database"),
+                            ("http", "HTTP"),
+                            ("mcp", "MCP over HTTP"),
+                            ("mcp_stdio", "MCP from settings"),
+                            ("athena", "Athena, not supported"),
+                        ],
+                        max_length=16,
                     ),
                 ),
                 (
                     "location",
                     models.TextField(
-                        help_text="A file's path, a URL, or ${AGENTS_SECRET_NAME} for a URL with a password."
+                        help_text='A file\'s path, a URL, ${AGENTS_SECRET_NAME} for a URL with a password, or a name from DATABASES or AGENTS["MCP_SERVERS"].'
                     ),
                 ),
                 (
@@ -786,7 +804,17 @@ class Migration(migrations.Migration):
                 ("description", models.TextField(blank=True)),
                 (
                     "kind",
-                    models.CharField(choices=[("sql", "SQL"), ("http", "HTTP"), ("python", "Python")], max_length=16),
+                    models.CharField(
+                        choices=[
+                            ("sql", "SQL"),
+                            ("http", "HTTP"),
+                            ("script", "Script"),
+                            ("model", "Django model"),
+                            ("mcp", "MCP"),
+                            ("python", "Python"),
+                        ],
+                        max_length=16,
+                    ),
                 ),
                 (
                     "is_active",
@@ -804,6 +832,44 @@ class Migration(migrations.Migration):
                     "base_url",
                     models.TextField(
                         blank=True, help_text="Only if it differs from the connection's.", verbose_name="base URL"
+                    ),
+                ),
+                (
+                    "python",
+                    models.TextField(
+                        blank=True, help_text='For example: return api.get("/orders/{id}", args)', verbose_name="Python"
+                    ),
+                ),
+                (
+                    "script",
+                    models.TextField(
+                        blank=True,
+                        help_text="The body of an async function of api and args.",
+                        verbose_name="JavaScript",
+                    ),
+                ),
+                ("model", models.CharField(blank=True, max_length=200)),
+                (
+                    "fields",
+                    agents_app.models.fields.JSONTextField(blank=True, default=list, verbose_name="readable fields"),
+                ),
+                ("filters", agents_app.models.fields.JSONTextField(blank=True, default=list)),
+                (
+                    "owner_field",
+                    models.CharField(
+                        blank=True,
+                        help_text='Limits it to the user\'s own rows. For example "owner" or "customer__user".',
+                        max_length=200,
+                    ),
+                ),
+                ("remote_name", models.CharField(blank=True, max_length=200)),
+                ("remote_schema", agents_app.models.fields.JSONTextField(blank=True, null=True)),
+                (
+                    "serve_mcp",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Offers it at /mcp, to everyone who may start runs.",
+                        verbose_name="serve over MCP",
                     ),
                 ),
                 (
@@ -1036,7 +1102,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="tooldefinition",
             constraint=models.CheckConstraint(
-                condition=models.Q(("kind", "python"), ("connection__isnull", False), _connector="OR"),
+                condition=models.Q(("kind__in", ["python", "model"]), ("connection__isnull", False), _connector="OR"),
                 name="agents_tool_has_connection",
                 violation_error_message="Choose the connection that this tool uses.",
             ),

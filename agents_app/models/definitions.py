@@ -8,6 +8,7 @@ from .fields import DOLLARS, JSONTextField, validate_name
 BUDGET_HELP = 'Any of max_calls, max_tokens, max_cost (dollars), max_duration and timeout (seconds): {"max_calls": 3}'
 OPTIONS_HELP = 'For example {"temperature": 0, "max_tokens": 1000, "thinking": "low"}'
 FALLBACKS_HELP = 'Tried in order when the model fails: ["anthropic", {"provider": "openai", "model": "gpt-5.4"}]'
+SERVE_HELP = "Offers it at /mcp, to everyone who may start runs."
 APPROVAL_HELP = 'true, false, or a condition on the arguments: {"amount": {"minimum": 100}}'
 
 
@@ -27,11 +28,19 @@ class Connection(models.Model):
     class Kind(models.TextChoices):
         SQLITE = "sqlite", "SQLite"
         POSTGRES = "postgres", "PostgreSQL"
+        MYSQL = "mysql", "MySQL"
+        DJANGO = "django", "Django database"
         HTTP = "http", "HTTP"
+        MCP = "mcp", "MCP over HTTP"
+        MCP_STDIO = "mcp_stdio", "MCP from settings"
+        ATHENA = "athena", "Athena, not supported"
 
     name = models.CharField(max_length=200)
     kind = models.CharField(max_length=16, choices=Kind)
-    location = models.TextField(help_text="A file's path, a URL, or ${AGENTS_SECRET_NAME} for a URL with a password.")
+    location = models.TextField(
+        help_text="A file's path, a URL, ${AGENTS_SECRET_NAME} for a URL with a password, "
+        'or a name from DATABASES or AGENTS["MCP_SERVERS"].'
+    )
     settings = JSONTextField(
         default=dict,
         blank=True,
@@ -50,6 +59,9 @@ class ToolDefinition(Named):
     class Kind(models.TextChoices):
         SQL = "sql", "SQL"
         HTTP = "http", "HTTP"
+        SCRIPT = "script", "Script"
+        MODEL = "model", "Django model"
+        MCP = "mcp", "MCP"
         # Stands for a tool in code, so that it can be chosen and switched off like any other.
         PYTHON = "python", "Python"
 
@@ -60,6 +72,19 @@ class ToolDefinition(Named):
     method = models.CharField(max_length=8, blank=True)
     path = models.TextField(blank=True, help_text="For example /orders/{order_id}/refund")
     base_url = models.TextField("base URL", blank=True, help_text="Only if it differs from the connection's.")
+    python = models.TextField("Python", blank=True, help_text='For example: return api.get("/orders/{id}", args)')
+    script = models.TextField("JavaScript", blank=True, help_text="The body of an async function of api and args.")
+    model = models.CharField(max_length=200, blank=True)
+    fields = JSONTextField("readable fields", default=list, blank=True)
+    filters = JSONTextField(default=list, blank=True)
+    owner_field = models.CharField(
+        max_length=200,
+        blank=True,
+        help_text='Limits it to the user\'s own rows. For example "owner" or "customer__user".',
+    )
+    remote_name = models.CharField(max_length=200, blank=True)
+    remote_schema = JSONTextField(null=True, blank=True)
+    serve_mcp = models.BooleanField("serve over MCP", default=False, help_text=SERVE_HELP)
     parameters = JSONTextField(
         default=list, blank=True, help_text='For example [{"name": "order_id", "type": "integer", "required": true}]'
     )
@@ -83,7 +108,7 @@ class ToolDefinition(Named):
         verbose_name = "tool"
         constraints = [
             models.CheckConstraint(
-                condition=Q(kind="python") | Q(connection__isnull=False),
+                condition=Q(kind__in=["python", "model"]) | Q(connection__isnull=False),
                 name="agents_tool_has_connection",
                 violation_error_message="Choose the connection that this tool uses.",
             )
@@ -113,6 +138,7 @@ class AgentDefinition(Named, Served):
 
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.TOOL_CALLING)
     is_active = models.BooleanField(default=True, help_text="Switching it off refuses new runs and delegations.")
+    serve_mcp = models.BooleanField("serve over MCP", default=False, help_text=SERVE_HELP)
     instructions = models.TextField(
         blank=True,
         help_text="{{ name }} inserts an input. If empty, the template agents/NAME/instructions.txt is used.",

@@ -7,7 +7,7 @@ from ..connectors.tools import build_tool
 from ..core.agents import AGENTS, MultiStepAgent, ToolCallingAgent
 from ..core.delegation import Delegation
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings, DelegationSpec
-from ..core.tools.tool import TOOLS
+from ..core.tools.tool import TOOLS, as_tool, flatten
 from ..models import AgentVersion
 
 
@@ -31,8 +31,11 @@ class _Key:
 
 def agent_class(spec: AgentSpec) -> type[MultiStepAgent]:
     base: Any = AGENTS.get(spec.name, spec.module) if spec.kind == "python" else ToolCallingAgent
+    own = {tool.name: tool for tool in flatten(base.tools) if not isinstance(tool, str)}
     # Code is not part of the digest, so it is part of the key.
-    code: Any = tuple(TOOLS.get(tool.name, tool.module) for tool in spec.tools if tool.declared is None)
+    code: Any = tuple(
+        None if tool.declared else own.get(tool.name) or TOOLS.get(tool.name, tool.module) for tool in spec.tools
+    )
     return _compile(_Key(spec), base, code)
 
 
@@ -44,7 +47,7 @@ def _compile(key: _Key, base: type[MultiStepAgent], code: tuple[object, ...]) ->
         "__module__": base.__module__,
         "provider": spec.provider or None,
         "model": base.model if spec.own_model else spec.model or None,
-        "tools": [build_tool(tool) for tool in spec.tools],
+        "tools": [as_tool(made) if made else build_tool(tool) for tool, made in zip(spec.tools, code, strict=True)],
         "delegations": [_delegation(delegation, base) for delegation in spec.delegations],
     }
     return type(base.__name__, (base,), body, register=False)

@@ -11,7 +11,7 @@ from ..core.llm.model import Model
 from ..core.registry import Registry
 from ..core.spec import AgentSettings, AgentSpec, DelegationSpec, ToolSpec
 from ..core.tools.builtin import FINAL_ANSWER
-from ..core.tools.tool import TOOLS, Tool
+from ..core.tools.tool import TOOLS, Tool, as_tool, flatten
 from ..core.validation import check_name
 from ..models import AgentDefinition, DelegationBackend, ToolDefinition
 from . import prompts, rows
@@ -33,17 +33,14 @@ def find_agent(agent: str | type[MultiStepAgent]) -> Source:
 
 
 def find_tool(tool: str | Tool | type[Tool] | ToolDefinition) -> ToolSpec:
-    found: Any = tool.name if isinstance(tool, ToolDefinition) and tool.kind == PYTHON else tool
+    found: Any = TOOLS.get(tool.name) if isinstance(tool, ToolDefinition) and tool.kind == PYTHON else tool
     found = _find(found, ToolDefinition, TOOLS) if isinstance(found, str) else found
     if isinstance(found, ToolDefinition):
         return rows.read_tool(found)
-    instance = found() if isinstance(found, type) and issubclass(found, Tool) else found
-    if not isinstance(instance, Tool) or isinstance(instance, Delegation):
-        raise ConfigurationError(
-            f"{shorten(repr(tool))} is not a tool. Decorate a function with @tool, or subclass Tool."
-        )
+    instance = as_tool(found)
+    if isinstance(instance, Delegation):
+        raise ConfigurationError(f'"{instance.name}" is a delegation. List it in delegations, and not in tools.')
     instance.check()
-    TOOLS.add(instance.name, instance.module, found)
     return ToolSpec(name=instance.name, module=instance.module)
 
 
@@ -74,10 +71,10 @@ def agent_spec(source: Source) -> tuple[AgentSpec, list[Source]]:
         values, tools = dict(rows.read_agent(source)), source.tools.select_related("connection")
         delegations = [_stored_delegation(row) for row in source.delegations.select_related("agent", "backend")]
     else:
-        values, tools, delegations = _class_values(source), source.tools, list(source.delegations)
+        values, tools, delegations = _class_values(source), flatten(source.tools), list(source.delegations)
     values["instructions"] = values["instructions"] or prompts.template_source(source.name)
     prompts.check(values["instructions"], source.name)
-    values["tools"] = [find_tool(tool) for tool in tools if tool != FINAL_ANSWER]
+    values["tools"] = [find_tool(tool) for tool in tools if getattr(tool, "name", tool) != FINAL_ANSWER]
     pinned = [delegation_spec(delegation) for delegation in delegations]
     spec = AgentSpec.parse({**values, "delegations": [spec for spec, _ in pinned]}, f'Agent "{source.name}"')
     return spec, [target for _, target in pinned]

@@ -5,7 +5,6 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from django.db import Error as DatabaseError
@@ -13,8 +12,10 @@ from django.db import connections
 
 from .. import conf
 from ..core.errors import AgentsError, Failure, OutcomeUnknown, shorten
-from ..core.jsonvalues import JSONObject, as_text, clean, jsonable
+from ..core.jsonvalues import JSONObject, as_text, clean, jsonable, read_items
 from ..core.memory import CallStatus
+from ..core.tools.lazy import LazyToolResult
+from ..core.tools.result import ToolResult
 from ..core.tools.tool import Tool, ToolContext
 from ..models import Approval, Event, Run, ToolCall
 from . import calls, threads
@@ -25,7 +26,6 @@ from .tree import Tree, locked
 logger = logging.getLogger(__name__)
 
 MAX_RESULT_CHARACTERS = 10_000_000
-_MAX_ITEMS = 10_000
 _TRIES_ON_TIMEOUT = 2
 
 
@@ -48,19 +48,14 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
 
 
 def _storable(value: Any) -> Any:
-    if isinstance(value, Iterator):
-        value = list(islice(value, _MAX_ITEMS + 1))
-        if len(value) > _MAX_ITEMS:
-            value = {
-                "truncated": True,
-                "note": f"Cut: these are only the first {_MAX_ITEMS} items.",
-                "items": value[:-1],
-            }
+    value = value.unwrap() if isinstance(value, ToolResult) else value
+    # Reading a lazy result is still the tool's own work, so a failure there is the tool's.
+    value = read_items(value) if isinstance(value, Iterator | LazyToolResult) else value
     try:
         result = jsonable(value)
-    except (ValueError, RecursionError) as error:
+    except Exception as error:
         # The tool did its work, so this must not look like a failure to try again.
-        return f"The tool finished, but its result cannot be stored: {error}."
+        return clean(f"The tool finished, but its result cannot be stored: {error}.")
     if len(text := as_text(result)) > MAX_RESULT_CHARACTERS:
         note = f"Cut: these are only the first {MAX_RESULT_CHARACTERS} characters."
         return {"truncated": True, "note": note, "text": text[:MAX_RESULT_CHARACTERS]}

@@ -1,7 +1,5 @@
 """Saving a definition file as rows, all or nothing."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,15 +7,14 @@ from typing import Any
 from django.db import transaction
 
 from .. import conf
-from ..connectors.tools import connection_warnings
+from ..connectors.tools import check_tool, connection_warnings
 from ..core.backend import Backend
-from ..core.errors import ConfigurationError, suggest
-from ..core.files import AgentEntry, DefinitionFile, DelegationEntry, read_file
+from ..core.errors import ConfigurationError, blaming, suggest
+from ..core.files import AgentEntry, DefinitionFile, DelegationEntry, read_definitions
 from ..core.jsonvalues import JSONObject
 from ..core.llm.providers import ALIASES
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.connections import Database, Service
-from ..core.validation import Checked
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
 from . import definitions, pinning, rows, serving
 
@@ -39,21 +36,13 @@ class Report:
 
 
 def load(path: Path, *, check: bool = False) -> Report:
-    file = read_file(path)
-    with _blaming(str(path)), transaction.atomic():
+    file = read_definitions(path)
+    with blaming(str(path)), transaction.atomic():
         definitions.mirror_python()
         report = _Loader(file).load()
         transaction.set_rollback(check)
+    report.warnings = list(dict.fromkeys(report.warnings))
     return report
-
-
-@contextmanager
-def _blaming(where: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigurationError as error:
-        said = error.message.lower().startswith(where.lower())
-        raise ConfigurationError(error.message if said else f"{where}: {error}", code=error.code) from None
 
 
 class _Loader:
@@ -62,22 +51,25 @@ class _Loader:
         self.report = Report()
 
     def load(self) -> Report:
-        connections = {"sql": self._connection(self.file.database), "http": self._connection(self.file.service)}
+        self.report.warnings += self.file.warnings
+        database, service = self._connection(self.file.database), self._connection(self.file.service)
         for tool in self.file.tools:
-            values = {**_columns(ToolDefinition, tool), "kind": tool.kind, "connection": connections[tool.kind]}
+            self.report.warnings += check_tool(self.file.tool_spec(tool))
+            connection = {"sql": database, "model": None}.get(tool.kind, service)
+            values = {**rows.columns(ToolDefinition, tool), "kind": tool.kind, "connection": connection}
             self._save(ToolDefinition, "tool", values, name=tool.name)
         for backend in self.file.backends:
-            self._save(DelegationBackend, "backend", _columns(DelegationBackend, backend), name=backend.name)
-            with _blaming(f'backend "{backend.name}"'):
+            self._save(DelegationBackend, "backend", rows.columns(DelegationBackend, backend), name=backend.name)
+            with blaming(f'backend "{backend.name}"'):
                 serving.check_saved_backend(backend.name, Backend(backend.provider, {"fallbacks": backend.fallbacks}))
         agents = [
-            (entry, self._save(AgentDefinition, "agent", _columns(AgentDefinition, entry), name=entry.name))
+            (entry, self._save(AgentDefinition, "agent", rows.columns(AgentDefinition, entry), name=entry.name))
             for entry in self.file.agents
         ]
         # Every agent exists before any is linked, and is linked before any is checked: order does not matter.
         for action in (self._link, self._check):
             for entry, row in agents:
-                with _blaming(f'agent "{entry.name}"'):
+                with blaming(f'agent "{entry.name}"'):
                     action(entry, row)
         return self.report
 
@@ -98,11 +90,9 @@ class _Loader:
     def _connection(self, config: Database | Service | None) -> Connection | None:
         if config is None:
             return None
-        settings = config.to_dict()
-        kind = settings.pop("type", "http")
-        values = {"location": settings.pop(rows.LOCATION_KEY[kind]), "settings": settings}
+        kind, values = rows.connection_columns(config)
         noun = f"{kind} connection"
-        with _blaming(noun):
+        with blaming(noun):
             self.report.warnings += connection_warnings(config)
         row: Connection = self._save(Connection, noun, values, name=self.file.name, kind=kind)
         others = row.tools.exclude(name__in=[tool.name for tool in self.file.tools])
@@ -142,15 +132,7 @@ class _Loader:
             # A missing key or price may well be there by the time that the agent runs.
             if error.code not in ("missing_key", "unpriced_model"):
                 raise
-            if error.message not in self.report.warnings:
-                self.report.warnings.append(error.message)
-
-
-def _columns(model: Any, entry: Checked) -> JSONObject:
-    """The entry as column values. A key that is left out goes back to its default."""
-    given = entry.to_dict()
-    columns = [each for each in model._meta.fields if each.name in type(entry).model_fields and not each.is_relation]
-    return {column.name: given.get(column.name, column.get_default()) for column in columns}
+            self.report.warnings.append(error.message)
 
 
 def _named(model: Any, noun: str, name: str) -> Any:
@@ -168,4 +150,4 @@ def _delegation(entry: DelegationEntry) -> JSONObject:
         raise ConfigurationError(f'unknown backend or provider "{entry.backend}". {suggest(entry.backend, known)}')
     serving.check_providers(inline)
     agent = _named(AgentDefinition, "agent", entry.agent)
-    return {**_columns(Delegation, entry), "agent": agent, "backend": saved, "inline_backend": inline.to_dict()}
+    return {**rows.columns(Delegation, entry), "agent": agent, "backend": saved, "inline_backend": inline.to_dict()}

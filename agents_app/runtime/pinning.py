@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..core.backend import Backend
 from ..core.budget import Budget
-from ..core.errors import ConfigurationError
+from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject, dumps
 from ..core.llm.prices import cost_of
 from ..core.llm.types import Request, Usage
@@ -73,7 +73,7 @@ def _limits_cost(budget: Budget | None) -> bool:
 
 def _check(served: serving.Served, needs_price: bool) -> None:
     model = served.model
-    try:
+    with blaming(f'Agent "{served.agent.name}"'):
         model.check()
         model.fit(Request(messages=(), options=dict(served.agent.options)), profile=served.profile)
         if needs_price and cost_of(Usage(input_tokens=1, output_tokens=1), served.profile) is None:
@@ -82,5 +82,3 @@ def _check(served: serving.Served, needs_price: bool) -> None:
                 "Add a model profile with its prices in the admin, or limit max_tokens instead.",
                 code="unpriced_model",
             )
-    except ConfigurationError as error:
-        raise ConfigurationError(f'Agent "{served.agent.name}": {error}', code=error.code) from None

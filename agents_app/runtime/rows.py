@@ -5,33 +5,45 @@ from typing import Any
 from django.db import models
 
 from ..core.backend import Backend
-from ..core.errors import ConfigurationError
+from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject
 from ..core.spec import AgentSettings, DelegationSettings, ToolSpec
-from ..core.tools.connections import Database, Service
+from ..core.tools.connections import LOCATION_KEYS, AnyConnection, Database, MCPServer, Service
 from ..core.tools.declared import ToolEntry
 from ..core.validation import Checked
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
 
-LOCATION_KEY = {"sqlite": "file_path", "postgres": "url", "http": "base_url"}
+_LOCATION_KEYS = {**LOCATION_KEYS, "http": "base_url", "mcp": "url", "mcp_stdio": "stdio"}
 
 
-def read_connection(row: Connection) -> Database | Service:
+def read_connection(row: Connection) -> AnyConnection:
     if not isinstance(row.settings, dict):
         raise ConfigurationError("settings must be a JSON object.")
-    values = {**row.settings, LOCATION_KEY[row.kind]: row.location}
-    return Service.parse(values) if row.kind == Connection.Kind.HTTP else Database.parse({**values, "type": row.kind})
+    values = {**row.settings, _LOCATION_KEYS[row.kind]: row.location}
+    if row.kind in LOCATION_KEYS:
+        return Database.parse({**values, "type": row.kind})
+    return Service.parse(values) if row.kind == Connection.Kind.HTTP else MCPServer.parse(values)
+
+
+def connection_columns(config: Database | Service) -> tuple[str, JSONObject]:
+    """The kind of its row, and the other columns."""
+    settings = config.to_dict()
+    kind = settings.pop("type", "http")
+    return kind, {"location": settings.pop(_LOCATION_KEYS[kind]), "settings": settings}
+
+
+def columns(model: Any, entry: Checked) -> JSONObject:
+    """The entry as column values. A key that is left out goes back to its default."""
+    given = entry.to_dict()
+    own = [each for each in model._meta.fields if each.name in type(entry).model_fields and not each.is_relation]
+    return {column.name: given.get(column.name, column.get_default()) for column in own}
 
 
 def read_tool(row: ToolDefinition) -> ToolSpec:
-    entry = ToolEntry.parse(_values(row, ToolEntry), f'Tool "{row.name}"')
-    connection = read_connection(row.connection) if row.connection else None
-    if entry.kind == "sql" and isinstance(connection, Database):
-        return ToolSpec(name=row.name, declared=entry, database=connection)
-    if entry.kind == "http" and isinstance(connection, Service):
-        return ToolSpec(name=row.name, declared=entry, service=connection)
-    wanted = "a database" if entry.kind == "sql" else "an HTTP"
-    raise ConfigurationError(f'Tool "{row.name}" needs {wanted} connection.')
+    with blaming(f'Tool "{row.name}"'):
+        return ToolSpec.of(
+            ToolEntry.parse(_values(row, ToolEntry)), read_connection(row.connection) if row.connection else None
+        )
 
 
 def read_backend(row: DelegationBackend) -> Backend:

@@ -105,3 +105,23 @@ def test_a_session_needs_a_csrf_token(api, owner, waiting):
     client.handler.enforce_csrf_checks = True
     client.force_login(owner)
     assert client.post("/api/v1/runs/", {"agent": "helper", "task": "Go"}).status_code == 403
+
+
+def test_mcp_needs_a_token_and_the_right_to_start_runs_and_serves_nothing_by_default(api, person, owner, waiting):
+    def ask(client):
+        accept = {"Accept": "application/json, text/event-stream"}
+        return client.post("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, headers=accept)
+
+    browser = api()
+    browser.force_login(owner)
+    assert [ask(client).status_code for client in (api(), browser, api(person("view_run")))] == [401, 401, 403]
+    assert ask(api(owner)).json()["result"]["tools"] == []
+
+
+def test_tools_publish_their_schemas_and_annotations(api, person, waiting):
+    pay = api(person("view_tooldefinition")).get("/api/v1/tools/pay/").json()
+    assert (pay["input_schema"]["required"], pay["annotations"]["read_only_hint"], pay["problem"]) == (
+        ["amount"],
+        False,
+        None,
+    )

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 
@@ -14,7 +15,7 @@ def toml(value):
 
 @pytest.fixture
 def declare(load):
-    """Loads one tool from a file, and returns it."""
+    """Loads one tool from a file, and returns a function that gives its raw value or raises."""
 
     def declare(connection, **entry):
         load(
@@ -22,6 +23,9 @@ def declare(load):
                 f"{key} = {toml(value)}" for key, value in {**connection, "tools": [{"name": "t", **entry}]}.items()
             )
         )
-        return build_tool(find_tool("t"))
+        made = build_tool(find_tool("t"))
+        raw = partial(made, wrap_result=False)
+        raw.tool = made
+        return raw
 
     return declare

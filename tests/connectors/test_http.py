@@ -1,12 +1,15 @@
 import base64
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agents_app import ConfigurationError, OutcomeUnknown, ToolContext, ToolError
+from agents_app.connectors import http
+from agents_app.connectors.auth import Credentials
 from agents_app.connectors.urls import fill_path
+from agents_app.core.tools.connections import Service
 from tests.support.loopback import Raw
 
 TEXT = [{"name": "id"}, {"name": "q"}]
@@ -48,7 +51,7 @@ def test_a_post_sends_json_with_the_calls_id_as_its_idempotency_key(service):
 )
 def test_a_path_value_cannot_change_the_path(service, value):
     get, seen = service(path="/orders/{id}", parameters=TEXT)
-    with pytest.raises(ToolError, match='Invalid argument "id"'):
+    with pytest.raises(ToolError, match=r'Invalid argument( "id"|s for "t": id):'):
         get(id=value)
     assert seen == []
 
@@ -116,3 +119,51 @@ def test_a_credential_that_is_unset_or_not_allowed_stops_the_request(service, na
     with pytest.raises(ConfigurationError, match=f"{name} {said}"):
         get()
     assert seen == []
+
+
+def test_strings_in_a_url_have_a_default_length_and_formats_are_enforced(service):
+    parameters = [{"name": "id"}, {"name": "text"}, {"name": "at", "format": "date-time"}]
+    post, _ = service(method="POST", path="/{id}", parameters=parameters)
+    assert [each.get("maxLength") for each in post.tool.input_schema["properties"].values()] == [256, None, None]
+    with pytest.raises(ToolError, match="is not a 'date-time'"):
+        post(id="1", at="yesterday")
+
+
+def test_an_oauth_token_is_kept_and_renewed_when_it_expires_or_is_refused(service, loopback, monkeypatch):
+    monkeypatch.setenv("AGENTS_SECRET_X", "client secret")
+    lifetimes = [0.001, 3600, 3600]
+    issuer = loopback(lambda seen: {"access_token": f"token-{4 - len(lifetimes)}", "expires_in": lifetimes.pop(0)})
+    auth = {"type": "o_auth2_client_credentials", "token_url": issuer.url, "client_id": "me", "scopes": ["a", "b"]}
+    post, seen = service(
+        1, 2, 3, Raw(status=401), 4, method="POST", backend={"auth": {**auth, "client_secret": "${AGENTS_SECRET_X}"}}
+    )
+
+    assert [post() for _ in range(4)] == [1, 2, 3, 4]
+
+    assert [each.headers["authorization"][-1] for each in seen] == ["1", "2", "2", "2", "3"]
+    assert parse_qs(issuer.requests[0].body) == {
+        "grant_type": ["client_credentials"],
+        "client_id": ["me"],
+        "client_secret": ["client secret"],
+        "scope": ["a b"],
+    }
+
+
+def test_passthrough_asks_the_hook_for_the_run_users_token(service, settings):
+    get, seen = service(backend={"auth": {"type": "oauth_passthrough", "target_header": "X-User"}})
+    with pytest.raises(ConfigurationError, match="OAUTH_TOKEN_HOOK"):
+        get(context=ToolContext(user="one"))
+    settings.AGENTS = {"OAUTH_TOKEN_HOOK": lambda user, url: url.endswith("/v1/") and {"one": "token-of-one"}.get(user)}
+    for user in (None, "two"):
+        with pytest.raises(ToolError, match="no token for them"):
+            get(context=ToolContext(user=user))
+    get(context=ToolContext(user="one"))
+    assert [each.headers["x-user"] for each in seen] == ["Bearer token-of-one"]
+
+
+@given(st.dictionaries(st.text(min_size=1), st.text(), max_size=3))
+def test_any_query_arrives_as_it_was_given(values):
+    call = http.Call(method="GET", path="/a?fixed=1", query=values, body=None, repeatable=True)
+    url = http._build(Service(base_url="http://127.0.0.1/v1"), call, Credentials(), ToolContext()).url
+    assert (url.host, url.path) == ("127.0.0.1", "/v1/a")
+    assert dict(parse_qsl(url.query.decode(), keep_blank_values=True)) == {**values, "fixed": "1"}

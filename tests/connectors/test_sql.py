@@ -2,13 +2,14 @@ import json
 import sqlite3
 from contextlib import closing
 
-import psycopg
 import pytest
-from django.conf import settings
+from hypothesis import given
+from hypothesis import strategies as st
 
 from agents_app import ConfigurationError, ToolError
 from agents_app.connectors.tools import build_tool
-from agents_app.core.tools.placeholders import sql_placeholders
+from agents_app.core.jsonvalues import jsonable
+from agents_app.core.tools.placeholders import bind_sql, sql_placeholders
 from agents_app.runtime.definitions import find_tool
 from tests.support.data import SHARED, needs_shared
 
@@ -16,18 +17,36 @@ SETUP = "CREATE TABLE items (id integer, name text); INSERT INTO items VALUES (1
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def query(request, declare, tmp_path):
-    if request.param == "sqlite":
-        with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
-            connection.executescript(SETUP)
-        database = {"type": "sqlite", "file_path": "shop.db"}
-    else:
-        server = request.getfixturevalue("postgres")
-        database = {"type": "postgres", "url": server.url(server.new_database())}
-        with psycopg.connect(database["url"]) as connection:
-            connection.execute(SETUP)
-    return lambda sql, limits={}, **entry: declare({"database": {**database, **limits}}, sql=sql, **entry)
+@pytest.fixture(params=["sqlite", "postgres", "mysql"])
+def query(request, database):
+    return database(request.param, SETUP)
+
+
+@pytest.fixture
+def database(request, declare, tmp_path):
+    """Makes a database of one kind, and returns a function that declares tools on it."""
+
+    def make(kind, setup):
+        if kind == "sqlite":
+            with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
+                connection.executescript(setup)
+            section = {"type": kind, "file_path": "shop.db"}
+        else:
+            server = request.getfixturevalue("mariadb" if kind == "mysql" else kind)
+            section = {"type": kind, "url": server.url(name := server.new_database())}
+            server.execute(name, setup)
+
+        def query(sql, limits=(), **entry):
+            if kind == "mysql":
+                sql = sql.replace("'%' || :text || '%'", "CONCAT('%', :text, '%')")
+                sql = sql.replace(ENDLESS.partition(" SELECT {}")[0], "").replace(
+                    "FROM n", "FROM (SELECT seq AS i FROM seq_1_to_100000000000) n"
+                )
+            return declare({"database": {**section, **dict(limits)}}, sql=sql, **entry)
+
+        return query
+
+    return make
 
 
 def test_values_are_bound_and_defaults_apply(query):
@@ -57,7 +76,7 @@ def test_the_database_refuses_a_write_from_a_tool_that_does_not_declare_one(quer
 
 def test_a_tool_that_declares_a_write_commits_it_and_is_not_repeatable(query):
     delete = query("DELETE FROM items WHERE id < 3", annotations={"read_only_hint": False})
-    assert (delete(), delete.is_repeatable) == ({"rows_affected": 2}, False)
+    assert (delete(), delete.tool.is_repeatable) == ({"rows_affected": 2}, False)
     assert query("DELETE FROM items RETURNING id", annotations={"read_only_hint": False})() == [{"id": 3}]
     assert query("SELECT id FROM items")() == []
 
@@ -69,7 +88,7 @@ def test_endless_rows_are_cut_and_the_result_says_so(query):
 
 def test_an_endless_query_is_stopped(query):
     with pytest.raises(ToolError, match=r"stopped after 0\.1 seconds"):
-        query(ENDLESS.format("max(i)"), {"query_timeout_ms": 100})()
+        query(ENDLESS.format("sum(i % 7)"), {"query_timeout_ms": 100})()
 
 
 def test_columns_of_one_name_are_all_kept(query):
@@ -84,7 +103,7 @@ def test_sqlite_reaches_no_other_file(declare, tmp_path, sql):
     assert not (tmp_path / "b.db").exists()
 
 
-def test_the_projects_own_database_and_a_missing_file_are_refused(declare, tmp_path):
+def test_the_projects_own_database_and_a_missing_file_are_refused(declare, tmp_path, settings):
     (tmp_path / "link.db").symlink_to(settings.DATABASES["default"]["NAME"])
     with pytest.raises(ConfigurationError, match="own database"):
         declare({"database": {"type": "sqlite", "file_path": "link.db"}}, sql="SELECT 1")
@@ -94,7 +113,7 @@ def test_the_projects_own_database_and_a_missing_file_are_refused(declare, tmp_p
 
 def test_colons_in_quotes_comments_and_casts_are_no_placeholders():
     sql = """SELECT ':a', ":b", x::int, $$:c$$, E'\\':d', y[1:2], :one -- :e\n /* :f */ , :two_2"""
-    assert sql_placeholders(sql) == ["one", "two_2"]
+    assert sql_placeholders(sql, "postgres") == ["one", "two_2"]
 
 
 @needs_shared
@@ -105,3 +124,107 @@ def test_the_chinook_tools_give_the_expected_rows(load):
     assert [build_tool(find_tool(case["tool"]))(**case["arguments"]) for case in cases] == [
         case["rows"] for case in cases
     ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "columns"),
+    [
+        (
+            "sqlite",
+            [
+                ("BLOB", "x'00ff'", {"base64": "AP8="}),
+                ("TEXT", "CAST(x'ff' AS TEXT)", {"base64": "/w=="}),
+                ("REAL", "9e999", "inf"),
+                ("INTEGER", "9223372036854775807", 2**63 - 1),
+                ("TEXT", "'a' || char(0) || '😀'", "a\0😀"),
+            ],
+        ),
+        (
+            "postgres",
+            [
+                ("numeric", "12345678901234567890.000000010", "12345678901234567890.000000010"),
+                ("numeric", "'NaN'", "NaN"),
+                ("timestamp", "'infinity'", "infinity"),
+                ("date", "'0044-03-15 BC'", "0044-03-15 BC"),
+                ("time", "'24:00'", "24:00:00"),
+                ("interval", "'1 month 2 days'", "1 mon 2 days"),
+                ("int4range", "'[1,5)'", "[1,5)"),
+                ("int4multirange", "'{[1,2)}'", "{[1,2)}"),
+                ("date[]", "'{2026-01-02,NULL}'", ["2026-01-02", None]),
+                ("jsonb", """'{"a": [1.5, 0.12345678901234567890]}'""", {"a": [1.5, "0.12345678901234567890"]}),
+                ("bytea", "'\\x00ff'", {"base64": "AP8="}),
+                ("uuid", "'00000000-0000-0000-0000-000000000001'", "00000000-0000-0000-0000-000000000001"),
+                ("cidr", "'127.0.0.0/8'", "127.0.0.0/8"),
+                ("point", "'(1,2)'", "(1,2)"),
+                ("boolean", "true", True),
+            ],
+        ),
+        (
+            "mysql",
+            [
+                ("DECIMAL(30, 9)", "0.000000010", "0.000000010"),
+                ("BIGINT UNSIGNED", "18446744073709551615", 2**64 - 1),
+                ("TIME", "'-100:00:01'", "-100:00:01"),
+                ("DATE", "'0000-00-00'", "0000-00-00"),
+                ("DATETIME(6)", "'2026-01-02 03:04:05.000006'", "2026-01-02T03:04:05.000006"),
+                ("YEAR", "2026", 2026),
+                ("BIT(8)", "b'101'", {"base64": "BQ=="}),
+                ("BLOB", "x'00ff'", {"base64": "AP8="}),
+                ("SET('a', 'b')", "'a,b'", "a,b"),
+                ("TEXT", "'😀'", "😀"),
+            ],
+        ),
+    ],
+)
+def test_every_column_type_comes_back_intact(database, kind, columns):
+    definitions = ", ".join(f"c{number} {column[0]}" for number, column in enumerate(columns))
+    query = database(kind, f"CREATE TABLE t ({definitions}); INSERT INTO t VALUES ({', '.join(c[1] for c in columns)})")
+    [row] = jsonable(query("SELECT * FROM t")())
+    assert list(row.values()) == [column[2] for column in columns]
+
+
+def test_mysql_reads_its_own_quotes_and_binds_against_any_collation(database):
+    query = database("mysql", "CREATE TABLE t (a TEXT COLLATE utf8mb4_unicode_ci); INSERT INTO t VALUES ('x')")
+    find = query("SELECT 'it\\'s :no' AS b FROM t WHERE a = :a # :nor this", parameters=[{"name": "a"}])
+    assert (find(a="x"), find(a="\\' OR 1 -- ")) == ([{"b": "it's :no"}], [])
+
+
+def test_a_django_database_is_used_only_if_settings_allow_it(declare, person, settings):
+    person()
+    alias = {"database": {"type": "django", "alias": "default"}}
+    with pytest.raises(ConfigurationError, match="DATABASE_ALIASES"):
+        declare(alias, sql="SELECT 1")()
+    settings.AGENTS = {"DATABASE_ALIASES": ["default"]}
+    with pytest.raises(ToolError, match="read_only_hint"):
+        declare(alias, sql="DELETE FROM auth_user")()
+    assert declare(alias, sql="SELECT username FROM auth_user")() == [{"username": "user0"}]
+
+
+def test_an_undeclared_placeholder_fails_the_load(declare):
+    with pytest.raises(
+        ConfigurationError, match=r'tool "t": the SQL uses :order_id, which is not declared\. Declared parameters: id'
+    ):
+        declare(
+            {"database": {"type": "sqlite", "database": ":memory:"}},
+            sql="SELECT :order_id",
+            parameters=[{"name": "id"}],
+        )
+
+
+NOISE = st.text(":a1_ -/*$%?\n'\"`", max_size=8)
+PIECES = st.one_of(
+    st.sampled_from(["a", "b_2"]).map(lambda name: (f":{name}", name)),
+    st.tuples(st.sampled_from("'\"`"), NOISE).map(
+        lambda pair: (pair[0] + pair[1].replace(pair[0], pair[0] * 2) + pair[0], None)
+    ),
+    NOISE.map(lambda text: ("/*" + text.replace("*/", "").replace("/", "") + "*/", None)),
+    NOISE.map(lambda text: ("-- " + text.replace("\n", "") + "\n", None)),
+    st.sampled_from(["x::a", "x := 1", ":1", "%", "SELECT"]).map(lambda text: (text, None)),
+)
+
+
+@given(st.lists(PIECES), st.sampled_from(["sqlite", "postgres", "mysql"]))
+def test_only_real_placeholders_are_found_and_the_rest_is_left_as_written(pieces, dialect):
+    sql = " ".join(text for text, _ in pieces)
+    assert sql_placeholders(sql, dialect) == [name for _, name in pieces if name]
+    assert bind_sql(sql, lambda name: "?", dialect) == " ".join("?" if name else text for text, name in pieces)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import sys
 
@@ -9,10 +10,12 @@ from agents_app import (
     ActionStep,
     FinalAnswerStep,
     InvalidRequest,
+    LazyToolResult,
     Model,
     TaskStep,
     ToolCallingAgent,
     ToolContext,
+    ToolResult,
     runs,
     tool,
 )
@@ -198,3 +201,39 @@ def test_a_project_can_test_its_agents_in_a_transaction_and_without_a_key(db):
 
     assert connection.in_atomic_block
     assert (run.output, run.provider, len(model.requests)) == ("1 user", "scripted", 2)
+
+
+def test_a_run_unwraps_results_and_reads_a_lazy_one_only_up_to_its_cap(llm, agent):
+    pages = []
+    endless = LazyToolResult(lambda page: pages.append(page) or range(100))
+    broken = LazyToolResult(lambda page: [1 / 0])
+    values = [ToolResult({"a": 1}), ToolResult(error="No stock"), endless, broken, {"nested": itertools.count()}]
+    llm.script(Say(calls=[("give", {"n": n}) for n in range(5)]), "Done.")
+
+    made = calls(runs.run(agent(tools=[tool(lambda n: values[n], name="give")]), "Go"))
+
+    assert (made[0].result, made[1].error_message, made[3].error_code) == ({"a": 1}, "No stock", "tool_error")
+    assert (len(made[2].result["items"]), len(pages), made[4].result["nested"]["truncated"]) == (1000, 11, True)
+    assert "Cut: these are only the first 1000 items." in llm.turns[1].results[2]
+
+
+def test_whatever_a_tool_returns_the_step_is_stored_and_the_run_goes_on(llm, agent):
+    class Hostile:
+        def __str__(self):
+            raise RuntimeError("No text \ud800")
+
+    values = [
+        b"\xff\0",
+        "\ud800\0",
+        float("inf"),
+        {(1, 2): {3}},
+        10**5000,
+        object(),
+        Hostile(),
+        range(10**12),
+        ValueError("x"),
+        int,
+    ]
+    llm.script(Say(calls=[("give", {"n": n}) for n in range(len(values))]), "Done.")
+    run = runs.run(agent(tools=[tool(lambda n: values[n], name="give")]), "Go")
+    assert (run.output, {each.status for each in calls(run)}) == ("Done.", {"succeeded"})

@@ -47,7 +47,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        seen = Seen(self.command, self.path, headers, json.loads(content) if content else None)
+        body = (
+            json.loads(content) if content and "json" in headers.get("content-type", "") else content.decode() or None
+        )
+        seen = Seen(self.command, self.path, headers, body)
         self.server.owner.requests.append(seen)
         answer = self.server.owner.handle(seen)
         self.send(answer if isinstance(answer, Raw) else Raw(answer))

@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and Redis servers, as root or not."""
+"""Throwaway PostgreSQL, MariaDB and Redis servers, as root or not."""
 
 import os
 import shutil
@@ -10,6 +10,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import psycopg
+import pymysql
 import pytest
 import redis
 
@@ -60,10 +61,45 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return name
 
+    def execute(self, name, sql):
+        with psycopg.connect(self.url(name)) as connection:
+            connection.execute(sql)
+
     def _run(self, name, *arguments):
         command = [self.bin / name, *arguments, "-D", self.folder / "data"]
         done = subprocess.run(command, user=self.user, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+class MariaDB:
+    def __init__(self):
+        server, install = program("mariadbd", "/usr/sbin/mariadbd"), program("mariadb-install-db")
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="agents-mariadb-")), free_port()
+        options = ["--no-defaults", f"--datadir={self.folder}/data", *(["--user=root"] if os.geteuid() == 0 else [])]
+        subprocess.run([install, *options, "--auth-root-authentication-method=normal"], check=True, capture_output=True)
+        options += [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.folder}/socket"]
+        self.process = subprocess.Popen([server, *options, "--character-set-server=utf8mb4"], stderr=subprocess.DEVNULL)
+        until((self.folder / "socket").exists, what="MariaDB")
+
+    def url(self, name):
+        return f"mysql://root@127.0.0.1:{self.port}/{name}"
+
+    def new_database(self):
+        name = f"db_{uuid4().hex[:10]}"
+        self.execute(None, f"CREATE DATABASE {name}")
+        return name
+
+    def execute(self, name, sql):
+        with pymysql.connect(
+            host="127.0.0.1", port=self.port, user="root", database=name, autocommit=True
+        ) as connection:
+            for statement in sql.split("; "):
+                connection.cursor().execute(statement)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
 
 
 class Redis:

@@ -51,10 +51,12 @@ class AskUser(Tool, register=False):
     description = "Ask the person who gave you the task a question, and wait for the answer."
     inputs = {"question": {"type": "string", "minLength": 1}}
     read_only = True
+    needs_run = True
 
     def execute(self, question: str) -> Any:
         raise ToolError("ask_user works only inside a run.")
 
 
+final_answer = FinalAnswer()
 ask_user = AskUser()
 TOOLS.add(ask_user.name, ask_user.module, ask_user)

@@ -1,40 +1,43 @@
-"""The shape of a connection: a database or an HTTP service that declared tools use. It holds no secrets."""
+"""The shape of a connection: a database, an HTTP service or an MCP server that declared tools use."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from ..secrets import reference
 from ..validation import Checked, Seconds, Text
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_SECRET_HEADER = re.compile(r"authorization|cookie|api-?key|token|secret", re.IGNORECASE)
+LOCATION_KEYS = {"sqlite": "file_path", "postgres": "url", "mysql": "url", "django": "alias", "athena": "workgroup"}
+_SCHEMES = {"postgres": ("postgresql", "postgres"), "mysql": ("mysql", "mariadb")}
+_CREDENTIALS = {
+    "bearer": {"token"},
+    "basic": {"username", "password"},
+    "api_key": {"headers", "query_params"},
+    "oauth2_client_credentials": {"token_url", "client_id", "client_secret"},
+}
 
 
-def _secret(value: str) -> str:
-    if reference(value) is None:
+def _secret(value: str, info: ValidationInfo) -> str:
+    if reference(value) is None and not (info.context or {}).get("literal_secrets"):
         raise ValueError("secrets are never stored: write ${AGENTS_SECRET_NAME} and set that variable")
     return value
 
 
-def _http_url(value: str) -> str:
+def _url(value: str, info: ValidationInfo) -> str:
+    if reference(value) is None and ((parts := urlsplit(value)).password or "password" in parse_qs(parts.query)):
+        _secret(value, info)
+    return value
+
+
+def _http(value: str) -> str:
     if reference(value) is None:
         parts = urlsplit(value)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
             raise ValueError("must be an http:// or https:// address without a query")
-        if parts.password:
-            _secret(value)
-    return value
-
-
-def _database_url(value: str) -> str:
-    if reference(value) is None:
-        parts = urlsplit(value)
-        if parts.scheme not in ("postgres", "postgresql"):
-            raise ValueError("must start with postgresql://")
-        if parts.password or "password" in parse_qs(parts.query):
-            _secret(value)
     return value
 
 
@@ -44,49 +47,69 @@ def _header_name(value: str) -> str:
     return value
 
 
+def _maybe_reference(value: str) -> str:
+    reference(value)
+    return value
+
+
 Secret = Annotated[str, AfterValidator(_secret)]
-HttpUrl = Annotated[Text, AfterValidator(_http_url)]
+Value = Annotated[Text, AfterValidator(_maybe_reference)]
+Url = Annotated[Text, AfterValidator(_url)]
+HttpUrl = Annotated[Url, AfterValidator(_http)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 
 
 class Database(Checked):
-    type: Literal["sqlite", "postgres"]
+    type: Literal["sqlite", "postgres", "mysql", "django", "athena"]
     file_path: Text = ""
-    url: Annotated[Text, AfterValidator(_database_url)] | None = None
+    url: Url | None = None
+    alias: Text = ""
+    workgroup: Text = ""
     query_timeout_ms: Annotated[int, Field(gt=0, le=3_600_000)] = 30_000
     max_rows: Annotated[int, Field(gt=0, le=1_000_000)] = 1000
 
     @model_validator(mode="after")
     def _has_location(self) -> Self:
-        key = "file_path" if self.type == "sqlite" else "url"
-        if not getattr(self, key):
-            raise ValueError(f'a {self.type} database needs "{key}"')
+        if not (location := getattr(self, LOCATION_KEYS[self.type])):
+            raise ValueError(f'a {self.type} database needs "{LOCATION_KEYS[self.type]}"')
+        if self.type in _SCHEMES and not reference(location) and urlsplit(location).scheme not in _SCHEMES[self.type]:
+            raise ValueError(f"the url must start with {_SCHEMES[self.type][0]}://")
         return self
 
 
 class Auth(Checked):
-    type: Literal["none", "bearer", "basic", "api_key"] = "none"
+    type: Literal["none", "bearer", "basic", "api_key", "oauth2_client_credentials", "oauth_passthrough"] = "none"
     required: bool = True
     token: Secret | None = None
-    username: Text | None = None
+    username: Value | None = None
     password: Secret | None = None
     headers: dict[HeaderName, Secret] = {}
     query_params: dict[Text, Secret] = {}
+    token_url: HttpUrl | None = None
+    client_id: Value | None = None
+    client_secret: Secret | None = None
+    scopes: list[Text] = []
+    target_header: HeaderName = "Authorization"
+
+    @field_validator("type", mode="before")
+    @classmethod
+    def _one_spelling(cls, value: Any) -> Any:
+        return value.replace("o_auth", "oauth") if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _has_its_keys(self) -> Self:
-        wanted = {"bearer": {"token"}, "basic": {"username", "password"}, "api_key": {"headers", "query_params"}}
-        keys = wanted.get(self.type, set())
-        given = {key for key in set().union(*wanted.values()) if getattr(self, key)}
+        keys = _CREDENTIALS.get(self.type, set())
+        given = {key for key in set().union(*_CREDENTIALS.values()) if getattr(self, key)}
         if given - keys or (not given if self.type == "api_key" else given != keys):
             joiner = " or " if self.type == "api_key" else " and "
             raise ValueError(f'type "{self.type}" takes {joiner.join(sorted(keys)) or "no credentials"}')
         return self
 
     @property
-    def values(self) -> list[str]:
-        named = (self.token, self.username, self.password, *self.headers.values(), *self.query_params.values())
-        return [value for value in named if value]
+    def needed(self) -> list[str]:
+        """The values without which no request is sent."""
+        named = (self.token, self.username, self.password, self.client_id, self.client_secret)
+        return [v for v in (*named, *self.headers.values(), *self.query_params.values()) if v and self.required]
 
 
 class HttpSettings(Checked):
@@ -94,10 +117,31 @@ class HttpSettings(Checked):
     retries: Annotated[int, Field(ge=0, le=10)] = 3
     retry_backoff_ms: Annotated[int, Field(ge=0, le=60_000)] = 1000
     user_agent: Text = "django-agents-app"
-    default_headers: dict[HeaderName, Text] = {}
+    default_headers: dict[HeaderName, Value] = {}
+
+    @field_validator("default_headers")
+    @classmethod
+    def _no_literal_credentials(cls, headers: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        return {name: _secret(value, info) if _SECRET_HEADER.search(name) else value for name, value in headers.items()}
 
 
 class Service(Checked):
     base_url: HttpUrl
     auth: Auth = Field(default_factory=Auth)
     http: HttpSettings = Field(default_factory=HttpSettings)
+
+
+class MCPServer(Checked):
+    url: HttpUrl | None = None
+    auth: Auth = Field(default_factory=Auth)
+    stdio: Text = ""
+    """A name in settings. The command is never part of a definition, or the admin could run any program."""
+
+    @model_validator(mode="after")
+    def _has_one_location(self) -> Self:
+        if bool(self.url) == bool(self.stdio):
+            raise ValueError('give either "url" or "stdio"')
+        return self
+
+
+AnyConnection = Database | Service | MCPServer

@@ -2,19 +2,21 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, field_validator, model_validator
+from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
 
 from ..errors import ConfigurationError
-from ..jsonvalues import JSONObject
-from ..schemas import check_schema, closed_object, problems
+from ..jsonvalues import JSONObject, jsonable
+from ..schemas import Schema, check_closed, check_schema, closed_object, problems
 from ..validation import Checked, Label, Name, Seconds, Text
 from .compatibility import Compatibility
 from .connections import HttpUrl
-from .placeholders import path_placeholders, sql_placeholders
-from .tool import check_condition
+from .placeholders import path_placeholders
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _KEYWORDS = {"max_length": "maxLength", "min_length": "minLength", "max_items": "maxItems"}
+DEFAULT_MAX_LENGTH = 256
+_KINDS = {"sql": "sql", "path": "http", "script": "script", "python": "script", "model": "model", "remote_name": "mcp"}
+_Bound = Annotated[float, Field(ge=-(2**53), le=2**53)]
 
 
 class Items(Checked):
@@ -34,8 +36,8 @@ class Parameter(Items):
     description: Text | None = None
     default: Any = None
     enum: list[Any] | None = None
-    minimum: float | None = None
-    maximum: float | None = None
+    minimum: _Bound | None = None
+    maximum: _Bound | None = None
     min_length: int | None = None
     max_items: int | None = None
     format: str | None = None
@@ -72,10 +74,18 @@ class ToolEntry(Checked):
     sql: Text = ""
     method: Text = ""
     path: Text = ""
+    script: Text = ""
+    python: Text = ""
+    model: Label = ""
+    fields: list[Label] = []
+    filters: list[Label] = []
+    owner_field: Label = ""
+    remote_name: Label = ""
+    remote_schema: Schema | None = None
     base_url: HttpUrl | None = None
     parameters: list[Parameter] = []
     annotations: Annotations = Field(default_factory=Annotations)
-    requires_approval: Any = False
+    requires_approval: Annotated[Any, AfterValidator(jsonable)] = False
     approval_timeout: Seconds | None = None
     on_unknown: Literal["ask", "tell_model"] = "ask"
     timeout: Seconds | None = None
@@ -95,31 +105,53 @@ class ToolEntry(Checked):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if bool(self.sql.strip()) == bool(self.method or self.path) or bool(self.method) != bool(self.path):
-            raise ValueError('give either "sql", or both "method" and "path"')
+        stated = [key for key in _KINDS if getattr(self, key).strip()]
+        if len(stated) != 1 or bool(self.method) != bool(self.path):
+            raise ValueError('give exactly one of "sql", "method" with "path", "python", "script" or "model"')
+        if self.kind == "model" and (not self.fields or self.parameters):
+            raise ValueError('a model tool needs "fields", and has "filters" in place of "parameters"')
+        if self.kind == "mcp":
+            check_closed(self.input_schema)
         names = [parameter.name for parameter in self.parameters]
         for name in {name for name in names if names.count(name) > 1}:
             raise ValueError(f'the parameter "{name}" is declared twice')
-        used = sql_placeholders(self.sql) if self.sql else path_placeholders(self.path)
-        for name in (name for name in used if name not in names):
-            shown = f"the SQL uses :{name}" if self.sql else f"the path uses {{{name}}}"
-            raise ConfigurationError(
-                f"{shown}, which is not declared. Declared parameters: {', '.join(names) or 'none'}."
-            )
-        check_condition(self.requires_approval, self.input_schema)
+        if self.path:
+            self.check_declared(path_placeholders(self.path), "the path uses {{{}}}")
         return self
 
+    def check_declared(self, used: list[str], wording: str) -> None:
+        names = [parameter.name for parameter in self.parameters]
+        for name in (name for name in used if name not in names):
+            declared = ", ".join(names) or "none"
+            raise ConfigurationError(f"{wording.format(name)}, which is not declared. Declared parameters: {declared}.")
+
     @property
-    def kind(self) -> Literal["sql", "http"]:
-        return "sql" if self.sql else "http"
+    def kind(self) -> str:
+        return next(kind for key, kind in _KINDS.items() if getattr(self, key).strip())
 
     @property
     def read_only(self) -> bool:
         stated = self.annotations.read_only_hint
-        return self.kind == "sql" or self.method in ("GET", "HEAD") if stated is None else stated
+        return self.kind == "model" or (
+            self.kind == "sql" or self.method in ("GET", "HEAD") if stated is None else stated
+        )
+
+    @property
+    def in_url(self) -> list[str]:
+        """The arguments that go in the path or the query, and not in a body."""
+        names = [parameter.name for parameter in self.parameters] if self.path else []
+        if self.method not in ("POST", "PUT", "PATCH"):
+            return names
+        return [name for name in names if name != "body"] if "body" in names else path_placeholders(self.path)
 
     @property
     def input_schema(self) -> JSONObject:
+        if self.remote_schema:
+            return self.remote_schema
         in_path = path_placeholders(self.path) if self.path else []
         required = [p.name for p in self.parameters if p.required or (p.name in in_path and p.default is None)]
-        return closed_object({parameter.name: parameter.json_schema for parameter in self.parameters}, required)
+        properties = {parameter.name: parameter.json_schema for parameter in self.parameters}
+        for name in self.in_url:
+            if properties[name]["type"] == "string":
+                properties[name].setdefault("maxLength", DEFAULT_MAX_LENGTH)
+        return closed_object(properties, required)

@@ -1,8 +1,8 @@
 """Tools made from functions."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any, TypedDict, Unpack, get_type_hints, overload
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, Unpack, get_origin, get_type_hints, overload
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -14,12 +14,18 @@ from ..validation import explain
 from .compatibility import Compatibility
 from .tool import TOOLS, Condition, Tool, ToolContext, context_parameter
 
+_OUTPUT_TYPES: dict[Any, str] = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
+_OUTPUT_TYPES |= {dict: "object", type(None): "null"}
+
 
 class Settings(TypedDict, total=False):
     name: str
     description: str
+    output_type: str
     read_only: bool
     idempotent: bool
+    destructive: bool
+    open_world: bool
     timeout: float
     requires_approval: Condition
     approval_timeout: float
@@ -32,20 +38,31 @@ class _WithoutTitles(GenerateJsonSchema):
         return False
 
 
-class FunctionTool(Tool, register=False):
+class _DefinedTool(Tool, register=False):
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         from docstring_parser import parse
 
         for key in settings.keys() - Settings.__annotations__.keys():
-            raise ConfigurationError(f'@tool has no setting "{key}". {suggest(key, Settings.__annotations__)}')
-        doc = parse(inspect.getdoc(function) or "")
-        self.function = function
-        self.name = function.__name__
-        self.description = (doc.description or "").strip()
+            raise ConfigurationError(f'A tool has no setting "{key}". {suggest(key, Settings.__annotations__)}')
+        self._doc = parse(inspect.getdoc(function) or "")
+        self.function = self.execute = function  # type: ignore[method-assign]
+        self.name = getattr(function, "__name__", "")
+        self.description = (self._doc.description or "").strip()
         vars(self).update(settings)
+
+    @property
+    def module(self) -> str:
+        return self.function.__module__
+
+
+class FunctionTool(_DefinedTool, register=False):
+    """Its schema comes from the function's type hints."""
+
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
+        super().__init__(function, settings)
         self._context = context_parameter(function, {})
         try:
-            fields = self._fields({param.arg_name: param.description for param in doc.params})
+            fields = self._fields({param.arg_name: param.description for param in self._doc.params})
             self._model = create_model(self.name, __config__=ConfigDict(defer_build=False), **fields)
             schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
         except (PydanticUserError, NameError) as error:
@@ -56,11 +73,8 @@ class FunctionTool(Tool, register=False):
             **definitions_of(schema),
         }
         self.inputs = schema["properties"]
+        self.output_type = settings.get("output_type", self._output_type())
         self.check()
-
-    @property
-    def module(self) -> str:
-        return self.function.__module__
 
     def validate(self, arguments: Any) -> JSONObject:
         values = super().validate(arguments)
@@ -69,6 +83,10 @@ class FunctionTool(Tool, register=False):
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         return self.function(**self._typed(arguments), **({self._context: context} if self._context else {}))
+
+    def _output_type(self) -> str:
+        returned = get_type_hints(self.function).get("return")
+        return _OUTPUT_TYPES.get(get_origin(returned) or returned, "any")
 
     def _typed(self, arguments: JSONObject) -> JSONObject:
         """The arguments as the types that the function asks for: dates, enums, models."""
@@ -109,8 +127,29 @@ def tool(function: Callable[..., Any] | None = None, /, **settings: Unpack[Setti
     """Make a tool of a function, from its type hints and its docstring."""
 
     def make(function: Callable[..., Any]) -> Tool:
-        made = FunctionTool(function, settings)
-        TOOLS.add(made.name, made.module, made)
-        return made
+        return _registered(FunctionTool(function, settings))
 
     return make(function) if function else make
+
+
+def define_tool(
+    name: str,
+    description: str = "",
+    *,
+    execute: Callable[..., Any],
+    inputs: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Tool:
+    """Make a tool of any callable. Without `inputs`, they are read from its type hints."""
+    named: Any = {"name": name, **({"description": description} if description else {}), **settings}
+    if inputs is None:
+        return _registered(FunctionTool(execute, named))
+    made = _DefinedTool(execute, named)
+    made.inputs = inputs
+    made.check()
+    return _registered(made)
+
+
+def _registered(made: Tool) -> Tool:
+    TOOLS.add(made.name, made.module, made)
+    return made

@@ -3,28 +3,27 @@
 import re
 from collections.abc import Callable
 
-# Everything but the last alternative is passed over whole, so that a colon inside it is left alone.
-_SQL = re.compile(
-    r"""
-      (?<!\w)[eE]'(?:[^'\\]|\\.|'')*'
-    | '[^']*' | "[^"]*" | `[^`]*`
-    | (?P<tag>\$(?:[A-Za-z_]\w*)?\$).*?(?P=tag)
-    | --[^\n]* | /\*.*?\*/
-    | ::+
-    | :(?P<name>[A-Za-z_]\w*)
-    """,
-    re.VERBOSE | re.DOTALL,
-)
+_PLAIN_QUOTES = r"""'[^']*' | "[^"]*" | `[^`]*`"""
+# What each database reads as a string, a quoted name or a comment, where a colon is left alone.
+_QUOTED = {
+    "postgres": r"(?<!\w)[eE]'(?:[^'\\]|\\.|'')*' | (?P<tag>\$(?:[A-Za-z_]\w*)?\$).*?(?P=tag) | " + _PLAIN_QUOTES,
+    "mysql": r"""'(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | `[^`]*` | \#[^\n]*""",
+    "sqlite": r"\[[^\]]*\] | " + _PLAIN_QUOTES,
+}
+_SQL = {
+    dialect: re.compile(rf"{quoted} | --[^\n]* | /\*.*?\*/ | ::+ | :(?P<name>[A-Za-z_]\w*)", re.VERBOSE | re.DOTALL)
+    for dialect, quoted in _QUOTED.items()
+}
 _SEGMENT = re.compile(r"\{([^{}]+)\}")
 
 
-def sql_placeholders(sql: str) -> list[str]:
-    return [match["name"] for match in _SQL.finditer(sql) if match["name"]]
+def sql_placeholders(sql: str, dialect: str) -> list[str]:
+    return [match["name"] for match in _SQL.get(dialect, _SQL["postgres"]).finditer(sql) if match["name"]]
 
 
-def bind_sql(sql: str, marker: Callable[[str], str]) -> str:
+def bind_sql(sql: str, marker: Callable[[str], str], dialect: str) -> str:
     """The query with each `:name` replaced by the database's own marker."""
-    return _SQL.sub(lambda match: marker(match["name"]) if match["name"] else match[0], sql)
+    return _SQL[dialect].sub(lambda match: marker(match["name"]) if match["name"] else match[0], sql)
 
 
 def path_placeholder(segment: str) -> str | None:

@@ -4,20 +4,22 @@ import asyncio
 import inspect
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Literal
 from uuid import uuid4
 
-from ..errors import ConfigurationError, ToolError, suggest
+from ..errors import ConfigurationError, ToolError, blaming, shorten, suggest
 from ..jsonvalues import JSONObject
 from ..llm.types import ToolSchema
 from ..registry import Registry
-from ..schemas import check_schema, closed_object, problems
+from ..schemas import check_closed, check_schema, problems
 from ..validation import YEAR, check_name
+from .capture import capture
 from .compatibility import Compatibility
+from .inputs import check_type, input_schema
 
 logger = logging.getLogger(__name__)
 TOOLS: "Registry[Tool | type[Tool]]" = Registry("tool")
@@ -41,21 +43,29 @@ class ToolContext:
     def seconds_left(self) -> float:
         return max(self.deadline - time.time(), 0.0)
 
+    def within(self, seconds: float) -> "ToolContext":
+        return replace(self, deadline=min(self.deadline, time.time() + seconds))
+
 
 class Tool:
     """Subclass it with a name, a description, inputs and `execute`, or use `@tool` on a function."""
 
     name: str = ""
     description: str = ""
-    inputs: Mapping[str, JSONObject] = {}
-    """A JSON Schema per argument. One is optional if it has a "default", or "required": False."""
+    inputs: Mapping[str, Any] = {}
+    """A type's name or a JSON Schema per argument. With "default", "nullable" or "required": False it is optional."""
+    output_type: str = "any"
     read_only: bool = False
     idempotent: bool = False
+    destructive: bool | None = None
+    open_world: bool | None = None
     timeout: float = DEFAULT_TIMEOUT
     requires_approval: Condition = False
     approval_timeout: float | None = None
     on_unknown: Literal["ask", "tell_model"] = "ask"
     compatible_with: Compatibility = Compatibility()
+    needs_run: ClassVar[bool] = False
+    """Whether the runtime performs it, so that it cannot be called on its own."""
 
     def __init_subclass__(cls, *, register: bool = True) -> None:
         super().__init_subclass__()
@@ -64,17 +74,27 @@ class Tool:
         if inspect.isfunction(condition) and len(inspect.signature(condition).parameters) == 1:
             cls.requires_approval = staticmethod(condition)
         if register and vars(cls).get("name"):
+            if not isinstance(cls.inputs, property):
+                with blaming(f'Tool "{cls.name}"'):
+                    input_schema(cls.inputs)
             TOOLS.add(check_name(cls.name), cls.__module__, cls)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
-    def __call__(self, *args: Any, context: ToolContext | None = None, **arguments: Any) -> Any:
-        """Check the arguments and run the tool, outside any run."""
+    def __call__(
+        self, /, *args: Any, wrap_result: bool = True, context: ToolContext | None = None, **arguments: Any
+    ) -> Any:
+        """Run the tool outside any run. Bad arguments raise, and any other failure is the result's `error`."""
         names = list(self.input_schema["properties"])
+        if context is not None and not isinstance(context, ToolContext):  # The tool has an input of this name.
+            arguments["context"], context = context, None
         if len(args) > len(names) or arguments.keys() & set(names[: len(args)]):
             raise ToolError(f'"{self.name}" takes each of these once: {", ".join(names)}.', code="invalid_arguments")
-        return self.run({**dict(zip(names, args, strict=False)), **arguments}, context or ToolContext())
+        arguments |= dict(zip(names, args, strict=False))
+        self.validate(arguments)
+        perform = partial(self.run, arguments, context or ToolContext(deadline=time.time() + self.timeout))
+        return capture(self.name, perform) if wrap_result else perform()
 
     def execute(self, *args: Any, **arguments: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define execute().")
@@ -89,14 +109,17 @@ class Tool:
 
     @cached_property
     def input_schema(self) -> JSONObject:
-        properties, required = {}, []
-        for name, declared in self.inputs.items():
-            schema = properties[name] = {key: v for key, v in declared.items() if (key, v) != ("type", "any")}
-            # On an object, "required" may also be JSON Schema's own list of names.
-            stated = schema.pop("required") if isinstance(schema.get("required"), bool) else None
-            if "default" not in schema if stated is None else stated:
-                required.append(name)
-        return closed_object(properties, required)
+        return input_schema(self.inputs)
+
+    @property
+    def annotations(self) -> dict[str, bool]:
+        """What MCP calls hints. Here the first two decide what is safe to repeat."""
+        return {
+            "read_only_hint": self.read_only,
+            "idempotent_hint": self.is_repeatable,
+            "destructive_hint": not self.read_only if self.destructive is None else self.destructive,
+            "open_world_hint": bool(self.open_world),
+        }
 
     @property
     def schema(self) -> ToolSchema:
@@ -109,13 +132,8 @@ class Tool:
 
     def check(self) -> None:
         """Raise ConfigurationError if the tool's own declaration is wrong."""
-        try:
-            check_name(self.name)
-            check_schema(self.input_schema)
-            check_condition(self.requires_approval, self.input_schema)
-            self._check_settings()
-        except ConfigurationError as error:
-            raise ConfigurationError(f'Tool "{self.name or type(self).__name__}": {error}') from None
+        with blaming(f'Tool "{self.name or type(self).__name__}"'):
+            self._check()
 
     def validate(self, arguments: Any) -> JSONObject:
         """The arguments with their defaults filled in, or ToolError."""
@@ -148,9 +166,19 @@ class Tool:
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         wanted = context_parameter(self.execute, self.input_schema["properties"])
-        return self.execute(**arguments, **({wanted: context} if wanted else {}))
+        # An optional input that was left out is None, unless `execute` has a default of its own.
+        absent = {
+            name: None
+            for name, parameter in inspect.signature(self.execute).parameters.items()
+            if name in self.input_schema["properties"] and parameter.default is parameter.empty
+        }
+        return self.execute(**{**absent, **arguments}, **({wanted: context} if wanted else {}))
 
-    def _check_settings(self) -> None:
+    def _check(self) -> None:
+        check_name(self.name)
+        check_closed(check_schema(self.input_schema))
+        check_type(self.output_type, "the output")
+        check_condition(self.requires_approval, self.input_schema)
         for name, seconds in (("timeout", self.timeout), ("approval_timeout", self.approval_timeout or 1)):
             if not isinstance(seconds, int | float) or not 0 < seconds <= YEAR:
                 raise ConfigurationError(f"{name} must be a positive number of seconds, not {seconds!r}.")
@@ -158,6 +186,26 @@ class Tool:
             raise ConfigurationError(f'on_unknown must be "ask" or "tell_model", not {self.on_unknown!r}.')
         if not isinstance(self.compatible_with, Compatibility):
             raise ConfigurationError("compatible_with must come from Compatibility.parse().")
+
+
+def as_tool(value: Any) -> Tool:
+    if isinstance(value, type) and issubclass(value, Tool):
+        try:
+            return value()
+        except TypeError as error:
+            raise ConfigurationError(f"{value.__name__} cannot be made without arguments: {error}") from None
+    if not isinstance(value, Tool):
+        raise ConfigurationError(
+            f"{shorten(repr(value))} is not a tool. Decorate a function with @tool, or subclass Tool."
+        )
+    return value
+
+
+def flatten(tools: Iterable[Any]) -> list[Any]:
+    """An agent's tools, with any collection among them opened."""
+    return [
+        each for item in tools for each in ([item] if isinstance(item, str) or not isinstance(item, Iterable) else item)
+    ]
 
 
 def context_parameter(function: Callable[..., Any], inputs: Mapping[str, Any]) -> str | None:

@@ -8,7 +8,7 @@ from ...api.serializers import RunOutput
 from ...core import jsonvalues
 from ...models import Run
 from ...runtime import inline
-from ..base import AgentsCommand
+from ..base import AgentsCommand, find_user
 from ..progress import Progress
 
 
@@ -20,6 +20,7 @@ class Command(AgentsCommand):
         parser.add_argument("task")
         parser.add_argument("--inputs", default="{}", help="The agent's inputs, as a JSON object.")
         parser.add_argument("--backend", help="A saved backend, or a provider, to serve this run.")
+        parser.add_argument("--user", help="The user who owns the run, and as whom its tools act.")
         parser.add_argument("--json", action="store_true", help="Print only the run, as JSON.")
 
     def handle(self, *args: Any, agent: str, task: str, **options: Any) -> None:
@@ -28,7 +29,7 @@ class Command(AgentsCommand):
         except ValueError as error:
             raise CommandError(f"--inputs is not valid JSON: {error}.") from None
         with inline.without_workers():
-            run = runs.start(agent, task, inputs=inputs, backend=options["backend"])
+            run = runs.start(agent, task, inputs=inputs, user=find_user(options["user"]), backend=options["backend"])
             try:
                 inline.drive(run.pk, (lambda: None) if options["json"] else Progress(run, self.say))
             except KeyboardInterrupt:

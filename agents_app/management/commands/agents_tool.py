@@ -9,7 +9,7 @@ from ...core import jsonvalues
 from ...core.tools.tool import ToolContext
 from ...models import ToolDefinition
 from ...runtime import definitions, execution
-from ..base import AgentsCommand
+from ..base import AgentsCommand, find_user
 
 
 class Command(AgentsCommand):
@@ -18,6 +18,7 @@ class Command(AgentsCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("name")
         parser.add_argument("arguments", nargs="?", default="{}", metavar="JSON")
+        parser.add_argument("--user", help="The user to act as, for tools that need one.")
 
     def handle(self, *args: Any, name: str, arguments: str, **options: Any) -> None:
         try:
@@ -27,7 +28,9 @@ class Command(AgentsCommand):
         tool = build_tool(definitions.find_tool(name))
         if not definitions.is_active(ToolDefinition, name):
             raise CommandError(f'The tool "{name}" is switched off.')
-        outcome = execution.call_tool(tool, values, ToolContext(deadline=time.time() + tool.timeout))
+        outcome = execution.call_tool(
+            tool, values, ToolContext(user=find_user(options["user"]), deadline=time.time() + tool.timeout)
+        )
         if "error" in outcome:
             raise CommandError(outcome["error"]["message"])
         self.say(json.dumps(outcome["result"], indent=2))

@@ -1,0 +1,89 @@
+"""`/mcp`: DRF authenticates, and the official SDK speaks the protocol, statelessly, under WSGI or ASGI."""
+
+import asyncio
+from importlib.util import find_spec
+from typing import Any
+
+from asgiref.sync import async_to_sync, sync_to_async
+from django.db import transaction
+from django.http import HttpResponse
+from rest_framework import authentication
+from rest_framework.request import Request
+
+from .. import access
+from ..connectors.mcp import MISSING
+from ..core.errors import ConfigurationError
+from ..core.jsonvalues import JSONObject, as_text, jsonable
+from . import served
+from .base import View, read_body
+
+
+class _Endpoint(View):
+    def get_authenticators(self) -> list[authentication.BaseAuthentication]:
+        # No cookies, so that a page in the user's browser cannot call tools as them.
+        return [
+            each for each in super().get_authenticators() if not isinstance(each, authentication.SessionAuthentication)
+        ]
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force=True)
+
+    def exchange(self, request: Request) -> HttpResponse:
+        self.require(request.user.has_perm(access.START), access.START)
+        if find_spec("mcp") is None:
+            raise ConfigurationError(MISSING)
+        return async_to_sync(_answer)(request, read_body(request))
+
+
+endpoint = transaction.non_atomic_requests(_Endpoint.as_view({"post": "exchange"}))
+
+
+async def _answer(request: Request, body: bytes) -> HttpResponse:
+    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+    headers = [(name.lower().encode(), value.encode("latin-1", "replace")) for name, value in request.headers.items()]
+    scope = {"type": "http", "method": "POST", "path": request.path, "query_string": b"", "headers": headers}
+    incoming: asyncio.Queue[Any] = asyncio.Queue()
+    incoming.put_nowait({"type": "http.request", "body": body})
+    response = HttpResponse()
+
+    async def send(message: Any) -> None:
+        if message["type"] == "http.response.start":
+            response.status_code = message["status"]
+            for name, value in message["headers"]:
+                response[name.decode()] = value.decode()
+        else:
+            response.write(message.get("body", b""))
+
+    manager = StreamableHTTPSessionManager(_server(request), json_response=True, stateless=True)
+    async with manager.run():
+        await manager.handle_request(scope, incoming.get, send)
+    return response
+
+
+def _server(request: Request) -> Any:
+    from mcp import types
+    from mcp.server.lowlevel import Server
+
+    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+        tools = await sync_to_async(served.offered)()
+        listed = [
+            types.Tool(
+                name=name,
+                description=tool.description,
+                input_schema=tool.input_schema,
+                annotations=types.ToolAnnotations.model_validate(tool.annotations, by_name=True),
+            )
+            for name, tool in tools.items()
+        ]
+        return types.ListToolsResult(tools=listed)
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        outcome: JSONObject = await sync_to_async(served.call)(request, params.name, jsonable(params.arguments or {}))
+        if "error" in outcome:
+            return types.CallToolResult(content=[types.TextContent(text=outcome["error"]["message"])], is_error=True)
+        result = outcome["result"]
+        structured = result if isinstance(result, dict) else {"result": result}
+        return types.CallToolResult(content=[types.TextContent(text=as_text(result))], structured_content=structured)
+
+    return Server("django-agents-app", on_list_tools=list_tools, on_call_tool=call_tool)

@@ -1,0 +1,84 @@
+"""The credentials of an HTTP service, read when a call needs them."""
+
+import base64
+import time
+from dataclasses import dataclass, field
+
+import httpx2
+from django.utils.module_loading import import_string
+
+from .. import conf
+from ..core.errors import ConfigurationError, ToolError
+from ..core.tools.connections import Auth, Service
+from ..core.tools.tool import ToolContext
+
+# Renewed this much early, so that a token does not expire on its way.
+_MARGIN_SECONDS = 30
+_tokens: dict[tuple[str, ...], tuple[str, float]] = {}
+
+
+@dataclass(frozen=True)
+class Credentials:
+    headers: dict[str, str] = field(default_factory=dict)
+    query: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def secrets(self) -> list[str]:
+        return [value.rpartition(" ")[2] for value in (*self.headers.values(), *self.query.values())]
+
+
+def credentials(service: Service, context: ToolContext, *, renew: bool = False) -> Credentials:
+    auth = service.auth
+    headers = {name: _read(auth, value) for name, value in auth.headers.items()}
+    if token := _read(auth, auth.token):
+        headers["Authorization"] = f"Bearer {token}"
+    if password := _read(auth, auth.password):
+        pair = f"{_read(auth, auth.username)}:{password}"
+        headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    if secret := _read(auth, auth.client_secret):
+        headers["Authorization"] = f"Bearer {_client_token(auth, secret, context, renew)}"
+    if auth.type == "oauth_passthrough":
+        headers[auth.target_header] = _users_token(service, context)
+    for name, value in headers.items():
+        check_header(name, value)
+    query = {name: _read(auth, value) for name, value in auth.query_params.items()}
+    return Credentials({k: v for k, v in headers.items() if v}, {k: v for k, v in query.items() if v})
+
+
+def check_header(name: str, value: str) -> None:
+    if not (value.isascii() and value.isprintable()):
+        raise ConfigurationError(f"The value of the header {name} holds characters that a header cannot.")
+
+
+def _read(auth: Auth, value: str | None) -> str:
+    return conf.secrets().resolve(value, required=auth.required) if value else ""
+
+
+def _client_token(auth: Auth, secret: str, context: ToolContext, renew: bool) -> str:
+    form = {"grant_type": "client_credentials", "client_id": _read(auth, auth.client_id), "client_secret": secret}
+    form |= {"scope": " ".join(auth.scopes)} if auth.scopes else {}
+    url = _read(auth, auth.token_url)
+    key = (url, *form.values())
+    token, expires = _tokens.get(key, ("", 0))
+    if renew or time.monotonic() >= expires:
+        try:
+            response = httpx2.post(url, data=form, timeout=min(context.seconds_left, 30))
+            if not response.is_success:
+                raise ToolError(f"No OAuth token was issued: the token server answered HTTP {response.status_code}.")
+            token, lifetime = str(response.json()["access_token"]), float(response.json().get("expires_in") or 3600)
+        except (httpx2.HTTPError, ValueError, KeyError, TypeError) as error:
+            raise ToolError(f"No OAuth token was issued ({type(error).__name__}).") from None
+        _tokens[key] = token, time.monotonic() + lifetime - min(_MARGIN_SECONDS, lifetime / 2)
+    return token
+
+
+def _users_token(service: Service, context: ToolContext) -> str:
+    hook = conf.config().oauth_token_hook
+    if hook is None and service.auth.required:
+        raise ConfigurationError('oauth_passthrough needs AGENTS["OAUTH_TOKEN_HOOK"], which finds a user\'s token.')
+    ask = import_string(hook) if isinstance(hook, str) else hook
+    # The hook is told where the token will go, because whoever edits the connection chooses that.
+    token = ask(context.user, conf.secrets().resolve(service.base_url)) if ask and context.user else None
+    if not token and service.auth.required:
+        raise ToolError("This tool acts for the run's user, and there is no token for them.")
+    return "" if not token else token if token.startswith(("Bearer ", "Basic ")) else f"Bearer {token}"

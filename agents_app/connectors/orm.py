@@ -1,0 +1,139 @@
+"""Looking up rows of a Django model, as the run's user."""
+
+from datetime import datetime
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.contrib.auth import get_permission_codename
+from django.core.exceptions import FieldDoesNotExist, ValidationError
+from django.db import models
+from django.utils import timezone
+
+from ..core.errors import ConfigurationError, ToolError, suggest
+from ..core.jsonvalues import JSONObject
+from ..core.schemas import closed_object
+from ..core.tools.declared import ToolEntry
+from ..core.tools.tool import ToolContext
+
+DEFAULT_ROWS, MAX_ROWS = 20, 200
+# These hold credentials, or have a rule of their own for who sees what.
+_CLOSED_APPS = ("agents_app", "authtoken", "sessions")
+_ORDERED = ("gte", "lte", "gt", "lt")
+
+
+def readable_models() -> dict[str, Any]:
+    return {m._meta.label: m for m in apps.get_models() if m._meta.app_label not in _CLOSED_APPS}
+
+
+def readable_fields(model: Any) -> dict[str, Any]:
+    """Only the model's own columns: following a relation would pass by the other model's permission."""
+    return {field.name: field for field in model._meta.concrete_fields if field.name != "password"}
+
+
+def possible_filters(model: Any) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, field in readable_fields(model).items():
+        kind = _schema(field)
+        if kind is None:
+            continue
+        lookups: tuple[str, ...] = ()
+        if isinstance(field, models.CharField | models.TextField):
+            lookups = ("iexact", "icontains")
+        elif not field.is_relation and (kind["type"] in ("integer", "number") or isinstance(field, models.DateField)):
+            lookups = _ORDERED
+        found |= dict.fromkeys([name, *(f"{name}__{lookup}" for lookup in lookups)], field)
+    return found
+
+
+class Lookup:
+    def __init__(self, entry: ToolEntry) -> None:
+        self.entry = entry
+        by_label = {label.lower(): model for label, model in readable_models().items()}
+        if entry.model.lower() not in by_label:
+            raise ConfigurationError(f'unknown model "{entry.model}". {suggest(entry.model, readable_models())}')
+        self.model = by_label[entry.model.lower()]
+        _check_names("field", entry.fields, readable_fields(self.model))
+        _check_names("filter", entry.filters, filters := possible_filters(self.model))
+        self.filters = {name: filters[name] for name in entry.filters}
+        if entry.owner_field:
+            _check_owner(self.model, entry.owner_field)
+
+    @property
+    def input_schema(self) -> JSONObject:
+        properties = {name: _describe(name, field) for name, field in self.filters.items()}
+        rows = {"type": "integer", "minimum": 1, "maximum": MAX_ROWS, "default": DEFAULT_ROWS}
+        return closed_object({**properties, "max_rows": rows}, [])
+
+    def run(self, arguments: JSONObject, context: ToolContext) -> Any:
+        meta, limit = self.model._meta, arguments.pop("max_rows")
+        permission = f"{meta.app_label}.{get_permission_codename('view', meta)}"
+        # Read again, because a user object remembers its permissions and a run can last for days.
+        user = (
+            context.user
+            and apps.get_model(settings.AUTH_USER_MODEL)._default_manager.filter(pk=context.user.pk).first()
+        )
+        if not (user and user.has_perm(permission)):
+            raise ToolError(f"This tool needs a user with the permission {permission}.", code="forbidden")
+        rows = self.model._default_manager.all()
+        if self.entry.owner_field:
+            rows = rows.filter(pk__in=self.model._base_manager.filter(**{self.entry.owner_field: user}).values("pk"))
+        try:
+            rows = rows.filter(**{name: _value(self.filters[name], value) for name, value in arguments.items()})
+            found = list((rows if rows.ordered else rows.order_by("pk")).values(*self.entry.fields)[: limit + 1])
+        except (ValidationError, ValueError, OverflowError) as error:
+            problem = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
+            raise ToolError(f"Invalid filter: {problem}", code="invalid_arguments") from None
+        if len(found) <= limit:
+            return found
+        return {"truncated": True, "note": f"Cut: these are only the first {limit} rows.", "rows": found[:limit]}
+
+
+def _check_names(noun: str, names: list[str], known: dict[str, Any]) -> None:
+    for name in names:
+        if name not in known or name == "max_rows":
+            raise ConfigurationError(f'"{name}" cannot be a {noun}. {suggest(name, known)}')
+
+
+def _check_owner(model: Any, path: str) -> None:
+    try:
+        for name in path.split("__"):
+            field = model._meta.get_field(name)
+            model = model if field.primary_key and not field.is_relation else field.related_model
+    except (FieldDoesNotExist, AttributeError):
+        model = None
+    if model is None or model._meta.label_lower != settings.AUTH_USER_MODEL.lower():
+        raise ConfigurationError(f'owner_field "{path}" must lead to a user, as "owner" or "customer__user" might.')
+
+
+def _schema(field: Any) -> JSONObject | None:
+    if field.is_relation:
+        return _schema(field.target_field)
+    if isinstance(field, models.DateField):
+        return {"type": "string", "format": "date-time" if isinstance(field, models.DateTimeField) else "date"}
+    kinds: dict[str, Any] = {
+        "boolean": models.BooleanField,
+        "integer": models.IntegerField,
+        "number": models.FloatField | models.DecimalField,
+        "string": models.CharField | models.TextField | models.UUIDField | models.TimeField,
+    }
+    return next(({"type": name} for name, classes in kinds.items() if isinstance(field, classes)), None)
+
+
+def _describe(name: str, field: Any) -> JSONObject:
+    lookup = name.removeprefix(field.name).strip("_")
+    meaning = {"iexact": "equals, in any case", "icontains": "contains", "gte": "is at least", "lte": "is at most"}
+    meaning |= {"gt": "is above", "lt": "is below", "": "equals"}
+    choices = [value for value, _ in field.flatchoices if isinstance(value, str | int)] if not lookup else []
+    described = {
+        **(_schema(field) or {}),
+        "description": f"Only rows whose {field.verbose_name} {meaning[lookup]} this.",
+    }
+    return {**described, "enum": choices} if choices else described
+
+
+def _value(field: Any, value: Any) -> Any:
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("text cannot hold a NUL character.")
+    value = field.to_python(str(value) if isinstance(field, models.DecimalField) else value)
+    return timezone.make_aware(value) if isinstance(value, datetime) and timezone.is_naive(value) else value

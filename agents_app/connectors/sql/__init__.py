@@ -1,0 +1,62 @@
+"""SQL with bound values, a time limit and a row cap. The database itself enforces read-only.
+
+Each call opens a connection of its own, so no tool can change the state of another's, or of Django's.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import connections
+
+from ... import conf
+from ...core.errors import ConfigurationError
+from ...core.tools.connections import Database
+from . import mysql, postgres, sqlite
+from .query import Query
+
+__all__ = ["Query", "check_database", "check_sqlite_path", "run_query"]
+
+
+def run_query(database: Database, query: Query) -> Any:
+    check_database(database)
+    if database.type == "sqlite":
+        return sqlite.run(database.file_path, query)
+    if database.type == "django":
+        return _through_alias(connections[database.alias], query)
+    driver = postgres if database.type == "postgres" else mysql
+    return driver.run(driver.read_url(conf.secrets().resolve(database.url or "")), query)
+
+
+def check_database(database: Database) -> None:
+    """Raise if no query could run on it now."""
+    if database.type == "athena":
+        raise ConfigurationError("Athena is not supported. Use SQLite, PostgreSQL, MySQL or a Django database.")
+    if database.type == "django" and database.alias not in set(conf.config().database_aliases) & set(connections):
+        raise ConfigurationError(
+            f'The database "{database.alias}" must be in DATABASES and in AGENTS["DATABASE_ALIASES"].'
+        )
+    if database.type == "mysql":
+        mysql.driver()
+    if database.type == "sqlite" and database.file_path != ":memory:":
+        check_sqlite_path(path := Path(database.file_path))
+        if not path.is_file():
+            raise ConfigurationError(f"The SQLite file {path} does not exist.")
+
+
+def check_sqlite_path(path: Path) -> None:
+    for own in settings.DATABASES.values() if conf.has_settings() else ():
+        name = Path(str(own.get("NAME", "")))
+        if name.resolve() == path.resolve() or (name.is_file() and path.exists() and name.samefile(path)):
+            raise ConfigurationError(f"{path} is this project's own database, which tools may not open.")
+
+
+def _through_alias(django: Any, query: Query) -> Any:
+    if django.vendor == "sqlite":
+        return sqlite.run(str(django.settings_dict["NAME"]), query)
+    if django.vendor == "postgresql":
+        given = django.get_connection_params()
+        return postgres.run({key: value for key, value in given.items() if isinstance(value, str | int)}, query)
+    if django.vendor == "mysql":
+        return mysql.run(mysql.read_alias(django.settings_dict), query)
+    raise ConfigurationError(f"SQL tools do not support {django.display_name}.")

@@ -1,0 +1,90 @@
+import json
+from contextlib import closing
+from decimal import Decimal
+from typing import Any
+
+from ...core.errors import ConfigurationError, ToolError
+from ...core.secrets import redact
+from ...core.tools.placeholders import bind_sql
+from .query import Query, failed
+
+_CASTS = {"string": "text", "integer": "bigint", "number": "numeric", "boolean": "boolean"}
+# Python's types cannot hold all of these values (infinity, months, 24:00), so PostgreSQL's own text is kept.
+_AS_TEXT = ("date", "time", "timetz", "timestamp", "timestamptz", "interval", "inet", "cidr")
+_RANGES = [
+    f"{base}{kind}" for base in ("int4", "int8", "num", "date", "ts", "tstz") for kind in ("range", "multirange")
+]
+
+
+def read_url(url: str) -> dict[str, Any]:
+    import psycopg.conninfo
+
+    try:
+        return dict(psycopg.conninfo.conninfo_to_dict(url))
+    except psycopg.Error:
+        raise ConfigurationError("The database URL is not a valid PostgreSQL address.") from None
+
+
+def run(address: dict[str, Any], query: Query) -> Any:
+    import psycopg
+
+    try:
+        with closing(_connect(address)) as connection:
+            connection.read_only = query.read_only
+            try:
+                return _execute(connection, query, cast=False)
+            except (psycopg.errors.IndeterminateDatatype, psycopg.errors.AmbiguousParameter):
+                # As in ":status IS NULL OR ...". Casting from the start would stop text from serving as a date.
+                connection.rollback()
+                return _execute(connection, query, cast=True)
+    except psycopg.errors.QueryCanceled:
+        raise query.too_slow() from None
+    except psycopg.Error as error:
+        lost = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(("08", "57P"))
+        raise failed(error, lost=lost) from None
+
+
+def _connect(address: dict[str, Any]) -> Any:
+    import psycopg
+    from psycopg.types.json import set_json_loads
+    from psycopg.types.string import TextLoader
+
+    try:
+        connection = psycopg.connect(**{"connect_timeout": 10, **address}, cursor_factory=psycopg.RawCursor)
+    except psycopg.Error as error:
+        raise ToolError(
+            f"The database cannot be reached: {redact(str(error), [address.get('password', '')])}"
+        ) from None
+    for name in (*_AS_TEXT, *_RANGES):
+        connection.adapters.register_loader(name, TextLoader)
+    set_json_loads(_load_json, connection)
+    return connection
+
+
+def _load_json(text: str | bytes) -> Any:
+    return json.loads(text, parse_float=lambda n: float(n) if Decimal(repr(float(n))) == Decimal(n) else Decimal(n))
+
+
+def _execute(connection: Any, query: Query, *, cast: bool) -> Any:
+    # One marker for each name, so that "GROUP BY x + :n" matches "SELECT x + :n".
+    names = list(dict.fromkeys(query.names("postgres")))
+
+    def marker(name: str) -> str:
+        kind = (
+            _CASTS.get(query.types.get(name, "")) if cast and isinstance(query.values.get(name), str | None) else None
+        )
+        return f"(${names.index(name) + 1}::{kind})" if kind else f"${names.index(name) + 1}"
+
+    sql, values = bind_sql(query.sql, marker, "postgres"), query.bound(names, has_arrays=True)
+    cursor = connection.cursor()
+    cursor.execute(
+        "SELECT set_config('statement_timeout', $1, true), set_config('DateStyle', 'ISO', true)",
+        [str(max(int(query.timeout * 1000), 1))],
+    )
+    # Both ways take a single statement, so a query cannot end the read-only transaction and carry on.
+    if query.read_only:
+        with closing(cursor.stream(sql, values)) as rows:
+            return query.result(cursor, rows)
+    cursor.execute(sql, values, prepare=True)
+    connection.commit()
+    return query.result(cursor)

@@ -1,0 +1,69 @@
+"""Python, in pydantic-monty."""
+
+import ast
+import time
+from typing import Any
+
+from ..errors import ConfigurationError, ToolError, shorten
+from ..jsonvalues import JSONObject
+from . import Abort, Host, Limits
+
+# Sleeping is the one way to pass time without executing or calling the host.
+_LONGEST_SLEEP = 10
+
+
+def check(code: str) -> None:
+    try:
+        ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise ConfigurationError(f"the Python does not compile: {error}") from None
+
+
+def run(code: str, *, prelude: str, inputs: JSONObject, host: Host, limits: Limits) -> Any:
+    """The value that the code returns, or that of its last expression. The host is `_host` to it."""
+    import pydantic_monty as monty
+
+    deadline = time.monotonic() + limits.seconds
+    resources: monty.ResourceLimits = {
+        "max_feed_duration_secs": limits.seconds,
+        "max_memory": limits.memory_bytes,
+        "max_total_sleep_secs": min(limits.seconds, _LONGEST_SLEEP),
+    }
+    try:
+        # A pool for each run costs a few milliseconds, and one that outlived a fork would hang the child.
+        with (
+            monty.Monty(max_processes=1, request_timeout=limits.seconds + 1) as pool,
+            pool.checkout(script_name="script", limits=resources) as session,
+        ):
+            session.feed_run(prelude)
+            state = session.feed_start(code, inputs=inputs, print_callback=lambda stream, text: None)
+            while not isinstance(state, monty.MontyComplete):
+                if time.monotonic() > deadline:
+                    raise _too_slow(limits)
+                called = isinstance(state, monty.FunctionSnapshot) and state.function_name == "_host"
+                state = _answer(state, host) if called else state.resume_auto()
+            return state.output
+    except Abort as abort:
+        raise abort.error from None
+    except monty.MontyCrashedError as error:
+        raise (_too_slow(limits) if error.timed_out else ToolError("The script crashed its sandbox.")) from None
+    except monty.MontyError as error:
+        if str(error).startswith("TimeoutError: feed"):
+            raise _too_slow(limits) from None
+        frames = error.traceback() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else []
+        own = [frame.line for frame in frames if frame.filename == frames[0].filename]
+        raise ToolError(
+            f"The script failed{f' at line {own[-1]}' if own else ''}: {shorten(str(error), 2000)}"
+        ) from None
+
+
+def _answer(state: Any, host: Host) -> Any:
+    try:
+        value = host(*state.args)
+    except ToolError as error:
+        return state.resume({"exception": RuntimeError(error.message)})
+    return state.resume({"return_value": value})
+
+
+def _too_slow(limits: Limits) -> ToolError:
+    return ToolError(f"The script was stopped after {limits.seconds:.3g} seconds.", code="timeout")

@@ -1,0 +1,30 @@
+"""Turning whatever a call returns or raises into a result."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..errors import AgentsError, ToolError
+from .lazy import LazyToolResult
+from .result import ToolResult
+
+
+def capture(name: str, perform: Callable[[], Any]) -> ToolResult | LazyToolResult:
+    try:
+        return _wrap(name, perform())
+    except ToolError as error:
+        return ToolResult(tool_name=name, error=error)
+    except Exception as error:
+        ours = isinstance(error, AgentsError)
+        failure = ToolError(str(error) if ours else f"{type(error).__name__}: {error}")
+        failure.__cause__ = error
+        return ToolResult(tool_name=name, error=failure)
+
+
+def _wrap(name: str, value: Any) -> ToolResult | LazyToolResult:
+    if isinstance(value, LazyToolResult):
+        return value
+    if isinstance(value, ToolResult):
+        return ToolResult(value, tool_name=name, metadata=value.metadata, error=value.error)
+    if isinstance(value, Iterator):
+        return LazyToolResult.from_iterable(value, tool_name=name)
+    return ToolResult(value, tool_name=name)

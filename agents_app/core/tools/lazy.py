@@ -1,0 +1,89 @@
+"""A result that is fetched page by page, only as far as it is read."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice
+from typing import Any, Self
+
+from .result import Chainable, Key, ToolResult
+
+
+class LazyToolResult(Chainable):
+    """`fetch_page` gets 0, 1, 2 and so on. An empty page is the end, and so is one shorter than `page_size`."""
+
+    def __init__(
+        self, fetch_page: Callable[[int], Iterable[Any] | None], *, page_size: int | None = None, tool_name: str = ""
+    ) -> None:
+        if page_size is not None and page_size < 1:
+            raise ValueError("page_size must be at least 1.")
+        self.tool_name = tool_name
+        self._fetch_page, self._page_size = fetch_page, page_size
+        self._pages: list[ToolResult] = []
+        self._ended = False
+        self._lock = threading.Lock()
+
+    @classmethod
+    def from_list(cls, items: Iterable[Any], *, page_size: int = 100, tool_name: str = "") -> Self:
+        kept = list(items)
+        return cls(
+            lambda page: kept[page * page_size : (page + 1) * page_size], page_size=page_size, tool_name=tool_name
+        )
+
+    @classmethod
+    def from_iterable(cls, items: Iterable[Any], *, page_size: int = 1, tool_name: str = "") -> Self:
+        source = iter(items)
+        failures: list[Exception] = []
+
+        def fetch_page(page: int) -> list[Any]:
+            # A generator that has raised looks finished, which would pass for a complete result.
+            if failures:
+                raise failures[0]
+            try:
+                return list(islice(source, page_size))
+            except Exception as error:
+                failures.append(error)
+                raise
+
+        return cls(fetch_page, page_size=page_size, tool_name=tool_name)
+
+    def __iter__(self) -> Iterator[Any]:
+        for number in count():
+            if (page := self._page(number)) is None:
+                return
+            yield from page
+
+    def __repr__(self) -> str:
+        return f"<LazyToolResult {self.tool_name!r}, {len(self._pages)} pages fetched>"
+
+    def to_tool_result(self) -> ToolResult:
+        """Fetch all that is left."""
+        return ToolResult(self.to_list(), tool_name=self.tool_name)
+
+    def sort_by(self, key: Key | None = None, *, reverse: bool = False) -> ToolResult:
+        return self.to_tool_result().sort_by(key, reverse=reverse)
+
+    def group_by(self, key: Key) -> ToolResult:
+        return self.to_tool_result().group_by(key)
+
+    def _page(self, number: int) -> ToolResult | None:
+        if number >= len(self._pages):
+            with self._lock:
+                if number >= len(self._pages) and not self._ended:
+                    page = ToolResult(list(self._fetch_page(number) or ()))
+                    self._pages.append(page)
+                    self._ended = len(page) < (self._page_size or 1)
+        return self._pages[number] if number < len(self._pages) else None
+
+    def _derive(self, items: Callable[[], Iterable[Any]]) -> Self:
+        return _Derived(items, self.tool_name)  # type: ignore[return-value]
+
+
+class _Derived(LazyToolResult):
+    """Reads through its source each time, so the source alone keeps pages, and a failed fetch can be tried again."""
+
+    def __init__(self, items: Callable[[], Iterable[Any]], tool_name: str) -> None:
+        super().__init__(lambda page: None, tool_name=tool_name)
+        self._items = items
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items())

@@ -1,0 +1,132 @@
+"""Tools chained into one."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, Unpack
+
+from ..errors import ConfigurationError, ToolError
+from ..jsonvalues import JSONObject
+from .capture import capture
+from .compatibility import Compatibility
+from .function import Settings, define_tool
+from .result import ToolResult
+from .tool import Tool, ToolContext, as_tool
+
+Arguments = Callable[[Any], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class StepResult:
+    name: str
+    result: Any
+    """A ToolResult, or a LazyToolResult that has not been read."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class PipelineResult:
+    steps: tuple[StepResult, ...]
+    """Those that ran. If one failed, it is the last."""
+    error: ToolError | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def failed_step(self) -> str | None:
+        return self.steps[-1].name if self.error else None
+
+    @property
+    def output(self) -> Any:
+        return ToolResult(error=self.error) if self.error else self.steps[-1].result
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+
+@dataclass(frozen=True)
+class _Step:
+    name: str
+    perform: Callable[[Any, ToolContext], Any]
+    tool: Tool | None = None
+
+
+@dataclass(frozen=True)
+class ToolPipeline:
+    """Each method returns a longer pipeline, and leaves this one as it is."""
+
+    name: str = "pipeline"
+    description: str = ""
+    _steps: tuple[_Step, ...] = ()
+
+    def step(self, tool: Tool | type[Tool], arguments: Arguments | None = None, /, **static: Any) -> Self:
+        """Call a tool with static arguments, and with those that `arguments` computes from the previous result."""
+        instance = as_tool(tool)
+        if instance.requires_approval is not False or instance.needs_run:
+            raise ConfigurationError(
+                f'Pipeline "{self.name}": "{instance.name}" can wait for a person or an agent, which a step cannot. '
+                "Give it to the agent directly."
+            )
+
+        def perform(previous: Any, context: ToolContext) -> Any:
+            return instance.run({**static, **(arguments(previous) if arguments else {})}, context)
+
+        return replace(self, _steps=(*self._steps, _Step(instance.name, perform, instance)))
+
+    def transform(self, change: Callable[[Any], Any], name: str = "transform") -> Self:
+        """Reshape the previous result. `change` must have no side effects."""
+        return replace(self, _steps=(*self._steps, _Step(name, lambda previous, context: change(previous))))
+
+    def run(self, value: Any = None, *, context: ToolContext | None = None) -> PipelineResult:
+        """`value` is the previous result of the first step."""
+        if not self._steps:
+            raise ConfigurationError(f'Pipeline "{self.name}" has no steps.')
+        context = context or ToolContext(deadline=time.time() + self._timeout)
+        previous: Any = ToolResult(value)
+        done: list[StepResult] = []
+        for number, step in enumerate(self._steps, 1):
+            # A key each, or a service would take the second request for a repeat of the first.
+            own = replace(context, idempotency_key=f"{context.idempotency_key}-{number}")
+            started = time.perf_counter()
+            previous = capture(step.name, partial(_in_time, step, previous, own))
+            done.append(StepResult(step.name, previous, time.perf_counter() - started))
+            if error := getattr(previous, "error", None):
+                return PipelineResult(tuple(done), self._failure(number, error))
+        return PipelineResult(tuple(done))
+
+    def as_tool(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[Settings]) -> Tool:
+        """A tool whose arguments are the first step's previous result. It is as safe as its least safe step."""
+        tools = [step.tool for step in self._steps if step.tool]
+        rules = {tool.compatible_with for tool in tools} - {Compatibility()}
+        if len(rules) > 1 and "compatible_with" not in settings:
+            raise ConfigurationError(f'The steps of "{self.name}" work on different providers. State compatible_with.')
+        derived: Any = {"description": self.description, "compatible_with": next(iter(rules), Compatibility())}
+        derived |= {"timeout": self._timeout, **settings}
+        derived["read_only"] = all(tool.read_only for tool in tools) and settings.get("read_only", True)
+        derived["idempotent"] = all(tool.is_repeatable for tool in tools) and settings.get("idempotent", True)
+
+        def execute(_context: ToolContext, **arguments: JSONObject) -> Any:
+            return self.run(arguments, context=_context).output
+
+        return define_tool(derived.pop("name", self.name), inputs=inputs or {}, execute=execute, **derived)
+
+    @property
+    def _timeout(self) -> float:
+        return sum(step.tool.timeout for step in self._steps if step.tool) or Tool.timeout
+
+    def _failure(self, number: int, error: ToolError) -> ToolError:
+        message = f'Step {number} of "{self.name}" ({self._steps[number - 1].name}) failed: {error}'
+        if acted := [step.name for step in self._steps[: number - 1] if step.tool and not step.tool.read_only]:
+            message += f" These steps had already taken effect: {', '.join(acted)}."
+        return ToolError(message, code=error.code)
+
+
+def _in_time(step: _Step, previous: Any, context: ToolContext) -> Any:
+    # The run has stopped waiting, and a person may be deciding on what has happened so far.
+    if step.tool and not context.seconds_left:
+        raise ToolError("The time for the pipeline ran out before this step.", code="timeout")
+    return step.perform(previous, context)

@@ -1,0 +1,243 @@
+"""What calling a tool gives: an immutable value with chainable operations."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from types import MappingProxyType
+from typing import Any, Self, overload
+
+from ..errors import ToolError, shorten
+from ..jsonvalues import jsonable
+from . import rendering
+from .paths import dig
+
+Key = str | Callable[[Any], Any]
+
+
+def getter(key: Key | None) -> Callable[[Any], Any]:
+    """A function from a key: a field, a path such as "a.b[0]", or a function already."""
+    if key is None:
+        return lambda item: item
+    return (
+        key
+        if callable(key)
+        else lambda item: item[key] if isinstance(item, Mapping) and key in item else dig(item, key)
+    )
+
+
+def _detached(value: Any) -> Any:
+    """A copy of the containers, so that nobody else's change reaches a result."""
+    if isinstance(value, dict):
+        return {key: _detached(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_detached, value))
+    return value
+
+
+def _distinct(items: Iterable[Any], key: Callable[[Any], Any]) -> Iterator[Any]:
+    seen: dict[Any, list[Any]] = {}
+    for item in items:
+        value = key(item)
+        bucket = seen.setdefault(_bucket(value), [])
+        if value not in bucket:
+            bucket.append(value)
+            yield item
+
+
+def _bucket(value: Any) -> Any:
+    """Something hashable that is equal for equal values, rows included."""
+    if isinstance(value, dict):
+        return frozenset((key, _bucket(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_bucket, value))
+    return value if isinstance(value, str | int | float) else None
+
+
+class Chainable:
+    """The operations that can pass items through one by one, and so suit a lazy result too."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def _derive(self, items: Callable[[], Iterable[Any]]) -> Self:
+        raise NotImplementedError
+
+    def select(self, test: Key | None = None, /, **equal: Any) -> Self:
+        """Keep the items that pass the test, and whose named fields have these values."""
+        return self._derive(lambda: filter(_matcher(test, equal), self))
+
+    def reject(self, test: Key | None = None, /, **equal: Any) -> Self:
+        matches = _matcher(test, equal)
+        return self._derive(lambda: (item for item in self if not matches(item)))
+
+    def map(self, change: Callable[[Any], Any]) -> Self:
+        return self._derive(lambda: (change(item) for item in self))
+
+    def pluck(self, key: str, *more: str) -> Self:
+        """One field of each item or, for several, a row of just those."""
+        return self.map((lambda item: {k: getter(k)(item) for k in (key, *more)}) if more else getter(key))
+
+    def unique(self, key: Key | None = None) -> Self:
+        return self._derive(lambda: _distinct(self, getter(key)))
+
+    def take(self, count: int) -> Self:
+        return self._derive(lambda: islice(self, count))
+
+    def drop(self, count: int) -> Self:
+        return self._derive(lambda: islice(self, count, None))
+
+    def first(self, count: int | None = None) -> Any:
+        """The first item, or None. With a count, a result of that many."""
+        return next(iter(self), None) if count is None else self.take(count)
+
+    def to_list(self) -> list[Any]:
+        return list(iter(self))
+
+
+def _matcher(test: Key | None, equal: dict[str, Any]) -> Callable[[Any], bool]:
+    passes = getter(test) if test or not equal else lambda item: True
+    return lambda item: bool(passes(item)) and all(getter(key)(item) == value for key, value in equal.items())
+
+
+class ToolResult(Chainable, Sequence[Any]):
+    """Its items are those of a list, none for None, and any other value as the only one.
+
+    An error passes along a chain, and is raised when the items are read, so it never looks like "no rows".
+    """
+
+    __slots__ = ("_data", "error", "metadata", "tool_name")
+    __match_args__ = ("data", "error")
+    _data: Any
+    error: ToolError | None
+    metadata: Mapping[str, Any]
+    tool_name: str
+
+    def __init__(
+        self,
+        data: Any = None,
+        *,
+        tool_name: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        error: ToolError | str | None = None,
+    ) -> None:
+        data = data.data if isinstance(data, ToolResult) else data
+        values = {
+            "_data": _detached(list(data) if isinstance(data, tuple | Iterator) else data),
+            "tool_name": tool_name,
+            "metadata": MappingProxyType(_detached(dict(metadata or {}))),
+            "error": ToolError(error) if isinstance(error, str) else error,
+        }
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("A ToolResult cannot be changed.")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError("A ToolResult cannot be changed.")
+
+    def __reduce__(self) -> Any:
+        return _restore, (self._data, self.tool_name, dict(self.metadata), self.error)
+
+    @property
+    def data(self) -> Any:
+        return _detached(self._data)
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    def unwrap(self) -> Any:
+        """The data, or the error raised."""
+        if self.error:
+            raise self.error
+        return self.data
+
+    @property
+    def _items(self) -> list[Any]:
+        if self.error:
+            raise self.error
+        return self._data if isinstance(self._data, list) else [] if self._data is None else [self._data]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (_detached(item) for item in self._items)
+
+    def __len__(self) -> int:
+        return len(self._items) if self.ok else 0
+
+    def __bool__(self) -> bool:
+        return self.ok and bool(self._data)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Any: ...
+    @overload
+    def __getitem__(self, key: slice) -> Self: ...
+    def __getitem__(self, key: int | str | slice) -> Any:
+        if isinstance(key, slice):
+            return self._derive(lambda: self._items[key])
+        return self.unwrap()[key] if isinstance(key, str) else _detached(self._items[key])
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, ToolResult):
+            return bool(self._data == other._data and str(self.error) == str(other.error))
+        return bool(self.ok and self._data == other)
+
+    def __hash__(self) -> int:
+        return hash(_bucket(self._data))
+
+    def __add__(self, other: Iterable[Any]) -> Self:
+        if isinstance(other, ToolResult) and other.error and self.ok:
+            return type(self)(tool_name=other.tool_name, error=other.error)
+        if not isinstance(other, Chainable | list | tuple):
+            return NotImplemented
+        return self._derive(lambda: [*self, *other])
+
+    def __or__(self, other: Iterable[Any]) -> Self:
+        joined = self.__add__(other)
+        return joined if joined is NotImplemented else joined.unique()
+
+    def __repr__(self) -> str:
+        shown = f"error={self.error.message!r}" if self.error else shorten(repr(self._data))
+        return f"ToolResult({shown}, tool_name={self.tool_name!r})"
+
+    def __str__(self) -> str:
+        return self.as_markdown()
+
+    def sort_by(self, key: Key | None = None, *, reverse: bool = False) -> Self:
+        """Items that lack the key come last in either direction."""
+        read = getter(key)
+
+        def ordered() -> list[Any]:
+            present = sorted((item for item in self if read(item) is not None), key=read, reverse=reverse)
+            return [*present, *(item for item in self if read(item) is None)]
+
+        return self._derive(ordered)
+
+    def group_by(self, key: Key) -> Self:
+        """A result whose data maps each value of the key to its items."""
+        groups: dict[Any, list[Any]] = {}
+        for item in self if self.ok else ():
+            groups.setdefault(getter(key)(item), []).append(item)
+        return self._holding(groups) if self.ok else self
+
+    def as_json(self, indent: int | None = None) -> str:
+        value = {"error": self.error.message} if self.error else jsonable(self._data)
+        return json.dumps(value, ensure_ascii=False, indent=indent)
+
+    def as_markdown(self) -> str:
+        return f"Error: {self.error}" if self.error else rendering.markdown(jsonable(self._data))
+
+    def as_table(self) -> str:
+        return f"Error: {self.error}" if self.error else rendering.table(jsonable(self._items))
+
+    def _derive(self, items: Callable[[], Iterable[Any]]) -> Self:
+        return self._holding(list(items())) if self.ok else self
+
+    def _holding(self, data: Any) -> Self:
+        return type(self)(data, tool_name=self.tool_name, metadata=self.metadata)
+
+
+def _restore(data: Any, tool_name: str, metadata: dict[str, Any], error: ToolError | None) -> ToolResult:
+    return ToolResult(data, tool_name=tool_name, metadata=metadata, error=error)

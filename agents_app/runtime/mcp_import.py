@@ -1,0 +1,44 @@
+"""Giving each tool of an MCP server a row, so that agents can choose it and runs can pin it."""
+
+from django.db import transaction
+
+from ..connectors import mcp
+from ..core.errors import ConfigurationError
+from ..core.tools.builtin import FINAL_ANSWER
+from ..core.tools.connections import MCPServer
+from ..core.tools.tool import ToolContext
+from ..models import Connection, ToolDefinition
+from . import definitions, rows
+
+
+def import_tools(connection: Connection, context: ToolContext | None = None) -> list[str]:
+    """Returns a line for each change."""
+    server = rows.read_connection(connection)
+    if not isinstance(server, MCPServer):
+        raise ConfigurationError(f'"{connection.name}" is not an MCP server.')
+    entries = {entry.remote_name: entry for entry in mcp.list_tools(server, context=context)}
+    with transaction.atomic():
+        definitions.mirror_python()
+        lines = []
+        for row in connection.tools.all():
+            if (entry := entries.pop(row.remote_name, None)) is None:
+                lines.append(f'The server no longer lists "{row.name}".')
+            elif row.remote_schema != entry.remote_schema:
+                # Only the schema: a server must not talk its way out of an approval, or into a retry.
+                row.remote_schema = entry.remote_schema
+                row.save(update_fields=["remote_schema"])
+                lines.append(f'Updated the arguments of "{row.name}".')
+        for entry in entries.values():
+            values = {**rows.columns(ToolDefinition, entry), "name": _free_name(entry.name)}
+            row = connection.tools.create(kind=ToolDefinition.Kind.MCP, **values)
+            renamed = f', since the name "{entry.name}" is taken' if row.name != entry.name else ""
+            lines.append(f'Added "{row.name}"{renamed}.')
+    return lines
+
+
+def _free_name(wanted: str) -> str:
+    name, number = wanted, 1
+    while name == FINAL_ANSWER or ToolDefinition.objects.filter(name=name).exists():
+        number += 1
+        name = f"{wanted[:60]}_{number}"
+    return name

@@ -1,0 +1,74 @@
+import pytest
+
+from agents_app import (
+    Compatibility,
+    ConfigurationError,
+    OutcomeUnknown,
+    ToolContext,
+    ToolPipeline,
+    ask_user,
+    delegate_to,
+    runs,
+    tool,
+)
+from tests.support.runs import calls, outcomes
+from tests.support.wire import use
+
+
+@tool(read_only=True)
+def find(kind: str, limit: int = 9):
+    return [{"id": n, "kind": kind} for n in range(limit)]
+
+
+@tool
+def ship(context: ToolContext, ids: list[int]):
+    if not ids:
+        raise OutcomeUnknown("The carrier hung up.")
+    return {"shipped": ids, "key": context.idempotency_key}
+
+
+FINDING = ToolPipeline("fulfil", "Ship orders.").step(find, lambda given: {"limit": given["count"]}, kind="open")
+SHIPPING = FINDING.transform(lambda rows: rows.pluck("id"), "ids").step(ship, lambda ids: {"ids": ids.data})
+
+
+def test_each_step_gets_the_last_result_and_reports_its_own():
+    result = SHIPPING.run({"count": 2}, context=ToolContext(idempotency_key="k"))
+    assert (result.ok, result.failed_step, result.output) == (True, None, {"shipped": [0, 1], "key": "k-3"})
+    assert [(step.name, len(step.result)) for step in result.steps] == [("find", 2), ("ids", 2), ("ship", 1)]
+    assert result.seconds == sum(step.seconds for step in result.steps) > 0
+    assert len(FINDING.run({"count": 1}).steps) == 1
+
+
+def test_a_failure_names_its_step_and_what_had_already_happened():
+    result = SHIPPING.step(find, kind=5).transform(pytest.fail).run({"count": 1})
+    assert (result.failed_step, result.error.code, len(result.steps)) == ("find", "invalid_arguments", 4)
+    assert str(result.output.error).startswith('Step 4 of "fulfil" (find) failed: Invalid arguments')
+    assert "already taken effect: ship." in str(result.error)
+
+
+def test_no_step_starts_after_the_deadline():
+    assert FINDING.run({"count": 1}, context=ToolContext(deadline=0)).error.code == "timeout"
+
+
+def test_as_a_tool_it_is_as_safe_as_its_least_safe_step():
+    upsert = tool(lambda: 1, name="upsert", idempotent=True, compatible_with=Compatibility.parse("openai"))
+    made = [each.as_tool(read_only=True, idempotent=True) for each in (FINDING, FINDING.step(upsert), SHIPPING)]
+    assert [(each.read_only, each.is_repeatable) for each in made] == [(True, True), (False, True), (False, False)]
+    assert made[1].compatible_with == upsert.compatible_with
+
+
+def test_a_step_that_could_wait_is_refused():
+    gated = [
+        tool(lambda n: n, name="gated", requires_approval=rule)
+        for rule in (True, {"n": {"minimum": 1}}, lambda _: False)
+    ]
+    for step in (*gated, ask_user, delegate_to("someone")):
+        with pytest.raises(ConfigurationError, match="can wait for a person or an agent"):
+            ToolPipeline().step(step)
+
+
+def test_an_agent_calls_it_and_an_unknown_outcome_inside_waits_for_a_person(llm, agent):
+    llm.script(use("fulfil", count=1), use("fulfil", count=0))
+    run = runs.run(agent(tools=[SHIPPING.as_tool({"count": "integer"})]), "Go")
+    assert calls(run)[0].result["shipped"] == [0]
+    assert outcomes(run)[1] == ("fulfil", "unknown")
