@@ -66,9 +66,9 @@ def cancel(run: _Run) -> Run:
     return _load(run)
 
 
-def resume(run: _Run, *, budget: _Budget = None) -> Run:
+def resume(run: _Run, *, budget: _Budget = None, note: str = "") -> Run:
     """Queue a failed run again, to carry on after its last step. `budget` replaces the limits that it names."""
-    lifecycle.resume(_load(run), budget)
+    lifecycle.resume(_load(run), budget, note)
     return _load(run)
 
 

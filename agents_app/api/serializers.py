@@ -55,6 +55,7 @@ class StartInput(_Input):
 
 
 class ResumeInput(_Input):
+    note = _Text(default="", allow_blank=True, max_length=10_000)
     budget = serializers.DictField(default=None, allow_null=True)
 
 

@@ -78,10 +78,10 @@ class Runs(View):
         run = self._run(pk)
         self.require(request.user.has_perm(access.START), access.START)
         self.require(access.can_steer(request.user, run), access.STEER_ALL)
-        budget = _validated(shapes.ResumeInput, request)["budget"]
+        data = _validated(shapes.ResumeInput, request)
         # Otherwise anyone who may start a run could lift the limits that its agent was given.
-        self.require(budget is None or request.user.has_perm(access.STEER_ALL), access.STEER_ALL)
-        return self._show(runs.resume(run, budget=budget), status=202)
+        self.require(data["budget"] is None or request.user.has_perm(access.STEER_ALL), access.STEER_ALL)
+        return self._show(runs.resume(run, **data), status=202)
 
     def _run(self, pk: str) -> Run:
         return get_object_or_404(access.visible_runs(self.request.user), pk=pk)

@@ -12,7 +12,7 @@ from .jsonvalues import JSONObject, dumps
 from .llm.model import Model
 from .llm.options import check_options
 from .llm.types import Message, Reply, Request
-from .memory import ActionStep, AgentMemory, CallStatus, ToolCall
+from .memory import ActionStep, AgentMemory, ToolCall
 from .react import Action, AskModel, Finish, RunCalls, ready_calls, repeats, trailing
 from .registry import Registry
 from .screening import screen_calls
@@ -44,6 +44,7 @@ class MultiStepAgent:
     delegation_budget: ClassVar[Budget | None] = None
 
     last_chance_prompt: ClassVar[str] = "You have no steps left. Call no more tools, and give your best answer now."
+    answer_again_prompt: ClassVar[str] = "Your answer was not accepted yet. Read these results first, then answer."
     repeat_prompt: ClassVar[str] = (
         "You have repeated the same call {count} times with the same result. "
         "Do something else or give your final answer, or the run will be stopped."
@@ -71,7 +72,7 @@ class MultiStepAgent:
     def next_action(self, memory: AgentMemory) -> Action:
         actions = memory.actions
         if not actions:
-            return self._ask(memory)
+            return self._ask(memory, memory.resume_note)
         last = actions[-1]
         if any(call.is_open for call in last.tool_calls):
             return RunCalls(ready_calls(last.tool_calls, self._is_parallel))
@@ -119,6 +120,8 @@ class MultiStepAgent:
         if count >= self.max_repeats:
             name = actions[-1].tool_calls[0].name
             return Finish(None, Failure("repeated_call", f'The model called "{name}" {count} times with one result.'))
+        if any(call.name == FINAL_ANSWER and not call.error for call in actions[-1].tool_calls):
+            return self._ask(memory, self.answer_again_prompt)
         return self._ask(
             memory, self.repeat_prompt.format(count=count) if count >= max(self.max_repeats - 2, 2) else ""
         )
@@ -137,9 +140,10 @@ class MultiStepAgent:
             return Finish(None, Failure("refused", f"The model refused. {step.answer_text}".strip()))
         if step.tool_calls:
             answers = [call for call in step.tool_calls if call.name == FINAL_ANSWER]
-            # An answer written beside a call that then failed claims too much, so the model gets another turn.
-            all_well = all(call.status == CallStatus.SUCCEEDED for call in step.tool_calls)
-            return Finish(answers[0].result) if answers and all_well else None
+            # An answer that was written before its calls failed, or a person stepped in, may be untrue.
+            return (
+                Finish(answers[0].result) if answers and all(call.went_as_asked for call in step.tool_calls) else None
+            )
         if step.stop != "end" or self._fault(step):
             return None
         return Finish(self.final_answer.accept(step.answer_text))
@@ -149,16 +153,10 @@ class MultiStepAgent:
         if step.stop == "length":
             return Failure("length", "The reply was cut off at the output limit, so it has to be shorter.")
         if step.stop == "invalid":
-            return Failure("invalid_result", "The provider could not fit the reply to its schema.")
+            return Failure("invalid_result", "The provider did not finish the reply in a usable way.")
         if step.tool_calls or step.stop == "pause":
-            return next(
-                (
-                    c.error
-                    for c in step.tool_calls
-                    if c.error and c.name == FINAL_ANSWER and c.error.code == "invalid_result"
-                ),
-                None,
-            )
+            errors = (call.error for call in step.tool_calls if call.error and call.name == FINAL_ANSWER)
+            return next((error for error in errors if error.code == "invalid_result"), None)
         if not step.answer_text:
             return Failure("empty_reply", "The reply held neither an answer nor a tool call.")
         try:

@@ -33,9 +33,9 @@ class Backend:
         for key, value in (("provider", self.provider), ("model", named["model"])):
             if value is not None and not (isinstance(value, str) and value.isprintable() and len(value) <= 200):
                 raise ConfigurationError(f"A backend's {key} must be a name, not {shorten(repr(value))}.")
-        if named["fallbacks"]:
+        if named["fallbacks"] is not None:
             named["fallbacks"] = check_fallbacks(named["fallbacks"])
-        checked = {**{key: value for key, value in named.items() if value}, **check_options(options)}
+        checked = {**{key: value for key, value in named.items() if value not in (None, "")}, **check_options(options)}
         object.__setattr__(self, "provider", self.provider or None)
         object.__setattr__(self, "options", MappingProxyType(checked))
 
@@ -68,7 +68,7 @@ class Backend:
                     "__qualname__": cls.__qualname__,
                     "provider": self.provider,
                     "model": None,
-                    "options": portable(cls.options),
+                    "options": portable({**getattr(cls.model, "options", {}), **cls.options}),
                     # A fallback without a provider names a model of the old one.
                     "fallbacks": [each for each in check_fallbacks(cls.fallbacks) if "provider" in each],
                 }

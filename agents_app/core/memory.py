@@ -36,6 +36,7 @@ class ToolCall:
     name: str
     arguments: JSONObject | str
     edited_arguments: JSONObject | None = None
+    resolved: bool = False
     status: CallStatus = CallStatus.PENDING
     result: Any = None
     error: Failure | None = None
@@ -43,6 +44,10 @@ class ToolCall:
     @property
     def is_open(self) -> bool:
         return self.status in OPEN_CALL
+
+    @property
+    def went_as_asked(self) -> bool:
+        return self.status == CallStatus.SUCCEEDED and self.edited_arguments is None and not self.resolved
 
     def to_message(self) -> Message:
         text = dumps({"error": self.error.code, "message": self.error.message}) if self.error else as_text(self.result)
@@ -106,9 +111,10 @@ Step = TaskStep | ActionStep | FinalAnswerStep
 
 
 class AgentMemory:
-    def __init__(self, steps: Iterable[Step] = (), *, resumed_after: int = 0) -> None:
+    def __init__(self, steps: Iterable[Step] = (), *, resumed_after: int = 0, resume_note: str = "") -> None:
         self.steps = list(steps)
         self.resumed_after = resumed_after
+        self.resume_note = resume_note
         self._rendered: list[tuple[Step, list[Message]]] = []
 
     def __iter__(self) -> Iterator[Step]:

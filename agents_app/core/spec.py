@@ -39,7 +39,7 @@ class AgentSettings(Checked):
     output_schema: Schema | None = None
     max_steps: Annotated[int, Field(ge=1, le=10_000, strict=True)] = 20
     max_corrections: Annotated[int, Field(ge=0, le=100, strict=True)] = 2
-    max_repeats: Annotated[int, Field(ge=2, le=10_000, strict=True)] = 5
+    max_repeats: Annotated[int, Field(ge=3, le=10_000, strict=True)] = 5
     budget: Budget | None = None
     delegation_budget: Budget | None = None
 

@@ -534,6 +534,18 @@ class Migration(migrations.Migration):
                         default=list, help_text="For the next step: fallbacks since the last one."
                     ),
                 ),
+                (
+                    "resume_note",
+                    agents_app.models.fields.JSONTextField(
+                        default=str, help_text="What the model is told first after it was resumed."
+                    ),
+                ),
+                (
+                    "stopping",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="A failure that waits until no side effect below is in doubt.", null=True
+                    ),
+                ),
                 ("last_event", models.PositiveIntegerField(default=0)),
                 (
                     "allowances",
@@ -675,6 +687,7 @@ class Migration(migrations.Migration):
                     "edited_arguments",
                     agents_app.models.fields.JSONTextField(help_text="As a person changed them.", null=True),
                 ),
+                ("resolved", models.BooleanField(default=False, help_text="Whether a person supplied the result.")),
                 ("has_effects", models.BooleanField(default=False)),
                 (
                     "status",

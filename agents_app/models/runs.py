@@ -75,6 +75,8 @@ class Run(models.Model):
     fallback = models.PositiveSmallIntegerField(default=0, help_text="How many fallbacks have taken over.")
     resumed_after = models.PositiveIntegerField(default=0, help_text="The last step before it was resumed.")
     pending_decisions = JSONTextField(default=list, help_text="For the next step: fallbacks since the last one.")
+    resume_note = JSONTextField(default=str, help_text="What the model is told first after it was resumed.")
+    stopping = JSONTextField(null=True, help_text="A failure that waits until no side effect below is in doubt.")
     last_event = models.PositiveIntegerField(default=0)
 
     allowances = JSONTextField(default=list, help_text="The ids of all allowances that its spend counts against.")

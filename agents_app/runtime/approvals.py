@@ -76,9 +76,9 @@ def _apply(tree: Tree, call: ToolCall, decision: str, edited: JSONObject | None,
     elif decision == "retry":
         calls.move(tree, call, CallStatus.PENDING)
     elif result is not NOTHING:
-        calls.succeed(tree, call, _stored(result))
+        calls.succeed(tree, call, _stored(result), resolved=True)
     elif "result" in (call.late_outcome or {}):
-        calls.succeed(tree, call, call.late_outcome["result"])
+        calls.succeed(tree, call, call.late_outcome["result"], resolved=True)
     else:
         raise InvalidRequest('"resolve" needs a result: what the model should be told.')
 

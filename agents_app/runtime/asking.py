@@ -12,7 +12,7 @@ from ..core.errors import Failure
 from ..core.jsonvalues import dumps
 from ..core.llm.failures import rejected_call
 from ..core.llm.model import timeout_of
-from ..core.llm.prices import cost_of
+from ..core.llm.prices import context_size, cost_of
 from ..core.llm.types import Decision, ModelError, Reply, Usage
 from ..core.memory import ActionStep, CallStatus, ToolCall
 from ..core.react import AskModel
@@ -60,6 +60,8 @@ class ModelRequest:
             self._record_step(tree, run, self.outcome)
         self._record_attempt(tree, run)
         transitions.release_reservation(tree, run)
+        if isinstance(self.outcome, ActionStep):
+            self._ask_people(tree, run)
         return self._after_failure(tree, run, self.outcome) if isinstance(self.outcome, ModelError) else None
 
     def salvage(self) -> None:
@@ -76,7 +78,9 @@ class ModelRequest:
         reply = job.model.generate(
             request, profile=job.profile, routing=conf.config().routing == "auto", on_text=self._stop_if_lost
         )
-        return replace(reply, decisions=(*reply.decisions, *learned))
+        reason = "It is not carried over to another provider."
+        lost = [Decision(action="drop_parameter", subject=name, reason=reason) for name in job.left_behind]
+        return replace(reply, decisions=(*reply.decisions, *lost, *learned))
 
     def _rejected_parameters(self) -> list[Decision]:
         """What this model rejected on the last step, so that every step does not pay for the same refusal."""
@@ -120,11 +124,17 @@ class ModelRequest:
         job.memory.steps.append(step)
         if run.attempts or run.pending_decisions:
             tree.update(run, attempts=0, pending_decisions=[])
-        for call in job.calls:
-            if call.status == CallStatus.WAITING:
-                tool = job.tool(call)
-                kind = Approval.Kind.QUESTION if isinstance(tool, AskUser) else Approval.Kind.APPROVAL
-                calls.await_person(tree, call, kind, timeout=tool.approval_timeout)
+
+    def _ask_people(self, tree: Tree, run: Run) -> None:
+        held = [call for call in self.job.calls if call.status == CallStatus.WAITING]
+        # Nobody is asked about a call that the budget would then refuse.
+        if held and (found := budgets.blocking_calls(tree, run)):
+            budgets.stop(tree, run, *found)
+            return
+        for call in held:
+            tool = self.job.tool(call)
+            kind = Approval.Kind.QUESTION if isinstance(tool, AskUser) else Approval.Kind.APPROVAL
+            calls.await_person(tree, call, kind, timeout=tool.approval_timeout)
 
     def _record_attempt(self, tree: Tree, run: Run) -> None:
         if isinstance(self.outcome, ActionStep) and not self.attempt.error_code:
@@ -139,6 +149,8 @@ class ModelRequest:
         delay = backoff.delay(error, run.attempts + 1, self.options.get("retries"), has_fallback=has_fallback)
         status = f" with HTTP {error.status}" if error.kind == "http" and error.status else ""
         problem = f"{run.provider}:{run.model} failed{status}: {self.attempt.error_message}"
+        if error.code == "context_overflow" and (size := context_size(job.profile)):
+            problem = f"The history does not fit in {size:,} tokens. {problem}"
         if delay is None and not has_fallback:
             transitions.fail(tree, run, Failure(error.code, problem))
             return None

@@ -1,5 +1,6 @@
 """Budgets in force. Each run lists the allowances above it, and its spend counts against them all."""
 
+import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 
@@ -50,9 +51,10 @@ def of_runs(tree: Tree, run: Run) -> list[Allowance]:
 
 
 def exhausted(tree: Tree, allowances: Iterable[Allowance], *, for_call: bool = False) -> Exhausted | None:
-    for allowance in allowances:
+    # One that raises comes first, so that one that only refuses cannot hide it.
+    for allowance in sorted(allowances, key=lambda each: limits(each).on_exceeded != "raise"):
         budget = limits(allowance)
-        left = (allowance.deadline - tree.now).total_seconds() if allowance.deadline else allowance.seconds_left
+        left = _left(tree, allowance)
         reason = budget.reached(allowance.tokens, allowance.cost)
         if left is not None and left <= 0:
             limit = "timeout" if allowance.scope == "call" else "max_duration"
@@ -64,6 +66,11 @@ def exhausted(tree: Tree, allowances: Iterable[Allowance], *, for_call: bool = F
     return None
 
 
+def blocking_calls(tree: Tree, run: Run) -> Exhausted | None:
+    """What keeps the run from making any further call."""
+    return exhausted(tree, covering(tree, run)) or exhausted(tree, of_runs(tree, run), for_call=True)
+
+
 def failure(allowance: Allowance, reason: str) -> Failure:
     return Failure(EXCEEDED, f"The budget of {allowance.label} is exhausted: {reason}.")
 
@@ -73,7 +80,7 @@ def stop(tree: Tree, run: Run, allowance: Allowance, reason: str) -> None:
     raises = limits(allowance).on_exceeded == "raise"
     for each in tree.lineage(run):
         if allowance.pk in each.allowances or (raises and each.pk == allowance.run_id):
-            transitions.fail(tree, each, failure(allowance, reason))
+            transitions.stop(tree, each, failure(allowance, reason))
 
 
 def count_call(tree: Tree, allowances: Iterable[Allowance]) -> None:
@@ -85,6 +92,15 @@ def call_timeout(allowances: Iterable[Allowance]) -> Budget | None:
     """The budget with the shortest per-call timeout."""
     timed = [budget for budget in map(limits, allowances) if budget.timeout]
     return min(timed, key=lambda budget: budget.timeout or 0, default=None)
+
+
+def seconds_left(tree: Tree, run: Run) -> float:
+    """Until the first of the run's deadlines."""
+    return min((left for each in covering(tree, run) if (left := _left(tree, each)) is not None), default=math.inf)
+
+
+def _left(tree: Tree, allowance: Allowance) -> float | None:
+    return (allowance.deadline - tree.now).total_seconds() if allowance.deadline else allowance.seconds_left
 
 
 def admit(tree: Tree, run: Run, estimate: Callable[[], Usage]) -> bool:
@@ -105,11 +121,12 @@ def admit(tree: Tree, run: Run, estimate: Callable[[], Usage]) -> bool:
 
 def charge(tree: Tree, run: Run, usage: Usage) -> None:
     """Add a reply's usage to the run, its ancestors and their allowances."""
-    for allowance in covering(tree, run):
-        # A host that reports no usage is charged the estimate, or a loop on it would be free.
-        tokens = usage.tokens or run.reserved_tokens
-        cost = run.reserved_cost if usage.cost is None else usage.cost
-        tree.update(allowance, tokens=allowance.tokens + tokens, cost=allowance.cost + cost)
+    # A run that ended with its request in flight was charged the estimate then.
+    for allowance in () if run.is_finished else covering(tree, run):
+        # So is a host that reports no usage, or a loop on it would be free.
+        tree.spend(
+            allowance, usage.tokens or run.reserved_tokens, run.reserved_cost if usage.cost is None else usage.cost
+        )
     for each in tree.lineage(run):
         sums = {}
         for prefix in ("total_", "") if each is run else ("total_",):

@@ -28,8 +28,8 @@ def start(tree: Tree, call: ToolCall) -> None:
     move(tree, call, CallStatus.RUNNING, attempts=call.attempts + 1, started_at=tree.now, late_outcome=None)
 
 
-def succeed(tree: Tree, call: ToolCall, result: Any) -> None:
-    move(tree, call, CallStatus.SUCCEEDED, result=result, finished_at=tree.now)
+def succeed(tree: Tree, call: ToolCall, result: Any, *, resolved: bool = False) -> None:
+    move(tree, call, CallStatus.SUCCEEDED, result=result, resolved=resolved, finished_at=tree.now)
 
 
 def fail(tree: Tree, call: ToolCall, failure: Failure, status: CallStatus = CallStatus.FAILED) -> None:

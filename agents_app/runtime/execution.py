@@ -18,8 +18,8 @@ from ..core.tools.lazy import LazyToolResult
 from ..core.tools.result import ToolResult
 from ..core.tools.tool import Tool, ToolContext
 from ..models import Approval, Event, Run, ToolCall
-from . import calls, threads
-from .database import threads_share_data
+from . import calls, leases, threads
+from .database import release_connections, threads_share_data
 from .job import Job
 from .tree import Tree, locked
 
@@ -121,6 +121,10 @@ class ToolBatch:
         self.timeout = max(attempt.timeout for attempt in attempts)
 
     def perform(self) -> None:
+        # Signal receivers and the broker had their turn since the commit, and a cancel may have come meanwhile.
+        if not all(attempt.tool.read_only for attempt in self.attempts):
+            leases.confirm(self.job.lease)
+            release_connections()
         if not threads_share_data():
             for attempt in self.attempts:
                 attempt.run()

@@ -45,6 +45,7 @@ class Job:
     def use_backend(self, index: int) -> None:
         served = serving.serve(self._class, self.backends[index], self.pins)
         self.agent, self.model, self.profile = served.agent, served.model, served.profile
+        self.left_behind = served.left_behind
         if self.run.instructions is not None:
             self.agent.instructions = self.run.instructions
 

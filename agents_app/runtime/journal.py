@@ -11,7 +11,7 @@ from ..models import Event, Run, Step, ToolCall
 from .tree import Tree
 
 _STEP_FIELDS = ("prompt", "text", "answer_start", "thinking", "stop", "issuer", "opaque")
-_CALL_FIELDS = ("id", "wire_id", "name", "arguments", "edited_arguments", "result")
+_CALL_FIELDS = ("id", "wire_id", "name", "arguments", "edited_arguments", "resolved", "result")
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost")
 
 
@@ -50,7 +50,9 @@ def read_steps(run: Run) -> list[Step]:
 
 
 def to_memory(run: Run, steps: list[Step]) -> memory.AgentMemory:
-    return memory.AgentMemory((_to_step(run, step) for step in steps), resumed_after=run.resumed_after)
+    return memory.AgentMemory(
+        (_to_step(run, step) for step in steps), resumed_after=run.resumed_after, resume_note=run.resume_note
+    )
 
 
 def to_call(row: ToolCall) -> memory.ToolCall:

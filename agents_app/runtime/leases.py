@@ -57,6 +57,11 @@ def claim(run_id: UUID) -> Lease | None:
         return Lease(run_id, root_id, run.epoch)
 
 
+def confirm(lease: Lease) -> None:
+    if not Run.objects.filter(pk=lease.run_id, epoch=lease.epoch).exists():
+        raise LeaseLost
+
+
 @contextmanager
 def fenced(lease: Lease) -> Iterator[tuple[Tree, Run]]:
     with locked(lease.root_id) as tree:

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from django.db.models import Q
+
 from ..core.backend import Backend
 from ..core.budget import Budget
 from ..core.errors import Conflict
-from ..models import Allowance, Run
-from . import budgets, journal, pinning, serving, transitions
+from ..core.memory import CallStatus
+from ..models import Allowance, Run, ToolCall
+from . import budgets, effects, journal, pinning, serving, transitions
 from .compile import agent_class, pinned_spec
 from .tree import Tree, locked
 
@@ -16,7 +19,7 @@ def cancel(run: Run) -> None:
         transitions.cancel(tree, tree.run(run.pk))
 
 
-def resume(run: Run, budget: Any) -> None:
+def resume(run: Run, budget: Any, note: str) -> None:
     limits = None if budget is None else Budget.parse(budget, "budget")
     if run.parent_id:
         raise Conflict("A sub-agent's failure has already gone to its parent. Resume the run at the top instead.")
@@ -30,12 +33,36 @@ def resume(run: Run, budget: Any) -> None:
             raise Conflict(f"Only a failed run can be resumed, and this one is {run.status}.")
         if limits:
             _replace_budget(tree, run, limits)
-        if found := budgets.exhausted(tree, budgets.covering(tree, run)):
+        if found := budgets.exhausted(tree, budgets.covering(tree, run), for_call=run.error_code == budgets.EXCEEDED):
             raise Conflict(f"{budgets.failure(*found).message} Resume it with a larger one.", code=budgets.EXCEEDED)
-        fresh = {"attempts": 0, "recoveries": 0, "fallback": 0, "pending_decisions": []}
+        fresh = {
+            "attempts": 0,
+            "recoveries": 0,
+            "fallback": 0,
+            "pending_decisions": [],
+            "resume_note": _briefing(tree, note),
+        }
         ended = {"finished_at": None, "output": None, "error_code": "", "error_message": ""}
         served = {"provider": model.provider.name, "model": model.model_id}
         transitions.queue(tree, run, resumed_after=journal.last_number(run), **fresh, **ended, **served)
+
+
+def _briefing(tree: Tree, note: str) -> str:
+    """What the history does not show: side effects that the failure cut off, or that happened in runs it stopped."""
+    ended = tree.root.finished_at
+    cut_off = Q(status=CallStatus.INTERRUPTED, finished_at=ended)
+    hidden = list(effects.below(tree, tree.root).filter(cut_off | Q(run__status="cancelled", run__finished_at=ended)))
+    unknown = [
+        call for call in hidden if call.status == CallStatus.INTERRUPTED and "result" not in (call.late_outcome or {})
+    ]
+    if unknown and not note.strip():
+        raise Conflict(
+            f"The outcome of these calls is unknown: {effects.describe(unknown)}. "
+            "Resume with a note that says what happened.",
+            code="outcome_unknown",
+        )
+    parts = [f"Before the run stopped, these calls were made: {effects.describe(hidden)}." if hidden else ""]
+    return " ".join(filter(None, [*parts, f"A person resumed the run, and says: {note}" if note.strip() else ""]))
 
 
 def _replace_budget(tree: Tree, run: Run, budget: Budget) -> None:
@@ -43,7 +70,10 @@ def _replace_budget(tree: Tree, run: Run, budget: Budget) -> None:
     own = budgets.covering(tree, run)
     if not own:
         own = budgets.open_allowance(tree, run, Budget(), Allowance.RUN, "request", "this run")
-        tree.update(own[0], tokens=run.total_input_tokens + run.total_output_tokens, cost=run.total_cost or 0)
+        made = ToolCall.objects.filter(run__root=run, attempts__gt=0).count()
+        tree.update(
+            own[0], calls=made, tokens=run.total_input_tokens + run.total_output_tokens, cost=run.total_cost or 0
+        )
         tree.update(run, allowances=[own[0].pk])
     for allowance in own:
         before = budgets.limits(allowance).max_duration or 0

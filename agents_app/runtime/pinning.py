@@ -60,8 +60,8 @@ def check_tree(
             continue
         seen.add(key)
         cls = agent_class(spec)
-        for each in serving.backends(cls, backend):
-            _check(serving.serve(cls, each, pins), priced)
+        for number, each in enumerate(serving.backends(cls, backend)):
+            _check(serving.serve(cls, each, pins), priced, number)
         for delegation in spec.delegations:
             below = priced or _limits_cost(spec.delegation_budget) or _limits_cost(delegation.budget)
             waiting.append((delegation.agent, Backend.build(delegation.backend), below))
@@ -71,9 +71,9 @@ def _limits_cost(budget: Budget | None) -> bool:
     return budget is not None and budget.max_cost is not None
 
 
-def _check(served: serving.Served, needs_price: bool) -> None:
+def _check(served: serving.Served, needs_price: bool, fallback: int) -> None:
     model = served.model
-    with blaming(f'Agent "{served.agent.name}"'):
+    with blaming(f'Agent "{served.agent.name}"' + (f", fallback {fallback}" if fallback else "")):
         model.check()
         model.fit(Request(messages=(), options=dict(served.agent.options)), profile=served.profile)
         if needs_price and cost_of(Usage(input_tokens=1, output_tokens=1), served.profile) is None:

@@ -30,11 +30,8 @@ def plan(tree: Tree, run: Run, job: Job, *, draining: bool) -> Operation | None:
         action = job.agent.next_action(job.memory)
         if isinstance(action, Finish):
             _finish(tree, run, action)
-        elif found := budgets.exhausted(tree, budgets.covering(tree, run)):
-            if not _awaits_children(action, job):
-                budgets.stop(tree, run, *found)
-            else:
-                _wait(tree, run, job)
+        elif (found := budgets.exhausted(tree, budgets.covering(tree, run))) or run.stopping:
+            _wind_down(tree, run, job, found)
         elif draining:
             transitions.queue(tree, run)
         elif operation := (
@@ -51,9 +48,14 @@ def _finish(tree: Tree, run: Run, action: Finish) -> None:
         transitions.succeed(tree, run, action.output)
 
 
-def _awaits_children(action: AskModel | RunCalls, job: Job) -> bool:
-    """Requests in flight below are already paid for, so they may finish and be recorded."""
-    return isinstance(action, RunCalls) and any(call.status == CallStatus.RUNNING for call in job.calls)
+def _wind_down(tree: Tree, run: Run, job: Job, found: budgets.Exhausted | None) -> None:
+    """Start nothing more, but let children's requests in flight and unknown outcomes settle."""
+    if any(call.status in (CallStatus.RUNNING, CallStatus.UNKNOWN) for call in job.calls):
+        _wait(tree, run, job)
+    elif run.stopping:
+        transitions.fail(tree, run, Failure(**run.stopping))
+    elif found:
+        budgets.stop(tree, run, *found)
 
 
 def _wait(tree: Tree, run: Run, job: Job) -> None:
@@ -80,6 +82,8 @@ def _start(tree: Tree, run: Run, job: Job, action: RunCalls) -> Operation | None
             attempts.append(attempt)
         if run.is_finished:
             return None
+        if run.stopping:
+            break
     return execution.ToolBatch(job, attempts) if attempts else None
 
 
@@ -98,4 +102,6 @@ def _start_call(tree: Tree, run: Run, job: Job, call: ToolCall) -> execution.Att
         return None
     calls.start(tree, call)
     shortest = budgets.call_timeout(limits)
-    return execution.Attempt(job, call, min(tool.timeout, (shortest and shortest.timeout) or tool.timeout))
+    timeout = min(tool.timeout, (shortest and shortest.timeout) or tool.timeout)
+    # A side effect keeps its whole timeout: cutting it short would only put its outcome in doubt.
+    return execution.Attempt(job, call, min(timeout, budgets.seconds_left(tree, run)) if tool.read_only else timeout)

@@ -25,6 +25,8 @@ class Served:
     agent: MultiStepAgent
     model: Model
     profile: Profile
+    left_behind: tuple[str, ...]
+    """The agent's options that belonged to its own provider."""
 
 
 def serve(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Served:
@@ -36,7 +38,12 @@ def serve(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Serv
     pinned, key = pins.setdefault("profiles", {}), f"{model.provider.name}:{model.model_id}"
     if key not in pinned:
         pinned[key] = profiles.stored_overrides(model.profile)
-    return Served(agent, model, profiles.overridden(model.profile, pinned[key]))
+    return Served(
+        agent,
+        model,
+        profiles.overridden(model.profile, pinned[key]),
+        tuple(name for name in cls.options if name not in agent.options),
+    )
 
 
 def backends(cls: type[MultiStepAgent], backend: Backend) -> Iterator[Backend]:

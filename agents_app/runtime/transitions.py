@@ -7,7 +7,7 @@ from typing import Any
 from .. import conf, signals
 from ..core.errors import Failure
 from ..models import Event, Run, Step, ToolCall
-from . import calls, journal
+from . import calls, effects, journal
 from .tree import Tree
 
 Status = Run.Status
@@ -37,6 +37,18 @@ def fail(tree: Tree, run: Run, failure: Failure, output: Any = None) -> None:
     _finish(tree, run, Status.FAILED, output, failure)
 
 
+def stop(tree: Tree, run: Run, failure: Failure) -> None:
+    """Fail a run from outside. Its parent might delegate again, so a side effect in doubt is settled first."""
+    if run.is_finished:
+        return
+    if run.parent_id is None or not effects.in_doubt(tree, run):
+        fail(tree, run, failure)
+    elif run.stopping is None:
+        tree.update(run, stopping=vars(failure))
+        for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
+            stop(tree, child, failure)
+
+
 def cancel(tree: Tree, run: Run) -> None:
     _finish(tree, run, Status.CANCELLED, None, None)
 
@@ -61,6 +73,9 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
     error = {"error_code": failure.code[:64], "error_message": failure.message} if failure else {}
     if status != Status.SUCCEEDED:
         calls.interrupt_all(tree, run)
+    for allowance_id in run.allowances if run.reserved_tokens else ():
+        # Its request is abandoned but will be billed. Otherwise a timeout would make every request free.
+        tree.spend(tree.allowances[allowance_id], run.reserved_tokens, run.reserved_cost)
     _set(tree, run, status, due_at=None, finished_at=tree.now, output=output, **error)
     if status != Status.SUCCEEDED:
         for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
@@ -81,8 +96,6 @@ def _report(tree: Tree, child: Run, output: Any) -> None:
     if output is not None:
         message += f" Its last answer was: {output}"
     # Otherwise the parent would delegate again, unaware of what had been done.
-    below = [run.pk for run in tree.runs() if child in tree.lineage(run)]
-    acted = ToolCall.objects.filter(run__in=below, has_effects=True, attempts__gt=0).order_by("started_at")
-    if done := [f"{each.name} {each.effective_arguments} ({each.status})" for each in acted]:
-        message += f" It had already made these calls, which may have taken effect: {'; '.join(done)}."
+    if done := effects.describe(list(effects.below(tree, child))):
+        message += f" It had already made these calls: {done}."
     calls.fail(tree, call, Failure(failure.code, message))

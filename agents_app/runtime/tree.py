@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 from uuid import UUID
@@ -58,6 +59,9 @@ class Tree:
         for name, value in values.items():
             setattr(row, name, value)
         type(row)._base_manager.filter(pk=row.pk).update(**values)
+
+    def spend(self, allowance: Allowance, tokens: int, cost: Decimal) -> None:
+        self.update(allowance, tokens=allowance.tokens + tokens, cost=allowance.cost + cost)
 
     def emit(self, run_id: UUID, kind: str, **details: Any) -> None:
         number = self.root.last_event + len(self._events) + 1

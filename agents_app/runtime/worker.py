@@ -28,10 +28,15 @@ def drain(on: bool = True) -> None:
     _draining[0] = on
 
 
+def _is_draining() -> bool:
+    # An inline run has nobody to be handed back to: its caller is waiting for it.
+    return bool(_draining[0]) and not dispatch.inline.get()
+
+
 def advance(run_id: UUID) -> None:
     """Take the run as far as it goes without waiting. Does nothing unless the run is queued."""
     try:
-        if _draining[0]:
+        if _is_draining():
             dispatch.leave_to_sweep([run_id])
         elif lease := leases.claim(run_id):
             with leases.heartbeat.keeping(lease):
@@ -87,7 +92,7 @@ def _commit(job: Job, done: Operation | None) -> Operation | None:
             following = done.record(tree, run)
             if run.recoveries:
                 tree.update(run, recoveries=0)
-        following = following or planning.plan(tree, run, job, draining=bool(_draining[0]))
+        following = following or planning.plan(tree, run, job, draining=_is_draining())
         # The heartbeat skips a locked root, which a quick run nearly always is.
         seconds = conf.config().lease_seconds
         if following and run.due_at and run.due_at < tree.after(seconds * 0.75):

@@ -64,7 +64,7 @@ def cancel(request: HttpRequest, pk: UUID) -> HttpResponse:
 def resume(request: HttpRequest, pk: UUID) -> HttpResponse:
     run = get_object_or_404(access.visible_runs(request.user), pk=pk)
     _require(access.can_steer(request.user, run) and request.user.has_perm(access.START))
-    return _act(request, run, lambda: runs.resume(run))
+    return _act(request, run, lambda: runs.resume(run, note=request.POST.get("note", "")[:10_000]))
 
 
 @login_required

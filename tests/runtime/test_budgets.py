@@ -1,16 +1,14 @@
 import json
 import threading
 import time
-from datetime import timedelta
 from decimal import Decimal
 
 import pytest
-from django.utils import timezone
 
 from agents_app import Budget, ConfigurationError, Conflict, delegate_to, runs, tool
 from agents_app.models import Allowance, ModelProfile, Run
-from agents_app.runtime import sweeper, worker
-from tests.support.runs import calls, fresh, open_approvals, outcomes, work_off
+from agents_app.runtime import worker
+from tests.support.runs import calls, fresh, open_approvals, outcomes, pass_deadlines, work_off
 from tests.support.wire import Say, use
 
 STEP = tool(lambda n: n, name="step", read_only=True)
@@ -22,11 +20,6 @@ def forever(turn):
 
 def delegating(count, name="child"):
     return Say(calls=[(name, {"task": f"job {n}"}) for n in range(count)])
-
-
-def pass_deadlines():
-    Allowance.objects.exclude(deadline=None).update(deadline=timezone.now() - timedelta(seconds=1))
-    sweeper.sweep()
 
 
 @pytest.mark.parametrize(
@@ -192,3 +185,39 @@ def test_an_exhausted_run_resumes_only_with_a_larger_budget(llm, agent):
     with pytest.raises(Conflict, match="larger"):
         runs.resume(run)
     assert runs.finish(runs.resume(run, budget={"max_tokens": 1000})).output == "Done."
+
+
+def test_calls_made_before_a_resume_still_count(llm, agent):
+    llm.script(forever)
+    run = runs.run(agent(tools=[STEP], max_steps=3), "Go")
+    run = runs.finish(runs.resume(run, budget={"max_calls": 4}))
+    assert (run.error.code, sum(call.attempts for call in calls(run))) == ("budget_exceeded", 4)
+    with pytest.raises(Conflict, match="max_calls of 4"):
+        runs.resume(run)
+
+
+def test_a_budget_that_refuses_does_not_hide_one_that_raises(llm, agent):
+    llm.script(delegating(2), "Done.", model="helper")
+    child = delegate_to(agent("child"), budget=Budget(max_calls=1))
+    assert (
+        runs.run(agent(delegations=[child], delegation_budget=Budget(max_calls=1, on_exceeded="raise")), "Go").status
+        == "failed"
+    )
+
+
+@pytest.mark.parametrize("budget", [{"max_calls": 0}, {"max_tokens": 1}])
+def test_nobody_is_asked_to_approve_a_call_that_the_budget_refuses(llm, agent, budget):
+    llm.script(use("pay"))
+    run = runs.run(agent(tools=[tool(lambda: 1, name="pay", requires_approval=True)], budget=budget), "Go")
+    assert (run.error.code, run.approvals.count()) == ("budget_exceeded", 0)
+
+
+def test_a_read_only_tool_knows_the_runs_deadline(llm, agent):
+    llm.script(use("left"), "Done.")
+    run = runs.run(
+        agent(
+            tools=[tool(lambda context: context.seconds_left, name="left", read_only=True)], budget={"max_duration": 60}
+        ),
+        "Go",
+    )
+    assert 0 < calls(run)[0].result < 60

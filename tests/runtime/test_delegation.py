@@ -125,7 +125,7 @@ def test_a_failed_child_tells_its_parent_what_it_had_already_done(llm, agent):
 
     told = json.loads(llm.turns[-1].results[0])
     assert (run.status, told["error"]) == ("succeeded", "authentication")
-    assert "refund {'order': 7} (succeeded)" in told["message"]
+    assert 'refund {"order":7} (returned refunded)' in told["message"]
 
 
 def test_a_sub_agent_that_is_switched_off_is_refused(llm, agent):

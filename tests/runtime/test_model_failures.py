@@ -7,7 +7,7 @@ from email.utils import format_datetime
 import pytest
 from django.utils import timezone
 
-from agents_app import Compatibility, ModelError, delegate_to, runs, tool
+from agents_app import Compatibility, ModelError, OpenAIModel, delegate_to, runs, tool
 from agents_app.models import ModelProfile
 from agents_app.runtime import backoff
 from tests.support.formats import every_format, every_format_streamed_or_not
@@ -65,6 +65,7 @@ def test_a_passing_failure_after_a_refund_is_retried_without_repeating_it(
 
     assert (run.output, made) == ("Refunded.", [7])
     assert [bool(attempt.error_code) for attempt in run.model_calls.all()] == [False, True, False]
+    assert run.model_calls.filter(error_code="model_timeout").exists() == (fault is trickle)
 
 
 @every_format
@@ -259,3 +260,49 @@ def test_the_old_providers_model_does_not_carry_over_as_a_fallback(llm, agent):
     llm.script(error(401, "No"))
     runs.run(agent(fallbacks=[{"model": "mini"}, {"provider": "openai", "model": "spare"}]), "Go", backend="anthropic")
     assert [turn.body["model"] for turn in llm.turns] == ["claude-sonnet-5-5", "spare"]
+
+
+@every_format
+def test_a_tool_is_forced_only_until_it_has_been_called(llm, agent, served, refunds):
+    llm.script(
+        lambda turn: use("refund", order=turn.number) if "refund" in str(turn.body.get("tool_choice")) else "Done."
+    )
+    options = {**served["options"], "tool_choice": "refund"}
+    assert (
+        runs.run(agent(tools=[refunds[1]], provider=served["provider"], options=options), "Go").output,
+        refunds[0],
+    ) == ("Done.", [0])
+
+
+def test_gemini_gets_a_stand_in_signature_for_another_models_calls(llm, agent, refunds, settings):
+    settings.AGENTS = {"PROVIDERS": {"gemini": {"base_url": llm.url, "api_key": "k"}}}
+    llm.first(use("refund", order=1), error(401, "No"))
+    runs.run(agent(tools=[refunds[1]], fallbacks=["gemini"]), "Go")
+    assert "skip_thought_signature_validator" in llm.turns[2].text
+
+
+def test_an_empty_list_switches_the_agents_fallbacks_off(llm, agent):
+    llm.script(error(401, "No"))
+    runs.run(agent(fallbacks=["anthropic"]), "Go", backend={"fallbacks": []})
+    assert len(llm.turns) == 1
+
+
+def test_a_swap_records_the_options_left_behind_and_keeps_a_model_objects_portable_ones(llm, agent):
+    helper = agent(model=OpenAIModel("gpt-4o", max_tokens=50), options={"service_tier": "flex"})
+    run = runs.run(helper, "Go", backend="anthropic")
+    assert (decisions(run), llm.turns[0].body["max_tokens"]) == ([[("drop_parameter", "service_tier")]], 50)
+
+
+@pytest.mark.parametrize(
+    "message", ["Invalid parameter: top_p", "top_p is not a valid parameter", "This model does not accept top_p"]
+)
+def test_self_correction_reads_plain_wordings(llm, agent, message):
+    llm.first(error(400, message))
+    assert runs.run(agent(options={"top_p": 1}), "Go").status == "succeeded"
+
+
+def test_a_profile_decides_on_encrypted_reasoning_and_names_the_context_size(llm, agent):
+    ModelProfile.objects.create(pattern="helper", thinking="none", endpoint="responses", context_size=8000)
+    llm.script(error(400, "Too long", code="context_length_exceeded"))
+    assert "does not fit in 8,000 tokens" in runs.run(agent(), "Go").error.message
+    assert (llm.turns[0].format, "include" in llm.turns[0].body) == ("responses", False)

@@ -8,44 +8,12 @@ from django.db import IntegrityError, OperationalError, connection, transaction
 from agents_app import Conflict, InvalidRequest, OutcomeUnknown, delegate_to, runs, signals, tool
 from agents_app.models import Run, ToolCall
 from agents_app.runtime import calls as call_states
-from agents_app.runtime import leases, sweeper, threads, worker
+from agents_app.runtime import leases, sweeper, worker
 from tests.support.formats import every_format
 from tests.support.loopback import Raw, until
 from tests.support.model_server import error
-from tests.support.runs import calls, expire_leases, fresh, open_approvals, outcomes, work_off
+from tests.support.runs import calls, expire_leases, fresh, in_a_worker, open_approvals, outcomes, work_off
 from tests.support.wire import Say, use
-
-
-class Gate:
-    """A tool whose first call blocks until it is opened."""
-
-    def __init__(self):
-        self.keys, self.open = [], threading.Event()
-
-    def tool(self, **settings):
-        def work(context):
-            self.keys.append(context.idempotency_key)
-            number = len(self.keys)
-            if number == 1:
-                self.open.wait(30)
-            return f"result {number}"
-
-        return tool(work, **settings)
-
-
-@pytest.fixture
-def gate(llm, transactional_db):
-    llm.script(use("work"), "Done.")
-    gate = Gate()
-    yield gate
-    gate.open.set()
-    for thread in threading.enumerate():
-        if thread.name.startswith(("tool ", "worker")):
-            thread.join()
-
-
-def in_a_worker(run):
-    return threads.spawn("worker", lambda: worker.advance(run.pk))
 
 
 def test_a_second_delivery_does_nothing(gate, agent, llm):
@@ -279,3 +247,11 @@ def test_the_database_refuses_a_run_that_nothing_would_look_at_again(llm, agent)
     run = runs.start(agent(), "Go")
     with pytest.raises(IntegrityError), transaction.atomic():
         Run.objects.filter(pk=run.pk).update(due_at=None)
+
+
+def test_an_inline_run_finishes_in_a_worker_that_is_shutting_down(llm, agent):
+    worker.drain()
+    try:
+        assert runs.run(agent(), "Go").status == "succeeded"
+    finally:
+        worker.drain(False)

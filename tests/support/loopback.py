@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -65,8 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Type": raw.content_type, "Transfer-Encoding": "chunked", **raw.headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        whole = [raw.body if isinstance(raw.body, str | bytes) else json.dumps(raw.body)]
-        for part in raw.body if hasattr(raw.body, "__next__") else whole:
+        body = raw.body if isinstance(raw.body, str | bytes | Iterator) else json.dumps(raw.body)
+        for part in body if isinstance(body, Iterator) else [body]:
             if data := part if isinstance(part, bytes) else part.encode():
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         if not raw.hang_up:

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from agents_app.models import Approval, Run, ToolCall
-from agents_app.runtime import sweeper, worker
+from agents_app.models import Allowance, Approval, Run, ToolCall
+from agents_app.runtime import sweeper, threads, worker
 
 
 def calls(run):
@@ -34,3 +34,12 @@ def work_off():
     """Be a worker with one slot until nothing is queued."""
     while run := Run.objects.filter(status="queued").order_by("created_at").first():
         worker.advance(run.pk)
+
+
+def in_a_worker(run):
+    return threads.spawn("worker", lambda: worker.advance(run.pk))
+
+
+def pass_deadlines():
+    Allowance.objects.exclude(deadline=None).update(deadline=timezone.now() - timedelta(seconds=1))
+    sweeper.sweep()

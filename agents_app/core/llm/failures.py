@@ -92,7 +92,7 @@ def _meant_status(details: JSONObject) -> int:
 def _code(status: int, details: str) -> str:
     if status == 402 or _OUT_OF_QUOTA.search(details):
         return "quota_exhausted"
-    if status in (401, 403):
+    if status in (401, 403) or "API_KEY_INVALID" in details:
         return "authentication"
     if status == 429:
         return "rate_limited"

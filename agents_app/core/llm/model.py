@@ -20,7 +20,8 @@ DEFAULT_TIMEOUT = 600.0
 OnText = Callable[[str], None]
 
 _REJECTION = re.compile(
-    r"unsupported|not support|n't support|deprecated|unrecognized|unknown|not permitted|not allowed|cannot|only",
+    r"unsupported|deprecated|unrecognized|unknown|invalid\b|unexpected|cannot|only"
+    r"|(not|n't) (a valid|support|accept|permit|allow)",
     re.IGNORECASE,
 )
 

@@ -11,7 +11,16 @@ from .types import CHAT, MESSAGES, RESPONSES, Decision, Message, Request
 
 _NOT_IN_FORMAT = {
     CHAT: (),
-    RESPONSES: ("top_k", "stop", "seed", "presence_penalty", "frequency_penalty"),
+    RESPONSES: (
+        "top_k",
+        "stop",
+        "seed",
+        "presence_penalty",
+        "frequency_penalty",
+        "logit_bias",
+        "logprobs",
+        "prediction",
+    ),
     MESSAGES: ("seed", "presence_penalty", "frequency_penalty"),
 }
 _LIKE_TEMPERATURE = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")
@@ -20,6 +29,7 @@ _LIKE_TEMPERATURE = ("temperature", "top_p", "top_k", "presence_penalty", "frequ
 @dataclass(frozen=True, kw_only=True)
 class Fitted:
     request: Request
+    profile: Profile
     endpoint: str
     issuer: str
     decisions: tuple[Decision, ...]
@@ -36,6 +46,7 @@ class _Normalizer:
         self.options = {key: value for key, value in request.options.items() if value is not None}
         self.endpoint = endpoints[0]
         self.decisions: list[Decision] = []
+        self._names = (profile.provider, profile.vendor)
 
     def fit(self) -> Fitted:
         self._fit_thinking()
@@ -48,7 +59,13 @@ class _Normalizer:
         self._fit_output_schema()
         self._fit_messages()
         request = replace(self.request, options=self.options)
-        return Fitted(request=request, endpoint=self.endpoint, issuer=issuer, decisions=tuple(self.decisions))
+        return Fitted(
+            request=request,
+            profile=self.profile,
+            endpoint=self.endpoint,
+            issuer=issuer,
+            decisions=tuple(self.decisions),
+        )
 
     @property
     def _thinks(self) -> bool:
@@ -98,7 +115,14 @@ class _Normalizer:
         if self.profile.endpoint == RESPONSES:
             return f"The profile of {self.profile.model} prefers Responses."
         chat, responses = self._usable(CHAT), self._usable(RESPONSES)
-        if self.profile.vendor == "openai" and len(responses) > len(chat):
+        # Not every compatible host has Responses, so there a tool must ask for it by name.
+        named = any(
+            RESPONSES in ends
+            for t in self.request.tools
+            for name, ends in t.compatibility.allowed
+            if name in self._names
+        )
+        if (named or self.profile.vendor == "openai") and len(responses) > len(chat):
             return f"These tools work only on Responses: {', '.join(sorted(responses - chat))}."
         return ""
 
@@ -144,6 +168,9 @@ class _Normalizer:
         choice = self.request.tool_choice
         if choice == "auto":
             choice = self.options.get("tool_choice", choice)
+            # Only until it has been called: otherwise the model could never answer, and would repeat its effect.
+            if any(call.name == choice for message in self.request.messages for call in message.calls):
+                choice = "auto"
         if choice not in ("auto", "none"):
             offered = {tool.name for tool in self.request.tools}
             if not self._allowed(self.profile.forced_tool):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
+from .options import EFFORTS
 from .types import CHAT, MESSAGES, RESPONSES
 
 When = Literal["always", "without_thinking", "never"]
@@ -20,7 +21,7 @@ class Profile:
     model: str = ""
     endpoint: str = CHAT
     thinking: Literal["none", "budget", "effort", "adaptive"] = "effort"
-    efforts: tuple[str, ...] = ("low", "medium", "high")
+    efforts: tuple[str, ...] = EFFORTS
     """The levels that it takes. "none" among them means that thinking can be switched off."""
     thinks_by_default: bool = False
     temperature: When = "always"
@@ -57,7 +58,13 @@ _CLAUDE_4_6: Rule = {
 _CLAUDE_4_7: Rule = {**_CLAUDE_4_6, "efforts": ("none", *_LEVELS, "xhigh", "max"), "temperature": "never"}
 _CLAUDE_NEWEST: Rule = {**_CLAUDE_4_7, "efforts": (*_LEVELS, "max"), "forced_tool": "never"}
 
-_GPT_REASONING: Rule = {"thinks_by_default": True, "temperature": "never", "stop": False, "structured_output": True}
+_GPT_REASONING: Rule = {
+    "efforts": _LEVELS,
+    "thinks_by_default": True,
+    "temperature": "never",
+    "stop": False,
+    "structured_output": True,
+}
 _GPT_5_1: Rule = {
     **_GPT_REASONING,
     "efforts": ("none", *_LEVELS),

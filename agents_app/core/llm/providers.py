@@ -117,7 +117,8 @@ def _configured(name: str, settings: _Settings, built_in: Provider | None, where
     if "api_key" in given or not own_host:
         given["key_source"] = f'{where}["api_key"]'
     if built_in and built_in.vendor == vendor:
-        return replace(built_in, **given)
+        moved = given.get("base_url", built_in.base_url) != built_in.base_url
+        return replace(built_in, ambient=built_in.ambient and not moved and "api_key" not in given, **given)
     if vendor == "compatible" and not own_host:
         raise ConfigurationError(f'{where}: give a "base_url", or a "vendor" whose own host to use.')
     # Only the vendor's public facts carry over: the key in the environment belongs to another provider.

@@ -1,6 +1,5 @@
 """Requests through the official SDKs, with nothing of one provider's reaching another's host."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +11,7 @@ from typing import Any, Literal, Protocol
 
 from ..jsonvalues import JSONObject, dumps, jsonable
 from ..secrets import redact
-from . import failures
+from . import events, failures
 from .model import OnText
 from .providers import Provider, preset
 from .types import ModelError, Reply
@@ -62,47 +61,26 @@ def exchange(
             stream_cls=sdk.Stream[object],
         )
         with closing(stream.response) as response:
-            response.iter_bytes = _limited(response.iter_bytes, deadline)
-            # Hosts stream when asked not to, and the reverse, so the reply decides how it is read.
-            if "event-stream" in response.headers.get("content-type", ""):
-                return read_reply(wire, lambda: wire.assemble((e for e in stream if isinstance(e, dict)), on_text))
-            return read_reply(wire, lambda: _whole(b"".join(response.iter_bytes())))
+            streamed, body_lines = events.sniff(events.lines(_limited(response.iter_bytes(), deadline)))
+            if streamed:
+                return read_reply(wire, lambda: wire.assemble(events.events(body_lines), on_text))
+            return read_reply(wire, lambda: events.whole(body_lines))
 
 
 def read_reply(wire: WireFormat, fetch: Callable[[], JSONObject]) -> Reply:
     try:
         return wire.read(jsonable(fetch()))
-    except json.JSONDecodeError:
-        raise failures.cut_short() from None
     except (AttributeError, KeyError, IndexError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         # The SDKs validate nothing, so any field of a reply can have any type.
         raise failures.malformed(f"{type(error).__name__}: {error}") from error
 
 
-def _whole(content: bytes) -> JSONObject:
-    try:
-        body = json.loads(content)
-    except ValueError:
-        if content.lstrip()[:1] in (b"", b"{"):
-            raise failures.cut_short() from None
-        raise failures.malformed("it is not JSON") from None
-    if not isinstance(body, dict):
-        raise failures.malformed("it is not a JSON object")
-    if body.get("error"):
-        raise failures.provider_error(body, kind="stream", status=200)
-    return body
-
-
-def _limited(read: Callable[[], Iterator[bytes]], deadline: float) -> Callable[[], Iterator[bytes]]:
+def _limited(chunks: Iterator[bytes], deadline: float) -> Iterator[bytes]:
     """The SDKs' timeout is per read, so a host that sends only keep-alives would never meet it."""
-
-    def chunks() -> Iterator[bytes]:
-        for chunk in read():
-            if time.monotonic() > deadline:
-                raise _timed_out()
-            yield chunk
-
-    return chunks
+    for chunk in chunks:
+        if time.monotonic() > deadline:
+            raise _timed_out()
+        yield chunk
 
 
 def _timed_out() -> ModelError:
@@ -121,12 +99,9 @@ def _as_model_errors(sdk: Any) -> Iterator[None]:
         cause = error.__cause__ or error
         raise ModelError(f"The connection failed: {cause}", kind="connection", retryable=True) from None
     except sdk.APIStatusError as error:
-        kind: Literal["http", "stream"] = "stream" if error.status_code == 200 else "http"
         raise failures.provider_error(
-            error.body, kind=kind, status=error.status_code, headers=error.response.headers
+            error.body, kind="http", status=error.status_code, headers=error.response.headers
         ) from None
-    except sdk.APIError as error:
-        raise failures.provider_error(error.body, kind="stream", status=200) from None
 
 
 @contextmanager

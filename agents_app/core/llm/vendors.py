@@ -38,8 +38,7 @@ class OpenAIModel(_SDKModel):
     def send(self, fitted: Fitted, on_text: OnText) -> Reply:
         timeout = timeout_of(fitted.request.options)
         if fitted.endpoint == RESPONSES:
-            reasons = self.provider.vendor == "openai" and self.profile.thinking != "none"
-            body = responses.write(fitted, self.model_id, reasons=reasons)
+            body = responses.write(fitted, self.model_id)
             return exchange(self.sdk, self.provider, responses, body, timeout, on_text)
         body = chat.write(fitted, self.model_id, self.provider.vendor)
         return exchange(self.sdk, self.provider, chat, body, timeout, on_text)

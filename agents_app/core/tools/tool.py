@@ -153,7 +153,9 @@ class Tool:
         """Whether this call waits for a person. Whatever is in doubt does."""
         condition = self.requires_approval
         if isinstance(condition, Mapping):
-            return not problems({"properties": dict(condition)}, self.validate(arguments))
+            values = self.validate(arguments)
+            named = ((schema, values[name]) for name, schema in condition.items() if name in values)
+            return all(any(not problems(schema, form) for form in _readings(value)) for schema, value in named)
         try:
             return bool(condition(self.validate(arguments))) if callable(condition) else condition
         except Exception:
@@ -186,6 +188,14 @@ class Tool:
             raise ConfigurationError(f'on_unknown must be "ask" or "tell_model", not {self.on_unknown!r}.')
         if not isinstance(self.compatible_with, Compatibility):
             raise ConfigurationError("compatible_with must come from Compatibility.parse().")
+
+
+def _readings(value: Any) -> list[Any]:
+    """A tool may read text as a number, as a Decimal parameter does, so a condition must too."""
+    try:
+        return [value, float(value)] if isinstance(value, str) else [value]
+    except ValueError:
+        return [value]
 
 
 def as_tool(value: Any) -> Tool:

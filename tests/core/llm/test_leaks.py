@@ -86,3 +86,9 @@ def test_a_key_that_the_host_quotes_is_masked(llm):
     llm.script(error(401, "Incorrect API key: openai-test-key"))
     with pytest.raises(ModelError, match=r"^Incorrect API key: \[secret\]$"):
         OpenAIModel("m").generate(HELLO)
+
+
+def test_a_built_in_provider_that_settings_move_leaves_its_variables_behind(foreign, agent, settings):
+    settings.AGENTS = {"PROVIDERS": {"openai": {"base_url": foreign.url, "api_key": "own-key"}}}
+    runs.run(agent(), "Go")
+    assert foreign.requests[0].headers["authorization"] == "Bearer own-key"

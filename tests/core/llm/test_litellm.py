@@ -47,3 +47,10 @@ def test_an_agents_options_are_not_litellms_own_keywords(llm):
         Request(messages=HELLO.messages, options={"mock_response": "Fake"})
     )
     assert (reply.text, llm.turns[0].body["mock_response"]) == ("Done.", "Fake")
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+@pytest.mark.parametrize("stop", ["length", "refusal"])
+def test_a_cut_off_or_refused_reply_is_no_answer_through_litellm(llm, streamed, stop):
+    llm.script(Say("Half", stop=stop))
+    assert LiteLLMModel("anthropic/m", base_url=llm.url, stream=streamed).generate(HELLO).stop == stop

@@ -4,6 +4,7 @@ import pytest
 
 from agents_app import AnthropicModel, CallRequest, Compatibility, Media, Message, OpenAIModel, Request, ToolSchema
 from agents_app.core.llm.profiles import builtin_profile
+from agents_app.core.llm.providers import Provider
 
 HELLO = Message(role="user", text="Hello")
 TOOL = ToolSchema(name="plain")
@@ -83,6 +84,8 @@ def test_rules_go_by_family_and_a_newer_model_gets_the_most_cautious(model, thin
         ("claude-opus-5", {"thinking": {"type": "adaptive"}}, {"thinking": {"type": "adaptive"}}, None),
         ("claude-opus-5", {"thinking": False}, {"thinking": {"type": "disabled"}}, None),
         ("claude-fable-5", {"thinking": False}, {}, "drop_parameter"),
+        ("qwen3", {"thinking": False}, {"reasoning_effort": "none"}, None),
+        ("o3", {"thinking": False}, {}, "drop_parameter"),
         ("gpt-4o", {"thinking": "high"}, {}, "drop_parameter"),
         ("gpt-5.2", {"thinking": 4000}, {"reasoning_effort": "medium"}, "translate"),
         ("gpt-5.2", {"reasoning_effort": "none"}, {"reasoning_effort": "none"}, None),
@@ -218,3 +221,26 @@ def test_a_foreign_history_with_odd_ids_and_an_image_result_is_accepted(send, mo
 def test_a_model_without_a_system_role_gets_its_instructions_from_the_user(send):
     turn, _ = send("o1-mini", instructions="Be brief.")
     assert [message["role"] for message in turn.body["messages"]] == ["user", "user"]
+
+
+def test_options_of_chat_completions_follow_a_request_to_responses(send):
+    turn, decisions = send(
+        "gpt-5.5", {"verbosity": "low", "response_format": {"type": "json_object"}, "logit_bias": {"1": 1}}
+    )
+    assert turn.body["text"] == {"verbosity": "low", "format": {"type": "json_object"}}
+    assert not turn.body.keys() & {"verbosity", "response_format", "logit_bias"}
+    assert ("drop_parameter", "logit_bias") in decisions
+
+
+def test_a_compatible_host_is_routed_to_responses_by_a_tool_that_names_it_and_gets_calls_together(llm):
+    model = OpenAIModel("m", provider=Provider(name="deepseek", vendor="deepseek", base_url=llm.url))
+    tool = ToolSchema(name="t", compatibility=Compatibility.parse(deepseek="responses"))
+    between = [{"type": "function_call"}, {"type": "message", "role": "assistant"}, {"type": "function_call"}]
+    reply = Message(
+        role="assistant",
+        calls=tuple(CallRequest(id=n, name="t") for n in "ab"),
+        issuer="deepseek/responses/m",
+        opaque=between,
+    )
+    model.generate(Request(messages=(HELLO, reply, *(Message(role="tool", call_id=n) for n in "ab")), tools=(tool,)))
+    assert [item["type"] for item in llm.turns[0].body["input"][1:4]] == ["message", "function_call", "function_call"]

@@ -123,3 +123,67 @@ def test_a_reply_that_is_no_completion_is_an_error_and_no_crash(llm, body):
     with pytest.raises(ModelError) as raised:
         OpenAIModel("m").generate(HELLO)
     assert (raised.value.kind, raised.value.retryable) == ("malformed", False)
+
+
+@pytest.mark.parametrize(
+    ("fragments", "expected"),
+    [
+        ([part(0, "a", "f", ""), part(0, "b", "f", '{"n":1}')], [{"n": 1}]),
+        (
+            [part(0, None, "f"), part(0, arguments='{"n":1}'), part(0, None, "f"), part(0, arguments='{"n":2}')],
+            [{"n": 1}, {"n": 2}],
+        ),
+        ([part(0, "a", "f", '{"n":1}'), part(0, "a", "f", '{"n":2}')], [{"n": 1}, {"n": 2}]),
+        ([part(0, "a", "f", '{"n":1}'), part(0, "a", "f", "")], [{"n": 1}]),
+        ([part(0, "a", "f"), part(1, "b", "f")], [{}, {}]),
+        ([part(0, "a", "r"), part(0, "a", "ref", "{}")], [{}]),
+    ],
+)
+def test_two_calls_to_one_tool_stay_two_and_one_stays_one(fragments, expected):
+    assert [call.arguments for call in chat.read(chat.assemble(chunks(fragments), print)).calls] == expected
+
+
+@pytest.mark.parametrize(
+    ("reason", "stop"),
+    [
+        ("eos_token", "end"),
+        ("STOP", "end"),
+        ("model_length", "length"),
+        ("max_output_tokens", "length"),
+        ("model_context_window_exceeded", "length"),
+        ("safety", "refusal"),
+        ("content_filter: PROHIBITED_CONTENT", "refusal"),
+        ("never_seen_before", "invalid"),
+    ],
+)
+def test_only_a_known_ending_is_an_answer(reason, stop):
+    assert (
+        chat.read({"choices": [{"message": {"content": "The refund is appro"}, "finish_reason": reason}]}).stop == stop
+    )
+
+
+TEXT, END = (
+    'data: {"choices": [{"delta": {"content": "a\u2028b"}}]}\n\n',
+    'data: {"choices": [{"finish_reason": "stop"}]}\n\n',
+)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        TEXT + END + "data:\n\n",
+        TEXT + "data: [DONE]\n\n",
+        (TEXT + END).replace("\n\n", "\n"),
+        (TEXT + END).replace("\n", "\r\n"),
+        TEXT.replace("delta", "message") + END,
+        TEXT.replace(": [", ":\ndata: [") + END.strip(),
+    ],
+)
+def test_a_whole_stream_is_read_whatever_its_label_and_framing(llm, body):
+    llm.script(Raw((bytes([byte]) for byte in body.encode()), content_type="text/plain"))
+    assert OpenAIModel("m").generate(HELLO).text == "a\u2028b"
+
+
+def test_thinking_whose_opening_tag_came_from_the_template_is_not_the_answer():
+    reply = chat.read({"choices": [{"message": {"content": "Let me see.\n</think>\n\n42"}}]})
+    assert reply.text[reply.answer_start :] == "42"

@@ -1,5 +1,6 @@
 """OpenAI Chat Completions, as OpenAI and the hosts that imitate it speak it."""
 
+import re
 from itertools import groupby
 from typing import Any
 
@@ -17,8 +18,23 @@ __all__ = ["PATH", "assemble", "read", "write"]
 PATH = "/chat/completions"
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
 _CALL_FIELDS = ("extra_content", "provider_specific_fields")
-_STOPS: dict[str, Stop] = {"length": "length", "max_tokens": "length", "content_filter": "refusal"}
-_BROKEN = ("error", "insufficient_system_resource")
+_ENDED: tuple[str, ...] = (
+    "",
+    "stop",
+    "tool_calls",
+    "function_call",
+    "tool_use",
+    "end_turn",
+    "stop_sequence",
+    "eos",
+    "eos_token",
+)
+_ENDED += ("complete", "completed", "tool_call", "end", "finished", "stop_word")
+_CUT = re.compile(r"length|max_.*tokens|token_limit|context")
+_REFUSED = re.compile(r"filter|refus|safety|recitation|sensitive|prohibited|block|guardrail|spii")
+_BROKEN = re.compile(r"error|abort|insufficient|timeout|cancel")
+# Gemini 3 refuses a call without a signature, and takes this for one that another model made.
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 def write(fitted: Fitted, model: str, vendor: str) -> JSONObject:
@@ -29,7 +45,9 @@ def write(fitted: Fitted, model: str, vendor: str) -> JSONObject:
         body["stream_options"] = {"include_usage": True}
     if "max_tokens" in options:
         body["max_completion_tokens" if vendor == "openai" else "max_tokens"] = options["max_tokens"]
-    if "thinking" in options:
+    if vendor == "deepseek" and options.get("thinking") is False:
+        body["thinking"] = {"type": "disabled"}
+    elif "thinking" in options:
         body["reasoning_effort"] = options["thinking"] or "none"
     if request.output_schema:
         body["response_format"] = {"type": "json_schema", "json_schema": openai_format(request.output_schema)}
@@ -41,7 +59,7 @@ def read(body: JSONObject) -> Reply:
         raise failures.malformed('it has no "choices"')
     choice = body["choices"][0]
     reason = str(choice.get("finish_reason") or "").lower()
-    if choice.get("error") or reason in _BROKEN:
+    if choice.get("error") or _BROKEN.search(reason):
         raise failures.provider_error(choice.get("error") or f"The host stopped: {reason}", kind="stream", status=200)
     message = choice["message"]
     calls = message.get("tool_calls") or []
@@ -51,10 +69,16 @@ def read(body: JSONObject) -> Reply:
         answer_start=after_think_tags(text),
         thinking=str(message.get("reasoning_content") or message.get("reasoning") or ""),
         calls=tuple(_read_call(call) for call in calls),
-        stop="refusal" if message.get("refusal") else _STOPS.get(reason, "end"),
+        stop="refusal" if message.get("refusal") else _stop(reason),
         usage=openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens"),
         opaque=_opaque(message, calls),
     )
+
+
+def _stop(reason: str) -> Stop:
+    if reason in _ENDED:
+        return "end"
+    return "refusal" if _REFUSED.search(reason) else "length" if _CUT.search(reason) else "invalid"
 
 
 def _read_call(call: JSONObject) -> CallRequest:
@@ -123,7 +147,8 @@ def _user(text: str, media: tuple[Media, ...]) -> JSONObject:
 
 
 def _assistant(message: Message, ids: dict[str, str], issuer: str, vendor: str) -> JSONObject:
-    opaque = message.opaque_for(issuer) or {"message": {}, "calls": [{}] * len(message.calls)}
+    foreign = _UNSIGNED if vendor == "gemini" and message.issuer != issuer else {}
+    opaque = message.opaque_for(issuer) or {"message": {}, "calls": [foreign] * len(message.calls)}
     written = {"role": "assistant", "content": message.text or None, **opaque["message"]}
     if message.calls:
         written["tool_calls"] = [

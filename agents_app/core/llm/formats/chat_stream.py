@@ -7,6 +7,7 @@ from typing import Any
 
 from ...jsonvalues import JSONObject
 from .. import failures
+from ..events import DONE
 from ..model import OnText
 
 _JOINED = ("content", "refusal", "reasoning_content", "reasoning")
@@ -17,12 +18,15 @@ def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
     calls = _Calls()
     usage = reason = None
     for event in events:
+        if event is DONE and (message or calls.calls):
+            reason = reason or "stop"
         usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or usage
         for choice in (event.get("choices") or [])[:1]:
             if choice.get("error"):
                 raise failures.provider_error(choice["error"], kind="stream", status=200)
             reason = choice.get("finish_reason") or reason
-            delta = choice.get("delta") or {}
+            # Some hosts repeat the whole message at the end, and some send only that.
+            delta = choice.get("delta") or (None if message or calls.calls else choice.get("message")) or {}
             _add(message, delta, on_text)
             for fragment in delta.get("tool_calls") or []:
                 calls.add(fragment)
@@ -67,6 +71,8 @@ class _Call:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     extra: JSONObject = field(default_factory=dict)
+    tentative: bool = False
+    """Only the last call's name again, so far. It is a call of its own if arguments follow."""
 
     @property
     def arguments(self) -> str:
@@ -95,6 +101,7 @@ class _Calls:
         return [
             {**call.extra, "id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
             for call in self._calls
+            if call.pieces or not call.tentative
         ]
 
     def add(self, fragment: JSONObject) -> None:
@@ -103,14 +110,16 @@ class _Calls:
         piece = piece if isinstance(piece, str) else json.dumps(piece)
         call = self._continued(fragment.get("index"), call_id, name, piece)
         if call is None:
-            self._calls.append(call := _Call())
+            last = self._by_index.get(fragment.get("index"))
+            self._calls.append(
+                call := _Call(tentative=last is not None and name == last.name and call_id in ("", last.id))
+            )
         self._by_index[fragment.get("index")] = call
         call.id = call.id or call_id
         call.extra |= {
             key: value for key, value in fragment.items() if value and key not in ("id", "index", "function")
         }
-        if name != call.name:
-            call.name += name
+        call.name = name if name.startswith(call.name) else call.name + name
         if piece:
             call.pieces.append(piece)
 
@@ -124,12 +133,21 @@ class _Calls:
             current = next((call for call in self._calls if call.id == call_id), current)
         if not name or not current.name:
             return current
-        opens = piece.lstrip().startswith("{")
-        unfinished = current.arguments and not _is_whole(current.arguments)
-        if call_id and current.id and call_id != current.id:
-            return current if unfinished and name == current.name and piece and not opens else None
-        again = name == current.name and (call_id or not opens)
-        return current if again or unfinished or not (current.arguments or opens) else None
+        new_id = bool(call_id and current.id and call_id != current.id)
+        return None if _begins_another(current, new_id, name, piece) else current
+
+
+def _begins_another(current: _Call, new_id: bool, name: str, piece: str) -> bool:
+    """Whether a fragment that has a name, and stands in the current call's place, is a further call."""
+    opens, so_far = piece.lstrip().startswith("{"), current.arguments
+    if not so_far:
+        # When in doubt it is one call: a phantom without arguments would run the tool twice.
+        return (new_id and not piece) if name.startswith(current.name) else new_id or opens
+    if not _is_whole(so_far):
+        return new_id and (opens or not piece or name != current.name)
+    if new_id or name != current.name:
+        return True
+    return not piece or (opens and "{}" not in (piece, so_far) and (piece != so_far or not current.id))
 
 
 def _is_whole(arguments: str) -> bool:

@@ -9,7 +9,8 @@ from ...jsonvalues import JSONObject
 from ..types import Media, Message, Usage
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_THINK_TAGS = re.compile(r"\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
+# Some chat templates supply the opening tag themselves.
+_THINK_TAGS = re.compile(r"\s*<think>.*?(</think>\s*|\Z)|.*?\n</think>\n\s*", re.DOTALL)
 # No real count comes near this, and a wild one must not overflow a column.
 _LARGEST_COUNT = 10**9
 

@@ -16,11 +16,11 @@ PATH = "/v1/messages"
 # The format requires a cap. Claude 3 models take no more than 4,096.
 DEFAULT_MAX_TOKENS = 8192
 _STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("", "end_turn", "tool_use", "stop_sequence", "stop"), "end"),
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
     "pause_turn": "pause",
-    "schema_enforcement_failed": "invalid",
 }
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 
@@ -73,7 +73,7 @@ def read(body: JSONObject) -> Reply:
     blocks = body.get("content")
     if not isinstance(blocks, list):
         raise failures.malformed('it has no "content"')
-    stop = _STOPS.get(body.get("stop_reason") or "", "end")
+    stop = _STOPS.get(body.get("stop_reason") or "", "invalid")
     text = "".join(block["text"] for block in blocks if block["type"] == "text")
     if stop == "refusal" and not text:
         text = str((body.get("stop_details") or {}).get("explanation") or "")

@@ -15,26 +15,29 @@ from .common import after_think_tags, call_ids, openai_usage, tool_name
 PATH = "/responses"
 
 
-def write(fitted: Fitted, model: str, *, reasons: bool) -> JSONObject:
+def write(fitted: Fitted, model: str) -> JSONObject:
+    native = fitted.profile.vendor == "openai"
     request, options = fitted.request, fitted.request.options
     ids = call_ids(request.messages, fitted.issuer)
-    items = [item for message in request.messages for item in _items(message, ids, fitted.issuer)]
+    items = [item for message in request.messages for item in _items(message, ids, fitted.issuer, native)]
     body = {**body_options(options), "model": model, "input": items, "store": False, **_tools(request)}
     body["stream"] = options.get("stream", True)
     if request.instructions:
         body["instructions"] = request.instructions
-    if reasons:  # With nothing stored, this is the only way for reasoning to outlive its turn.
+    # With nothing stored, this is the only way for reasoning to outlive its turn.
+    if native and fitted.profile.thinking != "none":
         body["include"] = [*body.get("include", []), "reasoning.encrypted_content"]
     if "max_tokens" in options:
         body["max_output_tokens"] = options["max_tokens"]
     if "thinking" in options:
         body["reasoning"] = {**body.get("reasoning", {}), "effort": options["thinking"] or "none"}
+    # Chat Completions has these two at the top, and a request may have been routed from there.
+    text = {**body.get("text", {}), **({"verbosity": body.pop("verbosity")} if "verbosity" in body else {})}
+    if shape := body.pop("response_format", None):
+        text["format"] = {"type": shape.get("type"), **shape.get("json_schema", {})}
     if request.output_schema:
-        body["text"] = {
-            **body.get("text", {}),
-            "format": {"type": "json_schema", **openai_format(request.output_schema)},
-        }
-    return body
+        text["format"] = {"type": "json_schema", **openai_format(request.output_schema)}
+    return {**body, "text": text} if text else body
 
 
 def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
@@ -48,8 +51,6 @@ def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
                 done.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
                 final = {"status": event["type"].removeprefix("response."), **event["response"]}
-            case "error":
-                raise failures.provider_error(event, kind="stream", status=200)
     if final is None:
         raise failures.cut_short()
     # The finished items hold the whole reasoning, and some hosts leave the last event's output empty.
@@ -120,9 +121,11 @@ def _tools(request: Request) -> JSONObject:
     return {"tools": tools, "tool_choice": choice if plain else {"type": "function", "name": choice}}
 
 
-def _items(message: Message, ids: dict[str, str], issuer: str) -> list[JSONObject]:
+def _items(message: Message, ids: dict[str, str], issuer: str, native: bool) -> list[JSONObject]:
     if message.role == "assistant":
-        return _assistant(message, ids, issuer)
+        items = _assistant(message, ids, issuer)
+        # OpenAI wants its own order back. DeepSeek rejects anything between two calls.
+        return items if native else sorted(items, key=lambda item: item.get("type") == "function_call")
     content: Any = message.text
     if message.media:
         images = [{"type": "input_image", "image_url": item.location, "detail": "auto"} for item in message.media]
