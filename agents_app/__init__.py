@@ -5,9 +5,10 @@ The public names are those below, and those of `runs`, `signals` and `testing`. 
 
 from .connectors.collection import ToolCollection, synthesize_from_config
 from .connectors.web import visit_webpage, web_search
-from .core.agents import MultiStepAgent, ToolCallingAgent
+from .core.agents import MultiStepAgent
 from .core.backend import Backend
 from .core.budget import Budget
+from .core.code_agent import CodeAgent
 from .core.delegation import delegate_to
 from .core.errors import AgentsError, ConfigurationError, Conflict, InvalidRequest, OutcomeUnknown, ToolError
 from .core.llm.gateway import LiteLLMModel
@@ -15,7 +16,8 @@ from .core.llm.model import Model
 from .core.llm.profiles import Profile
 from .core.llm.types import CallRequest, Media, Message, ModelError, Reply, Request, ToolSchema, Usage
 from .core.llm.vendors import AnthropicModel, OpenAIModel
-from .core.memory import ActionStep, AgentMemory, FinalAnswerStep, TaskStep, ToolCall
+from .core.memory import ActionStep, AgentMemory, FinalAnswerStep, PlanningStep, SummaryStep, TaskStep, ToolCall
+from .core.tool_calling import ToolCallingAgent
 from .core.tools.builtin import ask_user, final_answer
 from .core.tools.calculator import calculate
 from .core.tools.compatibility import Compatibility
@@ -34,6 +36,7 @@ __all__ = [
     "Backend",
     "Budget",
     "CallRequest",
+    "CodeAgent",
     "Compatibility",
     "ConfigurationError",
     "Conflict",
@@ -48,9 +51,11 @@ __all__ = [
     "MultiStepAgent",
     "OpenAIModel",
     "OutcomeUnknown",
+    "PlanningStep",
     "Profile",
     "Reply",
     "Request",
+    "SummaryStep",
     "TaskStep",
     "Tool",
     "ToolCall",

@@ -40,6 +40,8 @@ class Config(Checked):
     oauth_token_hook: Any = None
     mcp_servers: dict[str, Program] = {}
     mcp_wait_seconds: Seconds = 120
+    code_seconds: Seconds = 30
+    code_memory_mb: Annotated[int, Field(ge=16)] = 128
     max_depth: Annotated[int, Field(ge=0, le=100)] = 5
     max_runs_per_tree: Annotated[int, Field(ge=1)] = 200
     worker_command: str = "celery -A <your project> worker"

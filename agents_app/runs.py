@@ -1,7 +1,7 @@
 """Starting and steering runs from Python. Permissions are the caller's to check."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
 from .core.agents import MultiStepAgent
@@ -19,37 +19,26 @@ _Budget = Budget | Mapping[str, Any] | None
 _Run = Run | UUID | str
 
 
-def start(
-    agent: _Agent,
-    task: str = "",
-    *,
-    user: Any = None,
-    inputs: Mapping[str, Any] | None = None,
-    backend: _Backend = None,
-    budget: _Budget = None,
-    idempotency_key: str | None = None,
-) -> Run:
+class _Options(TypedDict, total=False):
+    user: Any
+    inputs: Mapping[str, Any] | None
+    thread: str | None
+    files: Iterable[Any]
+    backend: _Backend
+    budget: _Budget
+    idempotency_key: str | None
+
+
+def start(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:
     """Queue a run. A worker is woken when the current transaction commits."""
-    return starting.start(
-        agent, task, user=user, inputs=inputs, backend=backend, budget=budget, idempotency_key=idempotency_key
-    )
+    given: dict[str, Any] = {**dict.fromkeys(_Options.__annotations__), **options}
+    return starting.start(agent, task, **given)
 
 
-def run(
-    agent: _Agent,
-    task: str = "",
-    *,
-    user: Any = None,
-    inputs: Mapping[str, Any] | None = None,
-    backend: _Backend = None,
-    budget: _Budget = None,
-    idempotency_key: str | None = None,
-) -> Run:
+def run(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:
     """Execute a run in this process, until it ends or waits for a person."""
     with inline.without_workers():
-        started = start(
-            agent, task, user=user, inputs=inputs, backend=backend, budget=budget, idempotency_key=idempotency_key
-        )
+        started = start(agent, task, **options)
     return finish(started)
 
 

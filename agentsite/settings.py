@@ -90,6 +90,7 @@ LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "agents_app:runs"
 TIME_ZONE = "UTC"
 
+MEDIA_ROOT = DATA_DIR / "uploads"  # No URL leads here. The API serves each file to those who may see its run.
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # So there is no collectstatic to forget.
 
@@ -112,5 +113,5 @@ AGENTS = {
     "SQLITE_DIRS": [DATA_DIR],
     "WORKER_COMMAND": "celery -A agentsite worker",
     "PROVIDERS": {"scripted": {"model_class": "agentsite.demo.script.DemoModel"}},
-    "OFFLINE_PROVIDERS": {"shop_support": "scripted", "shop_classifier": "scripted"},
+    "OFFLINE_PROVIDERS": {"shop_support": "scripted", "shop_classifier": "scripted", "shop_analyst": "scripted"},
 }

@@ -97,11 +97,25 @@ class AgentAdmin(_MirroringAdmin):
     fieldsets = [
         (
             None,
-            {"fields": ["name", "description", "instructions", "provider", "model", "tools", "is_active", "serve_mcp"]},
+            {
+                "fields": [
+                    "name",
+                    "description",
+                    "kind",
+                    "instructions",
+                    "provider",
+                    "model",
+                    "tools",
+                    "is_active",
+                    "serve_mcp",
+                ]
+            },
         ),
         _folded("Model options", "options", "fallbacks"),
         _folded("Contract", "input_schema", "output_schema"),
-        _folded("Limits", "max_steps", "max_corrections", "max_repeats", "budget", "delegation_budget"),
+        _folded(
+            "Limits", "max_steps", "max_corrections", "max_repeats", "planning_interval", "budget", "delegation_budget"
+        ),
     ]
 
     def get_inlines(self, request: HttpRequest, obj: Any = None) -> Any:

@@ -97,6 +97,14 @@ class ServedForm(DefinitionForm):
 class AgentForm(ServedForm):
     unset = "Not set (uses the default alias)"
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "kind" in self.fields:
+            self.fields["kind"].required = False
+
+    def clean_kind(self) -> str:
+        return str(self.cleaned_data["kind"] or self.instance.kind)
+
     def check(self, row: AgentDefinition) -> None:
         settings = rows.read_agent(row)
         prompts.check(settings.instructions, settings.name)

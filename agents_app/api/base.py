@@ -13,6 +13,7 @@ from ..core import jsonvalues
 from ..core.errors import AgentsError, Conflict
 
 MAX_BODY_BYTES = 2_500_000
+MAX_UPLOAD_BYTES = 50_000_000
 
 
 class TooLarge(exceptions.APIException):
@@ -40,6 +41,27 @@ class JSONParser(parsers.BaseParser):
             raise exceptions.ParseError(f"The body is not valid JSON: {error}.") from None
 
 
+class UploadParser(parsers.MultiPartParser):
+    def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
+        if int(parser_context["request"].META.get("CONTENT_LENGTH") or 0) > MAX_UPLOAD_BYTES:
+            raise TooLarge(f"An upload may hold at most {MAX_UPLOAD_BYTES:,} bytes.")
+        return super().parse(stream, media_type, parser_context)
+
+
+def form_fields(request: Any) -> dict[str, Any]:
+    """A multipart body as the JSON that it stands for. Objects are written as JSON text."""
+    fields: dict[str, Any] = {
+        name: value for name, value in request.data.items() if name != "files" or isinstance(value, str)
+    }
+    for name in ("inputs", "budget", "backend"):
+        if isinstance(text := fields.get(name), str) and text.startswith("{"):
+            try:
+                fields[name] = jsonvalues.loads(text)
+            except ValueError as error:
+                raise exceptions.ParseError(f"{name} is not valid JSON: {error}.") from None
+    return fields
+
+
 class Pages(pagination.CursorPagination):
     page_size = 100
     page_size_query_param = "limit"
@@ -55,7 +77,7 @@ class Pages(pagination.CursorPagination):
 class View(viewsets.ViewSet):
     permission_classes = [permissions.IsAuthenticated]
     renderer_classes = [renderers.JSONRenderer]
-    parser_classes = [JSONParser]
+    parser_classes: Any = [JSONParser]
     versioning_class = None
 
     def get_authenticators(self) -> list[authentication.BaseAuthentication]:
@@ -83,7 +105,8 @@ def _handle(error: Exception, context: Any) -> Response | None:
     """Every error has one shape: {"error": {"code", "message"}}."""
     if isinstance(error, AgentsError):
         set_rollback()
-        return Response({"error": vars(error.failure)}, status=409 if isinstance(error, Conflict) else 400)
+        status = 409 if isinstance(error, Conflict) else 404 if error.code == "unknown_thread" else 400
+        return Response({"error": vars(error.failure)}, status=status)
     if isinstance(error, Http404):
         error = exceptions.NotFound()
     if isinstance(error, exceptions.UnsupportedMediaType):

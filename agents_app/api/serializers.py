@@ -41,6 +41,7 @@ class _Text(serializers.CharField):
 class StartInput(_Input):
     agent = _Text()
     task = _Text(default="", allow_blank=True, trim_whitespace=False)
+    thread = _Text(default=None, allow_null=True)
     inputs = serializers.DictField(default=None, allow_null=True)
     backend = serializers.JSONField(default=None, allow_null=True)
     budget = serializers.DictField(default=None, allow_null=True)
@@ -94,7 +95,8 @@ class RunOutput(serializers.ModelSerializer[Run]):
             **super().to_representation(instance),
             "waiting_for": instance.waiting_for or None,
             "error": _error(instance),
-            "thread": None,
+            "thread": instance.thread or None,
+            "files": instance.files,
             "usage": _usage(instance),
             "total_usage": _usage(instance, "total_"),
             "url": (request.build_absolute_uri(url) if request else url) if url else None,
@@ -121,8 +123,12 @@ class StepOutput(serializers.ModelSerializer[Step]):
         fields = ["number", "kind", "prompt", "thinking", "decisions", "tool_calls", "created_at"]
 
     def to_representation(self, instance: Step) -> JSONObject:
+        code = {
+            "code": instance.code or None,
+            "observation": getattr(getattr(instance, "observation", None), "text", None),
+        }
         usage = _usage(getattr(instance, "model_call", None) or ModelCall(cost=0))
-        return {**super().to_representation(instance), "text": instance.full_text, "code": None, "usage": usage}
+        return {**super().to_representation(instance), "text": instance.full_text, "usage": usage, **code}
 
 
 class EventOutput(serializers.ModelSerializer[Event]):

@@ -2,6 +2,7 @@ from typing import Any
 
 import django_filters
 from django.db.models import Prefetch
+from django.http import HttpResponse
 from rest_framework import exceptions, renderers, serializers
 from rest_framework.decorators import action
 from rest_framework.generics import get_object_or_404
@@ -10,27 +11,30 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from .. import access, runs
-from ..models import AgentDefinition, DelegationBackend, Run, ToolDefinition
+from ..models import AgentDefinition, Attachment, DelegationBackend, Run, ToolDefinition
 from ..runtime import definitions, presence
 from . import events
 from . import serializers as shapes
-from .base import View
+from .base import JSONParser, UploadParser, View, form_fields
 
 
 class _RunFilter(django_filters.FilterSet):  # type: ignore[misc]
     agent = django_filters.CharFilter()
     status = django_filters.ChoiceFilter(choices=Run.Status.choices)
     parent = django_filters.UUIDFilter()
+    thread = django_filters.CharFilter()
     root = django_filters.UUIDFilter()
 
 
 def _validated(shape: Any, request: Request) -> Any:
-    serializer = shape(data=request.data)
+    serializer = shape(data=form_fields(request) if request.content_type.startswith("multipart/") else request.data)
     serializer.is_valid(raise_exception=True)
     return serializer.validated_data
 
 
 class Runs(View):
+    parser_classes = [JSONParser, UploadParser]
+
     def list(self, request: Request) -> Response:
         filters = _RunFilter(request.query_params, access.visible_runs(request.user).defer("pins", "instructions"))
         if not filters.is_valid():
@@ -40,6 +44,7 @@ class Runs(View):
     def create(self, request: Request) -> Response:
         self.require(request.user.has_perm(access.START), access.START)
         data = _validated(shapes.StartInput, request)
+        data["files"] = request.FILES.getlist("files")
         run = runs.start(**data, user=request.user, idempotency_key=request.headers.get("Idempotency-Key"))
         return self._show(run, status=202)
 
@@ -49,7 +54,7 @@ class Runs(View):
     @action(detail=True)
     def steps(self, request: Request, pk: str) -> Response:
         children = Prefetch("tool_calls__child_run", Run.objects.only("parent_call"))
-        steps = self._run(pk).steps.select_related("model_call").prefetch_related(children)
+        steps = self._run(pk).steps.select_related("model_call", "observation").prefetch_related(children)
         return self.page(steps, shapes.StepOutput, "number")
 
     @action(detail=True, renderer_classes=[renderers.JSONRenderer, events.EventStreamRenderer])
@@ -66,6 +71,16 @@ class Runs(View):
         more = len(found) == events.BATCH
         following = replace_query_param(request.build_absolute_uri(), "after", found[-1].number) if more else None
         return Response({"results": shapes.EventOutput(found, many=True).data, "next": following})
+
+    @action(detail=True, url_path="files/(?P<file_id>[^/]+)", url_name="file")
+    def file(self, request: Request, pk: str, file_id: str) -> Any:
+        found = get_object_or_404(Attachment.objects.filter(run__root=self._run(pk).root_id), pk=file_id)
+        headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-cache"}
+        with found.file.open("rb") as file:
+            return HttpResponse(file.read(), content_type=found.media_type, headers=headers)
+
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force or self.action == "file")
 
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, pk: str) -> Response:

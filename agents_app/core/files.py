@@ -2,7 +2,7 @@
 
 import codecs
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -14,13 +14,17 @@ from .errors import ConfigurationError, blaming, suggest
 from .jsonvalues import JSONObject
 from .llm.options import Options
 from .spec import AgentSettings, DelegationSettings, ToolSpec
-from .tools.connections import Database, Service
+from .tools.connections import AnyConnection, Database, MCPServer, Service, parse_connection
 from .tools.declared import DEFAULT_MAX_LENGTH, ToolEntry
 from .validation import Checked, Label, Name, Text
 
-_SECTIONS = ("server", "database", "backend", "tools", "delegation_backends", "agents")
+_SECTIONS = ("server", "database", "backend", "connections", "tools", "delegation_backends", "agents")
 # Parts of the [[tools]] format that describe a server of its own, and mean nothing here.
 _IGNORED = ("metadata", "code_mode", "shared_policy_store", "config_slots", "prompts", "resources")
+FORMAT_VERSION = 1
+MANIFEST = "agent.toml"
+NULL = {"$null": True}
+"""JSON's null, which TOML lacks."""
 _LARGEST_FILE = 5_000_000
 _LONGEST_URL = 65_536
 
@@ -48,6 +52,14 @@ class _Server(Checked):
 class FileTool(ToolEntry):
     serve_mcp: StrictBool = False
     ui_resource_uri: Any = None
+    connection: Label = ""
+
+
+class _ConnectionEntry(Checked):
+    name: Annotated[Label, Field(min_length=1)]
+    kind: str
+    location: Text
+    settings: JSONObject = {}
 
 
 class BackendEntry(Checked):
@@ -65,7 +77,7 @@ class DelegationEntry(DelegationSettings):
 
 
 class AgentEntry(AgentSettings):
-    kind: Literal["tool_calling"] = "tool_calling"
+    kind: Literal["tool_calling", "code"] = "tool_calling"
     serve_mcp: StrictBool = False
     tools: list[Name] = []
     delegations: list[DelegationEntry] = []
@@ -76,36 +88,50 @@ class DefinitionFile:
     name: str
     is_named: bool
     """False if the name is only the file's stem."""
-    database: Database | None
-    service: Service | None
+    main_agent: str
+    connections: list[tuple[str, AnyConnection]]
     tools: list[FileTool]
     backends: list[BackendEntry]
     agents: list[AgentEntry]
     warnings: list[str]
 
-    def connection_for(self, tool: ToolEntry) -> Database | Service | None:
-        return {"sql": self.database, "http": self.service, "script": self.service}.get(tool.kind)
+    def connection_for(self, tool: FileTool) -> tuple[str, AnyConnection] | None:
+        shape: Any = {"sql": Database, "mcp": MCPServer, "model": type(None)}.get(tool.kind, Service)
+        return next(
+            (
+                each
+                for each in self.connections
+                if each[0] == (tool.connection or self.name) and isinstance(each[1], shape)
+            ),
+            None,
+        )
 
-    def tool_spec(self, tool: ToolEntry) -> ToolSpec:
+    def tool_spec(self, tool: FileTool) -> ToolSpec:
         with blaming(f'tool "{tool.name}"'):
-            if tool.kind == "mcp":
-                raise ConfigurationError("MCP tools are imported in the admin, and cannot be written in a file.")
-            if tool.kind != "model" and self.connection_for(tool) is None:
-                raise ConfigurationError(
-                    f"the file has no [{'database' if tool.sql else 'backend'}] section for it to use."
-                )
-            return ToolSpec.of(tool, self.connection_for(tool))
+            found = self.connection_for(tool)
+            if found is None and tool.kind != "model":
+                section = f"[{'database' if tool.sql else 'backend'}] section"
+                missing = f'fitting connection "{tool.connection}"' if tool.connection else section
+                raise ConfigurationError(f"the file has no {missing} for it to use.")
+            return ToolSpec.of(tool, found[1] if found else None)
 
 
 def read_definitions(source: Source, replaced: JSONObject | None = None, **context: Any) -> DefinitionFile:
-    """`replaced` holds sections to use in place of the file's own."""
+    """From a file, a saved folder, or a parsed file. `replaced` holds sections to use in place of its own."""
     path = Path("config") if isinstance(source, Mapping) else Path(source)
+    path = path / MANIFEST if not isinstance(source, Mapping) and path.is_dir() else path
     with blaming(str(path)):
-        data = source if isinstance(source, Mapping) else _toml(path)
+        data = source if isinstance(source, Mapping) else _with_nulls(_toml(path))
         file = _definitions({**data, **(replaced or {})}, path, context)
         for tool in file.tools:
             file.tool_spec(tool)
         return file
+
+
+def _with_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return None if value == NULL else {key: _with_nulls(item) for key, item in value.items()}
+    return [_with_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _toml(path: Path) -> JSONObject:
@@ -134,18 +160,19 @@ def _decode(raw: bytes) -> str:
 
 
 def _definitions(data: JSONObject, path: Path, context: JSONObject) -> DefinitionFile:
+    main_agent = _read_manifest(data.pop("manifest", {}))
     for key in data.keys() - {*_SECTIONS, *_IGNORED}:
         raise ConfigurationError(f'unknown section "{key}". {suggest(key, _SECTIONS)}')
     if not any(data.get(section) for section in _SECTIONS if section != "server"):
         raise ConfigurationError("defines nothing. Add [[agents]], [[tools]] or [[delegation_backends]].")
     server = _Server.parse(data.get("server", {}), "[server]")
-    rules = server.validation
+    name, rules = server.name.strip() or path.stem[:200], server.validation
     loosened = not rules.enforce_input_schema or rules.additional_properties
     return DefinitionFile(
-        name=server.name.strip() or path.stem[:200],
-        is_named=bool(server.name.strip()),
-        database=_database(data["database"], path, context) if "database" in data else None,
-        service=Service.parse(data["backend"], "[backend]", **context) if "backend" in data else None,
+        name=name,
+        is_named=bool(server.name.strip()) or "connections" in data,
+        main_agent=main_agent,
+        connections=list(_connections(data, name, path, context)),
         tools=[_with_lengths(tool, rules) for tool in _entries(data, "tools", "tool", FileTool)],
         backends=_entries(data, "delegation_backends", "backend", BackendEntry),
         agents=_entries(data, "agents", "agent", AgentEntry),
@@ -153,16 +180,44 @@ def _definitions(data: JSONObject, path: Path, context: JSONObject) -> Definitio
     )
 
 
-def _database(section: Any, path: Path, context: JSONObject) -> Database:
+def _read_manifest(manifest: Any) -> str:
+    """Read first, so that a newer format is refused for its version, and not for some key that it added."""
+    version = manifest.get("version", 1) if isinstance(manifest, dict) else None
+    if type(version) is not int or version < 1:
+        raise ConfigurationError("[manifest] needs a version, which is a whole number from 1.")
+    if version > FORMAT_VERSION:
+        raise ConfigurationError(
+            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+    return str(manifest.get("agent", ""))
+
+
+def _connections(data: JSONObject, name: str, path: Path, context: JSONObject) -> Iterator[tuple[str, AnyConnection]]:
+    if "database" in data:
+        yield name, _database(data["database"], path, context)
+    if "backend" in data:
+        yield name, Service.parse(data["backend"], "[backend]", **context)
+    listed = data.get("connections", [])
+    for item in listed if isinstance(listed, list) else [None]:
+        entry = _ConnectionEntry.parse(item, "[[connections]]")
+        with blaming(f'connection "{entry.name}"'):
+            yield entry.name, _placed(parse_connection(entry.kind, entry.location, entry.settings), path)
+
+
+def _database(section: Any, path: Path, context: JSONObject) -> AnyConnection:
     if isinstance(section, dict):
         unused = ("pool", "tables", *(("database", "output_location") if section.get("type") == "athena" else ()))
         section = {key: value for key, value in section.items() if key not in unused}
         if section.get("type") == "sqlite" and "database" in section:
             section.setdefault("file_path", section.pop("database"))
-    database = Database.parse(section, "[database]", **context)
-    if database.type != "sqlite" or database.file_path == ":memory:":
-        return database
-    return database.model_copy(update={"file_path": str((path.parent / database.file_path).resolve())})
+    return _placed(Database.parse(section, "[database]", **context), path)
+
+
+def _placed(config: AnyConnection, path: Path) -> AnyConnection:
+    """Relative paths start at the file."""
+    if not isinstance(config, Database) or config.type != "sqlite" or config.file_path == ":memory:":
+        return config
+    return config.model_copy(update={"file_path": str((path.parent / config.file_path).resolve())})
 
 
 def _with_lengths(tool: FileTool, rules: _Validation) -> FileTool:

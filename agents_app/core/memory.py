@@ -1,17 +1,19 @@
 """What an agent remembers: steps, each of which renders itself as messages."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 from uuid import UUID, uuid4
 
-from .errors import Failure
+from .errors import Failure, shorten
 from .jsonvalues import JSONObject, as_text, dumps
-from .llm.types import CallRequest, Decision, Message, Stop, Usage
+from .llm.types import CallRequest, Decision, Media, Message, Stop, Usage
 
 # The whole result is stored. Beyond this many characters the model reads a marked excerpt.
-LONGEST_OBSERVATION = 100_000
+LONGEST_OBSERVATION = 20_000
+_CALLS_LISTED = 20
 
 
 class CallStatus(StrEnum):
@@ -49,14 +51,26 @@ class ToolCall:
     def went_as_asked(self) -> bool:
         return self.status == CallStatus.SUCCEEDED and self.edited_arguments is None and not self.resolved
 
+    @property
+    def text(self) -> str:
+        return dumps({"error": self.error.code, "message": self.error.message}) if self.error else as_text(self.result)
+
     def to_message(self) -> Message:
-        text = dumps({"error": self.error.code, "message": self.error.message}) if self.error else as_text(self.result)
+        text = self.text
         if len(text) > LONGEST_OBSERVATION:
-            note = f"[Cut: these are the first {LONGEST_OBSERVATION} of {len(text)} characters.]"
+            more = f'read_result(call_id="{self.wire_id}", offset={LONGEST_OBSERVATION}) gives more'
+            note = f"[Cut: the first {LONGEST_OBSERVATION} of {len(text)} characters. {more}.]"
             text = f"{text[:LONGEST_OBSERVATION]}\n{note}"
         if self.edited_arguments is not None:
             text = f"A person changed the arguments to {dumps(self.edited_arguments)}. Result: {text}"
-        return Message(role="tool", call_id=self.wire_id, text=text, is_error=self.error is not None)
+        media = references(self.result if isinstance(self.result, list) else [self.result])
+        return Message(role="tool", call_id=self.wire_id, text=text, is_error=self.error is not None, media=media)
+
+
+def references(values: Iterable[Any]) -> tuple[Media, ...]:
+    """The stored files that these JSON values stand for."""
+    found = (value for value in values if isinstance(value, dict) and value.keys() == {"attachment", "media_type"})
+    return tuple(Media(media_type=str(value["media_type"]), attachment=str(value["attachment"])) for value in found)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,23 +78,23 @@ class TaskStep:
     kind: ClassVar[str] = "task"
     task: str
     inputs: JSONObject = field(default_factory=dict)
+    media: tuple[Media, ...] = ()
 
     def to_messages(self) -> list[Message]:
         parts = [self.task, f"Inputs: {dumps(self.inputs)}" if self.inputs or not self.task else ""]
-        return [Message(role="user", text="\n\n".join(filter(None, parts)))]
+        return [Message(role="user", text="\n\n".join(filter(None, parts)), media=self.media)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActionStep:
-    """One reply of the model, with its calls and their results."""
+class ReplyStep:
+    """One reply of the model."""
 
-    kind: ClassVar[str] = "action"
+    kind: ClassVar[str]
     prompt: str = ""
-    """What the agent told the model just before this reply: a correction, or a warning."""
+    """What the agent told the model just before this reply: a correction, a warning or a request for a plan."""
     text: str = ""
     answer_start: int = 0
     thinking: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()
     stop: Stop = "end"
     usage: Usage = field(default_factory=Usage)
     issuer: str = ""
@@ -91,11 +105,57 @@ class ActionStep:
     def answer_text(self) -> str:
         return self.text[self.answer_start :].strip()
 
-    def to_messages(self) -> list[Message]:
-        calls = tuple(CallRequest(id=c.wire_id, name=c.name, arguments=c.arguments) for c in self.tool_calls)
+    def to_messages(self, calls: tuple[CallRequest, ...] = ()) -> list[Message]:
         reply = Message(role="assistant", text=self.text, calls=calls, issuer=self.issuer, opaque=self.opaque)
-        prompt = [Message(role="user", text=self.prompt)] if self.prompt else []
-        return [*prompt, reply, *(call.to_message() for call in self.tool_calls)]
+        return [Message(role="user", text=self.prompt), reply] if self.prompt else [reply]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanningStep(ReplyStep):
+    kind = "planning"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummaryStep(ReplyStep):
+    """Stands in for all the steps before it. Keeping some would break the thinking that providers bind to the rest."""
+
+    kind = "summary"
+
+    def to_messages(self, calls: tuple[CallRequest, ...] = ()) -> list[Message]:
+        return [Message(role="user", text=f"A summary of what has happened so far:\n{self.answer_text}")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionStep(ReplyStep):
+    """A reply with its calls and their results."""
+
+    kind = "action"
+    tool_calls: tuple[ToolCall, ...] = ()
+    code: str = ""
+    observation: str | None = None
+    """What the code printed and how it ended. None until it has."""
+
+    def to_messages(self, calls: tuple[CallRequest, ...] = ()) -> list[Message]:
+        if self.code:
+            media = tuple(media for call in self.tool_calls for media in call.to_message().media)
+            return [*super().to_messages(), Message(role="user", text=self._code_report(), media=media)]
+        calls = tuple(CallRequest(id=c.wire_id, name=c.name, arguments=c.arguments) for c in self.tool_calls)
+        return [*super().to_messages(calls), *(call.to_message() for call in self.tool_calls)]
+
+    def _code_report(self) -> str:
+        report = "The run stopped before this block ended." if self.observation is None else self.observation
+        lines = [f"Observation:\n{report or 'The block ran, and printed nothing.'}"]
+        # Always, since the model cannot otherwise tell how far a block got, or what a person changed.
+        earlier, latest = self.tool_calls[:-_CALLS_LISTED], self.tool_calls[-_CALLS_LISTED:]
+        counts = Counter((call.name, call.status) for call in earlier)
+        lines += [f"Calls: {name} {status} {count} times" for (name, status), count in counts.items()]
+        for call in (*(call for call in earlier if call.edited_arguments is not None), *latest):
+            edited = call.edited_arguments is not None
+            shown = shorten(dumps(call.edited_arguments if edited else call.arguments), 100)
+            lines.append(
+                f"Call: {call.name} {shown} {call.status}{', with arguments changed by a person' if edited else ''}"
+            )
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +167,7 @@ class FinalAnswerStep:
         return []
 
 
-Step = TaskStep | ActionStep | FinalAnswerStep
+Step = TaskStep | ReplyStep | FinalAnswerStep
 
 
 class AgentMemory:
@@ -115,6 +175,8 @@ class AgentMemory:
         self.steps = list(steps)
         self.resumed_after = resumed_after
         self.resume_note = resume_note
+        self.overflows = 0
+        """Requests in a row that the provider found too long."""
         self._rendered: list[tuple[Step, list[Message]]] = []
 
     def __iter__(self) -> Iterator[Step]:
@@ -129,9 +191,18 @@ class AgentMemory:
         return [step for step in self.steps[self.resumed_after :] if isinstance(step, ActionStep)]
 
     def to_messages(self) -> tuple[Message, ...]:
+        shown = self._shown()
         # Steps are immutable, so each is rendered once however long the run gets.
-        kept = [pair for pair, step in zip(self._rendered, self.steps, strict=False) if pair[0] is step]
+        kept = [pair for pair, step in zip(self._rendered, shown, strict=False) if pair[0] is step]
         if len(kept) < len(self._rendered):
             kept = []
-        self._rendered = kept + [(step, step.to_messages()) for step in self.steps[len(kept) :]]
+        self._rendered = kept + [(step, step.to_messages()) for step in shown[len(kept) :]]
         return tuple(message for _, messages in self._rendered for message in messages)
+
+    def _shown(self) -> list[Step]:
+        """From the last summary on, after the task that was in hand then."""
+        for start in range(len(self.steps) - 1, 0, -1):
+            if isinstance(self.steps[start], SummaryStep):
+                tasks = [step for step in self.steps[:start] if isinstance(step, TaskStep)]
+                return [*tasks[-1:], *self.steps[start:]]
+        return self.steps

@@ -6,13 +6,20 @@ from typing import Any
 
 from .errors import Failure
 from .llm.types import Request
-from .memory import ActionStep, CallStatus, ToolCall
+from .memory import ActionStep, CallStatus, ReplyStep, ToolCall
 
 
 @dataclass(frozen=True)
 class AskModel:
     request: Request
     prompt: str = ""
+    step: type[ReplyStep] = ActionStep
+    """What the reply will be."""
+
+
+@dataclass(frozen=True)
+class RunCode:
+    """Run the last step's code, up to its next call or its end."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,7 @@ class Finish:
     failure: Failure | None = None
 
 
-Action = AskModel | RunCalls | Finish
+Action = AskModel | RunCalls | RunCode | Finish
 
 
 def ready_calls(calls: Sequence[ToolCall], is_parallel: Callable[[ToolCall], bool]) -> tuple[ToolCall, ...]:
@@ -47,7 +54,8 @@ def repeats(actions: Sequence[ActionStep]) -> int:
     """How many of the latest replies made the same calls and got the same results."""
 
     def essence(step: ActionStep) -> list[tuple[Any, ...]]:
-        return [(call.name, call.arguments, call.result, call.error) for call in step.tool_calls]
+        calls = [(call.name, call.arguments, call.result, call.error) for call in step.tool_calls]
+        return [*calls, (step.code, step.observation)] if step.code else calls
 
     latest = essence(actions[-1]) if actions else []
     return trailing(actions, lambda step: essence(step) == latest) if latest else 0

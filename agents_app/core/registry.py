@@ -5,6 +5,8 @@ from typing import Generic, TypeVar
 from .errors import ConfigurationError
 
 T = TypeVar("T")
+UNLISTED = "saved in "
+"""Begins the "module" of an agent that was loaded from a folder, which gives way to one in code."""
 
 
 class Registry(Generic[T]):
@@ -18,15 +20,16 @@ class Registry(Generic[T]):
         self.entries.setdefault(name, {})[module] = item
 
     def __contains__(self, name: object) -> bool:
-        return name in self.entries
+        return any(not module.startswith(UNLISTED) for module in self.entries.get(str(name), ()))
 
     def names(self) -> list[str]:
-        return sorted(self.entries)
+        return sorted(name for name in self.entries if name in self)
 
     def get(self, name: str, module: str | None = None) -> T:
         found = self.entries.get(name, {})
         if module in found:
             return found[module]
+        found = {key: item for key, item in found.items() if not key.startswith(UNLISTED)} or found
         if not found:
             raise ConfigurationError(
                 f'The Python {self.kind} "{name}" is not registered in this process. '

@@ -1,12 +1,12 @@
 """Deciding which of a reply's calls may run at all."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from .errors import ToolError, shorten, suggest
 from .llm.types import Reply
 from .memory import ActionStep, AgentMemory, CallStatus, ToolCall
-from .tools.builtin import FINAL_ANSWER
+from .tools.builtin import FINAL_ANSWER, READ_RESULT
 from .tools.tool import Tool
 
 MAX_CALLS_PER_REPLY = 32
@@ -16,7 +16,6 @@ def screen_calls(
     reply: Reply, toolbox: Mapping[str, Tool], memory: AgentMemory, *, last_chance: bool
 ) -> tuple[ToolCall, ...]:
     dropped = {decision.subject for decision in reply.decisions if decision.action == "drop_tool"}
-    offered = {name: tool for name, tool in toolbox.items() if name not in dropped}
     seen = {call.wire_id for step in memory if isinstance(step, ActionStep) for call in step.tool_calls}
     calls = []
     for position, asked in enumerate(reply.calls):
@@ -27,13 +26,26 @@ def screen_calls(
         seen.add(call.wire_id)
         try:
             _check_turn(call, position, reply, last_chance)
-            arguments = _tool_for(call, offered, dropped).validate(call.arguments)
-            if call.name == FINAL_ANSWER:
-                call = replace(call, status=CallStatus.SUCCEEDED, result=arguments["answer"])
+            calls.append(screen(call, toolbox, dropped))
         except ToolError as error:
-            call = replace(call, status=CallStatus.FAILED, error=error.failure)
-        calls.append(call)
+            calls.append(refused(call, error))
     return tuple(calls)
+
+
+def screen(call: ToolCall, toolbox: Mapping[str, Tool], dropped: Set[str]) -> ToolCall:
+    """The call as it stands, or closed: refused, or answered because that takes nothing but the memory."""
+    try:
+        tool = _tool_for(call, {name: tool for name, tool in toolbox.items() if name not in dropped}, dropped)
+        arguments = tool.validate(call.arguments)
+        if call.name in (FINAL_ANSWER, READ_RESULT):
+            return replace(call, status=CallStatus.SUCCEEDED, result=tool.execute(**arguments))
+    except ToolError as error:
+        return refused(call, error)
+    return call
+
+
+def refused(call: ToolCall, error: ToolError) -> ToolCall:
+    return replace(call, status=CallStatus.FAILED, error=error.failure)
 
 
 def _check_turn(call: ToolCall, position: int, reply: Reply, last_chance: bool) -> None:
@@ -47,7 +59,7 @@ def _check_turn(call: ToolCall, position: int, reply: Reply, last_chance: bool) 
         raise ToolError(f"Not run: one reply may hold at most {MAX_CALLS_PER_REPLY} calls.", code="too_many_calls")
 
 
-def _tool_for(call: ToolCall, offered: Mapping[str, Tool], dropped: set[str]) -> Tool:
+def _tool_for(call: ToolCall, offered: Mapping[str, Tool], dropped: Set[str]) -> Tool:
     if call.name in dropped:
         raise ToolError(f'The tool "{call.name}" is not available on this model.', code="unknown_tool")
     if call.name not in offered:

@@ -11,7 +11,7 @@ from .errors import ConfigurationError
 from .jsonvalues import JSONObject, dumps, jsonable
 from .llm.options import Options
 from .schemas import Schema
-from .tools.builtin import FINAL_ANSWER
+from .tools.builtin import FINAL_ANSWER, READ_RESULT
 from .tools.connections import AnyConnection, Database, MCPServer, Service
 from .tools.declared import ToolEntry
 from .tools.placeholders import sql_placeholders
@@ -40,6 +40,7 @@ class AgentSettings(Checked):
     max_steps: Annotated[int, Field(ge=1, le=10_000, strict=True)] = 20
     max_corrections: Annotated[int, Field(ge=0, le=100, strict=True)] = 2
     max_repeats: Annotated[int, Field(ge=3, le=10_000, strict=True)] = 5
+    planning_interval: Annotated[int, Field(ge=1, le=10_000, strict=True)] | None = None
     budget: Budget | None = None
     delegation_budget: Budget | None = None
 
@@ -91,16 +92,23 @@ class ToolSpec(Checked):
 
 
 class AgentSpec(AgentSettings):
-    kind: Literal["tool_calling", "python"] = "tool_calling"
+    kind: Literal["tool_calling", "code", "python"] = "tool_calling"
     module: str = ""
     own_model: bool = False
     """Whether the Python class holds a Model object, which JSON cannot."""
+    prompts: dict[str, str] = {}
+    """The built-in prompts that templates replace."""
     tools: list[ToolSpec] = []
     delegations: list[DelegationSpec] = []
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
-        names = [FINAL_ANSWER, *(tool.name for tool in self.tools), *(d.tool_name for d in self.delegations)]
+        names = [
+            FINAL_ANSWER,
+            READ_RESULT,
+            *(tool.name for tool in self.tools),
+            *(d.tool_name for d in self.delegations),
+        ]
         for name in {name for name in names if names.count(name) > 1}:
             raise ValueError(f'two tools or delegations are named "{name}". Rename one, or give it a tool_name')
         return self

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ..core.errors import shorten
 from ..core.jsonvalues import as_text
 from ..core.memory import OPEN_CALL
-from ..models import Event, Run, Step, ToolCall
+from ..models import Event, Observation, Run, Step, ToolCall
 
 
 class Progress:
@@ -24,6 +24,9 @@ class Progress:
             return _step_lines(run, Step.objects.get(run=run, number=event.step_number or 0))
         if event.kind == Event.Kind.CALL and event.call_id and event.status and event.status not in OPEN_CALL:
             return [_outcome(ToolCall.objects.get(pk=event.call_id))]
+        if event.kind == Event.Kind.CODE and event.status == "ended":
+            text = Observation.objects.get(step__run=run, step__number=event.step_number or 0).text
+            return [f"< {text}"] if text else []
         if event.kind == Event.Kind.RETRY:
             failed = run.model_calls.exclude(error_code="").last()
             return [f"! {failed}: {failed.error_message}"] if failed else []
@@ -34,9 +37,9 @@ def _step_lines(run: Run, step: Step) -> list[str]:
     if step.kind == Step.Kind.TASK:
         label = " (scripted, not a real model)" if run.provider == "scripted" else ""
         return [f"[{run.agent}] on {run.provider}:{run.model}{label}"]
-    calls = [call for call in step.tool_calls.all() if call.name != "final_answer" or call.error_code]
+    calls = [] if step.code else [c for c in step.tool_calls.all() if c.name != "final_answer" or c.error_code]
     lines = [f"! {each['action']} {each['subject']}: {each['reason']}" for each in step.decisions]
-    lines += [step.text] if step.text and calls else []
+    lines += [step.text] if step.text and (calls or step.code or step.kind != Step.Kind.ACTION) else []
     for call in calls:
         lines.append(f"> {call.name} {as_text(call.arguments)}")
         # A call that was refused at once has no event of its own.

@@ -53,7 +53,7 @@ class Migration(migrations.Migration):
                 (
                     "kind",
                     models.CharField(
-                        choices=[("tool_calling", "Tool calling"), ("python", "Python")],
+                        choices=[("tool_calling", "Tool calling"), ("code", "Code"), ("python", "Python")],
                         default="tool_calling",
                         max_length=16,
                     ),
@@ -97,6 +97,12 @@ class Migration(migrations.Migration):
                 (
                     "max_repeats",
                     models.PositiveIntegerField(default=5, help_text="Identical calls in a row that stop the run."),
+                ),
+                (
+                    "planning_interval",
+                    models.PositiveIntegerField(
+                        blank=True, help_text="Plan first, and again every N steps.", null=True
+                    ),
                 ),
                 (
                     "budget",
@@ -162,6 +168,210 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={"verbose_name": "backend", "ordering": ["name"], "abstract": False},
+        ),
+        migrations.CreateModel(
+            name="Step",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.PositiveIntegerField()),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("task", "Task"),
+                            ("planning", "Planning"),
+                            ("action", "Action"),
+                            ("summary", "Summary"),
+                            ("final_answer", "Final Answer"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("prompt", agents_app.models.fields.JSONTextField(default=str)),
+                ("text", agents_app.models.fields.JSONTextField(default=str)),
+                ("code", agents_app.models.fields.JSONTextField(default=str)),
+                ("answer_start", models.PositiveIntegerField(default=0)),
+                ("thinking", agents_app.models.fields.JSONTextField(default=str)),
+                ("stop", models.CharField(blank=True, max_length=16)),
+                ("issuer", models.TextField(blank=True)),
+                ("opaque", agents_app.models.fields.JSONTextField(null=True)),
+                ("decisions", agents_app.models.fields.JSONTextField(default=list)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+            ],
+            options={"ordering": ["number"], "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Run",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("depth", models.PositiveSmallIntegerField(default=0)),
+                (
+                    "idempotency_key",
+                    models.CharField(blank=True, help_text="A digest of the owner and their key.", max_length=64),
+                ),
+                ("request_digest", models.CharField(blank=True, max_length=64)),
+                ("thread", models.CharField(blank=True, help_text="On a root: its conversation.", max_length=64)),
+                ("turn", models.PositiveIntegerField(default=0, help_text="Its place in the thread, from 1.")),
+                ("agent", models.CharField(max_length=64)),
+                (
+                    "pins",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="On a root: the specs, models and profiles of its whole tree.", null=True
+                    ),
+                ),
+                ("backend", agents_app.models.fields.JSONTextField(default=dict)),
+                ("backend_name", models.CharField(blank=True, max_length=64)),
+                ("provider", models.CharField(max_length=200)),
+                ("model", models.CharField(max_length=200)),
+                (
+                    "instructions",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="As rendered, where that differs from the version's.", null=True
+                    ),
+                ),
+                ("task", agents_app.models.fields.JSONTextField()),
+                (
+                    "files",
+                    agents_app.models.fields.JSONTextField(
+                        default=list, help_text="References to the attachments that came with the task."
+                    ),
+                ),
+                ("inputs", agents_app.models.fields.JSONTextField(default=dict)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("waiting", "Waiting"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        default="queued",
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "waiting_for",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("children", "a sub-agent"),
+                            ("person", "a person"),
+                            ("retry", "another try at the model"),
+                            ("thread", "an earlier run on its thread"),
+                            ("budget", "other requests on its budget to settle"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("output", agents_app.models.fields.JSONTextField(null=True)),
+                ("error_code", models.CharField(blank=True, max_length=64)),
+                ("error_message", agents_app.models.fields.JSONTextField(default=str)),
+                (
+                    "epoch",
+                    models.PositiveIntegerField(
+                        default=0, help_text="Raised whenever a worker gains or loses the run."
+                    ),
+                ),
+                ("due_at", models.DateTimeField(help_text="When the sweep must next look at the run.", null=True)),
+                (
+                    "recoveries",
+                    models.PositiveSmallIntegerField(default=0, help_text="Workers lost since the last progress."),
+                ),
+                (
+                    "attempts",
+                    models.PositiveSmallIntegerField(default=0, help_text="Failed requests to this model in a row."),
+                ),
+                (
+                    "fallback",
+                    models.PositiveSmallIntegerField(default=0, help_text="How many fallbacks have taken over."),
+                ),
+                (
+                    "resumed_after",
+                    models.PositiveIntegerField(default=0, help_text="The last step before it was resumed."),
+                ),
+                (
+                    "pending_decisions",
+                    agents_app.models.fields.JSONTextField(
+                        default=list, help_text="For the next step: fallbacks since the last one."
+                    ),
+                ),
+                (
+                    "resume_note",
+                    agents_app.models.fields.JSONTextField(
+                        default=str, help_text="What the model is told first after it was resumed."
+                    ),
+                ),
+                (
+                    "stopping",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="A failure that waits until no side effect below is in doubt.", null=True
+                    ),
+                ),
+                ("last_event", models.PositiveIntegerField(default=0)),
+                (
+                    "allowances",
+                    agents_app.models.fields.JSONTextField(
+                        default=list, help_text="The ids of all allowances that its spend counts against."
+                    ),
+                ),
+                (
+                    "has_clocks",
+                    models.BooleanField(default=False, help_text="On a root: whether its tree has a time limit."),
+                ),
+                ("reserved_tokens", models.BigIntegerField(default=0)),
+                ("reserved_cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20)),
+                ("input_tokens", models.BigIntegerField(default=0)),
+                ("output_tokens", models.BigIntegerField(default=0)),
+                ("cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20, null=True)),
+                ("total_input_tokens", models.BigIntegerField(default=0)),
+                ("total_output_tokens", models.BigIntegerField(default=0)),
+                ("total_cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20, null=True)),
+                ("created_at", models.DateTimeField(auto_now_add=True, db_index=True)),
+                ("started_at", models.DateTimeField(null=True)),
+                ("finished_at", models.DateTimeField(null=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="agent_runs",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="children",
+                        to="agents_app.run",
+                    ),
+                ),
+                (
+                    "root",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="tree", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "version",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="runs", to="agents_app.agentversion"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-created_at"],
+                "permissions": [
+                    ("add_run", "Can start runs"),
+                    ("view_run", "Can see everyone's runs"),
+                    ("change_run", "Can cancel and resume others' runs"),
+                ],
+                "default_permissions": (),
+            },
         ),
         migrations.CreateModel(
             name="Worker",
@@ -446,201 +656,45 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Run",
+            name="Observation",
             fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
-                ("depth", models.PositiveSmallIntegerField(default=0)),
                 (
-                    "idempotency_key",
-                    models.CharField(blank=True, help_text="A digest of the owner and their key.", max_length=64),
-                ),
-                ("request_digest", models.CharField(blank=True, max_length=64)),
-                ("agent", models.CharField(max_length=64)),
-                (
-                    "pins",
-                    agents_app.models.fields.JSONTextField(
-                        help_text="On a root: the specs, models and profiles of its whole tree.", null=True
-                    ),
-                ),
-                ("backend", agents_app.models.fields.JSONTextField(default=dict)),
-                ("backend_name", models.CharField(blank=True, max_length=64)),
-                ("provider", models.CharField(max_length=200)),
-                ("model", models.CharField(max_length=200)),
-                (
-                    "instructions",
-                    agents_app.models.fields.JSONTextField(
-                        help_text="As rendered, where that differs from the version's.", null=True
-                    ),
-                ),
-                ("task", agents_app.models.fields.JSONTextField()),
-                ("inputs", agents_app.models.fields.JSONTextField(default=dict)),
-                (
-                    "status",
-                    models.CharField(
-                        choices=[
-                            ("queued", "Queued"),
-                            ("running", "Running"),
-                            ("waiting", "Waiting"),
-                            ("succeeded", "Succeeded"),
-                            ("failed", "Failed"),
-                            ("cancelled", "Cancelled"),
-                        ],
-                        default="queued",
-                        max_length=16,
-                    ),
-                ),
-                (
-                    "waiting_for",
-                    models.CharField(
-                        blank=True,
-                        choices=[
-                            ("children", "a sub-agent"),
-                            ("person", "a person"),
-                            ("retry", "another try at the model"),
-                            ("budget", "other requests on its budget to settle"),
-                        ],
-                        max_length=16,
-                    ),
-                ),
-                ("output", agents_app.models.fields.JSONTextField(null=True)),
-                ("error_code", models.CharField(blank=True, max_length=64)),
-                ("error_message", agents_app.models.fields.JSONTextField(default=str)),
-                (
-                    "epoch",
-                    models.PositiveIntegerField(
-                        default=0, help_text="Raised whenever a worker gains or loses the run."
-                    ),
-                ),
-                ("due_at", models.DateTimeField(help_text="When the sweep must next look at the run.", null=True)),
-                (
-                    "recoveries",
-                    models.PositiveSmallIntegerField(default=0, help_text="Workers lost since the last progress."),
-                ),
-                (
-                    "attempts",
-                    models.PositiveSmallIntegerField(default=0, help_text="Failed requests to this model in a row."),
-                ),
-                (
-                    "fallback",
-                    models.PositiveSmallIntegerField(default=0, help_text="How many fallbacks have taken over."),
-                ),
-                (
-                    "resumed_after",
-                    models.PositiveIntegerField(default=0, help_text="The last step before it was resumed."),
-                ),
-                (
-                    "pending_decisions",
-                    agents_app.models.fields.JSONTextField(
-                        default=list, help_text="For the next step: fallbacks since the last one."
-                    ),
-                ),
-                (
-                    "resume_note",
-                    agents_app.models.fields.JSONTextField(
-                        default=str, help_text="What the model is told first after it was resumed."
-                    ),
-                ),
-                (
-                    "stopping",
-                    agents_app.models.fields.JSONTextField(
-                        help_text="A failure that waits until no side effect below is in doubt.", null=True
-                    ),
-                ),
-                ("last_event", models.PositiveIntegerField(default=0)),
-                (
-                    "allowances",
-                    agents_app.models.fields.JSONTextField(
-                        default=list, help_text="The ids of all allowances that its spend counts against."
-                    ),
-                ),
-                (
-                    "has_clocks",
-                    models.BooleanField(default=False, help_text="On a root: whether its tree has a time limit."),
-                ),
-                ("reserved_tokens", models.BigIntegerField(default=0)),
-                ("reserved_cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20)),
-                ("input_tokens", models.BigIntegerField(default=0)),
-                ("output_tokens", models.BigIntegerField(default=0)),
-                ("cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20, null=True)),
-                ("total_input_tokens", models.BigIntegerField(default=0)),
-                ("total_output_tokens", models.BigIntegerField(default=0)),
-                ("total_cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20, null=True)),
-                ("created_at", models.DateTimeField(auto_now_add=True, db_index=True)),
-                ("started_at", models.DateTimeField(null=True)),
-                ("finished_at", models.DateTimeField(null=True)),
-                (
-                    "owner",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.SET_NULL,
-                        related_name="agent_runs",
-                        to=settings.AUTH_USER_MODEL,
-                    ),
-                ),
-                (
-                    "parent",
-                    models.ForeignKey(
-                        null=True,
+                    "step",
+                    models.OneToOneField(
                         on_delete=django.db.models.deletion.CASCADE,
-                        related_name="children",
-                        to="agents_app.run",
+                        primary_key=True,
+                        related_name="observation",
+                        serialize=False,
+                        to="agents_app.step",
                     ),
                 ),
-                (
-                    "root",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="tree", to="agents_app.run"
-                    ),
-                ),
-                (
-                    "version",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="runs", to="agents_app.agentversion"
-                    ),
-                ),
+                ("text", agents_app.models.fields.JSONTextField()),
             ],
-            options={
-                "ordering": ["-created_at"],
-                "permissions": [
-                    ("add_run", "Can start runs"),
-                    ("view_run", "Can see everyone's runs"),
-                    ("change_run", "Can cancel and resume others' runs"),
-                ],
-                "default_permissions": (),
-            },
+            options={"default_permissions": ()},
         ),
         migrations.CreateModel(
-            name="Step",
+            name="SandboxState",
             fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("number", models.PositiveIntegerField()),
-                (
-                    "kind",
-                    models.CharField(
-                        choices=[("task", "Task"), ("action", "Action"), ("final_answer", "Final Answer")],
-                        max_length=16,
-                    ),
-                ),
-                ("prompt", agents_app.models.fields.JSONTextField(default=str)),
-                ("text", agents_app.models.fields.JSONTextField(default=str)),
-                ("answer_start", models.PositiveIntegerField(default=0)),
-                ("thinking", agents_app.models.fields.JSONTextField(default=str)),
-                ("stop", models.CharField(blank=True, max_length=16)),
-                ("issuer", models.TextField(blank=True)),
-                ("opaque", agents_app.models.fields.JSONTextField(null=True)),
-                ("decisions", agents_app.models.fields.JSONTextField(default=list)),
-                ("created_at", models.DateTimeField(auto_now_add=True)),
                 (
                     "run",
-                    models.ForeignKey(
-                        db_index=False,
+                    models.OneToOneField(
                         on_delete=django.db.models.deletion.CASCADE,
-                        related_name="steps",
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
                         to="agents_app.run",
                     ),
                 ),
+                ("data", models.BinaryField()),
             ],
-            options={"ordering": ["number"], "default_permissions": ()},
+            options={"default_permissions": ()},
+        ),
+        migrations.AddField(
+            model_name="step",
+            name="run",
+            field=models.ForeignKey(
+                db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="steps", to="agents_app.run"
+            ),
         ),
         migrations.CreateModel(
             name="ModelCall",
@@ -658,12 +712,6 @@ class Migration(migrations.Migration):
                 ("started_at", models.DateTimeField()),
                 ("seconds", models.FloatField()),
                 (
-                    "run",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="model_calls", to="agents_app.run"
-                    ),
-                ),
-                (
                     "step",
                     models.OneToOneField(
                         null=True,
@@ -672,8 +720,95 @@ class Migration(migrations.Migration):
                         to="agents_app.step",
                     ),
                 ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="model_calls", to="agents_app.run"
+                    ),
+                ),
             ],
             options={"ordering": ["started_at"], "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Event",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.PositiveIntegerField()),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("run", "Run"),
+                            ("step", "Step"),
+                            ("call", "Call"),
+                            ("code", "Code"),
+                            ("retry", "Retry"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("run_id", models.UUIDField()),
+                ("step_number", models.PositiveIntegerField(null=True)),
+                ("call_id", models.UUIDField(null=True)),
+                ("status", models.CharField(blank=True, max_length=16)),
+                ("created_at", models.DateTimeField()),
+                (
+                    "root",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="events",
+                        to="agents_app.run",
+                    ),
+                ),
+            ],
+            options={"ordering": ["number"], "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Attachment",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("media_type", models.CharField(max_length=32)),
+                ("file", models.FileField(upload_to="agents/%Y/%m/")),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="attachments", to="agents_app.run"
+                    ),
+                ),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Allowance",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("scope", models.CharField(help_text='"run", "delegations", "delegation" or "call".', max_length=16)),
+                ("key", models.CharField(blank=True, max_length=64)),
+                ("label", models.CharField(max_length=200)),
+                ("limits", agents_app.models.fields.JSONTextField()),
+                ("calls", models.BigIntegerField(default=0)),
+                ("tokens", models.BigIntegerField(default=0)),
+                ("cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20)),
+                ("seconds_left", models.FloatField(help_text="As of when its clock last stopped.", null=True)),
+                ("deadline", models.DateTimeField(db_index=True, help_text="Set while its clock runs.", null=True)),
+                (
+                    "root",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        help_text="The run that set it.",
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="agents_app.run",
+                    ),
+                ),
+            ],
+            options={"default_permissions": ()},
         ),
         migrations.CreateModel(
             name="ToolCall",
@@ -952,76 +1087,16 @@ class Migration(migrations.Migration):
             name="tools",
             field=models.ManyToManyField(blank=True, related_name="agents", to="agents_app.tooldefinition"),
         ),
-        migrations.CreateModel(
-            name="Event",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("number", models.PositiveIntegerField()),
-                (
-                    "kind",
-                    models.CharField(
-                        choices=[("run", "Run"), ("step", "Step"), ("call", "Call"), ("retry", "Retry")], max_length=16
-                    ),
-                ),
-                ("run_id", models.UUIDField()),
-                ("step_number", models.PositiveIntegerField(null=True)),
-                ("call_id", models.UUIDField(null=True)),
-                ("status", models.CharField(blank=True, max_length=16)),
-                ("created_at", models.DateTimeField()),
-                (
-                    "root",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="events",
-                        to="agents_app.run",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["number"],
-                "default_permissions": (),
-                "constraints": [models.UniqueConstraint(fields=("root", "number"), name="agents_event_unique")],
-            },
-        ),
-        migrations.CreateModel(
-            name="Allowance",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("scope", models.CharField(help_text='"run", "delegations", "delegation" or "call".', max_length=16)),
-                ("key", models.CharField(blank=True, max_length=64)),
-                ("label", models.CharField(max_length=200)),
-                ("limits", agents_app.models.fields.JSONTextField()),
-                ("calls", models.BigIntegerField(default=0)),
-                ("tokens", models.BigIntegerField(default=0)),
-                ("cost", models.DecimalField(decimal_places=10, default=Decimal("0"), max_digits=20)),
-                ("seconds_left", models.FloatField(help_text="As of when its clock last stopped.", null=True)),
-                ("deadline", models.DateTimeField(db_index=True, help_text="Set while its clock runs.", null=True)),
-                (
-                    "root",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="agents_app.run"
-                    ),
-                ),
-                (
-                    "run",
-                    models.ForeignKey(
-                        help_text="The run that set it.",
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="+",
-                        to="agents_app.run",
-                    ),
-                ),
-            ],
-            options={
-                "default_permissions": (),
-                "constraints": [
-                    models.UniqueConstraint(fields=("run", "scope", "key"), name="agents_allowance_unique")
-                ],
-            },
-        ),
         migrations.AddConstraint(
             model_name="step", constraint=models.UniqueConstraint(fields=("run", "number"), name="agents_step_unique")
+        ),
+        migrations.AddConstraint(
+            model_name="event",
+            constraint=models.UniqueConstraint(fields=("root", "number"), name="agents_event_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="allowance",
+            constraint=models.UniqueConstraint(fields=("run", "scope", "key"), name="agents_allowance_unique"),
         ),
         migrations.AddConstraint(
             model_name="toolcall",
@@ -1043,9 +1118,16 @@ class Migration(migrations.Migration):
                 name="agents_call_status",
             ),
         ),
+        migrations.AddIndex(model_name="run", index=models.Index(fields=["thread"], name="agents_run_thread")),
         migrations.AddIndex(
             model_name="run",
             index=models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="agents_run_due"),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("turn__gt", 0)), fields=("thread", "turn"), name="agents_run_turn"
+            ),
         ),
         migrations.AddConstraint(
             model_name="run",

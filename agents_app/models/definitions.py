@@ -133,6 +133,7 @@ class DelegationBackend(Named, Served):
 class AgentDefinition(Named, Served):
     class Kind(models.TextChoices):
         TOOL_CALLING = "tool_calling", "Tool calling"
+        CODE = "code", "Code"
         # Stands for an agent in code, so that it can be chosen and switched off like any other.
         PYTHON = "python", "Python"
 
@@ -149,6 +150,9 @@ class AgentDefinition(Named, Served):
     max_steps = models.PositiveIntegerField(default=20)
     max_corrections = models.PositiveIntegerField(default=2, help_text="Unusable replies in a row that are sent back.")
     max_repeats = models.PositiveIntegerField(default=5, help_text="Identical calls in a row that stop the run.")
+    planning_interval = models.PositiveIntegerField(
+        null=True, blank=True, help_text="Plan first, and again every N steps."
+    )
     budget = JSONTextField(null=True, blank=True, help_text=f"For a run and everything below it. {BUDGET_HELP}")
     delegation_budget = JSONTextField(null=True, blank=True, help_text="For all of a run's delegations together.")
 

@@ -19,7 +19,9 @@ class Step(models.Model):
 
     class Kind(models.TextChoices):
         TASK = "task"
+        PLANNING = "planning"
         ACTION = "action"
+        SUMMARY = "summary"
         FINAL_ANSWER = "final_answer"
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="steps", db_index=False)
@@ -27,6 +29,7 @@ class Step(models.Model):
     kind = models.CharField(max_length=16, choices=Kind)
     prompt = JSONTextField(default=str)
     text = JSONTextField(default=str)
+    code = JSONTextField(default=str)
     answer_start = models.PositiveIntegerField(default=0)
     thinking = JSONTextField(default=str)
     stop = models.CharField(max_length=16, blank=True)
@@ -48,6 +51,19 @@ class Step(models.Model):
         if self.kind == self.Kind.TASK:
             return str(self.run.task or as_text(self.run.inputs))
         return as_text(self.run.output if self.kind == self.Kind.FINAL_ANSWER else self.text)
+
+
+class Observation(models.Model):
+    """How a step's code ended. A table of its own, since the step is stored before its code runs."""
+
+    step = models.OneToOneField(Step, models.CASCADE, primary_key=True, related_name="observation")
+    text = JSONTextField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.text)[:50]
 
 
 class ToolCall(models.Model):
@@ -172,6 +188,7 @@ class Event(models.Model):
         RUN = "run"
         STEP = "step"
         CALL = "call"
+        CODE = "code"
         RETRY = "retry"
 
     root = models.ForeignKey(Run, models.CASCADE, related_name="events", db_index=False)

@@ -38,6 +38,7 @@ class Run(models.Model):
         CHILDREN = "children", "a sub-agent"
         PERSON = "person", "a person"
         RETRY = "retry", "another try at the model"
+        THREAD = "thread", "an earlier run on its thread"
         BUDGET = "budget", "other requests on its budget to settle"
 
     UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.WAITING)
@@ -51,6 +52,9 @@ class Run(models.Model):
     idempotency_key = models.CharField(max_length=64, blank=True, help_text="A digest of the owner and their key.")
     request_digest = models.CharField(max_length=64, blank=True)
 
+    thread = models.CharField(max_length=64, blank=True, help_text="On a root: its conversation.")
+    turn = models.PositiveIntegerField(default=0, help_text="Its place in the thread, from 1.")
+
     agent = models.CharField(max_length=64)
     version = models.ForeignKey(AgentVersion, models.PROTECT, related_name="runs")
     pins = JSONTextField(null=True, help_text="On a root: the specs, models and profiles of its whole tree.")
@@ -60,6 +64,7 @@ class Run(models.Model):
     model = models.CharField(max_length=200)
     instructions = JSONTextField(null=True, help_text="As rendered, where that differs from the version's.")
     task = JSONTextField()
+    files = JSONTextField(default=list, help_text="References to the attachments that came with the task.")
     inputs = JSONTextField(default=dict)
 
     status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED)
@@ -102,8 +107,12 @@ class Run(models.Model):
             ("view_run", "Can see everyone's runs"),
             ("change_run", "Can cancel and resume others' runs"),
         ]
-        indexes = [models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="agents_run_due")]
+        indexes = [
+            models.Index(fields=["thread"], name="agents_run_thread"),
+            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="agents_run_due"),
+        ]
         constraints = [
+            models.UniqueConstraint(fields=["thread", "turn"], condition=Q(turn__gt=0), name="agents_run_turn"),
             models.UniqueConstraint(
                 fields=["idempotency_key"], condition=~Q(idempotency_key=""), name="agents_run_key"
             ),
@@ -161,6 +170,32 @@ class Allowance(models.Model):
 
     def __str__(self) -> str:
         return self.label
+
+
+class SandboxState(models.Model):
+    """A code agent's interpreter as its last block left it, signed. Only the latest is kept."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="+")
+    data = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+
+class Attachment(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="attachments")
+    media_type = models.CharField(max_length=32)
+    file = models.FileField(upload_to="agents/%Y/%m/")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.media_type
 
 
 class Worker(models.Model):

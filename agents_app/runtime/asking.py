@@ -7,18 +7,18 @@ from uuid import uuid4
 from django.utils import timezone
 
 from .. import conf
-from ..core.delegation import Delegation
+from ..core import history
 from ..core.errors import Failure
 from ..core.jsonvalues import dumps
 from ..core.llm.failures import rejected_call
 from ..core.llm.model import timeout_of
-from ..core.llm.prices import context_size, cost_of
+from ..core.llm.prices import cost_of
 from ..core.llm.types import Decision, ModelError, Reply, Usage
-from ..core.memory import ActionStep, CallStatus, ToolCall
+from ..core.memory import ActionStep, CallStatus, ReplyStep
 from ..core.react import AskModel
-from ..core.tools.builtin import AskUser
-from ..models import Approval, Event, ModelCall, Run
-from . import backoff, budgets, calls, dispatch, journal, transitions
+from ..models import Event, ModelCall, Run
+from . import attachments, backoff, budgets, dispatch, holds, journal, transitions
+from .database import release_connections
 from .job import Job, Operation
 from .leases import LeaseLost
 from .tree import Tree, locked
@@ -36,7 +36,7 @@ class ModelRequest:
         self.attempt = ModelCall(
             id=uuid4(), run_id=job.run.pk, provider=job.model.provider.name, model=job.model.model_id
         )
-        self.outcome: ActionStep | ModelError | None = None
+        self.outcome: ReplyStep | ModelError | None = None
 
     def estimate(self) -> Usage:
         request = self.action.request
@@ -56,12 +56,12 @@ class ModelRequest:
         self.attempt.seconds = time.monotonic() - started
 
     def record(self, tree: Tree, run: Run) -> Operation | None:
-        if isinstance(self.outcome, ActionStep):
+        if isinstance(self.outcome, ReplyStep):
             self._record_step(tree, run, self.outcome)
         self._record_attempt(tree, run)
         transitions.release_reservation(tree, run)
-        if isinstance(self.outcome, ActionStep):
-            self._ask_people(tree, run)
+        if isinstance(self.outcome, ReplyStep):
+            holds.ask_people(tree, run, self.job, self.job.calls)
         return self._after_failure(tree, run, self.outcome) if isinstance(self.outcome, ModelError) else None
 
     def salvage(self) -> None:
@@ -75,17 +75,17 @@ class ModelRequest:
         job, request = self.job, self.action.request
         learned = self._rejected_parameters()
         request = replace(request, options={**request.options, **{decision.subject: None for decision in learned}})
+        request = replace(request, messages=attachments.loaded(job.run, request.messages))
+        release_connections()
         reply = job.model.generate(
             request, profile=job.profile, routing=conf.config().routing == "auto", on_text=self._stop_if_lost
         )
-        reason = "It is not carried over to another provider."
-        lost = [Decision(action="drop_parameter", subject=name, reason=reason) for name in job.left_behind]
-        return replace(reply, decisions=(*reply.decisions, *lost, *learned))
+        return replace(reply, decisions=(*reply.decisions, *job.decisions, *learned))
 
     def _rejected_parameters(self) -> list[Decision]:
         """What this model rejected on the last step, so that every step does not pay for the same refusal."""
         last, model = self.job.memory.steps[-1], self.job.model
-        if not isinstance(last, ActionStep) or not last.issuer.endswith(f"/{model.model_id}"):
+        if not isinstance(last, ReplyStep) or not last.issuer.endswith(f"/{model.model_id}"):
             return []
         same_host = last.issuer.startswith(f"{model.provider.name}/")
         return [decision for decision in last.decisions if same_host and decision.action == "self_correct"]
@@ -94,50 +94,35 @@ class ModelRequest:
         if self.job.lease.lost.is_set():
             raise LeaseLost
 
-    def _read(self, reply: Reply) -> ActionStep:
+    def _read(self, reply: Reply) -> ReplyStep:
         step = self.job.agent.read_reply(reply, self.action, self.job.memory)
-        # Conditions are the user's own code, so they run here and not under the lock.
-        return replace(step, tool_calls=tuple(map(self._hold_for_person, step.tool_calls)))
-
-    def _hold_for_person(self, call: ToolCall) -> ToolCall:
-        if not call.is_open or isinstance(call.arguments, str):
-            return call
-        tool = self.job.agent.toolbox[call.name]
-        waits = isinstance(tool, AskUser) or tool.needs_approval(call.arguments)
-        return replace(call, status=CallStatus.WAITING) if waits else call
+        if not isinstance(step, ActionStep):
+            return step
+        return replace(step, tool_calls=tuple(holds.hold_for_person(self.job, call) for call in step.tool_calls))
 
     def _rejected_step(self, error: ModelError) -> ActionStep | None:
         """A host refused the model's call. That is the model's mistake, which it can correct."""
         if (asked := rejected_call(error)) is None:
             return None
         step = self.job.agent.read_reply(Reply(calls=(asked,)), self.action, self.job.memory)
+        if not isinstance(step, ActionStep):
+            return None
         refusal = Failure("invalid_arguments", error.message)
         failed = (replace(call, status=CallStatus.FAILED, result=None, error=refusal) for call in step.tool_calls)
         return replace(step, tool_calls=tuple(failed))
 
-    def _record_step(self, tree: Tree, run: Run, step: ActionStep) -> None:
+    def _record_step(self, tree: Tree, run: Run, step: ReplyStep) -> None:
         job = self.job
         step = replace(step, decisions=(*(Decision(**each) for each in run.pending_decisions), *step.decisions))
-        with_effects = {name for name, t in job.agent.toolbox.items() if not (t.read_only or isinstance(t, Delegation))}
-        row, job.calls = journal.add_action(tree, run, job.step.number + 1, step, with_effects)
-        job.step = self.attempt.step = row
+        job.step = self.attempt.step = journal.add_reply(tree, run, job.step.number + 1, step)
+        job.calls = journal.add_calls(tree, job.step, getattr(step, "tool_calls", ()), 0, job.with_effects)
+        job.memory.overflows = 0
         job.memory.steps.append(step)
         if run.attempts or run.pending_decisions:
             tree.update(run, attempts=0, pending_decisions=[])
 
-    def _ask_people(self, tree: Tree, run: Run) -> None:
-        held = [call for call in self.job.calls if call.status == CallStatus.WAITING]
-        # Nobody is asked about a call that the budget would then refuse.
-        if held and (found := budgets.blocking_calls(tree, run)):
-            budgets.stop(tree, run, *found)
-            return
-        for call in held:
-            tool = self.job.tool(call)
-            kind = Approval.Kind.QUESTION if isinstance(tool, AskUser) else Approval.Kind.APPROVAL
-            calls.await_person(tree, call, kind, timeout=tool.approval_timeout)
-
     def _record_attempt(self, tree: Tree, run: Run) -> None:
-        if isinstance(self.outcome, ActionStep) and not self.attempt.error_code:
+        if isinstance(self.outcome, ReplyStep) and not self.attempt.error_code:
             for name, value in journal.fields(self.outcome.usage, journal.USAGE_FIELDS).items():
                 setattr(self.attempt, name, value)
             budgets.charge(tree, run, self.outcome.usage)
@@ -145,11 +130,16 @@ class ModelRequest:
 
     def _after_failure(self, tree: Tree, run: Run, error: ModelError) -> Operation | None:
         job = self.job
+        if error.code == "context_overflow":
+            job.memory.overflows += 1
+            if history.can_summarise(job.memory):
+                return None
+            job.memory.overflows = 0
         has_fallback = run.fallback + 1 < len(job.backends)
         delay = backoff.delay(error, run.attempts + 1, self.options.get("retries"), has_fallback=has_fallback)
         status = f" with HTTP {error.status}" if error.kind == "http" and error.status else ""
         problem = f"{run.provider}:{run.model} failed{status}: {self.attempt.error_message}"
-        if error.code == "context_overflow" and (size := context_size(job.profile)):
+        if error.code == "context_overflow" and (size := job.agent.context_size):
             problem = f"The history does not fit in {size:,} tokens. {problem}"
         if delay is None and not has_fallback:
             transitions.fail(tree, run, Failure(error.code, problem))

@@ -4,11 +4,15 @@ from functools import lru_cache
 from typing import Any
 
 from ..connectors.tools import build_tool
-from ..core.agents import AGENTS, MultiStepAgent, ToolCallingAgent
+from ..core.agents import AGENTS, MultiStepAgent
+from ..core.code_agent import CodeAgent
 from ..core.delegation import Delegation
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings, DelegationSpec
+from ..core.tool_calling import ToolCallingAgent
 from ..core.tools.tool import TOOLS, as_tool, flatten
 from ..models import AgentVersion
+
+KINDS: dict[str, type[MultiStepAgent]] = {"tool_calling": ToolCallingAgent, "code": CodeAgent}
 
 
 @lru_cache(maxsize=512)
@@ -30,7 +34,7 @@ class _Key:
 
 
 def agent_class(spec: AgentSpec) -> type[MultiStepAgent]:
-    base: Any = AGENTS.get(spec.name, spec.module) if spec.kind == "python" else ToolCallingAgent
+    base: Any = AGENTS.get(spec.name, spec.module) if spec.kind == "python" else KINDS[spec.kind]
     own = {tool.name: tool for tool in flatten(base.tools) if not isinstance(tool, str)}
     # Code is not part of the digest, so it is part of the key.
     code: Any = tuple(
@@ -43,6 +47,7 @@ def agent_class(spec: AgentSpec) -> type[MultiStepAgent]:
 def _compile(key: _Key, base: type[MultiStepAgent], code: tuple[object, ...]) -> type[MultiStepAgent]:
     spec = key.spec
     body = {name: getattr(spec, name) for name in AgentSettings.model_fields}
+    body |= {f"{name}_prompt": text for name, text in spec.prompts.items()}
     body |= {
         "__module__": base.__module__,
         "provider": spec.provider or None,

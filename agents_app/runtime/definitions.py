@@ -68,12 +68,17 @@ def agent_spec(source: Source) -> tuple[AgentSpec, list[Source]]:
     """The agent's spec, and the agents that it delegates to."""
     tools: Iterable[Any]
     if isinstance(source, AgentDefinition):
-        values, tools = dict(rows.read_agent(source)), source.tools.select_related("connection")
+        values: dict[str, Any]
+        values, tools = (
+            {**dict(rows.read_agent(source)), "kind": source.kind},
+            source.tools.select_related("connection"),
+        )
         delegations = [_stored_delegation(row) for row in source.delegations.select_related("agent", "backend")]
     else:
         values, tools, delegations = _class_values(source), flatten(source.tools), list(source.delegations)
     values["instructions"] = values["instructions"] or prompts.template_source(source.name)
     prompts.check(values["instructions"], source.name)
+    values["prompts"] = prompts.overrides(source.name)
     values["tools"] = [find_tool(tool) for tool in tools if getattr(tool, "name", tool) != FINAL_ANSWER]
     pinned = [delegation_spec(delegation) for delegation in delegations]
     spec = AgentSpec.parse({**values, "delegations": [spec for spec, _ in pinned]}, f'Agent "{source.name}"')
@@ -107,8 +112,8 @@ def mirror_python() -> None:
     registries: list[tuple[Any, Registry[Any]]] = [(AgentDefinition, AGENTS), (ToolDefinition, TOOLS)]
     for model, registry in registries:
         known = {row.name: row for row in model.objects.filter(name__in=registry.names())}
-        for name, found in registry.entries.items():
-            description = next(iter(found.values())).description
+        for name in registry.names():
+            description = next(iter(registry.entries[name].values())).description
             if name not in known:
                 model.objects.get_or_create(name=name, defaults={"kind": PYTHON, "description": description})
             elif known[name].kind == PYTHON and known[name].description != description:

@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from typing import Any
+from uuid import UUID
 
 from django.db import Error as DatabaseError
 from django.db import connections
@@ -13,12 +14,13 @@ from django.db import connections
 from .. import conf
 from ..core.errors import AgentsError, Failure, OutcomeUnknown, shorten
 from ..core.jsonvalues import JSONObject, as_text, clean, jsonable, read_items
+from ..core.llm.types import Media
 from ..core.memory import CallStatus
 from ..core.tools.lazy import LazyToolResult
 from ..core.tools.result import ToolResult
 from ..core.tools.tool import Tool, ToolContext
 from ..models import Approval, Event, Run, ToolCall
-from . import calls, leases, threads
+from . import attachments, calls, leases, threads
 from .database import release_connections, threads_share_data
 from .job import Job
 from .tree import Tree, locked
@@ -33,7 +35,7 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
     """The outcome as `{"result": ...}` or `{"error": {"code", "message"}}`, without secrets. Never raises."""
     secrets = conf.secrets()
     try:
-        outcome = {"result": _storable(tool.run(arguments, context))}
+        outcome = {"result": _storable(_with_references(tool.run(arguments, context), context))}
     except AgentsError as error:
         outcome = {"error": {"code": error.code, "message": clean(str(error.message))}}
     except KeyboardInterrupt:
@@ -45,6 +47,15 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
         message = secrets.redact(clean(f"{type(error).__name__}: {error}"))
         outcome = {"error": {"code": "tool_error", "message": shorten(message, 2000)}}
     return {key: secrets.redact(value) for key, value in outcome.items()}
+
+
+def _with_references(value: Any, context: ToolContext) -> Any:
+    """Media that a tool returns, alone or in a list, is stored as files."""
+    if isinstance(value, list) and any(isinstance(item, Media) for item in value):
+        return [_with_references(item, context) for item in value]
+    if isinstance(value, Media) and context.run_id:
+        return attachments.keep(UUID(context.run_id), *attachments.read(value))
+    return value
 
 
 def _storable(value: Any) -> Any:

@@ -38,11 +38,19 @@ def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None
     """Return when the tree has finished, or all that is left of it waits for a person."""
     active: dict[UUID, threading.Thread] = {}
     changed = threading.Event()
+    thread_id = Run.objects.values_list("thread", flat=True).get(pk=root_id)
     while True:
         changed.clear()
         active = {run_id: thread for run_id, thread in active.items() if thread.is_alive()}
         sweeper.sweep(root_id)
         movable = Run.objects.filter(root_id=root_id, due_at__isnull=False).order_by("created_at")
+        # A run whose thread waits for a person waits for that person too.
+        if (
+            not Run.objects.filter(root__thread=thread_id, due_at__isnull=False)
+            .exclude(waiting_for=Run.Wait.THREAD)
+            .exists()
+        ):
+            movable = movable.exclude(waiting_for=Run.Wait.THREAD)
         found = list(movable.values_list("pk", "status"))
         on_progress()
         if not found:

@@ -4,10 +4,14 @@ from dataclasses import replace
 from typing import Protocol
 
 from ..core.backend import Backend
+from ..core.code_agent import CodeAgent
+from ..core.llm.prices import context_size
+from ..core.llm.types import Decision, Request
 from ..core.memory import ActionStep
+from ..core.sandbox.session import Block
 from ..core.tools.tool import Tool
 from ..models import Run, Step, ToolCall
-from . import journal, serving
+from . import conversations, journal, serving
 from .compile import agent_class, pinned_spec
 from .leases import Lease
 from .tree import Tree
@@ -38,16 +42,38 @@ class Job:
         self.backends = list(serving.backends(self._class, Backend.build(self.run.backend)))
         self.use_backend(self.run.fallback)
         steps = journal.read_steps(self.run)
-        self.memory = journal.to_memory(self.run, steps)
+        # Asked before the earlier runs are read, so that a memory which lacks their end is never used.
+        self.is_early = conversations.is_blocked(self.run)
+        self.memory = journal.to_memory(self.run, steps, () if self.is_early else conversations.earlier_steps(self.run))
+        self.block: Block | None = None
+        """The step's code, paused at a call. Without it, the code is replayed."""
+        self.answered = 0
         self.step: Step = steps[-1]
         self.calls = list(self.step.tool_calls.all())
 
     def use_backend(self, index: int) -> None:
         served = serving.serve(self._class, self.backends[index], self.pins)
         self.agent, self.model, self.profile = served.agent, served.model, served.profile
-        self.left_behind = served.left_behind
+        self.agent.context_size = context_size(self.profile)
+        reason = "It is not carried over to another provider."
+        self.decisions = [Decision(action="drop_parameter", subject=name, reason=reason) for name in served.left_behind]
+        if isinstance(self.agent, CodeAgent):  # Its tools are not in the request, where the normalizer would see them.
+            offered = tuple(tool.schema for tool in self.agent.toolbox.values())
+            fitted = self.model.fit(Request(messages=(), tools=offered), profile=self.profile, routing=False)
+            dropped = [decision for decision in fitted.decisions if decision.action == "drop_tool"]
+            self.agent.unavailable = {decision.subject for decision in dropped}
+            self.decisions += dropped
         if self.run.instructions is not None:
             self.agent.instructions = self.run.instructions
+
+    @property
+    def with_effects(self) -> set[str]:
+        return {name for name, tool in self.agent.toolbox.items() if not (tool.read_only or tool.needs_run)}
+
+    def close_block(self) -> None:
+        if self.block:
+            self.block.close()
+            self.block = None
 
     def tool(self, call: ToolCall) -> Tool:
         return self.agent.toolbox[call.name]

@@ -1,5 +1,6 @@
 """An agent's memory, as rows and back."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -23,14 +24,17 @@ def add_marker(tree: Tree, run: Run, kind: str) -> None:
     _add_step(tree, run, number=1 if kind == Step.Kind.TASK else last_number(run) + 1, kind=kind)
 
 
-def add_action(
-    tree: Tree, run: Run, number: int, action: memory.ActionStep, with_effects: set[str]
-) -> tuple[Step, list[ToolCall]]:
-    decisions = [asdict(decision) for decision in action.decisions]
-    step = _add_step(tree, run, number=number, kind=action.kind, decisions=decisions, **fields(action, _STEP_FIELDS))
+def add_reply(tree: Tree, run: Run, number: int, reply: memory.ReplyStep) -> Step:
+    own = {"decisions": [asdict(decision) for decision in reply.decisions], "code": getattr(reply, "code", "")}
+    return _add_step(tree, run, number=number, kind=reply.kind, **own, **fields(reply, _STEP_FIELDS))
+
+
+def add_calls(
+    tree: Tree, step: Step, calls: Iterable[memory.ToolCall], first: int, with_effects: set[str]
+) -> list[ToolCall]:
     rows = [
         ToolCall(
-            run=run,
+            run_id=step.run_id,
             step=step,
             position=position,
             status=call.status,
@@ -40,18 +44,20 @@ def add_action(
             finished_at=None if call.is_open else tree.now,
             **fields(call, _CALL_FIELDS),
         )
-        for position, call in enumerate(action.tool_calls)
+        for position, call in enumerate(calls, first)
     ]
-    return step, ToolCall.objects.bulk_create(rows)
+    return ToolCall.objects.bulk_create(rows)
 
 
 def read_steps(run: Run) -> list[Step]:
-    return list(run.steps.select_related("model_call").prefetch_related("tool_calls"))
+    return list(run.steps.select_related("model_call", "observation").prefetch_related("tool_calls"))
 
 
-def to_memory(run: Run, steps: list[Step]) -> memory.AgentMemory:
+def to_memory(run: Run, steps: list[Step], earlier: Sequence[memory.Step] = ()) -> memory.AgentMemory:
+    """`earlier` holds the steps of the runs before it on its thread."""
+    own = (_to_step(run, step) for step in steps)
     return memory.AgentMemory(
-        (_to_step(run, step) for step in steps), resumed_after=run.resumed_after, resume_note=run.resume_note
+        [*earlier, *own], resumed_after=len(earlier) + run.resumed_after, resume_note=run.resume_note
     )
 
 
@@ -71,12 +77,15 @@ def _add_step(tree: Tree, run: Run, **values: Any) -> Step:
 
 def _to_step(run: Run, step: Step) -> memory.Step:
     if step.kind == Step.Kind.TASK:
-        return memory.TaskStep(task=run.task, inputs=run.inputs)
+        return memory.TaskStep(task=run.task, inputs=run.inputs, media=memory.references(run.files))
     if step.kind == Step.Kind.FINAL_ANSWER:
         return memory.FinalAnswerStep(output=run.output)
+    values = fields(step, _STEP_FIELDS)
+    values["usage"] = Usage(**fields(step.model_call, USAGE_FIELDS))
+    values["decisions"] = tuple(Decision(**decision) for decision in step.decisions)
+    if step.kind != Step.Kind.ACTION:
+        return (memory.PlanningStep if step.kind == Step.Kind.PLANNING else memory.SummaryStep)(**values)
+    observation = step.observation.text if hasattr(step, "observation") else None
     return memory.ActionStep(
-        tool_calls=tuple(map(to_call, step.tool_calls.all())),
-        usage=Usage(**fields(step.model_call, USAGE_FIELDS)),
-        decisions=tuple(Decision(**decision) for decision in step.decisions),
-        **fields(step, _STEP_FIELDS),
+        tool_calls=tuple(map(to_call, step.tool_calls.all())), code=step.code, observation=observation, **values
     )

@@ -31,6 +31,8 @@ def resume(run: Run, budget: Any, note: str) -> None:
         run = tree.root
         if run.status != Run.Status.FAILED:
             raise Conflict(f"Only a failed run can be resumed, and this one is {run.status}.")
+        if Run.objects.filter(thread=run.thread, turn__gt=run.turn).exists():
+            raise Conflict("Its thread has gone on since. Start a new run on the thread instead.")
         if limits:
             _replace_budget(tree, run, limits)
         if found := budgets.exhausted(tree, budgets.covering(tree, run), for_call=run.error_code == budgets.EXCEEDED):

@@ -14,7 +14,7 @@ from ..core.files import AgentEntry, DefinitionFile, DelegationEntry, read_defin
 from ..core.jsonvalues import JSONObject
 from ..core.llm.providers import ALIASES
 from ..core.tools.builtin import FINAL_ANSWER
-from ..core.tools.connections import Database, Service
+from ..core.tools.connections import AnyConnection, connection_entry
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
 from . import definitions, pinning, rows, serving
 
@@ -52,10 +52,11 @@ class _Loader:
 
     def load(self) -> Report:
         self.report.warnings += self.file.warnings
-        database, service = self._connection(self.file.database), self._connection(self.file.service)
+        saved = {id(config): self._connection(name, config) for name, config in self.file.connections}
         for tool in self.file.tools:
             self.report.warnings += check_tool(self.file.tool_spec(tool))
-            connection = {"sql": database, "model": None}.get(tool.kind, service)
+            found = self.file.connection_for(tool)
+            connection = saved[id(found[1])] if found else None
             values = {**rows.columns(ToolDefinition, tool), "kind": tool.kind, "connection": connection}
             self._save(ToolDefinition, "tool", values, name=tool.name)
         for backend in self.file.backends:
@@ -87,14 +88,13 @@ class _Loader:
         row.save(update_fields=changed)
         return row
 
-    def _connection(self, config: Database | Service | None) -> Connection | None:
-        if config is None:
-            return None
-        kind, values = rows.connection_columns(config)
+    def _connection(self, name: str, config: AnyConnection) -> Connection:
+        values = connection_entry(config)
+        kind = values.pop("kind")
         noun = f"{kind} connection"
         with blaming(noun):
             self.report.warnings += connection_warnings(config)
-        row: Connection = self._save(Connection, noun, values, name=self.file.name, kind=kind)
+        row: Connection = self._save(Connection, noun, values, name=name, kind=kind)
         others = row.tools.exclude(name__in=[tool.name for tool in self.file.tools])
         if self.report.changes[f'{noun} "{row.name}"'] and (names := [tool.name for tool in others]):
             shared = f'The {noun} "{row.name}" would change for tools outside this file too: {", ".join(names)}.'

@@ -4,10 +4,11 @@ from .. import conf
 from ..core.delegation import Delegation
 from ..core.errors import Failure
 from ..core.memory import CallStatus
-from ..core.react import AskModel, Finish, RunCalls
+from ..core.react import AskModel, Finish, RunCalls, RunCode
 from ..models import Run, ToolCall, ToolDefinition
-from . import budgets, calls, children, definitions, execution, transitions
+from . import budgets, calls, children, conversations, definitions, execution, transitions
 from .asking import ModelRequest
+from .coding import CodeRun
 from .job import Job, Operation
 from .tree import Tree
 
@@ -25,6 +26,8 @@ def recover(tree: Tree, job: Job) -> None:
 
 def plan(tree: Tree, run: Run, job: Job, *, draining: bool) -> Operation | None:
     """The next piece of I/O, or None once the run has ended, begun to wait or been handed back."""
+    if job.is_early:
+        _await_turn(tree, run)
     while run.status == Run.Status.RUNNING:
         job.update_memory()
         action = job.agent.next_action(job.memory)
@@ -34,11 +37,21 @@ def plan(tree: Tree, run: Run, job: Job, *, draining: bool) -> Operation | None:
             _wind_down(tree, run, job, found)
         elif draining:
             transitions.queue(tree, run)
+        elif isinstance(action, RunCode):
+            return CodeRun(job)
         elif operation := (
             _ask(tree, run, job, action) if isinstance(action, AskModel) else _start(tree, run, job, action)
         ):
             return operation
     return None
+
+
+def _await_turn(tree: Tree, run: Run) -> None:
+    if conversations.is_blocked(run):
+        # The run before wakes it. The time is for when that run's worker dies just after its last commit.
+        transitions.suspend(tree, run, Run.Wait.THREAD, tree.after(conf.config().lease_seconds))
+    else:
+        transitions.queue(tree, run)
 
 
 def _finish(tree: Tree, run: Run, action: Finish) -> None:

@@ -8,6 +8,7 @@ from django.template import Context, Engine, Origin, Template, TemplateDoesNotEx
 from django.template.backends.django import DjangoTemplates
 from django.template.loaders.base import Loader as BaseLoader
 
+from ..core.agents import PROMPTS
 from ..core.errors import ConfigurationError
 from ..core.jsonvalues import JSONObject
 
@@ -31,9 +32,19 @@ def _engine() -> Engine:
     return Engine(loaders=[f"{__name__}.Loader"], autoescape=False)
 
 
-def template_source(agent_name: str) -> str:
+def overrides(agent_name: str) -> dict[str, str]:
+    """The built-in prompts that the project replaces, for this agent or for all."""
+    found = {name: template_source(agent_name, name) or _source(f"agents/{name}.txt") for name in PROMPTS}
+    return {name: render(text, agent_name, {}) for name, text in found.items() if text}
+
+
+def template_source(agent_name: str, prompt: str = "instructions") -> str:
+    return _source(f"agents/{agent_name}/{prompt}.txt")
+
+
+def _source(template_name: str) -> str:
     loader = Loader(_engine())
-    for origin in loader.get_template_sources(f"agents/{agent_name}/instructions.txt"):
+    for origin in loader.get_template_sources(template_name):
         try:
             return loader.get_contents(origin).removeprefix("\ufeff").strip()
         except TemplateDoesNotExist:

@@ -8,28 +8,14 @@ from ..core.backend import Backend
 from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject
 from ..core.spec import AgentSettings, DelegationSettings, ToolSpec
-from ..core.tools.connections import LOCATION_KEYS, AnyConnection, Database, MCPServer, Service
+from ..core.tools.connections import AnyConnection, parse_connection
 from ..core.tools.declared import ToolEntry
 from ..core.validation import Checked
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
 
-_LOCATION_KEYS = {**LOCATION_KEYS, "http": "base_url", "mcp": "url", "mcp_stdio": "stdio"}
-
 
 def read_connection(row: Connection) -> AnyConnection:
-    if not isinstance(row.settings, dict):
-        raise ConfigurationError("settings must be a JSON object.")
-    values = {**row.settings, _LOCATION_KEYS[row.kind]: row.location}
-    if row.kind in LOCATION_KEYS:
-        return Database.parse({**values, "type": row.kind})
-    return Service.parse(values) if row.kind == Connection.Kind.HTTP else MCPServer.parse(values)
-
-
-def connection_columns(config: Database | Service) -> tuple[str, JSONObject]:
-    """The kind of its row, and the other columns."""
-    settings = config.to_dict()
-    kind = settings.pop("type", "http")
-    return kind, {"location": settings.pop(_LOCATION_KEYS[kind]), "settings": settings}
+    return parse_connection(row.kind, row.location, row.settings)
 
 
 def columns(model: Any, entry: Checked) -> JSONObject:

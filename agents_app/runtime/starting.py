@@ -17,7 +17,7 @@ from ..core.jsonvalues import JSONObject, dumps, jsonable
 from ..core.schemas import problems
 from ..core.spec import AgentSpec
 from ..models import AgentDefinition, Allowance, Run, Step
-from . import budgets, definitions, journal, pinning, prompts, serving, transitions
+from . import attachments, budgets, conversations, definitions, journal, pinning, prompts, serving, transitions
 from .compile import agent_class
 from .database import short_transaction
 from .tree import Tree, locked
@@ -34,16 +34,19 @@ def start(
     backend: Any,
     budget: Any,
     idempotency_key: str | None,
+    thread: Any,
+    files: Any,
 ) -> Run:
     task, inputs = _read_request(task, inputs)
     limits = None if budget is None else Budget.parse(budget, "budget")
+    contents = attachments.read_all(files)
     owner = user if getattr(user, "is_authenticated", False) else None
     identity: dict[str, Any] = {}
     if idempotency_key:
         named = backend.to_dict() if isinstance(backend, Backend) else backend
         identity["idempotency_key"] = _digest([owner.pk if owner else None, idempotency_key])
         identity["request_digest"] = _digest(
-            [getattr(agent, "name", agent), task, inputs, named, limits and limits.to_dict()]
+            [getattr(agent, "name", agent), task, inputs, named, limits and limits.to_dict(), thread, contents]
         )
         if earlier := _earlier_run(**identity):
             return earlier
@@ -56,18 +59,31 @@ def start(
     inputs = _check_inputs(spec, task, inputs)
     run = prepare(spec, backend, pinned.pins, task, inputs, backend_name=backend_name, owner=owner, **identity)
     run.root_id, run.pins = run.pk, pinned.pins
-    try:
-        with short_transaction():
-            pinned.save()
-            run.save(force_insert=True)
-            with locked(run.pk) as tree:
-                launch(tree, tree.root, spec, [], limits)
-            run.refresh_from_db()
-    except IntegrityError:
-        # Two requests with one key arrived together, and the other won.
-        if identity and (earlier := _earlier_run(**identity)):
-            return earlier
-        raise
+    while True:
+        place = conversations.place(thread, spec.name, owner)
+        try:
+            return _create(run, pinned, place, contents, limits)
+        except IntegrityError:
+            # Another request arrived at the same time, with this key or for this place in the thread.
+            if identity and (earlier := _earlier_run(**identity)):
+                return earlier
+            if not Run.objects.filter(**place).exists():
+                raise
+
+
+def _create(
+    run: Run, pinned: pinning.Pinned, place: JSONObject, files: list[tuple[str, bytes]], limits: Budget | None
+) -> Run:
+    run.thread, run.turn = place["thread"], place["turn"]
+    with short_transaction():
+        pinned.save()
+        run.save(force_insert=True)
+        references = [attachments.keep(run.pk, *file) for file in files]
+        with locked(run.pk) as tree:
+            if references:
+                tree.update(tree.root, files=references)
+            launch(tree, tree.root, pinned.specs[run.agent], [], limits)
+        run.refresh_from_db()
     return run
 
 

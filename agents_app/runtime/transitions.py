@@ -4,11 +4,13 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from django.db import transaction
+
 from .. import conf, signals
 from ..core.errors import Failure
-from ..models import Event, Run, Step, ToolCall
+from ..models import Event, Run, SandboxState, Step, ToolCall
 from . import calls, effects, journal
-from .tree import Tree
+from .tree import Tree, locked
 
 Status = Run.Status
 
@@ -81,9 +83,24 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
         for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
             cancel(tree, child)
     tree.announce(signals.run_finished, run=run)
+    if status != Status.FAILED:  # A failed run may be resumed.
+        SandboxState.objects.filter(run=run).delete()
+    if run.thread:
+        transaction.on_commit(lambda: _wake_thread(run.thread), robust=True)
     if run.parent_id and not (parent := tree.run(run.parent_id)).is_finished:
         _report(tree, run, output)
         nudge(tree, parent)
+
+
+def _wake_thread(thread: str) -> None:
+    """After the commit, because the next run is another tree with a lock of its own."""
+    following = (
+        Run.objects.filter(thread=thread, status__in=Run.UNFINISHED).order_by("turn").values_list("pk", flat=True)
+    )
+    if run_id := following.first():
+        with locked(run_id) as tree:
+            if tree.root.waiting_for == Run.Wait.THREAD:
+                queue(tree, tree.root)
 
 
 def _report(tree: Tree, child: Run, output: Any) -> None:

@@ -51,7 +51,11 @@ def advance(run_id: UUID) -> None:
 
 def _work_or_fail(lease: Lease) -> None:
     try:
-        _work(Job(lease))
+        job = Job(lease)
+        try:
+            _work(job)
+        finally:
+            job.close_block()
         return
     except (LeaseLost, DatabaseError):
         raise

@@ -1,6 +1,7 @@
 """A run and its descendants, arranged for the page with a fixed number of queries."""
 
 import json
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -9,6 +10,8 @@ from django.db.models import Prefetch
 
 from .. import access
 from ..core.errors import shorten
+from ..core.llm.types import Media
+from ..core.memory import references
 from ..models import Approval, ModelCall, Run, Step, ToolCall
 
 _SHOWN_CHARACTERS = 20_000
@@ -45,12 +48,16 @@ def dollars(cost: Decimal | None) -> str:
 def build(run: Run, user: Any) -> dict[str, Any]:
     tree = Run.objects.filter(root_id=run.root_id).defer("pins", "instructions")
     tree = tree.prefetch_related(
-        Prefetch("steps", Step.objects.defer("opaque").select_related("model_call")),
+        Prefetch("steps", Step.objects.defer("opaque").select_related("model_call", "observation")),
         "steps__tool_calls__approvals",
         Prefetch("model_calls", ModelCall.objects.filter(step=None).exclude(error_code=""), to_attr="failed_requests"),
     )
     by_call: dict[Any, Run] = {each.parent_call_id: each for each in tree}
     return _Trace(by_call, user).run(by_call[run.parent_call_id])
+
+
+def _files(values: list[Any]) -> list[Media]:
+    return [media for media in references(values) if re.fullmatch(r"[0-9a-f-]{36}", media.attachment)]
 
 
 def _text(value: Any, limit: int) -> str:
@@ -70,9 +77,14 @@ class _Trace:
             "run": run,
             "cost": dollars(run.total_cost),
             "task": shown(run.task or run.inputs),
+            "files": _files(run.files),
             "inputs": shown(run.inputs) if run.task and run.inputs else None,
             "output": None if run.output is None else shown(run.output),
-            "steps": [self._step(run, step) for step in run.steps.all() if step.kind == Step.Kind.ACTION],
+            "steps": [
+                self._step(run, step)
+                for step in run.steps.all()
+                if step.kind not in (Step.Kind.TASK, Step.Kind.FINAL_ANSWER)
+            ],
         }
 
     def _step(self, run: Run, step: Step) -> dict[str, Any]:
@@ -81,7 +93,11 @@ class _Trace:
         calls = [call for call in step.tool_calls.all() if call.name != "final_answer" or call.error_code]
         return {
             "step": step,
-            "text": "" if is_answer else step.text,
+            "text": ""
+            if is_answer
+            else step.text.partition("<code>")[0].partition("```")[0].strip()
+            if step.code
+            else step.text,
             "calls": [self._call(run, call) for call in calls],
         }
 
@@ -92,6 +108,7 @@ class _Trace:
             "arguments": shown(call.effective_arguments),
             "editable": json.dumps(call.effective_arguments, ensure_ascii=False, indent=2),
             "result": shown(call.result) if call.status == "succeeded" and not child else None,
+            "files": _files(call.result if isinstance(call.result, list) else [call.result]),
             "late": shown(call.late_outcome) if call.late_outcome else None,
             "child": self.run(child) if child else None,
             "approvals": [self._approval(run, approval) for approval in call.approvals.all()],

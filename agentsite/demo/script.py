@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from dataclasses import replace
 from typing import Any
 
 from agents_app import Reply, Request
@@ -10,7 +11,8 @@ from agents_app.testing import ScriptedModel, call
 
 NO_SCRIPT = (
     "I am the demo's scripted model, and I have no script for this task. "
-    'I can handle a message that names an order, such as "Where is order 7?". '
+    'I can handle a message that names an order, such as "Where is order 7?", '
+    'and as the analyst "Who spent the most?". '
     "To connect a real model, set OPENAI_API_KEY or ANTHROPIC_API_KEY and start again."
 )
 _CATEGORIES = {
@@ -18,6 +20,18 @@ _CATEGORIES = {
     "billing": r"charg|invoice|bill|refund",
     "delivery": r"where|late|arriv|deliver|track",
 }
+_TOTALS = """I will add up each customer's orders.
+<code>
+spent = {}
+for order in list_orders():
+    if order["status"] != "refunded":
+        spent[order["customer"]] = spent.get(order["customer"], 0) + order["total"]
+print(spent)
+</code>"""
+_REPORT = """<code>
+best = max(spent, key=lambda name: spent[name])
+final_answer(f"{best} spent the most: {spent[best]:.2f} of {sum(spent.values()):.2f} in all.")
+</code>"""
 # Long enough that the steps can be watched arriving.
 _THINKING_SECONDS = 0.3
 
@@ -29,8 +43,13 @@ class DemoModel(ScriptedModel):
 
 def _next_line(request: Request) -> Any:
     time.sleep(_THINKING_SECONDS)
+    # On a thread, only the latest task and what followed it count.
+    starts = [at for at, m in enumerate(request.messages) if m.role == "user" and not m.text.startswith("Observation:")]
+    request = replace(request, messages=request.messages[starts[-1] :])
     task = request.messages[0].text
     tools = {tool.name: tool for tool in request.tools}
+    if not tools:
+        return _analyst(task, request)
     if "category" in tools["final_answer"].parameters["properties"]["answer"].get("properties", {}):
         category = next((name for name, words in _CATEGORIES.items() if re.search(words, task, re.I)), "other")
         return call("final_answer", answer={"category": category, "urgent": category == "damaged"})
@@ -38,6 +57,12 @@ def _next_line(request: Request) -> Any:
     if not number or "find_order" not in tools:
         return NO_SCRIPT
     return _support(task, int(number[1]), _results(request), set(tools))
+
+
+def _analyst(task: str, request: Request) -> str:
+    if not re.search(r"spen[dt]|revenue|sales|(best|top) customer", task, re.I):
+        return f"<code>final_answer({NO_SCRIPT!r})</code>"
+    return _REPORT if len(request.messages) > 1 else _TOTALS
 
 
 def _support(task: str, number: int, results: dict[str, Any], tools: set[str]) -> Any:

@@ -1,4 +1,5 @@
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -163,3 +164,20 @@ def test_queries_do_not_grow_with_the_run(client, llm, person, path):
             assert client.get(path.format(run.pk)).status_code == 200
         counts.append(len(queries))
     assert counts[1] == counts[2]
+
+
+def test_a_conversation_takes_uploads_which_only_those_who_see_the_run_can_fetch(client, api, person):
+    first = client.post(RUNS, GO).json()
+    upload = SimpleUploadedFile("evil.html", b"GIF89a<script>", "text/html")
+    body = {**GO, "thread": first["thread"], "inputs": '{"n": 1}', "files": [upload]}
+    second = client.post(RUNS, body, format="multipart").json()
+    assert (second["inputs"], len(client.get(RUNS, {"thread": first["thread"]}).json()["results"])) == ({"n": 1}, 2)
+
+    path = f"{RUNS}{second['id']}/files/{second['files'][0]['attachment']}/"
+    served = client.get(path, headers={"Accept": "image/*"})
+
+    assert (served.content, served["Content-Type"]) == (b"GIF89a<script>", "image/gif")
+    other = api(person("add_run"))
+    assert (other.get(path).status_code, api().get(path).status_code) == (404, 401)
+    assert other.post(RUNS, {**GO, "thread": first["thread"]}).status_code == 404
+    assert client.get(path.replace(second["id"], first["id"])).status_code == 404

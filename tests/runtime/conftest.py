@@ -32,3 +32,13 @@ def gate(llm, transactional_db):
     for thread in threading.enumerate():
         if thread.name.startswith(("tool ", "worker")):
             thread.join()
+
+
+@pytest.fixture
+def templates(settings, tmp_path):
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    settings.TEMPLATES = [{**settings.TEMPLATES[0], "DIRS": [tmp_path]}]
+    return write

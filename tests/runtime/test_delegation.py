@@ -22,16 +22,6 @@ TICKET = {
 }
 
 
-@pytest.fixture
-def templates(settings, tmp_path):
-    def write(name, text):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-
-    settings.TEMPLATES = [{**settings.TEMPLATES[0], "DIRS": [tmp_path]}]
-    return write
-
-
 def test_a_backend_rebuilds_host_key_and_options_and_keeps_the_prompt_template(llm, agent, settings, templates):
     other = ModelServer()
     host = {"vendor": "anthropic", "base_url": other.url, "api_key": "other-key", "model": "their-default"}

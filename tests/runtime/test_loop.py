@@ -128,7 +128,7 @@ def test_a_huge_result_is_stored_whole_and_reaches_the_model_as_a_marked_excerpt
     llm.script(use("dump"), "Done.")
     run = runs.run(agent(tools=[tool(lambda: "x" * 2_000_000, name="dump")]), "Go")
     assert len(calls(run)[0].result) == 2_000_000
-    assert llm.turns[1].results[0].endswith("[Cut: these are the first 100000 of 2000000 characters.]")
+    assert llm.turns[1].results[0][20_000:].startswith("\n[Cut: the first 20000 of 2000000 characters. read_result(")
 
 
 def test_a_result_that_cannot_be_stored_is_not_reported_as_a_failure(llm, agent):

@@ -46,6 +46,9 @@ def test_the_demo_needs_no_key_and_keeps_edits_runs_and_login_across_starts(site
 
 def test_the_demo_answers_from_its_data_and_only_its_own_agents_are_scripted(site):
     assert "Glass teapot" in site.manage("agents_demo", "--no-serve").stdout
+    assert (
+        "Harbour Bakery spent the most: 403.50" in site.manage("agents_run", "shop_analyst", "Who spent most?").stdout
+    )
     assert "could not find order 99" in site.manage("agents_run", "shop_support", "Where is order 99?").stdout
     site.manage("shell", "-c", "ToolDefinition.objects.filter(name='refund_order').delete()")
     site.environment["AGENTS_DATA_DIR"] = str((site.folder / "data").rename(site.folder / "moved"))

@@ -153,3 +153,27 @@ def test_runs_that_wait_for_a_model_hold_no_connection(cluster, shop, llm):
 
     assert count <= 21
     assert {cluster.wait(run_id)["status"] for run_id in run_ids} == {"succeeded"}
+
+
+def test_code_that_loops_over_approvals_survives_the_death_of_every_worker(cluster, shop, llm):
+    shop.answering.set()
+    cluster.load('[[agents]]\nname = "coder"\nkind = "code"\ntools = ["pay"]')
+    loop = "for order in orders:\n    pay(order)\n    done.append(order)"
+    llm.script(*(f"<code>{code}</code>" for code in ("orders, done = ['a', 'b', 'c'], []", loop, "final_answer(done)")))
+    workers = [cluster.worker(), cluster.worker("--pool=prefork", "--concurrency=1")]
+    run_id = cluster.start("coder")
+
+    def approve(who):
+        [approval] = until(lambda: [each for each in cluster.approvals() if each["arguments"] == {"who": who}])
+        cluster.api.post(f"approvals/{approval['id']}/", json={"decision": "approve"})
+
+    approve("a")
+    until(lambda: cluster.approvals()[0]["arguments"] == {"who": "b"})
+    for each in workers:
+        cluster.signal(each)
+    cluster.worker("--pool=prefork", "--concurrency=1")
+    approve("b")
+    approve("c")
+
+    assert cluster.wait(run_id)["output"] == ["a", "b", "c"]
+    assert [seen.body["who"] for seen in shop.requests] == ["a", "b", "c"]

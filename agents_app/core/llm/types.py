@@ -1,5 +1,6 @@
 """What goes to a model and what comes back, in no provider's format."""
 
+import base64
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
@@ -37,6 +38,12 @@ class Media:
     media_type: str = "image/*"
     data: str = ""
     url: str = ""
+    attachment: str = ""
+    """The id of a stored file, whose data the runtime fills in."""
+
+    @classmethod
+    def from_bytes(cls, content: bytes, media_type: str = "image/*") -> "Media":
+        return cls(media_type=media_type, data=base64.b64encode(content).decode())
 
     @property
     def kind(self) -> str:

@@ -8,6 +8,7 @@ from ..schemas import closed_object, problems, wrap
 from .tool import TOOLS, Tool
 
 FINAL_ANSWER = "final_answer"
+READ_RESULT = "read_result"
 
 
 class FinalAnswer(Tool, register=False):

@@ -6,6 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from ..errors import ConfigurationError, suggest
 from ..secrets import reference
 from ..validation import Checked, Seconds, Text
 
@@ -145,3 +146,24 @@ class MCPServer(Checked):
 
 
 AnyConnection = Database | Service | MCPServer
+_ALL_LOCATION_KEYS = {**LOCATION_KEYS, "http": "base_url", "mcp": "url", "mcp_stdio": "stdio"}
+
+
+def parse_connection(kind: str, location: str, settings: Any) -> AnyConnection:
+    """From the form in which rows, and a file's [[connections]], hold it."""
+    if kind not in _ALL_LOCATION_KEYS:
+        raise ConfigurationError(f'unknown kind "{kind}". {suggest(kind, _ALL_LOCATION_KEYS)}')
+    if not isinstance(settings, dict):
+        raise ConfigurationError("settings must be a JSON object.")
+    values = {**settings, _ALL_LOCATION_KEYS[kind]: location}
+    if kind in LOCATION_KEYS:
+        return Database.parse({**values, "type": kind})
+    return Service.parse(values) if kind == "http" else MCPServer.parse(values)
+
+
+def connection_entry(config: AnyConnection) -> dict[str, Any]:
+    settings = config.to_dict()
+    kind = settings.pop(
+        "type", "http" if isinstance(config, Service) else "mcp_stdio" if "stdio" in settings else "mcp"
+    )
+    return {"kind": kind, "location": settings.pop(_ALL_LOCATION_KEYS[kind]), "settings": settings}

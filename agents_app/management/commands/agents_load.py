@@ -8,7 +8,7 @@ from ..base import AgentsCommand
 
 
 class Command(AgentsCommand):
-    help = "Creates or updates agents, tools and backends from a TOML file, all or nothing."
+    help = "Creates or updates agents, tools and backends from a TOML file or a saved folder, all or nothing."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("path", type=Path)

@@ -20,6 +20,7 @@ class Command(AgentsCommand):
         parser.add_argument("task")
         parser.add_argument("--inputs", default="{}", help="The agent's inputs, as a JSON object.")
         parser.add_argument("--backend", help="A saved backend, or a provider, to serve this run.")
+        parser.add_argument("--thread", help="The conversation to continue, or to begin.")
         parser.add_argument("--user", help="The user who owns the run, and as whom its tools act.")
         parser.add_argument("--json", action="store_true", help="Print only the run, as JSON.")
 
@@ -29,7 +30,14 @@ class Command(AgentsCommand):
         except ValueError as error:
             raise CommandError(f"--inputs is not valid JSON: {error}.") from None
         with inline.without_workers():
-            run = runs.start(agent, task, inputs=inputs, user=find_user(options["user"]), backend=options["backend"])
+            run = runs.start(
+                agent,
+                task,
+                inputs=inputs,
+                thread=options["thread"],
+                user=find_user(options["user"]),
+                backend=options["backend"],
+            )
             try:
                 inline.drive(run.pk, (lambda: None) if options["json"] else Progress(run, self.say))
             except KeyboardInterrupt:

@@ -1,0 +1,61 @@
+"""Keeping a long history within the model's context. The stored steps stay whole."""
+
+from .jsonvalues import dumps
+from .llm.types import Message, Request
+from .memory import AgentMemory, ReplyStep, SummaryStep
+
+# Fewer than the usual four, because JSON and code take more tokens than prose.
+_CHARACTERS_PER_TOKEN = 3
+_FULL = 0.75
+_MAX_OVERFLOWS = 3
+_SHORTEST_ENTRY = 200
+
+
+def can_summarise(memory: AgentMemory) -> bool:
+    messages = memory.to_messages()
+    return len(messages) > 1 and memory.overflows <= _MAX_OVERFLOWS and not isinstance(memory.steps[-1], SummaryStep)
+
+
+def is_nearly_full(request: Request, memory: AgentMemory, context_size: int | None) -> bool:
+    if context_size is None:
+        return False
+    history = _size(request.messages) // _CHARACTERS_PER_TOKEN
+    fixed = len(request.instructions) + sum(len(t.description) + len(dumps(t.parameters)) for t in request.tools)
+    last = memory.steps[-1]
+    # The provider's own count of the last request and reply, where it is more than the estimate.
+    counted = last.usage.input_tokens + last.usage.output_tokens if isinstance(last, ReplyStep) else 0
+    used = max(
+        history + fixed // _CHARACTERS_PER_TOKEN, counted + _size(last.to_messages()[-1:]) // _CHARACTERS_PER_TOKEN
+    )
+    return used > context_size * _FULL
+
+
+def transcript(memory: AgentMemory, context_size: int | None) -> str:
+    """The history as plain text that fits in half the context, and in half of that again after each overflow."""
+    entries = [_entry(message) for message in memory.to_messages()]
+    if any(isinstance(step, SummaryStep) for step in memory):
+        entries[:2] = ["\n\n".join(entries[:2])]
+    whole = sum(map(len, entries))
+    room = min(whole, (context_size or whole) * _CHARACTERS_PER_TOKEN // 2) >> memory.overflows
+    limit = max(map(len, entries))
+    # The longest entries give way first. The first is spared, since it holds the task and the last summary.
+    first, rest = _clip(entries[0], max(room // 2, _SHORTEST_ENTRY)), entries[1:]
+    while limit > _SHORTEST_ENTRY and len(first) + sum(min(len(entry), limit) for entry in rest) > room:
+        limit = limit * 3 // 4
+    later = "\n\n".join(_clip(entry, limit) for entry in rest)
+    return f"{first}\n\n{_clip(later, max(room - len(first), _SHORTEST_ENTRY) + 2 * len(rest))}"
+
+
+def _size(messages: tuple[Message, ...] | list[Message]) -> int:
+    return sum(len(message.text) + sum(len(dumps(call.arguments)) for call in message.calls) for message in messages)
+
+
+def _entry(message: Message) -> str:
+    calls = [f"Call {call.id}: {call.name} {dumps(call.arguments)}" for call in message.calls]
+    speaker = f"Result of {message.call_id}" if message.role == "tool" else message.role.capitalize()
+    return "\n".join([f"{speaker}: {message.text}", *calls])
+
+
+def _clip(text: str, limit: int) -> str:
+    half = max(limit - 7, 2) // 2
+    return text if len(text) <= limit else f"{text[:half]} [...] {text[-half:]}"

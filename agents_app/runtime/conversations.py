@@ -1,0 +1,47 @@
+"""Threads: runs that share their memory, and so run in order."""
+
+import re
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from django.db.models import QuerySet
+
+from ..core import memory
+from ..core.errors import InvalidRequest
+from ..models import Run
+from . import journal
+
+_THREAD = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
+
+
+def place(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
+    """Where a new run goes: at the end of the thread, or at the start of a new one."""
+    if thread is None:
+        return {"thread": str(uuid4()), "turn": 1}
+    if not _THREAD.fullmatch(thread := str(thread)):
+        raise InvalidRequest("A thread's id is 1 to 64 letters, digits or _ . : - characters.")
+    last = Run.objects.filter(thread=thread).order_by("turn").only("turn", "agent", "owner").last()
+    if last and last.owner_id != getattr(owner, "pk", None):
+        raise InvalidRequest(f'The thread "{thread}" is not yours.', code="unknown_thread")
+    if last and last.agent != agent:
+        raise InvalidRequest(f'The thread "{thread}" is a conversation with "{last.agent}".')
+    return {"thread": thread, "turn": last.turn + 1 if last else 1}
+
+
+def earlier(run: Run) -> QuerySet[Run]:
+    found = Run.objects.filter(thread=run.thread, turn__lt=run.turn).order_by("turn")
+    return found if run.turn > 1 else found.none()
+
+
+def is_blocked(run: Run) -> bool:
+    return earlier(run).filter(status__in=Run.UNFINISHED).exists()
+
+
+def earlier_steps(run: Run) -> list[memory.Step]:
+    # Without their reasoning, which some providers bind to instructions that may have changed since.
+    return [
+        replace(step, opaque=None) if isinstance(step, memory.ReplyStep) else step
+        for each in earlier(run)
+        for step in journal.to_memory(each, journal.read_steps(each))
+    ]

@@ -1,0 +1,111 @@
+"""Writing definitions as a file that `agents_load` reads back."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from .. import conf
+from ..core.errors import ConfigurationError
+from ..core.files import NULL
+from ..core.jsonvalues import JSONObject
+from ..core.spec import DelegationSettings, ToolSpec
+from ..core.tools.connections import connection_entry
+from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
+from . import definitions, rows
+
+
+class Document:
+    def __init__(self) -> None:
+        self.sections: dict[str, dict[Any, JSONObject]] = {
+            name: {} for name in ("connections", "tools", "delegation_backends", "agents")
+        }
+
+    def add_tool(self, spec: ToolSpec, connection_name: str, **extra: Any) -> None:
+        if spec.declared is None:
+            return
+        entry = {**spec.declared.to_dict(), **extra}
+        if config := spec.database or spec.service or spec.mcp:
+            entry["connection"] = self.add_connection(connection_name, connection_entry(config))
+        if self.sections["tools"].setdefault(spec.name, entry) != entry:
+            raise ConfigurationError(f'Two different tools are named "{spec.name}". Rename one.')
+
+    def add_connection(self, name: str, entry: JSONObject) -> str:
+        """Returns its name here, which differs if another connection of its sort has taken this one."""
+        sort = "http" if entry["kind"] == "http" else "mcp" if entry["kind"].startswith("mcp") else "sql"
+        wanted, number = name, 1
+        while self.sections["connections"].setdefault((name, sort), {"name": name, **entry}) != {"name": name, **entry}:
+            number += 1
+            name = f"{wanted}-{number}"
+        return name
+
+    def as_toml(self, **head: Any) -> str:
+        import tomli_w
+
+        content = {**head, **{name: list(entries.values()) for name, entries in self.sections.items() if entries}}
+        if conf.secrets().redact(content) != content:
+            raise ConfigurationError("These definitions hold the value of a secret. Refer to it as ${NAME} instead.")
+        return tomli_w.dumps(_without_none(content), multiline_strings=not _has_carriage_return(content))
+
+
+def export(names: Iterable[str] = ()) -> str:
+    """The named agents with all that they use, or else everything. What is written in Python is only referred to."""
+    document = Document()
+    waiting = [definitions.find_agent(name) for name in names]
+    if not waiting:
+        waiting += AgentDefinition.objects.exclude(kind=definitions.PYTHON)
+        for connection in Connection.objects.all():
+            document.add_connection(connection.name, connection_entry(rows.read_connection(connection)))
+        _add_rows(document, ToolDefinition.objects.all(), DelegationBackend.objects.all())
+    while waiting:
+        row = waiting.pop(0)
+        if not isinstance(row, AgentDefinition):
+            raise ConfigurationError(f'"{row.name}" is written in Python. Save it with --folder instead.')
+        if row.kind != definitions.PYTHON and row.name not in document.sections["agents"]:
+            delegations = list(row.delegations.select_related("agent", "backend"))
+            document.sections["agents"][row.name] = _agent(row, delegations)
+            _add_rows(document, row.tools.all(), [each.backend for each in delegations if each.backend])
+            waiting += [each.agent for each in delegations]
+    return document.as_toml()
+
+
+def _add_rows(document: Document, tools: Iterable[ToolDefinition], backends: Iterable[DelegationBackend]) -> None:
+    for tool in tools:
+        if tool.kind != definitions.PYTHON:
+            document.add_tool(
+                rows.read_tool(tool), tool.connection.name if tool.connection else "", **_stated(tool, "serve_mcp")
+            )
+    for backend in backends:
+        entry = _stated(backend, "name", "description", "provider", "model", "options", "fallbacks")
+        document.sections["delegation_backends"][backend.name] = entry
+
+
+def _agent(row: AgentDefinition, delegations: list[Delegation]) -> JSONObject:
+    linked = {"tools": [tool.name for tool in row.tools.all()], "delegations": list(map(_delegation, delegations))}
+    return {
+        **rows.read_agent(row).to_dict(),
+        **_stated(row, "kind", "serve_mcp"),
+        **{k: v for k, v in linked.items() if v},
+    }
+
+
+def _delegation(row: Delegation) -> JSONObject:
+    backend = row.backend.name if row.backend else row.inline_backend
+    return {
+        "agent": row.agent.name,
+        **_stated(row, *DelegationSettings.model_fields),
+        **({"backend": backend} if backend else {}),
+    }
+
+
+def _stated(row: Any, *names: str) -> JSONObject:
+    return {name: getattr(row, name) for name in names if getattr(row, name)}
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_none(item) for key, item in value.items()}
+    return [_without_none(item) for item in value] if isinstance(value, list) else NULL if value is None else value
+
+
+def _has_carriage_return(content: Any) -> bool:
+    """A multi-line string would lose it."""
+    return "\\r" in repr(content)
