@@ -163,6 +163,8 @@ class ToolForm(DefinitionForm):
     def check(self, row: ToolDefinition) -> None:
         if row.model and not row.fields:
             raise ConfigurationError("Now choose the fields that the tool may read, and its filters.")
+        if not any((row.sql, row.path, row.python, row.script, row.model, row.remote_name)):
+            raise ConfigurationError(f"Fill in the section for a {row.get_kind_display()} tool.")
         spec = rows.read_tool(row)
         if spec.declared and spec.declared.kind != row.kind:
             raise ConfigurationError(f"The kind is {row.get_kind_display()}, but another kind's fields are filled in.")

@@ -107,7 +107,10 @@ def synthesize_from_config(config: Source, *, sql: Section = None, http: Section
     specs = [file.tool_spec(entry) for entry in file.tools]
     for spec in specs:
         check_tool(spec)
-    return ToolCollection(map(build_tool, specs))
+    tools = ToolCollection(map(build_tool, specs))
+    for tool in tools:
+        tool.origin = sys._getframe(1).f_globals["__name__"] if isinstance(config, Mapping) else str(config)
+    return tools
 
 
 def _database_at(location: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Requests to an HTTP service. Only those that are safe to repeat are retried."""
 
+import base64
 import ssl
 import time
 from dataclasses import dataclass
@@ -110,6 +111,8 @@ def _attempt(client: httpx2.Client, request: httpx2.Request, timeout: float, cre
         raise _refusal(response.status_code, text)
     if len(content) > MAX_REPLY_BYTES:
         return {"truncated": True, "note": f"Cut: the reply is larger than {MAX_REPLY_BYTES} bytes.", "text": text}
+    if response.charset_encoding is None and not _is_utf8(content):
+        return {"media_type": response.headers.get("content-type", ""), "base64": base64.b64encode(content).decode()}
     try:
         # Masked again, since JSON can spell a secret with escapes.
         return redact(loads(text.removeprefix("\ufeff")), credentials) if text.strip() else None
@@ -127,6 +130,10 @@ def read(response: httpx2.Response, deadline: float, limit: int) -> bytes:
         if time.monotonic() > deadline:
             raise httpx2.ReadTimeout("The reply is too slow.")
     return bytes(content[: limit + 1])
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="replace").encode() == content
 
 
 def _refusal(status: int, text: str) -> Exception:

@@ -1,6 +1,7 @@
 """The tools of other MCP servers. Each call opens a session of its own, so any worker can make it."""
 
 import asyncio
+import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -12,9 +13,11 @@ from ..core.errors import AgentsError, ConfigurationError, OutcomeUnknown, ToolE
 from ..core.jsonvalues import JSONObject, jsonable
 from ..core.schemas import closed_object, definitions_of
 from ..core.secrets import redact
-from ..core.tools.connections import MCPServer, Service
+from ..core.tools.connections import SECRET_NAME, MCPServer, Service
 from ..core.tools.declared import ToolEntry
 from ..core.tools.tool import ToolContext
+
+logger = logging.getLogger(__name__)
 
 MISSING = 'MCP needs its SDK. Install this package with its "mcp" extra.'
 _MAX_TOOLS = 1000
@@ -29,14 +32,25 @@ def check_server(server: MCPServer) -> None:
         raise ConfigurationError(f'AGENTS["MCP_SERVERS"] has no "{server.stdio}". {suggest(server.stdio, known)}')
 
 
-def list_tools(server: MCPServer, prefix: str = "", context: ToolContext | None = None) -> list[ToolEntry]:
+def list_tools(
+    server: MCPServer,
+    prefix: str = "",
+    context: ToolContext | None = None,
+    skip: Callable[[str], object] = logger.warning,
+) -> list[ToolEntry]:
     async def every_page(client: Any) -> list[Any]:
         pages = [await client.list_tools()]
         while pages[-1].next_cursor and sum(len(page.tools) + 1 for page in pages) < _MAX_TOOLS:
             pages.append(await client.list_tools(cursor=pages[-1].next_cursor))
         return [tool for page in pages for tool in page.tools]
 
-    return [_entry(tool, prefix) for tool in _use(server, (context or ToolContext()).within(30), every_page, [])]
+    entries = []
+    for tool in _use(server, (context or ToolContext()).within(30), every_page, []):
+        try:
+            entries.append(_entry(tool, prefix))
+        except ConfigurationError as error:  # One such tool must not cost the server's others.
+            skip(f"Left out: {error}")
+    return entries
 
 
 def call_tool(server: MCPServer, name: str, arguments: JSONObject, context: ToolContext) -> Any:
@@ -69,12 +83,20 @@ def _describe(part: Any) -> str:
     return text or f"[{part.type} {getattr(part, 'uri', None) or 'content, which is not passed on'}]"
 
 
-def _use(server: MCPServer, context: ToolContext, action: Callable[[Any], Awaitable[Any]], secrets: list[str]) -> Any:
+def _use(
+    server: MCPServer,
+    context: ToolContext,
+    action: Callable[[Any], Awaitable[Any]],
+    secrets: list[str],
+    *,
+    renew: bool = False,
+) -> Any:
     check_server(server)
     from mcp import Client
     from mcp.shared.exceptions import MCPError
 
-    transport = _transport(server, context, secrets)
+    statuses: list[int] = []
+    transport = _transport(server, context, secrets, statuses, renew)
     outcome: dict[str, Any] = {}
 
     async def talk() -> None:
@@ -86,6 +108,15 @@ def _use(server: MCPServer, context: ToolContext, action: Callable[[Any], Awaita
         asyncio.run(talk())
     except Exception as error:
         if "value" not in outcome:  # A failure while closing must not hide the answer.
+            if (
+                401 in statuses
+                and "sent" not in outcome
+                and server.auth.type == "oauth2_client_credentials"
+                and not renew
+            ):
+                return _use(server, context, action, secrets, renew=True)
+            if statuses in ([401], [403]) and "sent" not in outcome:
+                raise ToolError(f"The MCP server refused the credentials (HTTP {statuses[-1]}).") from None
             cause = _first_cause(error)
             # JSON-RPC's own codes say that the request was turned away, and so had no effect.
             refused = isinstance(cause, MCPError) and cause.code in (-32600, -32601, -32602)
@@ -108,7 +139,7 @@ def _failure(cause: BaseException, secrets: list[str], *, sent: bool, refused: b
     )
 
 
-def _transport(server: MCPServer, context: ToolContext, secrets: list[str]) -> Any:
+def _transport(server: MCPServer, context: ToolContext, secrets: list[str], statuses: list[int], renew: bool) -> Any:
     import httpx2
     from mcp import StdioServerParameters
     from mcp.client.streamable_http import streamable_http_client
@@ -117,16 +148,22 @@ def _transport(server: MCPServer, context: ToolContext, secrets: list[str]) -> A
 
     if server.stdio:
         program = conf.config().mcp_servers[server.stdio]
-        secrets += program.env.values()
+        secrets += [value for name, value in program.env.items() if SECRET_NAME.search(name)]
         return StdioServerParameters(**program.model_dump())
-    found = credentials(Service.model_construct(base_url=server.url or "", auth=server.auth), context)
+    found = credentials(Service.model_construct(base_url=server.url or "", auth=server.auth), context, renew=renew)
     secrets += found.secrets
     url = httpx2.URL(conf.secrets().resolve(server.url or "")).copy_merge_params(found.query)
+
+    async def note(response: httpx2.Response) -> None:
+        if response.request.method == "POST":  # The SDK's errors do not say the status.
+            statuses[:] = [response.status_code]
 
     @asynccontextmanager
     async def over_http() -> AsyncIterator[Any]:
         async with (
-            httpx2.AsyncClient(headers=found.headers, timeout=context.seconds_left) as http,
+            httpx2.AsyncClient(
+                headers=found.headers, timeout=context.seconds_left, event_hooks={"response": [note]}
+            ) as http,
             streamable_http_client(str(url), http_client=http, max_sse_event_size=_LARGEST_MESSAGE) as streams,
         ):
             yield streams

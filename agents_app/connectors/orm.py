@@ -11,7 +11,7 @@ from django.db import models
 from django.utils import timezone
 
 from ..core.errors import ConfigurationError, ToolError, suggest
-from ..core.jsonvalues import JSONObject
+from ..core.jsonvalues import Cut, JSONObject
 from ..core.schemas import closed_object
 from ..core.tools.declared import ToolEntry
 from ..core.tools.tool import ToolContext
@@ -84,9 +84,7 @@ class Lookup:
         except (ValidationError, ValueError, OverflowError) as error:
             problem = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
             raise ToolError(f"Invalid filter: {problem}", code="invalid_arguments") from None
-        if len(found) <= limit:
-            return found
-        return {"truncated": True, "note": f"Cut: these are only the first {limit} rows.", "rows": found[:limit]}
+        return Cut.of(found, limit)
 
 
 def _check_names(noun: str, names: list[str], known: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from .. import conf
 from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject
+from ..core.schemas import unchecked_formats
 from ..core.spec import ToolSpec
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.compatibility import Compatibility
@@ -75,7 +76,8 @@ class HTTPTool(_DeclaredTool, register=False):
         rest = {name: value for name, value in arguments.items() if name not in in_path}
         body = None
         if self.entry.method in ("POST", "PUT", "PATCH"):
-            body, rest = (rest.pop("body"), rest) if "body" in rest else (rest or None, {})
+            whole = "body" in self.input_schema["properties"]
+            body, rest = (rest.pop("body", None), rest) if whole else (rest or None, {})
         call = http.Call(
             method=self.entry.method,
             path=self._path(arguments),
@@ -115,10 +117,7 @@ class MCPTool(_DeclaredTool, register=False):
     def __init__(self, entry: ToolEntry, server: MCPServer) -> None:
         super().__init__(entry, Tool.timeout)
         self.server = server
-
-    @property
-    def module(self) -> str:
-        return f"the MCP server {self.server.stdio or self.server.url}"
+        self.origin = f"the MCP server {server.stdio or server.url}"
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         return mcp.call_tool(
@@ -147,7 +146,9 @@ def check_tool(spec: ToolSpec) -> list[str]:
         raise ConfigurationError(f'Every agent already has a tool named "{FINAL_ANSWER}".')
     build_tool(spec).check()
     with blaming(f'tool "{spec.name}"'):
-        return scripts.check(spec.declared) if spec.declared else []
+        found = scripts.check(spec.declared) if spec.declared else []
+    unchecked = unchecked_formats(spec.declared.input_schema) if spec.declared else []
+    return [*found, *(f'tool "{spec.name}": the format "{name}" is unknown, and is not checked.' for name in unchecked)]
 
 
 def connection_warnings(config: AnyConnection) -> list[str]:

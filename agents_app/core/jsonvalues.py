@@ -72,19 +72,35 @@ def _unwrap(value: Any) -> Any:
         return value.model_dump()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "as_plain"):
+        return _unwrap(value.as_plain())
+    return read_items(value) if is_collection(value) and not isinstance(value, list) else value
+
+
+def is_collection(value: Any) -> bool:
     # Text, bytes, lazy translations and networks iterate, but are single values.
-    single = isinstance(value, Mapping | memoryview | type) or hasattr(value, "upper") or hasattr(value, "netmask")
-    return value if single or isinstance(value, list) or not isinstance(value, Iterable) else read_items(value)
+    single = (
+        isinstance(value, Mapping | memoryview | type | BaseModel)
+        or hasattr(value, "upper")
+        or hasattr(value, "netmask")
+    )
+    return isinstance(value, Iterable) and not single
+
+
+class Cut(dict[str, Any]):
+    """Rows of which there were more. As JSON it says so, and a ToolResult keeps the rows as its items."""
+
+    @classmethod
+    def of(cls, rows: list[Any], limit: int) -> Any:
+        note = f"Cut: these are only the first {limit} rows."
+        return rows if len(rows) <= limit else cls(truncated=True, note=note, rows=rows[:limit])
 
 
 def read_items(items: Iterable[Any]) -> Any:
     """A list. A source of unknown length may be endless, so it is read only up to a cap."""
     if isinstance(items, Sized) and not isinstance(items, range):
         return list(items)
-    found = list(islice(items, MAX_LAZY_ITEMS + 1))
-    if len(found) <= MAX_LAZY_ITEMS:
-        return found
-    return {"truncated": True, "note": f"Cut: these are only the first {MAX_LAZY_ITEMS} items.", "items": found[:-1]}
+    return Cut.of(list(islice(items, MAX_LAZY_ITEMS + 1)), MAX_LAZY_ITEMS)
 
 
 def _scalar(value: Any) -> Any:

@@ -54,6 +54,15 @@ def closed_object(properties: JSONObject, required: list[str]) -> JSONObject:
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
+def unchecked_formats(schema: JSONObject) -> list[str]:
+    from jsonschema import Draft202012Validator
+
+    return sorted(
+        {part["format"] for part in walk(schema) if "format" in part}
+        - set(Draft202012Validator.FORMAT_CHECKER.checkers)
+    )
+
+
 def check_closed(schema: JSONObject) -> None:
     if schema.get("additionalProperties") is not False or not {"properties", "required"} <= schema.keys():
         raise ConfigurationError('its schema needs "properties", "required" and "additionalProperties": false.')

@@ -59,7 +59,7 @@ def _with_references(value: Any, context: ToolContext) -> Any:
 
 
 def _storable(value: Any) -> Any:
-    value = value.unwrap() if isinstance(value, ToolResult) else value
+    value = value.as_plain() if isinstance(value, ToolResult) else value
     # Reading a lazy result is still the tool's own work, so a failure there is the tool's.
     value = read_items(value) if isinstance(value, Iterator | LazyToolResult) else value
     try:

@@ -16,10 +16,10 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
     server = rows.read_connection(connection)
     if not isinstance(server, MCPServer):
         raise ConfigurationError(f'"{connection.name}" is not an MCP server.')
-    entries = {entry.remote_name: entry for entry in mcp.list_tools(server, context=context)}
+    lines: list[str] = []
+    entries = {entry.remote_name: entry for entry in mcp.list_tools(server, context=context, skip=lines.append)}
     with transaction.atomic():
         definitions.mirror_python()
-        lines = []
         for row in connection.tools.all():
             if (entry := entries.pop(row.remote_name, None)) is None:
                 lines.append(f'The server no longer lists "{row.name}".')

@@ -7,6 +7,7 @@ import pytest
 
 from agents_app import ConfigurationError, ToolCollection, ToolContext, calculate, runs, synthesize_from_config, tool
 from agents_app.connectors.tools import build_tool
+from agents_app.core.jsonvalues import jsonable
 from agents_app.runtime import loading
 from agents_app.runtime.definitions import find_tool
 from tests.support.data import SHARED, needs_shared
@@ -137,3 +138,33 @@ def test_the_contoso_tools_work_with_only_their_location_changed(load, loopback,
     assert found == [[["C1", "C2", "x"]], [["C2", "C1", "y"]]]
     assert server.requests[0].path.endswith("/Customers/range(address='A2:D7')?$select=values")
     assert server.requests[0].headers["authorization"] == "Bearer token-of-me"
+
+
+def test_tools_of_one_name_from_two_files_clash_and_do_not_replace_each_other(db, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.toml").write_text('tools = [{ name = "look", sql = "SELECT 1" }]')
+        synthesize_from_config(tmp_path / f"{name}.toml", sql=":memory:").register()
+    with pytest.raises(ConfigurationError, match=r"both .*a\.toml and .*b\.toml"):
+        find_tool("look")
+
+
+def test_rows_that_were_cut_are_still_rows_and_still_say_so():
+    config = {"tools": [{"name": "t", "sql": "SELECT 1 AS n UNION SELECT 2 UNION SELECT 3"}]}
+    numbers = synthesize_from_config(config, sql={"type": "sqlite", "database": ":memory:", "max_rows": 2})[
+        "t"
+    ]().pluck("n")
+    assert (numbers, numbers.metadata["truncated"]) == ([1, 2], True)
+    assert jsonable([numbers]) == [{"truncated": True, "note": "Cut: these are only the first 2 rows.", "rows": [1, 2]}]
+
+
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        ({"owner_field": "owner"}, "only on a tool with"),
+        ({"parameters": [{"name": "n", "minimum": 5, "maximum": 1}]}, "above its maximum"),
+        ({"parameters": [{"name": "n", "type": "integer", "enum": ["x"]}]}, "enum"),
+    ],
+)
+def test_an_entry_that_cannot_mean_what_it_says_is_refused(entry, said):
+    with pytest.raises(ConfigurationError, match=said):
+        synthesize_from_config({"tools": [{"name": "t", "sql": "SELECT 1", **entry}]}, sql=":memory:")

@@ -167,3 +167,11 @@ def test_any_query_arrives_as_it_was_given(values):
     url = http._build(Service(base_url="http://127.0.0.1/v1"), call, Credentials(), ToolContext()).url
     assert (url.host, url.path) == ("127.0.0.1", "/v1/a")
     assert dict(parse_qsl(url.query.decode(), keep_blank_values=True)) == {**values, "fixed": "1"}
+
+
+def test_leaving_out_the_body_does_not_move_other_arguments_into_it(service):
+    post, seen = service(
+        Raw(b"\x89PNG", content_type="image/png"), method="POST", parameters=[{"name": "body"}, {"name": "q"}]
+    )
+    assert post(q="1") == {"media_type": "image/png", "base64": "iVBORw=="}
+    assert (seen[0].path, seen[0].body) == ("/v1/x?q=1", None)

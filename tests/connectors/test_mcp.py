@@ -85,6 +85,17 @@ def test_a_program_runs_only_if_settings_name_it_and_inherits_no_keys(llm, setti
 
 def test_a_server_that_refuses_the_session_is_a_plain_error(loopback):
     server = loopback(lambda seen: Raw(status=401))
-    with pytest.raises(ToolError, match="cannot be reached") as raised:
+    with pytest.raises(ToolError, match=r"refused the credentials \(HTTP 401\)") as raised:
         ToolCollection.from_mcp(server.url, auth={"type": "bearer", "token": "my-own-token"})
     assert (raised.value.code, server.requests[0].headers["authorization"]) == ("tool_error", "Bearer my-own-token")
+
+
+def test_a_refused_oauth_token_is_renewed_once(loopback):
+    issuer, server = (
+        loopback(lambda seen: {"access_token": f"t{len(issuer.requests)}"}),
+        loopback(lambda seen: Raw(status=401)),
+    )
+    auth = {"type": "oauth2_client_credentials", "token_url": issuer.url, "client_id": "a", "client_secret": "b"}
+    with pytest.raises(ToolError, match="401"):
+        ToolCollection.from_mcp(server.url, auth=auth)
+    assert {seen.headers["authorization"] for seen in server.requests} == {"Bearer t1", "Bearer t2"}

@@ -228,3 +228,13 @@ def test_only_real_placeholders_are_found_and_the_rest_is_left_as_written(pieces
     sql = " ".join(text for text, _ in pieces)
     assert sql_placeholders(sql, dialect) == [name for _, name in pieces if name]
     assert bind_sql(sql, lambda name: "?", dialect) == " ".join("?" if name else text for text, name in pieces)
+
+
+def test_an_optional_filter_on_postgres_keeps_its_columns_type(database):
+    query = database(
+        "postgres", "CREATE TABLE t (d date, n int); INSERT INTO t VALUES ('2026-01-01', 1), ('2026-02-01', 2)"
+    )
+    sql = "SELECT n FROM t WHERE (:since IS NULL OR d >= :since) AND (:ns is null OR n = ANY(:ns)) ORDER BY n"
+    find = query(sql, parameters=[{"name": "since"}, {"name": "ns", "type": "array"}])
+    assert (len(find()), find(since="2026-01-15"), find(ns=[1])) == (2, [{"n": 2}], [{"n": 1}])
+    assert query("SELECT concat(:a, 1) AS c", parameters=[{"name": "a"}])(a="x") == [{"c": "x1"}]

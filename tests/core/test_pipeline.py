@@ -72,3 +72,9 @@ def test_an_agent_calls_it_and_an_unknown_outcome_inside_waits_for_a_person(llm,
     run = runs.run(agent(tools=[SHIPPING.as_tool({"count": "integer"})]), "Go")
     assert calls(run)[0].result["shipped"] == [0]
     assert outcomes(run)[1] == ("fulfil", "unknown")
+
+
+def test_a_generator_with_side_effects_runs_in_its_own_step():
+    sent = []
+    send = tool(lambda: (sent.append(n) for n in range(2)), name="send")
+    assert (ToolPipeline().step(send).step(find, kind="x").run().ok, sent) == (True, [0, 1])

@@ -159,3 +159,11 @@ def test_fluent_lists_and_dicts():
         data.dig_path("a..b[")
     with pytest.raises(ConfigurationError, match='Did you mean "select"'):
         fluent(ROWS).transform(["selct"])
+
+
+def test_a_failed_result_does_not_match_no_rows_and_any_collection_is_rows(admin_user):
+    with pytest.raises(ToolError, match="Down"):  # noqa: PT012
+        match ToolResult(error="Down"):
+            case []:
+                pytest.fail("It looked empty.")
+    assert ToolResult(type(admin_user).objects.values("username")).pluck("username") == ["admin"]

@@ -213,8 +213,8 @@ def test_a_run_unwraps_results_and_reads_a_lazy_one_only_up_to_its_cap(llm, agen
     made = calls(runs.run(agent(tools=[tool(lambda n: values[n], name="give")]), "Go"))
 
     assert (made[0].result, made[1].error_message, made[3].error_code) == ({"a": 1}, "No stock", "tool_error")
-    assert (len(made[2].result["items"]), len(pages), made[4].result["nested"]["truncated"]) == (1000, 11, True)
-    assert "Cut: these are only the first 1000 items." in llm.turns[1].results[2]
+    assert (len(made[2].result["rows"]), len(pages), made[4].result["nested"]["truncated"]) == (1000, 11, True)
+    assert "Cut: these are only the first 1000 rows." in llm.turns[1].results[2]
 
 
 def test_whatever_a_tool_returns_the_step_is_stored_and_the_run_goes_on(llm, agent):

@@ -84,6 +84,16 @@ def _execute(connection: Any, query: Query) -> Any:
     variables = [f"@value{position}" for position in range(len(values))]
     for variable, value in zip(variables, values, strict=True):
         cursor.execute(f"SET {variable} = %s", [value])
-    cursor.execute(f"EXECUTE tool{' USING ' if values else ''}{', '.join(variables)}")
+    statement = f"EXECUTE tool{' USING ' if values else ''}{', '.join(variables)}"
+    if query.read_only:
+        return _first_rows(connection, statement, query)
+    cursor.execute(statement)
     connection.commit()
     return query.result(cursor)
+
+
+def _first_rows(connection: Any, statement: str, query: Query) -> Any:
+    """Unbuffered, since a LIMIT in the query overrides the session's. The rest is read and dropped."""
+    with connection.cursor(driver().cursors.SSCursor) as cursor:
+        cursor.execute(statement)
+        return query.result(cursor)

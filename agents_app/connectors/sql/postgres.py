@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import closing
 from decimal import Decimal
 from typing import Any
@@ -34,7 +35,7 @@ def run(address: dict[str, Any], query: Query) -> Any:
             try:
                 return _execute(connection, query, cast=False)
             except (psycopg.errors.IndeterminateDatatype, psycopg.errors.AmbiguousParameter):
-                # As in ":status IS NULL OR ...". Casting from the start would stop text from serving as a date.
+                # As in concat(:a, :b). Casting from the start would stop text from serving as a date.
                 connection.rollback()
                 return _execute(connection, query, cast=True)
     except psycopg.errors.QueryCanceled:
@@ -65,17 +66,27 @@ def _load_json(text: str | bytes) -> Any:
     return json.loads(text, parse_float=lambda n: float(n) if Decimal(repr(float(n))) == Decimal(n) else Decimal(n))
 
 
+def _statement(query: Query, cast: bool) -> tuple[str, list[Any]]:
+    slots: dict[tuple[str, bool], int] = {}
+
+    def marker(match: re.Match[str]) -> str:
+        name, tested = match[1], bool(match[2])
+        # One slot for each name, so that "GROUP BY x + :n" matches "SELECT x + :n". In ":n IS NULL" nothing tells
+        # PostgreSQL the type, so that gets a slot of its own, and the other uses still take the column's type.
+        number = slots.setdefault((name, tested), len(slots) + 1)
+        untyped = cast and isinstance(query.values.get(name), str | None)
+        kind = "text" if tested else _CASTS.get(query.types.get(name, "")) if untyped else None
+        return (f"(${number}::{kind})" if kind else f"${number}") + (match[2] or "")
+
+    # NUL cannot be in a query, so it marks the real placeholders apart from text that looks like one.
+    marked = bind_sql(query.sql, lambda name: f"\0{name}\0", "postgres")
+    sql = re.sub(r"(?i)\0(\w+)\0(\s+IS\s+(?:NOT\s+)?NULL\b)?", marker, marked)
+    values = query.bound([name for name, _ in slots], has_arrays=True)
+    return sql, ["given" if tested and v is not None else v for (_, tested), v in zip(slots, values, strict=True)]
+
+
 def _execute(connection: Any, query: Query, *, cast: bool) -> Any:
-    # One marker for each name, so that "GROUP BY x + :n" matches "SELECT x + :n".
-    names = list(dict.fromkeys(query.names("postgres")))
-
-    def marker(name: str) -> str:
-        kind = (
-            _CASTS.get(query.types.get(name, "")) if cast and isinstance(query.values.get(name), str | None) else None
-        )
-        return f"(${names.index(name) + 1}::{kind})" if kind else f"${names.index(name) + 1}"
-
-    sql, values = bind_sql(query.sql, marker, "postgres"), query.bound(names, has_arrays=True)
+    sql, values = _statement(query, cast)
     cursor = connection.cursor()
     cursor.execute(
         "SELECT set_config('statement_timeout', $1, true), set_config('DateStyle', 'ISO', true)",

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from ...core.errors import OutcomeUnknown, ToolError
-from ...core.jsonvalues import JSONObject, dumps
+from ...core.jsonvalues import Cut, JSONObject, dumps
 from ...core.tools.placeholders import bind_sql, sql_placeholders
 
 
@@ -36,10 +36,7 @@ class Query:
             return {"rows_affected": max(cursor.rowcount, 0)}
         found = list(islice(cursor if source is None else source, self.max_rows + 1))
         names = _distinct([column[0] for column in cursor.description or ()])
-        rows = [dict(zip(names, row, strict=True)) for row in found[: self.max_rows]]
-        if len(found) == len(rows):
-            return rows
-        return {"truncated": True, "note": f"Cut: these are only the first {self.max_rows} rows.", "rows": rows}
+        return Cut.of([dict(zip(names, row, strict=True)) for row in found], self.max_rows)
 
     def too_slow(self) -> ToolError:
         return ToolError(f"The query was stopped after {self.timeout:.3g} seconds.", code="timeout")

@@ -16,10 +16,11 @@ const console = { log() {}, info() {}, warn() {}, error() {} };
 const _main = new (async () => {}).constructor(_code);
 """
 _START = """
+const _say = (e) => (e == null ? "out of memory" : e instanceof Error ? String(e) : JSON.stringify(e));
 var _outcome = JSON.stringify({ error: "it waits for something that never happens" });
 _main()
   .then((value) => (_outcome = JSON.stringify({ value })))
-  .catch((error) => (_outcome = JSON.stringify({ error: String(error ?? "out of memory") })));
+  .catch((error) => (_outcome = JSON.stringify({ error: _say(error) })));
 """
 
 

@@ -11,7 +11,7 @@ from ..secrets import reference
 from ..validation import Checked, Seconds, Text
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_SECRET_HEADER = re.compile(r"authorization|cookie|api-?key|token|secret", re.IGNORECASE)
+SECRET_NAME = re.compile(r"authorization|cookie|api.?key|_key|token|secret|password", re.IGNORECASE)
 LOCATION_KEYS = {"sqlite": "file_path", "postgres": "url", "mysql": "url", "django": "alias", "athena": "workgroup"}
 _SCHEMES = {"postgres": ("postgresql", "postgres"), "mysql": ("mysql", "mariadb")}
 _CREDENTIALS = {
@@ -123,7 +123,7 @@ class HttpSettings(Checked):
     @field_validator("default_headers")
     @classmethod
     def _no_literal_credentials(cls, headers: dict[str, str], info: ValidationInfo) -> dict[str, str]:
-        return {name: _secret(value, info) if _SECRET_HEADER.search(name) else value for name, value in headers.items()}
+        return {name: _secret(value, info) if SECRET_NAME.search(name) else value for name, value in headers.items()}
 
 
 class Service(Checked):

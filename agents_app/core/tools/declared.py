@@ -53,6 +53,11 @@ class Parameter(Items):
     @model_validator(mode="after")
     def _default_fits(self) -> Self:
         check_schema(self.json_schema)
+        if self.minimum is not None and self.maximum is not None and self.minimum > self.maximum:
+            raise ValueError(f'the minimum of "{self.name}" is above its maximum')
+        for choice in self.enum or ():
+            if found := problems({"type": self.type}, choice):
+                raise ValueError(f'the enum of "{self.name}" is not valid: {found}')
         if self.default is not None and (found := problems(self.json_schema, self.default)):
             raise ValueError(f'the default of "{self.name}" is not valid: {found}')
         return self
@@ -110,6 +115,9 @@ class ToolEntry(Checked):
             raise ValueError('give exactly one of "sql", "method" with "path", "python", "script" or "model"')
         if self.kind == "model" and (not self.fields or self.parameters):
             raise ValueError('a model tool needs "fields", and has "filters" in place of "parameters"')
+        for key in ("fields", "filters", "owner_field") if self.kind != "model" else ():
+            if getattr(self, key):
+                raise ValueError(f'"{key}" has an effect only on a tool with "model"')
         if self.kind == "mcp":
             check_closed(self.input_schema)
         names = [parameter.name for parameter in self.parameters]

@@ -48,11 +48,8 @@ class _DefinedTool(Tool, register=False):
         self.function = self.execute = function  # type: ignore[method-assign]
         self.name = getattr(function, "__name__", "")
         self.description = (self._doc.description or "").strip()
+        self.origin = function.__module__
         vars(self).update(settings)
-
-    @property
-    def module(self) -> str:
-        return self.function.__module__
 
 
 class FunctionTool(_DefinedTool, register=False):

@@ -1,7 +1,8 @@
 """Tools chained into one."""
 
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, Unpack
@@ -11,6 +12,7 @@ from ..jsonvalues import JSONObject
 from .capture import capture
 from .compatibility import Compatibility
 from .function import Settings, define_tool
+from .lazy import LazyToolResult
 from .result import ToolResult
 from .tool import Tool, ToolContext, as_tool
 
@@ -73,7 +75,9 @@ class ToolPipeline:
             )
 
         def perform(previous: Any, context: ToolContext) -> Any:
-            return instance.run({**static, **(arguments(previous) if arguments else {})}, context)
+            value = instance.run({**static, **(arguments(previous) if arguments else {})}, context)
+            # A generator does its work only when it is read, which no later step need do.
+            return list(value) if isinstance(value, Iterator | LazyToolResult) and not instance.read_only else value
 
         return replace(self, _steps=(*self._steps, _Step(instance.name, perform, instance)))
 
@@ -112,6 +116,8 @@ class ToolPipeline:
         def execute(_context: ToolContext, **arguments: JSONObject) -> Any:
             return self.run(arguments, context=_context).output
 
+        # The caller's, so that two apps which use one name clash, and do not replace each other.
+        execute.__module__ = sys._getframe(1).f_globals["__name__"]
         return define_tool(derived.pop("name", self.name), inputs=inputs or {}, execute=execute, **derived)
 
     @property

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Self, overload
 
 from ..errors import ToolError, shorten
-from ..jsonvalues import jsonable
+from ..jsonvalues import Cut, is_collection, jsonable
 from . import rendering
 from .paths import dig
 
@@ -123,8 +123,10 @@ class ToolResult(Chainable, Sequence[Any]):
         error: ToolError | str | None = None,
     ) -> None:
         data = data.data if isinstance(data, ToolResult) else data
+        if isinstance(data, Cut):
+            data, metadata = data["rows"], {**(metadata or {}), "truncated": True, "note": data["note"]}
         values = {
-            "_data": _detached(list(data) if isinstance(data, tuple | Iterator) else data),
+            "_data": _detached(list(data) if is_collection(data) else data),
             "tool_name": tool_name,
             "metadata": MappingProxyType(_detached(dict(metadata or {}))),
             "error": ToolError(error) if isinstance(error, str) else error,
@@ -155,6 +157,11 @@ class ToolResult(Chainable, Sequence[Any]):
             raise self.error
         return self.data
 
+    def as_plain(self) -> Any:
+        """What a run stores: the data, and if it comes from rows that were cut, a note that says so."""
+        cut = self.metadata.get("truncated")
+        return Cut(truncated=True, note=self.metadata.get("note", "Cut."), rows=self.unwrap()) if cut else self.unwrap()
+
     @property
     def _items(self) -> list[Any]:
         if self.error:
@@ -165,7 +172,7 @@ class ToolResult(Chainable, Sequence[Any]):
         return (_detached(item) for item in self._items)
 
     def __len__(self) -> int:
-        return len(self._items) if self.ok else 0
+        return len(self._items)
 
     def __bool__(self) -> bool:
         return self.ok and bool(self._data)

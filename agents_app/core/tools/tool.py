@@ -64,6 +64,8 @@ class Tool:
     approval_timeout: float | None = None
     on_unknown: Literal["ask", "tell_model"] = "ask"
     compatible_with: Compatibility = Compatibility()
+    origin: str = ""
+    """The module or file that made it, where that is not its class's."""
     needs_run: ClassVar[bool] = False
     """Whether the runtime performs it, so that it cannot be called on its own."""
 
@@ -101,7 +103,7 @@ class Tool:
 
     @property
     def module(self) -> str:
-        return type(self).__module__
+        return self.origin or type(self).__module__
 
     @property
     def is_repeatable(self) -> bool:
