@@ -1,7 +1,5 @@
 """Reading a definition file. Each error names the file, the entry and the key."""
 
-import codecs
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +12,7 @@ from .errors import ConfigurationError, blaming, suggest
 from .jsonvalues import JSONObject
 from .llm.options import Options
 from .spec import AgentSettings, DelegationSettings, ToolSpec
+from .tomlfiles import read_toml
 from .tools.connections import AnyConnection, Database, MCPServer, Service, parse_connection
 from .tools.declared import DEFAULT_MAX_LENGTH, ToolEntry
 from .validation import Checked, Label, Name, Text
@@ -23,9 +22,6 @@ _SECTIONS = ("server", "database", "backend", "connections", "tools", "delegatio
 _IGNORED = ("metadata", "code_mode", "shared_policy_store", "config_slots", "prompts", "resources")
 FORMAT_VERSION = 1
 MANIFEST = "agent.toml"
-NULL = {"$null": True}
-"""JSON's null, which TOML lacks."""
-_LARGEST_FILE = 5_000_000
 _LONGEST_URL = 65_536
 
 Source = str | Path | Mapping[str, Any]
@@ -121,42 +117,11 @@ def read_definitions(source: Source, replaced: JSONObject | None = None, **conte
     path = Path("config") if isinstance(source, Mapping) else Path(source)
     path = path / MANIFEST if not isinstance(source, Mapping) and path.is_dir() else path
     with blaming(str(path)):
-        data = source if isinstance(source, Mapping) else _with_nulls(_toml(path))
+        data = source if isinstance(source, Mapping) else read_toml(path)
         file = _definitions({**data, **(replaced or {})}, path, context)
         for tool in file.tools:
             file.tool_spec(tool)
         return file
-
-
-def _with_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return None if value == NULL else {key: _with_nulls(item) for key, item in value.items()}
-    return [_with_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-def _toml(path: Path) -> JSONObject:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(_LARGEST_FILE + 1)
-    except OSError as error:
-        raise ConfigurationError(f"cannot be read: {error.strerror}.") from None
-    if len(raw) > _LARGEST_FILE:
-        raise ConfigurationError(f"is larger than {_LARGEST_FILE:,} bytes.")
-    try:
-        return tomllib.loads(_decode(raw).replace("\r\n", "\n").replace("\r", "\n"))
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ConfigurationError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigurationError(f"is not valid TOML: {error}.") from None
-
-
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    if b"\0" in raw[:2]:  # UTF-16 without its mark. TOML begins with an ASCII character.
-        return raw.decode("utf-16-le" if raw[0] else "utf-16-be")
-    return raw.decode("utf-8-sig")
 
 
 def _definitions(data: JSONObject, path: Path, context: JSONObject) -> DefinitionFile:

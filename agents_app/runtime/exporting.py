@@ -5,9 +5,9 @@ from typing import Any
 
 from .. import conf
 from ..core.errors import ConfigurationError
-from ..core.files import NULL
 from ..core.jsonvalues import JSONObject
 from ..core.spec import DelegationSettings, ToolSpec
+from ..core.tomlfiles import write_toml
 from ..core.tools.connections import connection_entry
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
 from . import definitions, rows
@@ -38,12 +38,10 @@ class Document:
         return name
 
     def as_toml(self, **head: Any) -> str:
-        import tomli_w
-
         content = {**head, **{name: list(entries.values()) for name, entries in self.sections.items() if entries}}
         if conf.secrets().redact(content) != content:
             raise ConfigurationError("These definitions hold the value of a secret. Refer to it as ${NAME} instead.")
-        return tomli_w.dumps(_without_none(content), multiline_strings=not _has_carriage_return(content))
+        return write_toml(content)
 
 
 def export(names: Iterable[str] = ()) -> str:
@@ -98,14 +96,3 @@ def _delegation(row: Delegation) -> JSONObject:
 
 def _stated(row: Any, *names: str) -> JSONObject:
     return {name: getattr(row, name) for name in names if getattr(row, name)}
-
-
-def _without_none(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_none(item) for key, item in value.items()}
-    return [_without_none(item) for item in value] if isinstance(value, list) else NULL if value is None else value
-
-
-def _has_carriage_return(content: Any) -> bool:
-    """A multi-line string would lose it."""
-    return "\\r" in repr(content)
