@@ -76,8 +76,11 @@ class Runs(View):
     def file(self, request: Request, pk: str, file_id: str) -> Any:
         found = get_object_or_404(Attachment.objects.filter(run__root=self._run(pk).root_id), pk=file_id)
         headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-cache"}
-        with found.file.open("rb") as file:
-            return HttpResponse(file.read(), content_type=found.media_type, headers=headers)
+        try:
+            with found.file.open("rb") as file:
+                return HttpResponse(file.read(), content_type=found.media_type, headers=headers)
+        except FileNotFoundError:
+            raise exceptions.NotFound("The file is no longer in storage.") from None
 
     def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
         return super().perform_content_negotiation(request, force or self.action == "file")

@@ -172,7 +172,7 @@ class MultiStepAgent:
     def _ask(self, memory: AgentMemory, prompt: str = "") -> AskModel:
         """The next request: for an action, unless a summary or a plan has to come first."""
         plan = self._plan_prompt(memory)
-        messages, prompt = memory.to_messages(), plan or prompt
+        messages, prompt = memory.to_messages(), "\n\n".join(filter(None, [prompt, plan]))
         if not prompt and messages[-1].role == "assistant" and getattr(memory.steps[-1], "stop", "") != "pause":
             prompt = "Continue with the task."  # Providers reject a history that ends on a reply.
         request = self.build_request((*messages, Message(role="user", text=prompt)) if prompt else messages)

@@ -1,12 +1,11 @@
 """An agent that writes its actions as Python. It needs no native tool calling from the model."""
 
-import re
-import textwrap
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from . import signatures
 from .agents import MultiStepAgent
+from .code_blocks import code_blocks
 from .errors import Failure, ToolError
 from .jsonvalues import JSONObject
 from .llm.types import Message, Reply, Request
@@ -16,21 +15,6 @@ from .screening import refused, screen
 from .tools.builtin import FINAL_ANSWER
 
 MAX_CALLS_PER_STEP = 200
-_TAGGED = re.compile(r"<code>(.*?)</code>", re.DOTALL)
-_FENCED = re.compile(r"^[ \t]*```(\w*)[ \t]*\n(.*?)^[ \t]*```[ \t]*$", re.DOTALL | re.MULTILINE)
-
-
-def code_blocks(text: str) -> list[str]:
-    tagged = _TAGGED.findall(text)
-    if text.count("<code>") == 1 and tagged:  # The code itself may hold the closing tag, in a string.
-        tagged = [text[text.index("<code>") + len("<code>") : text.rindex("</code>")]]
-    if tagged:
-        blocks = [fenced[2] if (fenced := _FENCED.fullmatch(block.strip())) else block for block in tagged]
-    else:
-        blocks = [
-            code for language, code in _FENCED.findall(text) if language.lower() in ("", "py", "python", "python3")
-        ]
-    return [textwrap.dedent(block).strip("\r\n") for block in blocks if block.strip()]
 
 
 class CodeAgent(MultiStepAgent):
@@ -48,6 +32,7 @@ When you have the answer, call final_answer(answer) in a block.
 
 - The functions below return plain lists, dicts and strings. A failed call raises ToolError, which you can catch.
 - To make calls at the same time: a, b = parallel((tool_a, {"x": 1}), (tool_b, {"y": 2})).
+  All of them run. One that fails gives a ToolError object in its place, and does not raise.
 - ToolResult(rows) chains select, reject, map, sort_by, group_by, unique, take, drop, pluck and first.
   Its .data is a plain value again.
 - This is a subset of Python, without files or network. You can import json, re, math, datetime, random, collections

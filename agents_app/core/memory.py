@@ -10,10 +10,12 @@ from uuid import UUID, uuid4
 from .errors import Failure, shorten
 from .jsonvalues import JSONObject, as_text, dumps
 from .llm.types import CallRequest, Decision, Media, Message, Stop, Usage
+from .tools.builtin import FINAL_ANSWER
 
 # The whole result is stored. Beyond this many characters the model reads a marked excerpt.
 LONGEST_OBSERVATION = 20_000
 _CALLS_LISTED = 20
+_ABANDONED = "The run stopped before this block ended. What it did to variables is undone."
 
 
 class CallStatus(StrEnum):
@@ -54,6 +56,18 @@ class ToolCall:
     @property
     def text(self) -> str:
         return dumps({"error": self.error.code, "message": self.error.message}) if self.error else as_text(self.result)
+
+    @property
+    def line(self) -> str:
+        """The call in brief, for an agent whose code has already had the result."""
+        if self.name == FINAL_ANSWER and not self.error:
+            answer = shorten(self.text, LONGEST_OBSERVATION)
+            return f"You answered: {answer}\nThat task is done, and its variables are gone."
+        edited = self.edited_arguments is not None
+        arguments = shorten(dumps(self.edited_arguments if edited else self.arguments), 100)
+        line = f"Call: {self.name} {arguments} {self.status}"
+        line += ", with arguments changed by a person" if edited else ""
+        return f"{line}: {shorten(self.error.message, 300)}" if self.error else line
 
     def to_message(self) -> Message:
         text = self.text
@@ -143,18 +157,14 @@ class ActionStep(ReplyStep):
         return [*super().to_messages(calls), *(call.to_message() for call in self.tool_calls)]
 
     def _code_report(self) -> str:
-        report = "The run stopped before this block ended." if self.observation is None else self.observation
+        report = _ABANDONED if self.observation is None else self.observation
         lines = [f"Observation:\n{report or 'The block ran, and printed nothing.'}"]
         # Always, since the model cannot otherwise tell how far a block got, or what a person changed.
         earlier, latest = self.tool_calls[:-_CALLS_LISTED], self.tool_calls[-_CALLS_LISTED:]
         counts = Counter((call.name, call.status) for call in earlier)
         lines += [f"Calls: {name} {status} {count} times" for (name, status), count in counts.items()]
         for call in (*(call for call in earlier if call.edited_arguments is not None), *latest):
-            edited = call.edited_arguments is not None
-            shown = shorten(dumps(call.edited_arguments if edited else call.arguments), 100)
-            lines.append(
-                f"Call: {call.name} {shown} {call.status}{', with arguments changed by a person' if edited else ''}"
-            )
+            lines.append(call.line)
         return "\n".join(lines)
 
 
@@ -204,5 +214,11 @@ class AgentMemory:
         for start in range(len(self.steps) - 1, 0, -1):
             if isinstance(self.steps[start], SummaryStep):
                 tasks = [step for step in self.steps[:start] if isinstance(step, TaskStep)]
-                return [*tasks[-1:], *self.steps[start:]]
+                return [*tasks[-1:], self.steps[start], *_unseen_files(self.steps[start - 1]), *self.steps[start + 1 :]]
         return self.steps
+
+
+def _unseen_files(step: Step) -> list[Step]:
+    """A summary is written from text, so the model has yet to see the files that came just before it."""
+    media = tuple(m for message in step.to_messages() for m in message.media) if isinstance(step, ActionStep) else ()
+    return [TaskStep(task="Your last calls returned these files.", media=media)] if media else []

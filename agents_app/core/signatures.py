@@ -10,7 +10,7 @@ from .jsonvalues import JSONObject, dumps
 from .tools.tool import Tool
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "array": "list", "object": "dict"}
-_TAKEN = ("parallel", "ToolResult", "ToolError", "_host", "_call", "_functions")
+_TAKEN = ("parallel", "ToolResult", "ToolError", "_host", "_call", "_call_one", "_functions", "inputs")
 
 
 def identifier(name: str) -> str:

@@ -67,14 +67,18 @@ def loaded(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         return messages
     own = Q(run__root=run.root_id) | (Q(run__root__thread=run.thread) if run.thread else Q(pk=None))
     found = {str(each.pk): _media(each) for each in Attachment.objects.filter(own) if str(each.pk) in wanted}
-    return tuple(
-        replace(
-            message, media=tuple(filter(None, (found.get(m.attachment) if m.attachment else m for m in message.media)))
-        )
-        for message in messages
-    )
+    return tuple(_with_content(message, found) for message in messages)
 
 
-def _media(attachment: Attachment) -> Media:
-    with attachment.file.open("rb") as file:
-        return Media(media_type=attachment.media_type, data=base64.b64encode(file.read()).decode())
+def _with_content(message: Message, found: dict[str, Media | None]) -> Message:
+    media = [found.get(each.attachment) if each.attachment else each for each in message.media]
+    note = "" if all(media) else "\n[A file was attached, which is not available.]"
+    return replace(message, text=message.text + note, media=tuple(filter(None, media)))
+
+
+def _media(attachment: Attachment) -> Media | None:
+    try:
+        with attachment.file.open("rb") as file:
+            return Media.from_bytes(file.read(), attachment.media_type)
+    except FileNotFoundError:  # Otherwise one lost file would fail every later run on its thread.
+        return None

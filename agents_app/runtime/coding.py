@@ -6,13 +6,14 @@ that were already made from their rows. So crashes, approvals and delegations sh
 
 import hmac
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
 from .. import conf
 from ..core.code_agent import MAX_CALLS_PER_STEP, CodeAgent
+from ..core.errors import OutcomeUnknown
 from ..core.jsonvalues import JSONObject, dumps
 from ..core.memory import CallStatus, ToolCall
 from ..core.sandbox import Limits
@@ -72,6 +73,9 @@ class CodeRun:
 
     def _resume(self) -> list[Asked] | Ended:
         job, made = self.job, self.step.tool_calls
+        # Code could catch these and try again, so the model must read of them first.
+        if doubtful := [row for row in job.calls if self._may_have_acted(row)]:
+            return self._stopped(f'The block was stopped at "{doubtful[0].name}". {doubtful[0].error_message}')
         if job.block:
             return job.block.answer([_outcome(call) for call in made[job.answered :]])
         config = conf.config()
@@ -89,6 +93,12 @@ class CodeRun:
                 return self._stopped("The run was interrupted, and this block went another way when it was run again.")
             at, position = job.block.answer([_outcome(call) for call in recorded]), position + len(recorded)
         return at
+
+    def _may_have_acted(self, row: Any) -> bool:
+        """Whether a call failed, and yet had effects or may have."""
+        if not (row.error_code and row.has_effects):
+            return False
+        return bool(row.error_code == OutcomeUnknown.code or self.job.tool(row).needs_run)
 
     def _ask_for(self, asked: list[Asked]) -> Ended | list[Asked]:
         made = len(self.step.tool_calls)

@@ -52,20 +52,25 @@ def export(names: Iterable[str] = ()) -> str:
         waiting += AgentDefinition.objects.exclude(kind=definitions.PYTHON)
         for connection in Connection.objects.all():
             document.add_connection(connection.name, connection_entry(rows.read_connection(connection)))
-        _add_rows(document, ToolDefinition.objects.all(), DelegationBackend.objects.all())
+        add_rows(document, ToolDefinition.objects.all(), DelegationBackend.objects.all())
     while waiting:
         row = waiting.pop(0)
         if not isinstance(row, AgentDefinition):
             raise ConfigurationError(f'"{row.name}" is written in Python. Save it with --folder instead.')
         if row.kind != definitions.PYTHON and row.name not in document.sections["agents"]:
-            delegations = list(row.delegations.select_related("agent", "backend"))
-            document.sections["agents"][row.name] = _agent(row, delegations)
-            _add_rows(document, row.tools.all(), [each.backend for each in delegations if each.backend])
-            waiting += [each.agent for each in delegations]
+            waiting += add_agent(document, row)
     return document.as_toml()
 
 
-def _add_rows(document: Document, tools: Iterable[ToolDefinition], backends: Iterable[DelegationBackend]) -> None:
+def add_agent(document: Document, row: AgentDefinition) -> list[AgentDefinition]:
+    """Add it with its tools and backends. Returns its sub-agents."""
+    delegations = list(row.delegations.select_related("agent", "backend"))
+    document.sections["agents"][row.name] = _agent(row, delegations)
+    add_rows(document, row.tools.all(), [each.backend for each in delegations if each.backend])
+    return [each.agent for each in delegations]
+
+
+def add_rows(document: Document, tools: Iterable[ToolDefinition], backends: Iterable[DelegationBackend]) -> None:
     for tool in tools:
         if tool.kind != definitions.PYTHON:
             document.add_tool(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .. import conf
 from ..connectors.tools import build_tool
 from ..core.agents import MultiStepAgent
 from ..core.delegation import Delegation
@@ -12,26 +13,25 @@ from ..core.files import FORMAT_VERSION, MANIFEST, AgentEntry, DefinitionFile, D
 from ..core.jsonvalues import JSONObject, jsonable
 from ..core.llm.model import Model
 from ..core.llm.options import portable
+from ..core.llm.providers import ALIASES
 from ..core.registry import UNLISTED
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings
 from ..core.tools.tool import TOOLS
+from ..models import AgentDefinition, ToolDefinition
 from . import definitions, pinning
 from .compile import KINDS, agent_class
-from .exporting import Document
+from .exporting import Document, add_agent, add_rows
 
 
 def save(agent: Any, folder: Path, metadata: Mapping[str, Any]) -> Path:
     source = definitions.find_agent(agent)
     document = Document()
     for spec in pinning.reachable(source).values():
-        cls = agent_class(spec)
-        document.sections["agents"][spec.name] = _entry(spec, cls)
-        for tool, made in zip(spec.tools, cls.tools, strict=True):
-            if tool.declared is None and tool.name not in TOOLS:
-                raise ConfigurationError(
-                    f'The tool "{made.name}" has no registered name. Register its collection first.'
-                )
-            document.add_tool(tool, source.name)
+        if spec.kind == definitions.PYTHON:
+            _add_class(document, spec)
+        else:  # From its row, so that loading it back keeps it on its saved connections and backends.
+            add_agent(document, AgentDefinition.objects.get(name=spec.name))
+            document.sections["agents"][spec.name]["instructions"] = spec.instructions
     text = document.as_toml(manifest={"version": FORMAT_VERSION, "agent": source.name}, metadata=jsonable(metadata))
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -44,6 +44,8 @@ def save(agent: Any, folder: Path, metadata: Mapping[str, Any]) -> Path:
 
 
 def load(folder: Path, model: Model | str | None) -> type[MultiStepAgent]:
+    if isinstance(model, str) and model.partition(":")[0] not in (*conf.providers(), *ALIASES):
+        raise ConfigurationError(f'model must be a Model or "provider:model", and "{model}" names no provider.')
     file = read_definitions(folder)
     module = f"{UNLISTED}{folder.resolve()}"
     with blaming(str(folder)):
@@ -53,6 +55,14 @@ def load(folder: Path, model: Model | str | None) -> type[MultiStepAgent]:
         for entry in file.agents:  # Afterwards, because delegations may form a cycle.
             classes[entry.name].delegations = [_delegation(each, file, classes) for each in entry.delegations]
     return classes[file.main_agent]
+
+
+def _add_class(document: Document, spec: AgentSpec) -> None:
+    document.sections["agents"][spec.name] = _entry(spec, agent_class(spec))
+    for tool in spec.tools:
+        if tool.declared is None and tool.name not in TOOLS:
+            raise ConfigurationError(f'The tool "{tool.name}" has no registered name. Register its collection first.')
+    add_rows(document, ToolDefinition.objects.filter(name__in=[tool.name for tool in spec.tools if tool.declared]), [])
 
 
 def _entry(spec: AgentSpec, cls: type[MultiStepAgent]) -> JSONObject:

@@ -115,4 +115,5 @@ def _report(tree: Tree, child: Run, output: Any) -> None:
     # Otherwise the parent would delegate again, unaware of what had been done.
     if done := effects.describe(list(effects.below(tree, child))):
         message += f" It had already made these calls: {done}."
+        tree.update(call, has_effects=True)
     calls.fail(tree, call, Failure(failure.code, message))

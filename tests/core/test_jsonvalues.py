@@ -46,7 +46,8 @@ def test_values_outside_json_keep_their_meaning(value, expected):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"), [("NaN", "NaN"), ("1e999", "1e999"), ("[" * 5000, "deep"), ("[" * 70 + "]" * 70, "deep")]
+    ("text", "said"),
+    [("NaN", "NaN"), ("1e999", "1e999"), ("[" * 5000 + "]" * 5000, "deep"), ("[" * 70 + "]" * 70, "deep")],
 )
 def test_json_that_could_not_be_stored_is_refused(text, said):
     with pytest.raises(ValueError, match=said):

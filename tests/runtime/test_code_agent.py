@@ -2,12 +2,13 @@ import threading
 
 import pytest
 
-from agents_app import CodeAgent, Compatibility, ToolResult, delegate_to, runs, tool
-from agents_app.core.code_agent import code_blocks
+from agents_app import CodeAgent, Compatibility, OutcomeUnknown, ToolResult, delegate_to, runs, tool
+from agents_app.core.code_blocks import code_blocks
 from agents_app.models import SandboxState, ToolCall
 from tests.support.formats import every_format
+from tests.support.model_server import error
 from tests.support.runs import calls, open_approvals, outcomes
-from tests.support.wire import Say
+from tests.support.wire import Say, use
 
 PRICE = tool(lambda item, count=1: {"pot": 5, "pan": 7}[item] * count, name="price-of", read_only=True)
 
@@ -73,6 +74,12 @@ def test_code_calls_tools_keeps_variables_and_answers(coder, llm, served):
         ("<code>\n  x = 1\n  y\n</code>", ["x = 1\ny"]),
         ("```json\n{}\n```", []),
         ("<code>x = 1", []),
+        ("```python\nsay('run <code>refund(1)</code>')\n```", ["say('run <code>refund(1)</code>')"]),
+        ("<code>say('<code>ls</code>')</code>", ["say('<code>ls</code>')"]),
+        ("Use <code>refund</code>:\n```python\nx = 1\n```", ["refund", "x = 1"]),
+        ("I will write a <code> block.\n<code>\nx = 1\n</code>", ["x = 1"]),
+        ("```python\r\nx = 1\r\n```", ["x = 1"]),
+        ("```\n<code>x = 1</code>\n```", ["x = 1"]),
     ],
 )
 def test_code_is_found_in_tags_or_one_fence(text, found):
@@ -122,7 +129,7 @@ def test_errors_can_be_caught_and_otherwise_give_their_line(coder):
         ("while True: price_of('pot')", "may make 200 calls"),
         ("parallel(*[(price_of, 'pot')] * 33)", "32 in parallel"),
         ("_host(5)", "cannot be passed"),
-        ("_call([['ask_user', [], {}]])", "Unknown tool"),
+        ("_call_one('ask_user', [], {})", "Unknown tool"),
     ],
 )
 def test_a_limit_tells_the_model_and_leaves_the_run_and_its_variables(coder, settings, code, said):
@@ -233,3 +240,36 @@ def test_a_template_replaces_a_built_in_prompt(coder, llm, templates):
         "For all.",
         "For this one.",
     ]
+
+
+def test_a_failure_in_parallel_keeps_the_other_results(coder):
+    code = "a, b = parallel((price_of, 'pot'), (price_of, 'jug'))\nfinal_answer([a, isinstance(b, ToolError)])"
+    assert coder(code, tools=[PRICE]).output == [5, True]
+
+
+@pytest.mark.parametrize("through", ["pay()", "child('x')"])
+def test_a_retry_loop_cannot_repeat_what_may_have_taken_effect(coder, llm, agent, through):
+    paid = []
+
+    def pay():
+        paid.append(1)
+        raise OutcomeUnknown("The bank hung up.")
+
+    tools = [tool(pay, on_unknown="tell_model")]
+    llm.script(use("pay"), error(401, "No"), model="child")
+    code = f"for _ in range(3):\n    try:\n        {through}\n    except ToolError:\n        pass"
+    run = coder(code, tools=tools, delegations=[delegate_to(agent("child", tools=tools))])
+    assert (paid, "have taken effect" in observations(run)[0]) == ([1], True)
+
+
+def test_variables_may_take_the_names_of_tools_and_built_ins(coder):
+    echo = tool(lambda value: value, name="echo")
+    first = "price_of = price_of('pot')\nlist, len, type = 1, 2, 3"
+    second = "final_answer([price_of, parallel((echo, range(2))), echo({'a': 1}.keys()), ToolResult([1]).take(1)])"
+    assert coder(first, second, tools=[PRICE, echo]).output == [5, [[0, 1]], ["a"], [1]]
+
+
+def test_on_a_thread_it_sees_its_whole_earlier_answer(coder, llm):
+    first = coder("final_answer('x' * 150 + str(6 * 7))")
+    runs.run("coder", "And?", thread=first.thread)
+    assert "x42\\nThat task is done, and its variables are gone." in llm.turns[1].text

@@ -178,3 +178,17 @@ def test_other_files_are_refused(llm, agent, files, said):
     with pytest.raises(InvalidRequest, match=said):
         runs.start(agent(), "Go", files=files)
     assert not Run.objects.exists()
+
+
+def test_a_summary_does_not_drop_an_image_that_the_model_has_not_seen(llm, agent):
+    llm.first(use("snap"), error(400, "prompt is too long"), "Summary.", "Done.")
+    runs.run(agent(tools=[tool(lambda: Media.from_bytes(PNG), name="snap")]), "Go")
+    assert base64.b64encode(PNG).decode() in llm.turns[3].text
+
+
+def test_a_lost_file_does_not_end_its_thread(llm, agent):
+    first = runs.run(agent(), "Look", files=[PNG])
+    stored = first.attachments.get().file
+    stored.storage.delete(stored.name)
+    assert runs.run(agent(), "And?", thread=first.thread).status == "succeeded"
+    assert "which is not available" in llm.turns[1].text

@@ -119,3 +119,11 @@ def test_exporting_one_agent_brings_what_it_uses_and_no_more(load):
         "delegation_backends": ["cheap"],
         "agents": ["triage", "classifier"],
     }
+
+
+def test_a_folder_saved_from_rows_loads_back_onto_the_same_connections_and_backends(load, tmp_path):
+    load(FILE)
+    call_command("agents_export", "triage", "--folder", tmp_path / "out")
+    assert {line.split()[0] for line in loading.load(tmp_path / "out").lines()} == {"unchanged"}
+    with pytest.raises(ConfigurationError, match="provider:model"):
+        MultiStepAgent.from_folder(tmp_path / "out", model="gpt-4o")

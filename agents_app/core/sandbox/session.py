@@ -55,14 +55,13 @@ class Block:
         pool = self._stack.enter_context(monty.Monty(max_processes=1, request_timeout=seconds + 2))
         self._session = self._stack.enter_context(pool.checkout(limits=limits, os_policy=self._policy))
         if state is None:
-            self._session.feed_run(_PRELUDE.read_text(), inputs=variables)
+            definitions = "".join(_definition(name, real) for name, real in self._functions.items())
+            self._session.feed_run(_PRELUDE.read_text() + definitions, inputs=variables)
         else:
             try:
                 self._session.load_session(state)
             except monty.MontyError as error:
                 raise UnreadableState(str(error)) from None
-        # Each time, in case an earlier block gave one of these names to a variable.
-        self._session.feed_run("".join(_definition(name, real) for name, real in self._functions.items()))
         return self._until_a_call(lambda: self._session.feed_start(self._code, print_callback=self._print))
 
     def answer(self, outcomes: list[JSONObject]) -> list[Asked] | Ended:
@@ -134,14 +133,15 @@ class Block:
 
 
 def _definition(name: str, real: str) -> str:
-    return (
-        f"def {name}(*args, **named):\n    return _call([[{real!r}, args, named]])[0]\n_functions[{name}] = {real!r}\n"
-    )
+    return f"def {name}(*args, **named):\n    return _call_one({real!r}, args, named)\n_functions[{name}] = {real!r}\n"
 
 
 def _shown(value: Any) -> str:
     try:
-        return shorten(repr(_unwrapped(value)), 2000)
+        text = repr(_unwrapped(value))
+        return (
+            text if len(text) <= 2000 else f"{text[:2000]} [Cut from {len(text)} characters. Print a slice for more.]"
+        )
     except (ValueError, RecursionError):
         return "too large to show"
 

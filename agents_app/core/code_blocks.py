@@ -1,0 +1,44 @@
+"""Finding the code in a model's reply. The outermost block counts, and tags inside it are only its text."""
+
+import re
+import textwrap
+
+_OPENING = re.compile(r"<code>|^[ \t]*```", re.MULTILINE)
+_TAG = re.compile(r"</?code>")
+_FENCED = re.compile(r"[ \t]*```(\w*)[ \t]*\n(.*?)^[ \t]*```[ \t]*$", re.DOTALL | re.MULTILINE)
+_PYTHON = ("", "py", "python", "python3")
+
+
+def code_blocks(text: str) -> list[str]:
+    text = text.replace("\r\n", "\n")
+    blocks, position = [], 0
+    while opening := _OPENING.search(text, position):
+        code, position = _tagged(text, opening.end()) if opening[0] == "<code>" else _fenced(text, opening)
+        if code.strip():
+            blocks.append(textwrap.dedent(code).strip("\n"))
+    return blocks
+
+
+def _fenced(text: str, opening: re.Match[str]) -> tuple[str, int]:
+    """The code, and where to look on from."""
+    block = _FENCED.match(text, opening.start())
+    if block is None:
+        return "", opening.end()
+    code = block[2] if block[1].lower() in _PYTHON else ""
+    wrapped = re.fullmatch(r"\s*<code>(.*)</code>\s*", code, re.DOTALL)
+    return wrapped[1] if wrapped else code, block.end()
+
+
+def _tagged(text: str, start: int) -> tuple[str, int]:
+    depth, end = 1, None
+    for tag in _TAG.finditer(text, start):
+        if end and tag[0] == "<code>":
+            break
+        depth += 1 if tag[0] == "<code>" else -1
+        if depth <= 0:  # A further closing tag means that the one before was in a string.
+            end = tag
+    if end is None:  # Prose that mentions the tag, or a block that was never closed.
+        return "", start
+    code = text[start : end.start()]
+    fenced = _FENCED.fullmatch(code.strip())
+    return fenced[2] if fenced else code, end.end()
