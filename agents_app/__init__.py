@@ -1,6 +1,6 @@
 """Durable LLM agents for Django.
 
-The public names are those below, and those of `runs`, `signals` and `testing`. The rest is private.
+The public names are those below, and those of `asgi`, `runs`, `signals` and `testing`. The rest is private.
 """
 
 from .connectors.collection import ToolCollection, synthesize_from_config
@@ -10,7 +10,7 @@ from .core.backend import Backend
 from .core.budget import Budget
 from .core.code_agent import CodeAgent
 from .core.delegation import delegate_to
-from .core.errors import AgentsError, ConfigurationError, Conflict, InvalidRequest, OutcomeUnknown, ToolError
+from .core.errors import AgentsError, ConfigurationError, Conflict, InvalidRequest, OutcomeUnknown, ToolError, TooMany
 from .core.llm.gateway import LiteLLMModel
 from .core.llm.model import Model
 from .core.llm.profiles import Profile
@@ -57,6 +57,7 @@ __all__ = [
     "Request",
     "SummaryStep",
     "TaskStep",
+    "TooMany",
     "Tool",
     "ToolCall",
     "ToolCallingAgent",

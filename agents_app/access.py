@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from django.contrib.auth.models import Group
 from django.db.models import QuerySet
 
-from .models import Approval, Run
+from .core.errors import Forbidden
+from .models import AgentDefinition, Approval, Run
 
 START = "agents_app.add_run"
 SEE_ALL = "agents_app.view_run"
@@ -23,12 +25,64 @@ def visible_approvals(user: Any) -> QuerySet[Approval]:
     return Approval.objects.filter(run__in=visible_runs(user))
 
 
+def decidable_approvals(user: Any) -> QuerySet[Approval]:
+    waiting = visible_approvals(user).filter(decision="")
+    return waiting if user.has_perm(DECIDE) else waiting.filter(kind=Approval.Kind.QUESTION, run__owner=user.pk)
+
+
+def runnable_agents(user: Any) -> QuerySet[AgentDefinition]:
+    if not user.has_perm(START):
+        return AgentDefinition.objects.none()
+    return AgentDefinition.objects.exclude(pk__in=_closed_to(user))
+
+
+def require(user: Any, *permissions: str) -> None:
+    """Raise unless the user has one of these."""
+    if not any(map(user.has_perm, permissions)):
+        raise Forbidden(f"This needs the permission {' or '.join(permissions)}.")
+
+
+def require_run(user: Any, agent: str) -> None:
+    """For anything that sets an agent to work. Its sub-agents are its author's choice, and are not checked."""
+    require(user, START)
+    if not can_run(user, agent):
+        raise Forbidden(f'The agent "{agent}" is limited to groups that you are not in.')
+
+
+def can_run(user: Any, agent: str) -> bool:
+    return bool(user.has_perm(START)) and agent not in _closed_to(user).values_list("name", flat=True)
+
+
 def can_steer(user: Any, run: Run) -> bool:
     """Whether someone who sees the run may cancel or resume it."""
     return bool(run.owner_id == user.pk or user.has_perm(STEER_ALL))
+
+
+def require_steer(user: Any, run: Run) -> None:
+    if not can_steer(user, run):
+        require(user, STEER_ALL)
+
+
+def require_resume(user: Any, run: Run) -> None:
+    require_run(user, run.agent)
+    require_steer(user, run)
 
 
 def can_decide(user: Any, approval: Approval) -> bool:
     """Whether someone who sees the run may decide. A question is put to the run's owner, who needs no permission."""
     own_question = approval.kind == Approval.Kind.QUESTION and approval.run.owner_id == user.pk
     return bool(own_question or user.has_perm(DECIDE))
+
+
+def require_decide(user: Any, approval: Approval) -> None:
+    if not can_decide(user, approval):
+        require(user, DECIDE)
+
+
+def _closed_to(user: Any) -> QuerySet[AgentDefinition]:
+    restricted = AgentDefinition.objects.filter(is_restricted=True)
+    if getattr(user, "is_superuser", False):
+        return restricted.none()
+    # A host's user model need not have Django's groups.
+    groups: Any = getattr(user, "groups", None)
+    return restricted.exclude(groups__in=groups.all()) if getattr(groups, "model", None) is Group else restricted

@@ -13,7 +13,7 @@ from .core.secrets import Secrets
 from .core.validation import Checked, Seconds
 
 _FROM_ENVIRONMENT: tuple[str, ...] = ("DEFAULT_MODEL", "FAST_MODEL", "ALLOWED_SECRETS", "LEASE_SECONDS", "ROUTING")
-_FROM_ENVIRONMENT += ("ALLOWED_NETWORKS", "DATABASE_ALIASES")
+_FROM_ENVIRONMENT += ("ALLOWED_NETWORKS", "DATABASE_ALIASES", "MAX_ACTIVE_RUNS", "WRITES_PER_MINUTE")
 
 
 class Program(Checked):
@@ -44,6 +44,9 @@ class Config(Checked):
     code_memory_mb: Annotated[int, Field(ge=16)] = 128
     max_depth: Annotated[int, Field(ge=0, le=100)] = 5
     max_runs_per_tree: Annotated[int, Field(ge=1)] = 200
+    max_active_runs: Annotated[int, Field(ge=1)] = 5000
+    writes_per_minute: Annotated[int, Field(ge=1)] = 6000
+    live_url: str = ""
     worker_command: str = "celery -A <your project> worker"
 
     @field_validator("allowed_secrets", "allowed_networks", "database_aliases", mode="before")

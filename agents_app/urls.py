@@ -1,18 +1,21 @@
 from django.urls import include, path
 
 from .api import mcp
-from .viewer import views
+from .viewer import actions, pages
 
 app_name = "agents_app"
 
 urlpatterns = [
     path("api/v1/", include("agents_app.api.urls")),
-    path("runs/", views.run_list, name="runs"),
-    path("runs/<uuid:pk>/", views.run_page, name="run"),
-    path("runs/<uuid:pk>/cancel/", views.cancel, name="cancel"),
-    path("runs/<uuid:pk>/resume/", views.resume, name="resume"),
-    path("runs/approvals/<uuid:pk>/", views.decide, name="decide"),
+    path("runs/", actions.list_or_start, name="runs"),
+    path("runs/inbox/", pages.inbox, name="inbox"),
+    path("runs/<uuid:pk>/", pages.run, name="run"),
+    path("runs/<uuid:pk>/steps/<int:number>/request/", pages.sent_request, name="request"),
+    path("runs/<uuid:pk>/reply/", actions.reply, name="reply"),
+    path("runs/<uuid:pk>/cancel/", actions.cancel, name="cancel"),
+    path("runs/<uuid:pk>/resume/", actions.resume, name="resume"),
+    path("runs/approvals/<uuid:pk>/", actions.decide, name="decide"),
     path("mcp", mcp.endpoint, name="mcp"),
     path("mcp/", mcp.endpoint),
-    path("healthz", views.health, name="health"),
+    path("healthz", pages.health, name="health"),
 ]

@@ -1,6 +1,8 @@
 from django.core.asgi import get_asgi_application
 
-application = get_asgi_application()
+from agents_app.asgi import limit_bodies
+
+application = limit_bodies(get_asgi_application())
 
 from agents_app.runtime import embedded  # noqa: E402
 

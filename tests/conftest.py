@@ -3,6 +3,7 @@ import textwrap
 
 import pytest
 from django.contrib.auth.models import Permission, User
+from django.core.cache import cache
 from hypothesis import settings as hypothesis_settings
 
 from agents_app import ToolCallingAgent
@@ -71,6 +72,7 @@ def redis():
 @pytest.fixture(autouse=True)
 def _own_registries(monkeypatch):
     """What one test defines in Python does not exist for the next."""
+    cache.clear()
     for registry in (AGENTS, TOOLS):
         monkeypatch.setattr(registry, "entries", {name: dict(found) for name, found in registry.entries.items()})
 

@@ -1,1 +1,1 @@
-from . import definitions, runs  # noqa: F401
+from . import agents, backends, runs, tools, usage  # noqa: F401

@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from django import forms
-from django.db import models
+from django.utils.html import format_html
+from django.utils.text import Truncator
 
-from .. import conf
 from ..connectors import orm
-from ..connectors.sql import check_sqlite_path
+from ..connectors.sql import allowed_sqlite_path
 from ..connectors.tools import check_tool, connection_warnings
-from ..core import jsonvalues
 from ..core.backend import Backend
 from ..core.delegation import Delegation as DelegationTool
 from ..core.errors import ConfigurationError
@@ -21,33 +19,15 @@ from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.declared import METHODS
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
 from ..runtime import definitions, profiles, prompts, rows, serving
+from . import fields
 
 
-class JSONInput(forms.JSONField):
-    """Shows nothing for an empty value, and says where a mistake is."""
+class Checklist(forms.ModelMultipleChoiceField[Any]):
+    widget = forms.CheckboxSelectMultiple({"class": "checklist"})
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "show_hidden_initial": False, "widget": forms.Textarea({"rows": 2, "cols": 80})})
-
-    def prepare_value(self, value: Any) -> Any:
-        if isinstance(value, forms.fields.InvalidJSONInput):
-            return value
-        return json.dumps(value, ensure_ascii=False) if value else ""
-
-    def bound_data(self, data: Any, initial: Any) -> Any:
-        return forms.fields.InvalidJSONInput(data or "")
-
-    def to_python(self, value: Any) -> Any:
-        try:
-            return jsonvalues.loads(value) if value and value.strip() else None
-        except ValueError as error:
-            raise forms.ValidationError(f"This is not valid JSON: {error}.") from None
-
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        try:
-            return bool((initial or None) != (self.to_python(data) or None))
-        except forms.ValidationError:
-            return True
+    def label_from_instance(self, row: Any) -> str:
+        about = Truncator(getattr(row, "description", "")).chars(90)
+        return format_html("<strong>{}</strong> {}", row.name, about)
 
 
 class DefinitionForm(forms.ModelForm[Any]):
@@ -68,6 +48,12 @@ class DefinitionForm(forms.ModelForm[Any]):
         raise NotImplementedError
 
     def _post_clean(self) -> None:
+        for name, value in self.cleaned_data.items():
+            if isinstance(value, str):  # Browsers post every line end as CRLF.
+                stored, typed = getattr(self.instance, name, None), value.replace("\r\n", "\n")
+                self.cleaned_data[name] = stored if isinstance(stored, str) and stored.strip() == typed else typed
+        for name in self.cleaned_data.keys() & fields.BY_COLUMN.keys() - set(self.changed_data):
+            self.cleaned_data[name] = getattr(self.instance, name)  # In its own order, so that no digest changes.
         super()._post_clean()  # type: ignore[misc]
         if self.errors or getattr(self.instance, "kind", "") == definitions.PYTHON:
             return
@@ -84,11 +70,7 @@ class ServedForm(DefinitionForm):
         super().__init__(*args, **kwargs)
         if "provider" not in self.fields:
             return
-        choices = {"": self.unset, "default": "default (alias)", "fast": "fast (alias)"}
-        for name, provider in conf.providers().items():
-            choices[name] = f"{name} (no key)" if provider.key_source and not provider.api_key else name
-        for name in conf.config().offline_providers.values():
-            choices.pop(name, None)
+        choices = {"": self.unset, **dict(fields.providers())}
         choices.setdefault(self.instance.provider, f"{self.instance.provider} (unavailable)")
         self.fields["provider"] = forms.ChoiceField(choices=choices, required=False)
         self.fields["model"].help_text = "A model of the provider above. If empty, its default."
@@ -104,6 +86,14 @@ class AgentForm(ServedForm):
 
     def clean_kind(self) -> str:
         return str(self.cleaned_data["kind"] or self.instance.kind)
+
+    def clean(self) -> Any:
+        # Choosing groups and forgetting the box must not leave the agent open.
+        if self.cleaned_data.get("groups") and not self.cleaned_data.get("is_restricted"):
+            if "is_restricted" in self.changed_data:
+                self.add_error("groups", "Clear these too, to let everyone who may start runs run this agent.")
+            self.cleaned_data["is_restricted"] = True
+        return super().clean()
 
     def check(self, row: AgentDefinition) -> None:
         settings = rows.read_agent(row)
@@ -149,20 +139,22 @@ class ToolForm(DefinitionForm):
         stored = next((label for label in known if label.lower() == self.instance.model.lower()), "")
         self.initial["model"] = stored
         model = known.get(self.data.get("model", stored))
+        finders = {"fields": orm.readable_fields, "filters": orm.possible_filters}
+        offered = {label: {name: list(find(each)) for name, find in finders.items()} for label, each in known.items()}
         self.fields["model"] = forms.ChoiceField(
             choices=[(label, label) for label in ("", *sorted(known))],
             required=False,
-            help_text="Choose one and save, and its fields are offered.",
+            widget=forms.Select({"data-offers": json.dumps(offered)}),
         )
-        for name, find in (("fields", orm.readable_fields), ("filters", orm.possible_filters)):
+        for name, find in finders.items():
             choices = [(each, each) for each in find(model)] if model else []
             self.fields[name] = forms.MultipleChoiceField(
-                label=self.fields[name].label, choices=choices, required=False, widget=forms.CheckboxSelectMultiple
+                label=self.fields[name].label, choices=choices, required=False, widget=Checklist.widget
             )
 
     def check(self, row: ToolDefinition) -> None:
         if row.model and not row.fields:
-            raise ConfigurationError("Now choose the fields that the tool may read, and its filters.")
+            raise ConfigurationError("Choose the fields that the tool may read, and its filters.")
         if not any((row.sql, row.path, row.python, row.script, row.model, row.remote_name)):
             raise ConfigurationError(f"Fill in the section for a {row.get_kind_display()} tool.")
         spec = rows.read_tool(row)
@@ -175,7 +167,7 @@ class ConnectionForm(DefinitionForm):
     def check(self, row: Connection) -> None:
         # A path that came from a file was an operator's choice, and may stay.
         if row.kind == Connection.Kind.SQLITE and {"location", "kind"} & set(self.changed_data):
-            row.location = str(_allowed_sqlite_path(row.location))
+            row.location = str(allowed_sqlite_path(row.location))
         self.warnings = connection_warnings(rows.read_connection(row))
         for tool in row.tools.all() if row.pk else ():
             rows.read_tool(tool)
@@ -185,19 +177,3 @@ class ProfileForm(DefinitionForm):
     def check(self, row: ModelProfile) -> None:
         for level in set(profiles.split_efforts(row.efforts)).difference(EFFORTS):
             raise ConfigurationError(f'"{level}" is not a level of effort. Choose from: {", ".join(EFFORTS)}.')
-
-
-def _allowed_sqlite_path(location: str) -> Path:
-    folders = [folder.resolve() for folder in conf.config().sqlite_dirs]
-    path = (folders[0] / location if folders else Path(location)).resolve()
-    if not any(path.is_relative_to(folder) for folder in folders):
-        allowed = ", ".join(map(str, folders)) or "none"
-        raise ConfigurationError(f'A SQLite file must lie in a folder listed in AGENTS["SQLITE_DIRS"]: {allowed}.')
-    check_sqlite_path(path)
-    return path
-
-
-OVERRIDES: dict[type[models.Field[Any, Any]], Any] = {
-    models.JSONField: {"form_class": JSONInput},
-    models.TextField: {"widget": forms.Textarea({"rows": 2, "cols": 80})},
-}

@@ -3,17 +3,31 @@
 from typing import Any
 
 from django.apps import apps
-from django.core.exceptions import RequestDataTooBig
-from django.http import Http404
-from rest_framework import authentication, exceptions, pagination, parsers, permissions, renderers, viewsets
+from django.contrib.auth.decorators import login_not_required
+from django.core.exceptions import RequestDataTooBig, SuspiciousOperation, ValidationError
+from django.db import DataError, transaction
+from django.http import Http404, HttpRequest, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from drf_spectacular.openapi import AutoSchema
+from rest_framework import (
+    authentication,
+    exceptions,
+    metadata,
+    negotiation,
+    pagination,
+    parsers,
+    permissions,
+    renderers,
+    viewsets,
+)
 from rest_framework.response import Response
-from rest_framework.views import exception_handler, set_rollback
+from rest_framework.settings import api_settings
+from rest_framework.views import exception_handler
 
+from .. import limits
 from ..core import jsonvalues
-from ..core.errors import AgentsError, Conflict
-
-MAX_BODY_BYTES = 2_500_000
-MAX_UPLOAD_BYTES = 50_000_000
+from ..core.errors import AgentsError, InvalidRequest, TooMany
+from ..limits import MAX_BODY_BYTES, MAX_UPLOAD_BYTES
 
 
 class TooLarge(exceptions.APIException):
@@ -45,10 +59,15 @@ class UploadParser(parsers.MultiPartParser):
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
         if int(parser_context["request"].META.get("CONTENT_LENGTH") or 0) > MAX_UPLOAD_BYTES:
             raise TooLarge(f"An upload may hold at most {MAX_UPLOAD_BYTES:,} bytes.")
-        return super().parse(stream, media_type, parser_context)
+        try:
+            return super().parse(stream, media_type, parser_context)
+        except RequestDataTooBig:
+            raise TooLarge from None
+        except SuspiciousOperation as error:
+            raise exceptions.ParseError(str(error)) from None
 
 
-def form_fields(request: Any) -> dict[str, Any]:
+def _form_fields(request: Any) -> dict[str, Any]:
     """A multipart body as the JSON that it stands for. Objects are written as JSON text."""
     fields: dict[str, Any] = {
         name: value for name, value in request.data.items() if name != "files" or isinstance(value, str)
@@ -62,7 +81,7 @@ def form_fields(request: Any) -> dict[str, Any]:
     return fields
 
 
-class Pages(pagination.CursorPagination):
+class _Pages(pagination.CursorPagination):
     page_size = 100
     page_size_query_param = "limit"
     max_page_size = 1000
@@ -70,43 +89,80 @@ class Pages(pagination.CursorPagination):
     def __init__(self, ordering: str) -> None:
         self.ordering = ordering
 
-    def get_paginated_response(self, data: Any) -> Response:
-        return Response({"results": data, "next": self.get_next_link()})
+
+class _Negotiation(negotiation.DefaultContentNegotiation):
+    """Whatever a client accepts, it gets JSON unless it asks for something else that the route has."""
+
+    def select_renderer(self, request: Any, renderers: Any, format_suffix: str | None = None) -> Any:
+        try:
+            return super().select_renderer(request, renderers, format_suffix)
+        except (exceptions.NotAcceptable, Http404):
+            return renderers[0], renderers[0].media_type
 
 
 class View(viewsets.ViewSet):
     permission_classes = [permissions.IsAuthenticated]
     renderer_classes = [renderers.JSONRenderer]
     parser_classes: Any = [JSONParser]
+    content_negotiation_class: Any = _Negotiation
+    metadata_class: Any = metadata.SimpleMetadata
+    throttle_classes = ()
     versioning_class = None
+    schema: Any = AutoSchema()
+
+    @classmethod
+    def as_view(cls, *args: Any, **kwargs: Any) -> Any:
+        # A run has to be committed before a request can wait for it. Each change is a transaction of its own.
+        return transaction.non_atomic_requests(super().as_view(*args, **kwargs))
 
     def get_authenticators(self) -> list[authentication.BaseAuthentication]:
-        session = authentication.SessionAuthentication()
-        return (
-            [authentication.TokenAuthentication(), session]
-            if apps.is_installed("rest_framework.authtoken")
-            else [session]
-        )
+        tokens = [authentication.TokenAuthentication()] if apps.is_installed("rest_framework.authtoken") else []
+        return [*tokens, authentication.SessionAuthentication()]
 
     def get_exception_handler(self) -> Any:
         return _handle
 
-    def page(self, queryset: Any, serializer: Any, ordering: str) -> Response:
-        pages = Pages(ordering)
-        found: Any = pages.paginate_queryset(queryset, self.request)
-        return pages.get_paginated_response(serializer(found, many=True, context={"request": self.request}).data)
+    def check_throttles(self, request: Any) -> None:
+        if request.method not in permissions.SAFE_METHODS:
+            limits.count_write(request.user)
 
-    def require(self, allowed: bool, permission: str) -> None:
-        if not allowed:
-            raise exceptions.PermissionDenied(f"This needs the permission {permission}.")
+    def body(self, shape: Any) -> Any:
+        multipart = self.request.content_type.startswith("multipart/")
+        return _validated(shape, _form_fields(self.request) if multipart else self.request.data)
+
+    def query(self, shape: Any, **instead: Any) -> Any:
+        return _validated(shape, {**{key: value for key, value in self.request.GET.items() if value}, **instead})
+
+    def page(self, queryset: Any, shape: Any, ordering: str) -> Response:
+        pages = _Pages(ordering)
+        try:
+            found: Any = pages.paginate_queryset(queryset, self.request)
+        except (ValidationError, ValueError, OverflowError, DataError, exceptions.NotFound):
+            raise InvalidRequest("The cursor is not valid. Follow the link in next.") from None
+        results = shape(found, many=True, context={"request": self.request}).data
+        return Response({"results": results, "next": pages.get_next_link()})
+
+
+@csrf_exempt
+@login_not_required
+def unknown_route(request: HttpRequest) -> JsonResponse:
+    hint = "See docs/." if request.path.endswith("/") else "Routes end with a slash."
+    return JsonResponse({"error": {"code": "not_found", "message": f"There is no such route. {hint}"}}, status=404)
+
+
+def _validated(shape: Any, data: Any) -> Any:
+    serializer = shape(data=data)
+    serializer.is_valid(raise_exception=True)
+    return serializer.validated_data
 
 
 def _handle(error: Exception, context: Any) -> Response | None:
     """Every error has one shape: {"error": {"code", "message"}}."""
+    context["request"].accepted_renderer = renderers.JSONRenderer()
+    context["request"].accepted_media_type = "application/json"
     if isinstance(error, AgentsError):
-        set_rollback()
-        status = 409 if isinstance(error, Conflict) else 404 if error.code == "unknown_thread" else 400
-        return Response({"error": vars(error.failure)}, status=status)
+        headers = {"Retry-After": str(error.retry_after)} if isinstance(error, TooMany) else {}
+        return Response({"error": vars(error.failure)}, limits.status_of(error), headers=headers)
     if isinstance(error, Http404):
         error = exceptions.NotFound()
     if isinstance(error, exceptions.UnsupportedMediaType):
@@ -120,6 +176,7 @@ def _handle(error: Exception, context: Any) -> Response | None:
 def _message(detail: Any) -> str:
     if isinstance(detail, dict):
         return " ".join(
-            _message(v) if key == "non_field_errors" else f"{key}: {_message(v)}" for key, v in detail.items()
+            _message(v) if key == api_settings.NON_FIELD_ERRORS_KEY else f"{key}: {_message(v)}"
+            for key, v in detail.items()
         )
     return " ".join(map(_message, detail)) if isinstance(detail, list) else str(detail)

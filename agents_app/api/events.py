@@ -1,6 +1,5 @@
 """A tree's events as server-sent events."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -11,21 +10,22 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from rest_framework import renderers
 
-from ..core.jsonvalues import dumps
+from ..core.jsonvalues import JSONObject, clean, dumps
 from ..models import Event, Run
+from ..runtime import live
 from ..runtime.database import release_connections
-from .serializers import EventOutput
+from .shapes import TreeEvent
 
 BATCH = 500
-_POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 15
 # Reconnecting checks the watcher's permission again.
 _LONGEST_STREAM_SECONDS = 600
 _HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+_OPENING = "retry: 500\n\n"
 
 
 class EventStreamRenderer(renderers.JSONRenderer):
-    """Lets the request through content negotiation. Only errors are rendered by it."""
+    """Lets the request through content negotiation. It renders nothing itself."""
 
     media_type = "text/event-stream"
     format = "sse"
@@ -35,27 +35,39 @@ def events_after(root_id: UUID, after: int) -> list[Event]:
     return list(Event.objects.filter(root_id=root_id, number__gt=after)[:BATCH])
 
 
-def stream(request: Any, root_id: UUID, after: int) -> HttpResponseBase:
+def stream(request: Any, root_id: UUID, after: int, *, with_text: bool) -> HttpResponseBase:
     events, ended = _poll(root_id, after)
     if ended and not events:
         return HttpResponse(status=204)  # This tells an EventSource not to come back.
     if isinstance(request, ASGIRequest):
-        return StreamingHttpResponse(_follow(root_id, after), content_type="text/event-stream", headers=_HEADERS)
+        following = _follow(root_id, after, with_text)
+        return StreamingHttpResponse(following, content_type="text/event-stream", headers=_HEADERS)
     # Under WSGI an open stream would hold a thread, so the client is told to ask again: polling.
-    return HttpResponse(f"retry: 500\n\n{_frames(events)}", content_type="text/event-stream", headers=_HEADERS)
+    frames = _frames(events, _written(root_id) if with_text else [])
+    return HttpResponse(_OPENING + frames, content_type="text/event-stream", headers=_HEADERS)
 
 
-async def _follow(root_id: UUID, after: int) -> AsyncIterator[str]:
-    yield "retry: 500\n\n"
-    opened = sent = time.monotonic()
-    while time.monotonic() - opened < _LONGEST_STREAM_SECONDS:
-        events, ended = await sync_to_async(_poll)(root_id, after)
-        if events or time.monotonic() - sent > _HEARTBEAT_SECONDS:
-            yield _frames(events) or ": heartbeat\n\n"
-            after, sent = events[-1].number if events else after, time.monotonic()
-        if ended:
-            return
-        await asyncio.sleep(_POLL_SECONDS)
+async def _follow(root_id: UUID, after: int, with_text: bool) -> AsyncIterator[str]:
+    channel = live.channel()
+    async with channel.listen(root_id) as receive:
+        yield _OPENING
+        opened = sent = polled = time.monotonic()
+        messages: list[JSONObject] = [{"missed": True}]
+        while time.monotonic() - opened < _LONGEST_STREAM_SECONDS:
+            pieces = [message for message in messages if with_text and "text" in message]
+            events: list[Event] = []
+            if with_text and any("missed" in message for message in messages):
+                pieces += await sync_to_async(_written)(root_id)
+            ended = False
+            if any("text" not in each for each in messages) or time.monotonic() - polled >= channel.poll_seconds:
+                (events, ended), polled = await sync_to_async(_poll)(root_id, after), time.monotonic()
+                after = events[-1].number if events else after
+            if events or pieces or time.monotonic() - sent > _HEARTBEAT_SECONDS:
+                yield _frames(events, pieces) or ": heartbeat\n\n"
+                sent = time.monotonic()
+            if ended:
+                return
+            messages = [{}] if len(events) == BATCH else await receive(channel.poll_seconds)
 
 
 def _poll(root_id: UUID, after: int) -> tuple[list[Event], bool]:
@@ -66,5 +78,15 @@ def _poll(root_id: UUID, after: int) -> tuple[list[Event], bool]:
     return events, status not in Run.UNFINISHED and (events[-1].number if events else after) >= last
 
 
-def _frames(events: list[Event]) -> str:
-    return "".join(f"id: {event.number}\ndata: {dumps(EventOutput(event).data)}\n\n" for event in events)
+def _written(root_id: UUID) -> list[JSONObject]:
+    running = list(Run.objects.filter(root=root_id, status=Run.Status.RUNNING).values_list("pk", flat=True))
+    release_connections()
+    return live.channel().written(running)
+
+
+def _frames(events: list[Event], pieces: list[JSONObject]) -> str:
+    # Text has no id, so that it does not move the cursor from which a stream resumes.
+    text = clean(f"event: text\ndata: {dumps(pieces)}\n\n") if pieces else ""
+    return text + "".join(
+        f"id: {each['number']}\ndata: {dumps(each)}\n\n" for each in TreeEvent(events, many=True).data
+    )

@@ -5,7 +5,6 @@ from importlib.util import find_spec
 from typing import Any
 
 from asgiref.sync import async_to_sync, sync_to_async
-from django.db import transaction
 from django.http import HttpResponse
 from rest_framework import authentication
 from rest_framework.request import Request
@@ -19,23 +18,22 @@ from .base import View, read_body
 
 
 class _Endpoint(View):
+    schema = None
+
     def get_authenticators(self) -> list[authentication.BaseAuthentication]:
         # No cookies, so that a page in the user's browser cannot call tools as them.
         return [
             each for each in super().get_authenticators() if not isinstance(each, authentication.SessionAuthentication)
         ]
 
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        return super().perform_content_negotiation(request, force=True)
-
     def exchange(self, request: Request) -> HttpResponse:
-        self.require(request.user.has_perm(access.START), access.START)
+        access.require(request.user, access.START)
         if find_spec("mcp") is None:
             raise ConfigurationError(MISSING)
         return async_to_sync(_answer)(request, read_body(request))
 
 
-endpoint = transaction.non_atomic_requests(_Endpoint.as_view({"post": "exchange"}))
+endpoint = _Endpoint.as_view({"post": "exchange"})
 
 
 async def _answer(request: Request, body: bytes) -> HttpResponse:
@@ -66,7 +64,7 @@ def _server(request: Request) -> Any:
     from mcp.server.lowlevel import Server
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        tools = await sync_to_async(served.offered)()
+        tools = await sync_to_async(served.offered)(request.user)
         listed = [
             types.Tool(
                 name=name,

@@ -1,20 +1,26 @@
-from django.urls import path
+from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
-from . import views
+from . import approvals, definitions, openapi, runs
+from .base import unknown_route
 
 router = SimpleRouter()
-router.register("runs", views.Runs, basename="api-run")
-router.register("agents", views.Agents, basename="api-agent")
-router.register("tools", views.Tools, basename="api-tool")
-router.register("backends", views.Backends, basename="api-backend")
+router.register("runs", runs.Runs, basename="api-run")
+router.register("threads", runs.Threads, basename="api-thread")
+router.register("agents", definitions.Agents, basename="api-agent")
+router.register("tools", definitions.Tools, basename="api-tool")
+router.register("backends", definitions.Backends, basename="api-backend")
 
 urlpatterns = [
     *router.urls,
-    path("approvals/", views.Approvals.as_view({"get": "list"}), name="api-approval-list"),
+    path("approvals/", approvals.Approvals.as_view({"get": "list"}), name="api-approval-list"),
     path(
         "approvals/<str:pk>/",
-        views.Approvals.as_view({"get": "retrieve", "post": "decide"}),
+        approvals.Approvals.as_view({"get": "retrieve", "post": "decide"}),
         name="api-approval-detail",
     ),
+    path("schema/", openapi.Schema.as_view({"get": "read"}), name="api-schema"),
+    path("docs/", openapi.browser, name="api-docs"),
+    path("docs/<str:name>", openapi.asset, name="api-docs-asset"),
+    re_path("", unknown_route),
 ]

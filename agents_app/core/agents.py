@@ -121,6 +121,17 @@ class MultiStepAgent:
             return Finish(ending.output if ending else last.answer_text or None, failure)
         return ending or self._carry_on(memory, actions)
 
+    def request_for(self, memory: AgentMemory, step: type[ReplyStep], prompt: str) -> Request:
+        """The request whose reply is a step of this kind. A stored step's request is rebuilt here too."""
+        if step is SummaryStep:
+            record = Message(role="user", text=history.transcript(memory, self.context_size))
+            return Request(instructions=self.summary_prompt, messages=(record,), options=dict(self.options))
+        messages = memory.to_messages()
+        request = self.build_request((*messages, Message(role="user", text=prompt)) if prompt else messages)
+        if step is PlanningStep:
+            return replace(request, tool_choice="none", output_schema=None)
+        return replace(request, tool_choice="none") if prompt == self.last_chance_prompt else request
+
     def read_reply(self, reply: Reply, asked: AskModel, memory: AgentMemory) -> ReplyStep:
         """The step that a reply makes. Calls that must not run are closed here, each with its reason."""
         values = {name: getattr(reply, name) for name in _FROM_REPLY}
@@ -157,8 +168,7 @@ class MultiStepAgent:
         if fault and trailing(actions, lambda step: self._fault(step) is not None) > self.max_corrections:
             return Finish(last.answer_text or None, fault)
         if len(actions) == self.max_steps:
-            ask = self._ask(memory, self.last_chance_prompt)
-            return replace(ask, request=replace(ask.request, tool_choice="none"))
+            return self._ask(memory, self.last_chance_prompt)
         if fault:
             return self._ask(memory, "" if last.tool_calls else f"{fault.message} Try again.")
         if count >= self.max_repeats:
@@ -172,20 +182,16 @@ class MultiStepAgent:
     def _ask(self, memory: AgentMemory, prompt: str = "") -> AskModel:
         """The next request: for an action, unless a summary or a plan has to come first."""
         plan = self._plan_prompt(memory)
-        messages, prompt = memory.to_messages(), "\n\n".join(filter(None, [prompt, plan]))
-        if not prompt and messages[-1].role == "assistant" and getattr(memory.steps[-1], "stop", "") != "pause":
+        prompt = "\n\n".join(filter(None, [prompt, plan]))
+        ends_on_reply = not prompt and memory.to_messages()[-1].role == "assistant"
+        if ends_on_reply and getattr(memory.steps[-1], "stop", "") != "pause":
             prompt = "Continue with the task."  # Providers reject a history that ends on a reply.
-        request = self.build_request((*messages, Message(role="user", text=prompt)) if prompt else messages)
-        if history.can_summarise(memory) and (
-            memory.overflows or history.is_nearly_full(request, memory, self.context_size)
-        ):
-            record = Message(role="user", text=history.transcript(memory, self.context_size))
-            return AskModel(
-                Request(instructions=self.summary_prompt, messages=(record,), options=request.options), step=SummaryStep
-            )
-        if plan:
-            return AskModel(replace(request, tool_choice="none", output_schema=None), prompt, PlanningStep)
-        return AskModel(request, prompt)
+        step = PlanningStep if plan else ActionStep
+        request = self.request_for(memory, step, prompt)
+        crowded = memory.overflows or history.is_nearly_full(request, memory, self.context_size)
+        if crowded and history.can_summarise(memory):
+            return AskModel(self.request_for(memory, SummaryStep, ""), step=SummaryStep)
+        return AskModel(request, prompt, step)
 
     def _plan_prompt(self, memory: AgentMemory) -> str:
         done = len(memory.actions)

@@ -31,6 +31,16 @@ class Budget(Checked):
     def limits_spend(self) -> bool:
         return self.max_tokens is not None or self.max_cost is not None
 
+    def describe(self) -> str:
+        parts = [
+            (self.max_tokens, "{:,} tokens"),
+            (self.max_cost, "${:f}"),
+            (self.max_calls, "{:,} calls"),
+            (self.max_duration, "{:g} s"),
+            (self.timeout, "{:g} s a call"),
+        ]
+        return ", ".join(wording.format(value) for value, wording in parts if value is not None) or "no limits"
+
     def reached(self, tokens: int, cost: Decimal) -> str:
         """The limit that this much spend reaches, in words. Empty if there is room."""
         if self.max_tokens is not None and tokens >= self.max_tokens:

@@ -41,6 +41,22 @@ class Conflict(AgentsError):
     code = "conflict"
 
 
+class Forbidden(AgentsError):
+    """The user lacks a permission. Nothing was changed."""
+
+    code = "permission_denied"
+
+
+class TooMany(AgentsError):
+    """The user has reached a limit, and may try again later. Nothing was changed."""
+
+    code = "throttled"
+
+    def __init__(self, message: str, *, code: str | None = None, retry_after: int = 5) -> None:
+        super().__init__(message, code=code)
+        self.retry_after = retry_after
+
+
 class ToolError(AgentsError):
     """A call failed. The model reads the message, and may try something else."""
 

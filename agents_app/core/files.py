@@ -75,6 +75,8 @@ class DelegationEntry(DelegationSettings):
 class AgentEntry(AgentSettings):
     kind: Literal["tool_calling", "code"] = "tool_calling"
     serve_mcp: StrictBool = False
+    groups: list[Label] | None = None
+    """Who may run it. Left out, that stays as it is, so that loading a file opens nothing up."""
     tools: list[Name] = []
     delegations: list[DelegationEntry] = []
 
@@ -112,11 +114,16 @@ class DefinitionFile:
             return ToolSpec.of(tool, found[1] if found else None)
 
 
-def read_definitions(source: Source, replaced: JSONObject | None = None, **context: Any) -> DefinitionFile:
-    """From a file, a saved folder, or a parsed file. `replaced` holds sections to use in place of its own."""
-    path = Path("config") if isinstance(source, Mapping) else Path(source)
+def read_definitions(
+    source: Source, replaced: JSONObject | None = None, place: Path = Path("config"), **context: Any
+) -> DefinitionFile:
+    """From a file, a saved folder, or a parsed file that counts as lying at `place`.
+
+    `replaced` holds sections to use instead of its own.
+    """
+    path = place if isinstance(source, Mapping) else Path(source)
     path = path / MANIFEST if not isinstance(source, Mapping) and path.is_dir() else path
-    with blaming(str(path)):
+    with blaming(path.name if isinstance(source, Mapping) else str(path)):
         data = source if isinstance(source, Mapping) else read_toml(path)
         file = _definitions({**data, **(replaced or {})}, path, context)
         for tool in file.tools:

@@ -10,12 +10,15 @@ from .jsonvalues import JSONObject
 
 _NULL = {"$null": True}
 """JSON's null, which TOML lacks."""
-_LARGEST_FILE = 5_000_000
+LARGEST_FILE = 5_000_000
 
 
 def read_toml(path: Path) -> JSONObject:
-    data: JSONObject = _with_nulls(_toml(path))
-    return data
+    try:
+        with path.open("rb") as file:
+            return parse_toml(file.read(LARGEST_FILE + 1))
+    except OSError as error:
+        raise ConfigurationError(f"cannot be read: {error.strerror}.") from None
 
 
 def write_toml(content: JSONObject) -> str:
@@ -37,21 +40,23 @@ def _with_nulls(value: Any) -> Any:
     return [_with_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def _toml(path: Path) -> JSONObject:
+def parse_toml(raw: bytes) -> JSONObject:
+    text = decoded(raw)
     try:
-        with path.open("rb") as file:
-            raw = file.read(_LARGEST_FILE + 1)
-    except OSError as error:
-        raise ConfigurationError(f"cannot be read: {error.strerror}.") from None
-    if len(raw) > _LARGEST_FILE:
-        raise ConfigurationError(f"is larger than {_LARGEST_FILE:,} bytes.")
+        data: JSONObject = _with_nulls(tomllib.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(f"is not valid TOML: {error}.") from None
+    return data
+
+
+def decoded(raw: bytes) -> str:
+    if len(raw) > LARGEST_FILE:
+        raise ConfigurationError(f"is larger than {LARGEST_FILE:,} bytes.")
     try:
-        return tomllib.loads(_decode(raw).replace("\r\n", "\n").replace("\r", "\n"))
+        return _decode(raw).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise ConfigurationError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigurationError(f"is not valid TOML: {error}.") from None
 
 
 def _decode(raw: bytes) -> str:

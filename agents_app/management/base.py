@@ -15,6 +15,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import Error as DatabaseError
 from django.db import connection
 
+from ..asgi import limit_bodies
 from ..core.errors import AgentsError
 from ..models import Run
 from ..runtime import embedded
@@ -70,7 +71,7 @@ def serve(listener: socket.socket, on_ready: Callable[[str], None]) -> None:
     """Run the web server and the embedded worker until interrupted."""
     import uvicorn
 
-    application = ASGIStaticFilesHandler(get_asgi_application())
+    application = limit_bodies(ASGIStaticFilesHandler(get_asgi_application()))
     config = uvicorn.Config(application, lifespan="off", log_level="warning", timeout_graceful_shutdown=1)
     # uvicorn raises the signal again once it has stopped, and the worker has yet to.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

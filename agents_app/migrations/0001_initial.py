@@ -12,115 +12,12 @@ import agents_app.models.fields
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = [migrations.swappable_dependency(settings.AUTH_USER_MODEL)]
+    dependencies = [
+        ("auth", "0012_alter_user_first_name_max_length"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+    ]
 
     operations = [
-        migrations.CreateModel(
-            name="AgentDefinition",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                (
-                    "name",
-                    models.CharField(
-                        max_length=64,
-                        unique=True,
-                        validators=[
-                            django.core.validators.RegexValidator(
-                                "\\A[A-Za-z0-9_-]+\\Z", "Use 1 to 64 letters, digits, underscores or hyphens."
-                            )
-                        ],
-                    ),
-                ),
-                ("description", models.TextField(blank=True)),
-                ("provider", models.CharField(blank=True, max_length=200)),
-                ("model", models.CharField(blank=True, max_length=200)),
-                (
-                    "options",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        default=dict,
-                        help_text='For example {"temperature": 0, "max_tokens": 1000, "thinking": "low"}',
-                    ),
-                ),
-                (
-                    "fallbacks",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        default=list,
-                        help_text='Tried in order when the model fails: ["anthropic", {"provider": "openai", "model": "gpt-5.4"}]',
-                    ),
-                ),
-                (
-                    "kind",
-                    models.CharField(
-                        choices=[("tool_calling", "Tool calling"), ("code", "Code"), ("python", "Python")],
-                        default="tool_calling",
-                        max_length=16,
-                    ),
-                ),
-                (
-                    "is_active",
-                    models.BooleanField(default=True, help_text="Switching it off refuses new runs and delegations."),
-                ),
-                (
-                    "serve_mcp",
-                    models.BooleanField(
-                        default=False,
-                        help_text="Offers it at /mcp, to everyone who may start runs.",
-                        verbose_name="serve over MCP",
-                    ),
-                ),
-                (
-                    "instructions",
-                    models.TextField(
-                        blank=True,
-                        help_text="{{ name }} inserts an input. If empty, the template agents/NAME/instructions.txt is used.",
-                    ),
-                ),
-                (
-                    "input_schema",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True, help_text="JSON Schema. Without it, the agent takes a task.", null=True
-                    ),
-                ),
-                (
-                    "output_schema",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True, help_text="JSON Schema that the answer must match.", null=True
-                    ),
-                ),
-                ("max_steps", models.PositiveIntegerField(default=20)),
-                (
-                    "max_corrections",
-                    models.PositiveIntegerField(default=2, help_text="Unusable replies in a row that are sent back."),
-                ),
-                (
-                    "max_repeats",
-                    models.PositiveIntegerField(default=5, help_text="Identical calls in a row that stop the run."),
-                ),
-                (
-                    "planning_interval",
-                    models.PositiveIntegerField(
-                        blank=True, help_text="Plan first, and again every N steps.", null=True
-                    ),
-                ),
-                (
-                    "budget",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        help_text='For a run and everything below it. Any of max_calls, max_tokens, max_cost (dollars), max_duration and timeout (seconds): {"max_calls": 3}',
-                        null=True,
-                    ),
-                ),
-                (
-                    "delegation_budget",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True, help_text="For all of a run's delegations together.", null=True
-                    ),
-                ),
-            ],
-            options={"verbose_name": "agent", "ordering": ["name"], "abstract": False},
-        ),
         migrations.CreateModel(
             name="AgentVersion",
             fields=[
@@ -147,23 +44,19 @@ class Migration(migrations.Migration):
                         ],
                     ),
                 ),
-                ("description", models.TextField(blank=True)),
-                ("provider", models.CharField(blank=True, max_length=200)),
-                ("model", models.CharField(blank=True, max_length=200)),
                 (
-                    "options",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        default=dict,
-                        help_text='For example {"temperature": 0, "max_tokens": 1000, "thinking": "low"}',
+                    "description",
+                    models.TextField(
+                        blank=True, help_text="What it is for. A model reads this to choose a tool or a sub-agent."
                     ),
                 ),
+                ("provider", models.CharField(blank=True, max_length=200)),
+                ("model", models.CharField(blank=True, max_length=200)),
+                ("options", agents_app.models.fields.JSONTextField(blank=True, default=dict)),
                 (
                     "fallbacks",
                     agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        default=list,
-                        help_text='Tried in order when the model fails: ["anthropic", {"provider": "openai", "model": "gpt-5.4"}]',
+                        blank=True, default=list, help_text="Tried in order when the model fails."
                     ),
                 ),
             ],
@@ -382,6 +275,114 @@ class Migration(migrations.Migration):
             options={"default_permissions": ()},
         ),
         migrations.CreateModel(
+            name="AgentDefinition",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=64,
+                        unique=True,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9_-]+\\Z", "Use 1 to 64 letters, digits, underscores or hyphens."
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "description",
+                    models.TextField(
+                        blank=True, help_text="What it is for. A model reads this to choose a tool or a sub-agent."
+                    ),
+                ),
+                ("provider", models.CharField(blank=True, max_length=200)),
+                ("model", models.CharField(blank=True, max_length=200)),
+                ("options", agents_app.models.fields.JSONTextField(blank=True, default=dict)),
+                (
+                    "fallbacks",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True, default=list, help_text="Tried in order when the model fails."
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("tool_calling", "Tool calling"), ("code", "Code"), ("python", "Python")],
+                        default="tool_calling",
+                        help_text="A code agent calls its tools from Python that it writes, in a sandbox.",
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "is_active",
+                    models.BooleanField(default=True, help_text="Switching it off refuses new runs and delegations."),
+                ),
+                (
+                    "serve_mcp",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Offers it at /mcp, to everyone who may start runs.",
+                        verbose_name="serve over MCP",
+                    ),
+                ),
+                ("is_restricted", models.BooleanField(default=False, verbose_name="only for these groups")),
+                (
+                    "instructions",
+                    models.TextField(
+                        blank=True,
+                        help_text="{{ name }} inserts an input. If empty, the template agents/NAME/instructions.txt is used.",
+                    ),
+                ),
+                (
+                    "input_schema",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True, help_text="JSON Schema. Without it, the agent takes a task.", null=True
+                    ),
+                ),
+                (
+                    "output_schema",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True, help_text="JSON Schema that the answer must match.", null=True
+                    ),
+                ),
+                ("max_steps", models.PositiveIntegerField(default=20)),
+                (
+                    "max_corrections",
+                    models.PositiveIntegerField(default=2, help_text="Unusable replies in a row that are sent back."),
+                ),
+                (
+                    "max_repeats",
+                    models.PositiveIntegerField(default=5, help_text="Identical calls in a row that stop the run."),
+                ),
+                (
+                    "planning_interval",
+                    models.PositiveIntegerField(
+                        blank=True, help_text="Plan first, and again every N steps.", null=True
+                    ),
+                ),
+                (
+                    "budget",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True, help_text="For a run and everything below it.", null=True
+                    ),
+                ),
+                (
+                    "delegation_budget",
+                    agents_app.models.fields.JSONTextField(
+                        blank=True, help_text="For all of a run's delegations together.", null=True
+                    ),
+                ),
+                (
+                    "groups",
+                    models.ManyToManyField(
+                        blank=True, help_text="Superusers always may.", related_name="+", to="auth.group"
+                    ),
+                ),
+            ],
+            options={"verbose_name": "agent", "ordering": ["name"], "abstract": False},
+        ),
+        migrations.CreateModel(
             name="Connection",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -413,7 +414,7 @@ class Migration(migrations.Migration):
                     agents_app.models.fields.JSONTextField(
                         blank=True,
                         default=dict,
-                        help_text='SQL: {"max_rows": 100}. HTTP: {"auth": {"type": "bearer", "token": "${AGENTS_SECRET_NAME}"}}',
+                        help_text="Write a secret as ${AGENTS_SECRET_NAME}, and set that variable.",
                     ),
                 ),
             ],
@@ -443,9 +444,7 @@ class Migration(migrations.Migration):
                 (
                     "inline_backend",
                     agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        default=dict,
-                        help_text='Instead of a saved backend: {"model": "gpt-5.4-mini", "temperature": 0}',
+                        blank=True, default=dict, help_text="Instead of a saved backend."
                     ),
                 ),
                 (
@@ -460,19 +459,10 @@ class Migration(migrations.Migration):
                 (
                     "budget",
                     agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        help_text='Any of max_calls, max_tokens, max_cost (dollars), max_duration and timeout (seconds): {"max_calls": 3}',
-                        null=True,
+                        blank=True, help_text="Shared by all calls to this delegation in one run.", null=True
                     ),
                 ),
-                (
-                    "requires_approval",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        default=bool,
-                        help_text='true, false, or a condition on the arguments: {"amount": {"minimum": 100}}',
-                    ),
-                ),
+                ("requires_approval", agents_app.models.fields.JSONTextField(blank=True, default=bool)),
                 (
                     "approval_timeout",
                     models.FloatField(blank=True, help_text="Seconds until an approval expires.", null=True),
@@ -498,6 +488,7 @@ class Migration(migrations.Migration):
                     "backend",
                     models.ForeignKey(
                         blank=True,
+                        help_text="Serves the sub-agent from another provider or model, for this parent only.",
                         null=True,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="delegations",
@@ -656,6 +647,12 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Provider",
+            fields=[],
+            options={"proxy": True, "default_permissions": (), "indexes": [], "constraints": []},
+            bases=("agents_app.modelprofile",),
+        ),
+        migrations.CreateModel(
             name="Observation",
             fields=[
                 (
@@ -702,6 +699,8 @@ class Migration(migrations.Migration):
                 ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
                 ("provider", models.CharField(max_length=200)),
                 ("model", models.CharField(max_length=200)),
+                ("fallback", models.PositiveSmallIntegerField(default=0)),
+                ("request_digest", models.CharField(blank=True, max_length=16)),
                 ("input_tokens", models.BigIntegerField(default=0)),
                 ("output_tokens", models.BigIntegerField(default=0)),
                 ("cache_read_tokens", models.BigIntegerField(default=0)),
@@ -809,6 +808,18 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={"default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Usage",
+            fields=[],
+            options={
+                "verbose_name_plural": "usage",
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("agents_app.run",),
         ),
         migrations.CreateModel(
             name="ToolCall",
@@ -949,7 +960,12 @@ class Migration(migrations.Migration):
                         ],
                     ),
                 ),
-                ("description", models.TextField(blank=True)),
+                (
+                    "description",
+                    models.TextField(
+                        blank=True, help_text="What it is for. A model reads this to choose a tool or a sub-agent."
+                    ),
+                ),
                 (
                     "kind",
                     models.CharField(
@@ -1020,30 +1036,16 @@ class Migration(migrations.Migration):
                         verbose_name="serve over MCP",
                     ),
                 ),
-                (
-                    "parameters",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        default=list,
-                        help_text='For example [{"name": "order_id", "type": "integer", "required": true}]',
-                    ),
-                ),
+                ("parameters", agents_app.models.fields.JSONTextField(blank=True, default=list)),
                 (
                     "annotations",
                     agents_app.models.fields.JSONTextField(
                         blank=True,
                         default=dict,
-                        help_text='SQL that writes needs {"read_only_hint": false}. {"idempotent_hint": true} allows retries.',
+                        help_text="SQL and GET count as read-only unless you say no. Only these two make a call safe to repeat.",
                     ),
                 ),
-                (
-                    "requires_approval",
-                    agents_app.models.fields.JSONTextField(
-                        blank=True,
-                        default=bool,
-                        help_text='true, false, or a condition on the arguments: {"amount": {"minimum": 100}}',
-                    ),
-                ),
+                ("requires_approval", agents_app.models.fields.JSONTextField(blank=True, default=bool)),
                 (
                     "approval_timeout",
                     models.FloatField(blank=True, help_text="Seconds until an approval expires.", null=True),
@@ -1087,6 +1089,40 @@ class Migration(migrations.Migration):
             name="tools",
             field=models.ManyToManyField(blank=True, related_name="agents", to="agents_app.tooldefinition"),
         ),
+        migrations.CreateModel(
+            name="Revision",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.PositiveIntegerField()),
+                ("entry", agents_app.models.fields.JSONTextField(help_text="As in a definition file.")),
+                ("author", models.TextField(blank=True)),
+                ("note", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "agent",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="revisions",
+                        to="agents_app.agentdefinition",
+                    ),
+                ),
+                (
+                    "version",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="revisions",
+                        to="agents_app.agentversion",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-number"],
+                "default_permissions": (),
+                "constraints": [models.UniqueConstraint(fields=("agent", "number"), name="agents_revision_unique")],
+            },
+        ),
         migrations.AddConstraint(
             model_name="step", constraint=models.UniqueConstraint(fields=("run", "number"), name="agents_step_unique")
         ),
@@ -1119,6 +1155,12 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddIndex(model_name="run", index=models.Index(fields=["thread"], name="agents_run_thread")),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("finished_at", None), ("parent", None)), fields=["owner"], name="agents_run_active"
+            ),
+        ),
         migrations.AddIndex(
             model_name="run",
             index=models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="agents_run_due"),

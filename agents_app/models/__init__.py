@@ -1,5 +1,14 @@
-from .definitions import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
+from .definitions import (
+    AgentDefinition,
+    Connection,
+    Delegation,
+    DelegationBackend,
+    ModelProfile,
+    Revision,
+    ToolDefinition,
+)
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
+from .pages import Provider, Usage
 from .runs import AgentVersion, Allowance, Attachment, Run, SandboxState, Worker
 
 __all__ = [
@@ -15,10 +24,13 @@ __all__ = [
     "ModelCall",
     "ModelProfile",
     "Observation",
+    "Provider",
+    "Revision",
     "Run",
     "SandboxState",
     "Step",
     "ToolCall",
     "ToolDefinition",
+    "Usage",
     "Worker",
 ]

@@ -5,16 +5,14 @@ from django.db.models import Q
 
 from .fields import DOLLARS, JSONTextField, validate_name
 
-BUDGET_HELP = 'Any of max_calls, max_tokens, max_cost (dollars), max_duration and timeout (seconds): {"max_calls": 3}'
-OPTIONS_HELP = 'For example {"temperature": 0, "max_tokens": 1000, "thinking": "low"}'
-FALLBACKS_HELP = 'Tried in order when the model fails: ["anthropic", {"provider": "openai", "model": "gpt-5.4"}]'
 SERVE_HELP = "Offers it at /mcp, to everyone who may start runs."
-APPROVAL_HELP = 'true, false, or a condition on the arguments: {"amount": {"minimum": 100}}'
 
 
 class Named(models.Model):
     name = models.CharField(max_length=64, unique=True, validators=[validate_name])
-    description = models.TextField(blank=True)
+    description = models.TextField(
+        blank=True, help_text="What it is for. A model reads this to choose a tool or a sub-agent."
+    )
 
     class Meta:
         abstract = True
@@ -42,9 +40,7 @@ class Connection(models.Model):
         'or a name from DATABASES or AGENTS["MCP_SERVERS"].'
     )
     settings = JSONTextField(
-        default=dict,
-        blank=True,
-        help_text='SQL: {"max_rows": 100}. HTTP: {"auth": {"type": "bearer", "token": "${AGENTS_SECRET_NAME}"}}',
+        default=dict, blank=True, help_text="Write a secret as ${AGENTS_SECRET_NAME}, and set that variable."
     )
 
     class Meta:
@@ -85,15 +81,13 @@ class ToolDefinition(Named):
     remote_name = models.CharField(max_length=200, blank=True)
     remote_schema = JSONTextField(null=True, blank=True)
     serve_mcp = models.BooleanField("serve over MCP", default=False, help_text=SERVE_HELP)
-    parameters = JSONTextField(
-        default=list, blank=True, help_text='For example [{"name": "order_id", "type": "integer", "required": true}]'
-    )
+    parameters = JSONTextField(default=list, blank=True)
     annotations = JSONTextField(
         default=dict,
         blank=True,
-        help_text='SQL that writes needs {"read_only_hint": false}. {"idempotent_hint": true} allows retries.',
+        help_text="SQL and GET count as read-only unless you say no. Only these two make a call safe to repeat.",
     )
-    requires_approval = JSONTextField(default=bool, blank=True, help_text=APPROVAL_HELP)
+    requires_approval = JSONTextField(default=bool, blank=True)
     approval_timeout = models.FloatField(null=True, blank=True, help_text="Seconds until an approval expires.")
     on_unknown = models.CharField(
         "when the outcome is unknown",
@@ -118,8 +112,8 @@ class ToolDefinition(Named):
 class Served(models.Model):
     provider = models.CharField(max_length=200, blank=True)
     model = models.CharField(max_length=200, blank=True)
-    options = JSONTextField(default=dict, blank=True, help_text=OPTIONS_HELP)
-    fallbacks = JSONTextField(default=list, blank=True, help_text=FALLBACKS_HELP)
+    options = JSONTextField(default=dict, blank=True)
+    fallbacks = JSONTextField(default=list, blank=True, help_text="Tried in order when the model fails.")
 
     class Meta:
         abstract = True
@@ -137,9 +131,17 @@ class AgentDefinition(Named, Served):
         # Stands for an agent in code, so that it can be chosen and switched off like any other.
         PYTHON = "python", "Python"
 
-    kind = models.CharField(max_length=16, choices=Kind, default=Kind.TOOL_CALLING)
+    kind = models.CharField(
+        max_length=16,
+        choices=Kind,
+        default=Kind.TOOL_CALLING,
+        help_text="A code agent calls its tools from Python that it writes, in a sandbox.",
+    )
     is_active = models.BooleanField(default=True, help_text="Switching it off refuses new runs and delegations.")
     serve_mcp = models.BooleanField("serve over MCP", default=False, help_text=SERVE_HELP)
+    # Not implied by having groups, or deleting the last of them would open the agent to everyone.
+    is_restricted = models.BooleanField("only for these groups", default=False)
+    groups = models.ManyToManyField("auth.Group", blank=True, related_name="+", help_text="Superusers always may.")
     instructions = models.TextField(
         blank=True,
         help_text="{{ name }} inserts an input. If empty, the template agents/NAME/instructions.txt is used.",
@@ -153,11 +155,31 @@ class AgentDefinition(Named, Served):
     planning_interval = models.PositiveIntegerField(
         null=True, blank=True, help_text="Plan first, and again every N steps."
     )
-    budget = JSONTextField(null=True, blank=True, help_text=f"For a run and everything below it. {BUDGET_HELP}")
+    budget = JSONTextField(null=True, blank=True, help_text="For a run and everything below it.")
     delegation_budget = JSONTextField(null=True, blank=True, help_text="For all of a run's delegations together.")
 
     class Meta(Named.Meta):
         verbose_name = "agent"
+
+
+class Revision(models.Model):
+    """An agent's row as one change left it."""
+
+    agent = models.ForeignKey(AgentDefinition, models.SET_NULL, null=True, related_name="revisions", db_index=False)
+    number = models.PositiveIntegerField()
+    version = models.ForeignKey("AgentVersion", models.PROTECT, related_name="revisions")
+    entry = JSONTextField(help_text="As in a definition file.")
+    author = models.TextField(blank=True)
+    note = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-number"]
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["agent", "number"], name="agents_revision_unique")]
+
+    def __str__(self) -> str:
+        return f"Version {self.number}"
 
 
 class Delegation(models.Model):
@@ -167,15 +189,20 @@ class Delegation(models.Model):
         max_length=64, blank=True, validators=[validate_name], help_text="By default, the sub-agent's name."
     )
     description = models.TextField(blank=True, help_text="By default, the sub-agent's description.")
-    backend = models.ForeignKey(DelegationBackend, models.PROTECT, null=True, blank=True, related_name="delegations")
-    inline_backend = JSONTextField(
-        default=dict, blank=True, help_text='Instead of a saved backend: {"model": "gpt-5.4-mini", "temperature": 0}'
+    backend = models.ForeignKey(
+        DelegationBackend,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="delegations",
+        help_text="Serves the sub-agent from another provider or model, for this parent only.",
     )
+    inline_backend = JSONTextField(default=dict, blank=True, help_text="Instead of a saved backend.")
     inputs = JSONTextField(
         "fixed inputs", default=dict, blank=True, help_text="The parent's model cannot change these."
     )
-    budget = JSONTextField(null=True, blank=True, help_text=BUDGET_HELP)
-    requires_approval = JSONTextField(default=bool, blank=True, help_text=APPROVAL_HELP)
+    budget = JSONTextField(null=True, blank=True, help_text="Shared by all calls to this delegation in one run.")
+    requires_approval = JSONTextField(default=bool, blank=True)
     approval_timeout = models.FloatField(null=True, blank=True, help_text="Seconds until an approval expires.")
 
     class Meta:

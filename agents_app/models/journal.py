@@ -125,6 +125,8 @@ class ModelCall(models.Model):
     step = models.OneToOneField(Step, models.CASCADE, null=True, related_name="model_call")
     provider = models.CharField(max_length=200)
     model = models.CharField(max_length=200)
+    fallback = models.PositiveSmallIntegerField(default=0)
+    request_digest = models.CharField(max_length=16, blank=True)
     input_tokens = models.BigIntegerField(default=0)
     output_tokens = models.BigIntegerField(default=0)
     cache_read_tokens = models.BigIntegerField(default=0)

@@ -109,6 +109,7 @@ class Run(models.Model):
         ]
         indexes = [
             models.Index(fields=["thread"], name="agents_run_thread"),
+            models.Index(fields=["owner"], condition=Q(parent=None, finished_at=None), name="agents_run_active"),
             models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="agents_run_due"),
         ]
         constraints = [

@@ -17,7 +17,7 @@ from ..core.llm.types import Decision, ModelError, Reply, Usage
 from ..core.memory import ActionStep, CallStatus, ReplyStep
 from ..core.react import AskModel
 from ..models import Event, ModelCall, Run
-from . import attachments, backoff, budgets, dispatch, holds, journal, transitions
+from . import attachments, backoff, budgets, dispatch, holds, journal, live, transitions
 from .database import release_connections
 from .job import Job, Operation
 from .leases import LeaseLost
@@ -34,8 +34,13 @@ class ModelRequest:
         self.options = {**job.model.options, **action.request.options}
         self.timeout = timeout_of(self.options)
         self.attempt = ModelCall(
-            id=uuid4(), run_id=job.run.pk, provider=job.model.provider.name, model=job.model.model_id
+            id=uuid4(),
+            run_id=job.run.pk,
+            provider=job.model.provider.name,
+            model=job.model.model_id,
+            fallback=job.fallback,
         )
+        self.draft = live.Draft(job.lease.root_id, job.run.pk, job.step.number + 1)
         self.outcome: ReplyStep | ModelError | None = None
 
     def estimate(self) -> Usage:
@@ -53,6 +58,8 @@ class ModelRequest:
             self.outcome = self._rejected_step(error) or error
             self.attempt.error_code = error.code[:64]
             self.attempt.error_message = conf.secrets().redact(error.message)
+        finally:
+            self.draft.close()
         self.attempt.seconds = time.monotonic() - started
 
     def record(self, tree: Tree, run: Run) -> Operation | None:
@@ -78,8 +85,9 @@ class ModelRequest:
         request = replace(request, messages=attachments.loaded(job.run, request.messages))
         release_connections()
         reply = job.model.generate(
-            request, profile=job.profile, routing=conf.config().routing == "auto", on_text=self._stop_if_lost
+            request, profile=job.profile, routing=conf.config().routing == "auto", on_text=self._on_text
         )
+        self.attempt.request_digest = reply.request_digest
         return replace(reply, decisions=(*reply.decisions, *job.decisions, *learned))
 
     def _rejected_parameters(self) -> list[Decision]:
@@ -90,9 +98,10 @@ class ModelRequest:
         same_host = last.issuer.startswith(f"{model.provider.name}/")
         return [decision for decision in last.decisions if same_host and decision.action == "self_correct"]
 
-    def _stop_if_lost(self, text: str) -> None:
+    def _on_text(self, text: str) -> None:
         if self.job.lease.lost.is_set():
             raise LeaseLost
+        self.draft.write(text)
 
     def _read(self, reply: Reply) -> ReplyStep:
         step = self.job.agent.read_reply(reply, self.action, self.job.memory)

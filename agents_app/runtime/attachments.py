@@ -7,12 +7,13 @@ from typing import Any
 from uuid import UUID
 
 from django.core.files.base import ContentFile
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from ..core.errors import InvalidRequest
 from ..core.jsonvalues import JSONObject
 from ..core.llm.types import Media, Message
 from ..models import Attachment, Run
+from . import conversations
 
 MAX_BYTES = 20_000_000
 MAX_FILES = 10
@@ -60,13 +61,17 @@ def keep(run_id: UUID, media_type: str, content: bytes) -> JSONObject:
     return {"attachment": str(attachment.pk), "media_type": media_type}
 
 
+def seen_by(run: Run) -> QuerySet[Attachment]:
+    """The files of its tree, and of the trees before it on its thread."""
+    return Attachment.objects.filter(Q(run__root=run.root_id) | Q(run__root__in=conversations.earlier(run)))
+
+
 def loaded(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:
     """The messages with their files' content. Any JSON can look like a reference, so only the run's own resolve."""
     wanted = {media.attachment for message in messages for media in message.media if media.attachment}
     if not wanted:
         return messages
-    own = Q(run__root=run.root_id) | (Q(run__root__thread=run.thread) if run.thread else Q(pk=None))
-    found = {str(each.pk): _media(each) for each in Attachment.objects.filter(own) if str(each.pk) in wanted}
+    found = {str(each.pk): _media(each) for each in seen_by(run) if str(each.pk) in wanted}
     return tuple(_with_content(message, found) for message in messages)
 
 

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from typing import Any
+
+from django.utils import timezone
 
 from ..core.budget import Budget
 from ..core.errors import Failure
@@ -97,6 +100,23 @@ def call_timeout(allowances: Iterable[Allowance]) -> Budget | None:
 def seconds_left(tree: Tree, run: Run) -> float:
     """Until the first of the run's deadlines."""
     return min((left for each in covering(tree, run) if (left := _left(tree, each)) is not None), default=math.inf)
+
+
+def remaining(run: Run) -> list[tuple[str, list[str]]]:
+    """What is left of each budget above the run, in words."""
+    found = []
+    for allowance in Allowance.objects.filter(pk__in=run.allowances).order_by("-pk"):
+        budget, deadline = limits(allowance), allowance.deadline
+        seconds = (deadline - timezone.now()).total_seconds() if deadline else allowance.seconds_left or 0
+        spent: list[tuple[Any, Any, str]] = [
+            (budget.max_tokens, allowance.tokens, "{:,} of {:,} tokens"),
+            (budget.max_cost, allowance.cost, "${:.4f} of ${:f}"),
+            (budget.max_calls, allowance.calls, "{:,} of {:,} calls"),
+            (budget.max_duration, (budget.max_duration or 0) - seconds, "{:.0f} of {:g} s"),
+        ]
+        if left := [words.format(max(limit - used, 0), limit) for limit, used, words in spent if limit is not None]:
+            found.append((allowance.label, left))
+    return found
 
 
 def _left(tree: Tree, allowance: Allowance) -> float | None:

@@ -9,17 +9,17 @@ from django.db.models import QuerySet
 
 from ..core import memory
 from ..core.errors import InvalidRequest
-from ..models import Run
+from ..models import Allowance, Run
 from . import journal
 
-_THREAD = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
+THREAD_ID = "[A-Za-z0-9_.:-]{1,64}"
 
 
 def place(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
     """Where a new run goes: at the end of the thread, or at the start of a new one."""
     if thread is None:
         return {"thread": str(uuid4()), "turn": 1}
-    if not _THREAD.fullmatch(thread := str(thread)):
+    if not re.fullmatch(THREAD_ID, thread := str(thread)):
         raise InvalidRequest("A thread's id is 1 to 64 letters, digits or _ . : - characters.")
     last = Run.objects.filter(thread=thread).order_by("turn").only("turn", "agent", "owner").last()
     if last and last.owner_id != getattr(owner, "pk", None):
@@ -45,3 +45,9 @@ def earlier_steps(run: Run) -> list[memory.Step]:
         for each in earlier(run)
         for step in journal.to_memory(each, journal.read_steps(each))
     ]
+
+
+def carried_over(run: Run) -> dict[str, Any]:
+    """What a reply to this run is started with, so that it goes on as the conversation began."""
+    asked = Allowance.objects.filter(run=run, scope=Allowance.RUN, key="request").first()
+    return {"thread": run.thread, "backend": run.backend_name or run.backend, "budget": asked and asked.limits}

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from django.db.models import Prefetch, prefetch_related_objects
+
 from ..core.agents import AGENTS, MultiStepAgent
 from ..core.backend import Backend
 from ..core.delegation import Delegation
@@ -14,6 +16,7 @@ from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.tool import TOOLS, Tool, as_tool, flatten
 from ..core.validation import check_name
 from ..models import AgentDefinition, DelegationBackend, ToolDefinition
+from ..models import Delegation as DelegationRow
 from . import prompts, rows
 
 Source = AgentDefinition | type[MultiStepAgent]
@@ -64,31 +67,41 @@ def is_active(model: type[AgentDefinition | ToolDefinition], name: str) -> bool:
     return not model.objects.filter(name=name, is_active=False).exists()
 
 
+def linked() -> list[Any]:
+    """What to prefetch for an agent's spec."""
+    return [
+        Prefetch("tools", ToolDefinition.objects.select_related("connection")),
+        Prefetch("delegations", DelegationRow.objects.select_related("agent", "backend")),
+    ]
+
+
+def prefetch(sources: Iterable[Source]) -> None:
+    prefetch_related_objects([source for source in sources if isinstance(source, AgentDefinition)], *linked())
+
+
 def agent_spec(source: Source) -> tuple[AgentSpec, list[Source]]:
     """The agent's spec, and the agents that it delegates to."""
     tools: Iterable[Any]
     if isinstance(source, AgentDefinition):
-        values: dict[str, Any]
-        values, tools = (
-            {**dict(rows.read_agent(source)), "kind": source.kind},
-            source.tools.select_related("connection"),
-        )
-        delegations = [_stored_delegation(row) for row in source.delegations.select_related("agent", "backend")]
+        prefetch([source])
+        values: dict[str, Any] = {**dict(rows.read_agent(source)), "kind": source.kind}
+        tools = source.tools.all()
+        pinned = [delegation_spec(_stored_delegation(row), row.agent) for row in source.delegations.all()]
     else:
-        values, tools, delegations = _class_values(source), flatten(source.tools), list(source.delegations)
+        values, tools = _class_values(source), flatten(source.tools)
+        pinned = [delegation_spec(delegation) for delegation in source.delegations]
     values["instructions"] = values["instructions"] or prompts.template_source(source.name)
     prompts.check(values["instructions"], source.name)
     values["prompts"] = prompts.overrides(source.name)
     values["tools"] = [find_tool(tool) for tool in tools if getattr(tool, "name", tool) != FINAL_ANSWER]
-    pinned = [delegation_spec(delegation) for delegation in delegations]
     spec = AgentSpec.parse({**values, "delegations": [spec for spec, _ in pinned]}, f'Agent "{source.name}"')
     return spec, [target for _, target in pinned]
 
 
-def delegation_spec(delegation: Delegation) -> tuple[DelegationSpec, Source]:
+def delegation_spec(delegation: Delegation, row: AgentDefinition | None = None) -> tuple[DelegationSpec, Source]:
     if not isinstance(delegation, Delegation):
         raise ConfigurationError(f"{shorten(repr(delegation))} is not a delegation. Wrap it in delegate_to().")
-    target = find_agent(delegation.agent)
+    target: Source = _row_or_code(row, AGENTS) if row else find_agent(delegation.agent)
     delegation.accept(target.input_schema)
     delegation.check()
     spec = DelegationSpec(
@@ -122,18 +135,24 @@ def mirror_python() -> None:
 
 def _find(name: Any, model: Any, registry: Registry[Any]) -> Any:
     row = model.objects.filter(name=name).first() if _passes(check_name, name) else None
-    if row and row.kind != PYTHON:
-        if name in registry:
-            raise ConfigurationError(
-                f'The {registry.kind} "{name}" is defined both in the admin and in Python. Rename one.'
-            )
-        return row
-    if row or (isinstance(name, str) and name in registry):
+    if row:
+        return _row_or_code(row, registry)
+    if isinstance(name, str) and name in registry:
         return registry.get(name)
     known = {*model.objects.values_list("name", flat=True), *registry.names()}
     raise ConfigurationError(
         f'Unknown {registry.kind} "{shorten(str(name), 80)}". {suggest(name, known)}', code=f"unknown_{registry.kind}"
     )
+
+
+def _row_or_code(row: Any, registry: Registry[Any]) -> Any:
+    if row.kind == PYTHON:
+        return registry.get(row.name)
+    if row.name in registry:
+        raise ConfigurationError(
+            f'The {registry.kind} "{row.name}" is defined both in the admin and in Python. Rename one.'
+        )
+    return row
 
 
 def _passes(check: Callable[[Any], object], value: Any) -> bool:

@@ -49,6 +49,16 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
     return {key: secrets.redact(value) for key, value in outcome.items()}
 
 
+def call_outside_run(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject:
+    """The same for a caller that waits, and stops waiting at the tool's timeout."""
+    context = ToolContext(user=user, deadline=time.time() + tool.timeout)
+    outcomes: list[JSONObject] = []
+    release_connections()
+    threads.spawn(f"tool {tool.name}", lambda: outcomes.append(call_tool(tool, arguments, context))).join(tool.timeout)
+    message = f"The call did not finish within {tool.timeout:g} seconds. It may still take effect."
+    return outcomes[0] if outcomes else {"error": {"code": "timeout", "message": message}}
+
+
 def _with_references(value: Any, context: ToolContext) -> Any:
     """Media that a tool returns, alone or in a list, is stored as files."""
     if isinstance(value, list) and any(isinstance(item, Media) for item in value):

@@ -47,27 +47,31 @@ class Document:
 def export(names: Iterable[str] = ()) -> str:
     """The named agents with all that they use, or else everything. What is written in Python is only referred to."""
     document = Document()
-    waiting = [definitions.find_agent(name) for name in names]
-    if not waiting:
-        waiting += AgentDefinition.objects.exclude(kind=definitions.PYTHON)
+    agents = [definitions.find_agent(name) for name in names]
+    if not agents:
+        agents += AgentDefinition.objects.exclude(kind=definitions.PYTHON)
         for connection in Connection.objects.all():
             document.add_connection(connection.name, connection_entry(rows.read_connection(connection)))
         add_rows(document, ToolDefinition.objects.all(), DelegationBackend.objects.all())
+    add_trees(document, agents)
+    return document.as_toml()
+
+
+def add_trees(document: Document, agents: Iterable[definitions.Source]) -> None:
+    waiting = list(agents)
     while waiting:
         row = waiting.pop(0)
         if not isinstance(row, AgentDefinition):
             raise ConfigurationError(f'"{row.name}" is written in Python. Save it with --folder instead.')
         if row.kind != definitions.PYTHON and row.name not in document.sections["agents"]:
             waiting += add_agent(document, row)
-    return document.as_toml()
 
 
 def add_agent(document: Document, row: AgentDefinition) -> list[AgentDefinition]:
     """Add it with its tools and backends. Returns its sub-agents."""
-    delegations = list(row.delegations.select_related("agent", "backend"))
-    document.sections["agents"][row.name] = _agent(row, delegations)
-    add_rows(document, row.tools.all(), [each.backend for each in delegations if each.backend])
-    return [each.agent for each in delegations]
+    document.sections["agents"][row.name] = agent_entry(row)
+    add_rows(document, row.tools.all(), [each.backend for each in row.delegations.all() if each.backend])
+    return [each.agent for each in row.delegations.all()]
 
 
 def add_rows(document: Document, tools: Iterable[ToolDefinition], backends: Iterable[DelegationBackend]) -> None:
@@ -77,15 +81,34 @@ def add_rows(document: Document, tools: Iterable[ToolDefinition], backends: Iter
                 rows.read_tool(tool), tool.connection.name if tool.connection else "", **_stated(tool, "serve_mcp")
             )
     for backend in backends:
-        entry = _stated(backend, "name", "description", "provider", "model", "options", "fallbacks")
-        document.sections["delegation_backends"][backend.name] = entry
+        document.sections["delegation_backends"][backend.name] = _backend(backend)
 
 
-def _agent(row: AgentDefinition, delegations: list[Delegation]) -> JSONObject:
-    linked = {"tools": [tool.name for tool in row.tools.all()], "delegations": list(map(_delegation, delegations))}
+def entry_of(row: AgentDefinition | ToolDefinition | DelegationBackend) -> JSONObject | None:
+    """The row as an entry of a file. None for what is written in Python."""
+    if isinstance(row, DelegationBackend):
+        return _backend(row)
+    if row.kind == definitions.PYTHON:
+        return None
+    if isinstance(row, AgentDefinition):
+        return agent_entry(row)
+    declared = rows.read_tool(row).declared
+    connection = {"connection": row.connection.name} if row.connection else {}
+    return {**declared.to_dict(), **_stated(row, "serve_mcp"), **connection} if declared else None
+
+
+def _backend(row: DelegationBackend) -> JSONObject:
+    return _stated(row, "name", "description", "provider", "model", "options", "fallbacks")
+
+
+def agent_entry(row: AgentDefinition) -> JSONObject:
+    definitions.prefetch([row])
+    delegations = list(map(_delegation, row.delegations.all()))
+    linked = {"tools": [tool.name for tool in row.tools.all()], "delegations": delegations}
     return {
         **rows.read_agent(row).to_dict(),
         **_stated(row, "kind", "serve_mcp"),
+        **({"groups": sorted(group.name for group in row.groups.all())} if row.is_restricted else {}),
         **{k: v for k, v in linked.items() if v},
     }
 

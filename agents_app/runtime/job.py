@@ -4,9 +4,6 @@ from dataclasses import replace
 from typing import Protocol
 
 from ..core.backend import Backend
-from ..core.code_agent import CodeAgent
-from ..core.llm.prices import context_size
-from ..core.llm.types import Decision, Request
 from ..core.memory import ActionStep
 from ..core.sandbox.session import Block
 from ..core.tools.tool import Tool
@@ -52,19 +49,9 @@ class Job:
         self.calls = list(self.step.tool_calls.all())
 
     def use_backend(self, index: int) -> None:
-        served = serving.serve(self._class, self.backends[index], self.pins)
+        served = serving.prepared(self._class, self.backends[index], self.pins, self.run.instructions)
         self.agent, self.model, self.profile = served.agent, served.model, served.profile
-        self.agent.context_size = context_size(self.profile)
-        reason = "It is not carried over to another provider."
-        self.decisions = [Decision(action="drop_parameter", subject=name, reason=reason) for name in served.left_behind]
-        if isinstance(self.agent, CodeAgent):  # Its tools are not in the request, where the normalizer would see them.
-            offered = tuple(tool.schema for tool in self.agent.toolbox.values())
-            fitted = self.model.fit(Request(messages=(), tools=offered), profile=self.profile, routing=False)
-            dropped = [decision for decision in fitted.decisions if decision.action == "drop_tool"]
-            self.agent.unavailable = {decision.subject for decision in dropped}
-            self.decisions += dropped
-        if self.run.instructions is not None:
-            self.agent.instructions = self.run.instructions
+        self.fallback, self.decisions = index, served.decisions
 
     @property
     def with_effects(self) -> set[str]:

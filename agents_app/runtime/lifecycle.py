@@ -9,7 +9,7 @@ from ..core.budget import Budget
 from ..core.errors import Conflict
 from ..core.memory import CallStatus
 from ..models import Allowance, Run, ToolCall
-from . import budgets, effects, journal, pinning, serving, transitions
+from . import budgets, effects, journal, pinning, serving, starting, transitions
 from .compile import agent_class, pinned_spec
 from .tree import Tree, locked
 
@@ -23,6 +23,7 @@ def resume(run: Run, budget: Any, note: str) -> None:
     limits = None if budget is None else Budget.parse(budget, "budget")
     if run.parent_id:
         raise Conflict("A sub-agent's failure has already gone to its parent. Resume the run at the top instead.")
+    starting.check_room(run.owner)
     specs = {name: pinned_spec(digest) for name, digest in run.pins["agents"].items()}
     backend = Backend.build(run.backend)
     pinning.check_tree(specs, run.agent, backend, limits, run.pins)

@@ -4,19 +4,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from django.contrib.auth.models import Group
 from django.db import transaction
 
 from .. import conf
+from ..connectors.sql import allowed_sqlite_path
 from ..connectors.tools import check_tool, connection_warnings
 from ..core.backend import Backend
-from ..core.errors import ConfigurationError, blaming, suggest
+from ..core.errors import ConfigurationError, Forbidden, blaming, suggest
 from ..core.files import AgentEntry, DefinitionFile, DelegationEntry, read_definitions
 from ..core.jsonvalues import JSONObject
 from ..core.llm.providers import ALIASES
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.connections import AnyConnection, connection_entry
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
-from . import definitions, pinning, rows, serving
+from . import definitions, pinning, revisions, rows, serving
 
 
 @dataclass
@@ -36,19 +38,37 @@ class Report:
 
 
 def load(path: Path, *, check: bool = False) -> Report:
+    """For an operator, who may do anything."""
     file = read_definitions(path)
-    with blaming(str(path)), transaction.atomic():
+    with blaming(str(path)):
+        return _load(_Loader(file, None), check, f"Loaded {path.name}")
+
+
+def load_for(user: Any, data: JSONObject, *, name: str = "definition", note: str = "", check: bool = False) -> Report:
+    """For someone in the admin or the API, who needs the permission for each change."""
+    folders = conf.config().sqlite_dirs
+    file = read_definitions(data, place=(folders[0] if folders else Path()) / name)
+    return _load(_Loader(file, user), check, note)
+
+
+def _load(loader: "_Loader", check: bool, note: str) -> Report:
+    with transaction.atomic():
         definitions.mirror_python()
-        report = _Loader(file).load()
+        # So that the state before this change can be restored, however it came about.
+        revisions.record(AgentDefinition.objects.filter(name__in=[entry.name for entry in loader.file.agents]))
+        report = loader.load()
+        affected = {agent for row in loader.changed for agent in revisions.affected_by(row)}
+        revisions.record(affected, loader.user, note)
         transaction.set_rollback(check)
     report.warnings = list(dict.fromkeys(report.warnings))
     return report
 
 
 class _Loader:
-    def __init__(self, file: DefinitionFile) -> None:
-        self.file = file
+    def __init__(self, file: DefinitionFile, user: Any) -> None:
+        self.file, self.user = file, user
         self.report = Report()
+        self.changed: list[Any] = []
 
     def load(self) -> Report:
         self.report.warnings += self.file.warnings
@@ -83,10 +103,18 @@ class _Loader:
             self.report.created.add(label)
         changed = [name for name, value in values.items() if getattr(row, name) != value]
         self.report.changes[label] = changed
+        if created or changed:
+            self._changing(row, "add" if created else "change")
         for name in changed:
             setattr(row, name, values[name])
         row.save(update_fields=changed)
         return row
+
+    def _changing(self, row: Any, action: str, model: Any = None) -> None:
+        permission = f"agents_app.{action}_{(model or row)._meta.model_name}"
+        if self.user and not self.user.has_perm(permission):
+            raise Forbidden(f'The change to "{row.name}" needs the permission {permission}.')
+        self.changed.append(row)
 
     def _connection(self, name: str, config: AnyConnection) -> Connection:
         values = connection_entry(config)
@@ -95,6 +123,9 @@ class _Loader:
         with blaming(noun):
             self.report.warnings += connection_warnings(config)
         row: Connection = self._save(Connection, noun, values, name=name, kind=kind)
+        moved = f'{noun} "{name}"' in self.report.created or "location" in self.report.changes[f'{noun} "{name}"']
+        if self.user and moved and kind == Connection.Kind.SQLITE:
+            allowed_sqlite_path(row.location)
         others = row.tools.exclude(name__in=[tool.name for tool in self.file.tools])
         if self.report.changes[f'{noun} "{row.name}"'] and (names := [tool.name for tool in others]):
             shared = f'The {noun} "{row.name}" would change for tools outside this file too: {", ".join(names)}.'
@@ -107,11 +138,18 @@ class _Loader:
         return row
 
     def _link(self, entry: AgentEntry, row: AgentDefinition) -> None:
-        changed = self.report.changes[f'agent "{entry.name}"']
+        label = f'agent "{entry.name}"'
+        changed = self.report.changes[label]
         tools = {_named(ToolDefinition, "tool", name) for name in entry.tools if name != FINAL_ANSWER}
         if tools != set(row.tools.all()):
             changed.append("tools")
             row.tools.set(tools)
+        groups = {_named(Group, "group", name) for name in entry.groups or ()}
+        if entry.groups is not None and not (row.is_restricted and groups == set(row.groups.all())):
+            changed.append("groups")
+            row.is_restricted = True
+            row.save(update_fields=["is_restricted"])
+            row.groups.set(groups)
         wanted = [_delegation(each) for each in entry.delegations]
         stored = list(row.delegations.all())
         same = len(wanted) == len(stored) and all(
@@ -119,9 +157,12 @@ class _Loader:
         )
         if not same:
             changed.append("delegations")
+            self._changing(row, "change" if stored else "add", model=Delegation)
             row.delegations.all().delete()
             for values in wanted:
                 row.delegations.create(**values)
+        if changed and label not in self.report.created:
+            self._changing(row, "change")
 
     def _check(self, entry: AgentEntry, row: AgentDefinition) -> None:
         serving.check_providers(Backend(entry.provider, {"fallbacks": entry.fallbacks}))

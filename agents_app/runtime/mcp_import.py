@@ -8,7 +8,7 @@ from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.connections import MCPServer
 from ..core.tools.tool import ToolContext
 from ..models import Connection, ToolDefinition
-from . import definitions, rows
+from . import definitions, editing, rows
 
 
 def import_tools(connection: Connection, context: ToolContext | None = None) -> list[str]:
@@ -29,16 +29,11 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
                 row.save(update_fields=["remote_schema"])
                 lines.append(f'Updated the arguments of "{row.name}".')
         for entry in entries.values():
-            values = {**rows.columns(ToolDefinition, entry), "name": _free_name(entry.name)}
+            values = {
+                **rows.columns(ToolDefinition, entry),
+                "name": editing.free_name(ToolDefinition, entry.name, FINAL_ANSWER),
+            }
             row = connection.tools.create(kind=ToolDefinition.Kind.MCP, **values)
             renamed = f', since the name "{entry.name}" is taken' if row.name != entry.name else ""
             lines.append(f'Added "{row.name}"{renamed}.')
     return lines
-
-
-def _free_name(wanted: str) -> str:
-    name, number = wanted, 1
-    while name == FINAL_ANSWER or ToolDefinition.objects.filter(name=name).exists():
-        number += 1
-        name = f"{wanted[:60]}_{number}"
-    return name

@@ -1,13 +1,14 @@
 """Fixing, when a run is requested, everything that its tree can reach, and refusing what cannot work."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..core.backend import Backend
 from ..core.budget import Budget
 from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject, dumps
-from ..core.llm.prices import cost_of
-from ..core.llm.types import Request, Usage
+from ..core.llm.prices import is_priced
+from ..core.llm.types import Request
 from ..core.spec import AgentSpec
 from ..models import AgentVersion
 from . import definitions, serving
@@ -19,24 +20,28 @@ class Pinned:
     specs: dict[str, AgentSpec]
     pins: JSONObject
 
-    def save(self) -> None:
-        versions = [AgentVersion(digest=s.digest, name=s.name, spec=s.to_dict()) for s in self.specs.values()]
-        # In one order, so that two requests which insert the same versions cannot deadlock.
-        AgentVersion.objects.bulk_create(sorted(versions, key=lambda version: version.digest), ignore_conflicts=True)
+
+def keep(specs: Iterable[AgentSpec]) -> None:
+    versions = [AgentVersion(digest=spec.digest, name=spec.name, spec=spec.to_dict()) for spec in specs]
+    # In one order, so that two requests which insert the same versions cannot deadlock.
+    AgentVersion.objects.bulk_create(sorted(versions, key=lambda version: version.digest), ignore_conflicts=True)
 
 
 def reachable(source: definitions.Source) -> dict[str, AgentSpec]:
     specs: dict[str, AgentSpec] = {}
     sources: dict[str, definitions.Source] = {}
-    waiting = [source]
-    while waiting:
-        source = waiting.pop()
-        if source.name not in sources:
-            sources[source.name] = source
-            specs[source.name], targets = definitions.agent_spec(source)
-            waiting += targets
-        elif sources[source.name] != source:
-            raise ConfigurationError(f'Two different agents in this tree are named "{source.name}". Rename one.')
+    level = [source]
+    while level:
+        definitions.prefetch(each for each in level if each.name not in sources)
+        below = []
+        for source in level:
+            if source.name not in sources:
+                sources[source.name] = source
+                specs[source.name], targets = definitions.agent_spec(source)
+                below += targets
+            elif sources[source.name] != source:
+                raise ConfigurationError(f'Two different agents in this tree are named "{source.name}". Rename one.')
+        level = below
     return specs
 
 
@@ -76,7 +81,7 @@ def _check(served: serving.Served, needs_price: bool, fallback: int) -> None:
     with blaming(f'Agent "{served.agent.name}"' + (f", fallback {fallback}" if fallback else "")):
         model.check()
         model.fit(Request(messages=(), options=dict(served.agent.options)), profile=served.profile)
-        if needs_price and cost_of(Usage(input_tokens=1, output_tokens=1), served.profile) is None:
+        if needs_price and not is_priced(served.profile):
             raise ConfigurationError(
                 f"max_cost cannot be enforced, because the price of {model.provider.name}:{model.model_id} is unknown. "
                 "Add a model profile with its prices in the admin, or limit max_tokens instead.",

@@ -1,18 +1,21 @@
 """Which model serves an agent: its backend, then aliases, then the provider's default."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.utils.module_loading import import_string
 
 from .. import conf
 from ..core.agents import MultiStepAgent
 from ..core.backend import Backend
+from ..core.code_agent import CodeAgent
 from ..core.errors import ConfigurationError, suggest
 from ..core.jsonvalues import JSONObject
 from ..core.llm.model import Model
+from ..core.llm.prices import context_size
 from ..core.llm.profiles import Profile
 from ..core.llm.providers import ALIASES, Provider
+from ..core.llm.types import Decision, Request
 from ..core.llm.vendors import model_class_for
 from . import profiles
 
@@ -25,8 +28,8 @@ class Served:
     agent: MultiStepAgent
     model: Model
     profile: Profile
-    left_behind: tuple[str, ...]
-    """The agent's options that belonged to its own provider."""
+    decisions: tuple[Decision, ...]
+    """What was left out before the normalizer could see it."""
 
 
 def serve(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Served:
@@ -38,12 +41,27 @@ def serve(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Serv
     pinned, key = pins.setdefault("profiles", {}), f"{model.provider.name}:{model.model_id}"
     if key not in pinned:
         pinned[key] = profiles.stored_overrides(model.profile)
-    return Served(
-        agent,
-        model,
-        profiles.overridden(model.profile, pinned[key]),
-        tuple(name for name in cls.options if name not in agent.options),
-    )
+    reason = "It is not carried over to another provider."
+    left_behind = (name for name in cls.options if name not in agent.options)
+    decisions = tuple(Decision(action="drop_parameter", subject=name, reason=reason) for name in left_behind)
+    return Served(agent, model, profiles.overridden(model.profile, pinned[key]), decisions)
+
+
+def prepared(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject, instructions: str | None) -> Served:
+    """The same, with the agent ready to build a run's requests."""
+    served = serve(cls, backend, pins)
+    agent = served.agent
+    agent.context_size = context_size(served.profile)
+    if instructions is not None:
+        agent.instructions = instructions
+    if not isinstance(agent, CodeAgent):
+        return served
+    # Its tools are not in the request, where the normalizer would see them.
+    offered = tuple(tool.schema for tool in agent.toolbox.values())
+    fitted = served.model.fit(Request(messages=(), tools=offered), profile=served.profile, routing=False)
+    dropped = [decision for decision in fitted.decisions if decision.action == "drop_tool"]
+    agent.unavailable = {decision.subject for decision in dropped}
+    return replace(served, decisions=(*served.decisions, *dropped))
 
 
 def backends(cls: type[MultiStepAgent], backend: Backend) -> Iterator[Backend]:

@@ -9,10 +9,11 @@ from uuid import uuid4
 from django.db import IntegrityError
 from django.db.models.functions import Now
 
+from .. import conf
 from ..core.agents import MultiStepAgent
 from ..core.backend import Backend
 from ..core.budget import Budget
-from ..core.errors import Conflict, InvalidRequest, shorten
+from ..core.errors import Conflict, InvalidRequest, TooMany, shorten
 from ..core.jsonvalues import JSONObject, dumps, jsonable
 from ..core.schemas import problems
 from ..core.spec import AgentSpec
@@ -50,6 +51,7 @@ def start(
         )
         if earlier := _earlier_run(**identity):
             return earlier
+    check_room(owner)
     source = definitions.find_agent(agent)
     if not definitions.is_active(AgentDefinition, source.name):
         raise InvalidRequest(f'The agent "{source.name}" is switched off.', code="inactive")
@@ -71,12 +73,18 @@ def start(
                 raise
 
 
+def check_room(owner: Any) -> None:
+    limit = conf.config().max_active_runs
+    if owner and Run.objects.filter(owner=owner, parent=None, finished_at=None).count() >= limit:
+        raise TooMany(f"One user may have {limit:,} unfinished runs. Wait, or cancel some.", code="too_many_runs")
+
+
 def _create(
     run: Run, pinned: pinning.Pinned, place: JSONObject, files: list[tuple[str, bytes]], limits: Budget | None
 ) -> Run:
     run.thread, run.turn = place["thread"], place["turn"]
     with short_transaction():
-        pinned.save()
+        pinning.keep(pinned.specs.values())
         run.save(force_insert=True)
         references = [attachments.keep(run.pk, *file) for file in files]
         with locked(run.pk) as tree:

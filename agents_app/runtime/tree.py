@@ -14,7 +14,7 @@ from django.db.models.functions import Now
 from django.dispatch import Signal
 
 from ..models import Allowance, Event, Run
-from . import dispatch
+from . import dispatch, live
 from .database import short_transaction
 
 _PAYLOADS = ("task", "inputs", "output", "pins", "instructions")
@@ -81,6 +81,7 @@ class Tree:
         if self._events:
             Event.objects.bulk_create(self._events)
             self.update(self.root, last_event=self._events[-1].number)
+            transaction.on_commit(lambda: live.channel().wake(self.root.pk), robust=True)
         transaction.on_commit(lambda: dispatch.wake(self._to_wake), robust=True)
 
     def _keep_time(self) -> None:

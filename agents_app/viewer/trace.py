@@ -1,119 +1,124 @@
-"""A run and its descendants, arranged for the page with a fixed number of queries."""
+"""A run and its descendants, as much as a page shows, read with a fixed number of queries."""
 
-import json
 import re
-from dataclasses import dataclass
-from decimal import Decimal
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Any
 
-from django.db.models import Prefetch
+from django.db.models import Max, OuterRef, Q, Subquery
 
-from .. import access
 from ..core.errors import shorten
 from ..core.llm.types import Media
 from ..core.memory import references
-from ..models import Approval, ModelCall, Run, Step, ToolCall
+from ..core.tools.builtin import FINAL_ANSWER
+from ..display.values import LONGEST_TEXT
+from ..models import ModelCall, Run, Step, ToolCall
 
-_SHOWN_CHARACTERS = 20_000
-_SHOWN_ROWS = 50
-
-
-@dataclass(frozen=True)
-class Value:
-    """Rows as a table, and anything else as text."""
-
-    text: str = ""
-    columns: list[str] | None = None
-    rows: list[list[str]] | None = None
-    hidden_rows: int = 0
+PAGE = 40
+# A page stays small however large the tree: each sub-agent has a page of its own for the rest.
+_CHILDREN_OPENED, _CHILD_STEPS = 8, 6
+_FAILURES_SHOWN = 200
 
 
-def shown(value: Any) -> Value:
-    if (
-        isinstance(value, list)
-        and value
-        and all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value)
-    ):
-        rows = [[_text(row[column], 500) for column in value[0]] for row in value[:_SHOWN_ROWS]]
-        return Value(columns=list(value[0]), rows=rows, hidden_rows=len(value) - len(rows))
-    return Value(text=_text(value, _SHOWN_CHARACTERS))
+@dataclass
+class CallView:
+    call: ToolCall
+    child: "RunView | None"
+
+    @property
+    def files(self) -> list[Media]:
+        return stored_files(self.call.result if isinstance(self.call.result, list) else [self.call.result])
 
 
-def dollars(cost: Decimal | None) -> str:
-    if cost is None:
-        return "cost unknown"
-    return f"${cost:.2f}" if cost >= 1 or not cost else f"${cost:.6f}".rstrip("0")
+@dataclass
+class StepView:
+    step: Step
+    text: str
+    calls: list[CallView]
+    failures: list[ModelCall]
+    """The requests that failed before this reply came."""
 
 
-def build(run: Run, user: Any) -> dict[str, Any]:
-    tree = Run.objects.filter(root_id=run.root_id).defer("pins", "instructions")
-    tree = tree.prefetch_related(
-        Prefetch("steps", Step.objects.defer("opaque").select_related("model_call", "observation")),
-        "steps__tool_calls__approvals",
-        Prefetch("model_calls", ModelCall.objects.filter(step=None).exclude(error_code=""), to_attr="failed_requests"),
-    )
-    by_call: dict[Any, Run] = {each.parent_call_id: each for each in tree}
-    return _Trace(by_call, user).run(by_call[run.parent_call_id])
+@dataclass
+class RunView:
+    run: Run
+    last: int
+    steps: list[StepView] = field(default_factory=list)
+    failures: list[ModelCall] = field(default_factory=list)
+    """The requests that have failed since its last step."""
+    first_shown: int = 0
+    last_shown: int = 0
+    children: list["RunView"] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[Media]:
+        return stored_files(self.run.files)
+
+    @property
+    def is_at_end(self) -> bool:
+        return self.last_shown >= self.last
+
+    def walk(self) -> list["RunView"]:
+        return [self, *(each for child in self.children for each in child.walk())]
 
 
-def _files(values: list[Any]) -> list[Media]:
+def build(run: Run, until: int | None) -> RunView:
+    """`until` is the last step to show, or None for the latest."""
+    last = Step.objects.filter(run=OuterRef("pk")).values("run").annotate(last=Max("number")).values("last")
+    tree = Run.objects.filter(root_id=run.root_id).defer("pins", "instructions").annotate(last=Subquery(last))
+    views = {each.pk: RunView(each, each.last or 0) for each in tree.order_by("created_at")}
+    for view in views.values():
+        if view.run.parent_id:
+            views[view.run.parent_id].children.append(view)
+    top = views[run.pk]
+    top.last_shown = min(until or top.last, top.last)
+    top.first_shown = max(top.last_shown - PAGE + 1, 1)
+    newest = sorted(top.walk()[1:], key=lambda view: (not view.run.is_finished, view.run.created_at), reverse=True)
+    for view in newest[:_CHILDREN_OPENED]:
+        view.first_shown, view.last_shown = max(view.last - _CHILD_STEPS + 1, 1), view.last
+    _fill({view.run.pk: view for view in top.walk()})
+    return top
+
+
+def approvals_shown(view: RunView) -> set[Any]:
+    calls = [call for step in view.steps for call in step.calls]
+    own = {approval.pk for each in calls for approval in each.call.approvals.all()}
+    return own.union(*(approvals_shown(each.child) for each in calls if each.child))
+
+
+def stored_files(values: list[Any]) -> list[Media]:
     return [media for media in references(values) if re.fullmatch(r"[0-9a-f-]{36}", media.attachment)]
 
 
-def _text(value: Any, limit: int) -> str:
-    if isinstance(value, str):
-        return shorten(value, limit)
-    compact = json.dumps(value, ensure_ascii=False)
-    return compact if len(compact) < 100 else shorten(json.dumps(value, ensure_ascii=False, indent=2), limit)
+def _fill(views: dict[Any, RunView]) -> None:
+    opened = {pk: view for pk, view in views.items() if view.last_shown}
+    windows = (Q(run=pk, number__range=(view.first_shown, view.last_shown)) for pk, view in opened.items())
+    steps = Step.objects.filter(reduce(or_, windows, Q(pk=None))).defer("opaque")
+    failures = defaultdict(list)
+    failed = ModelCall.objects.filter(run__in=opened, step=None).exclude(error_code="")
+    for attempt in reversed(list(failed.order_by("-started_at")[:_FAILURES_SHOWN])):
+        failures[attempt.run_id].append(attempt)
+    by_call = {view.run.parent_call_id: view for view in views.values()}
+    for step in steps.select_related("model_call", "observation").prefetch_related("tool_calls__approvals"):
+        view = views[step.run_id]
+        step.run = view.run
+        before = [attempt for attempt in failures[step.run_id] if attempt.started_at <= step.created_at]
+        del failures[step.run_id][: len(before)]
+        if step.kind not in (Step.Kind.TASK, Step.Kind.FINAL_ANSWER):
+            # Failures before a window's first step may belong to any earlier one.
+            view.steps.append(_step(step, by_call, before if step.number > view.first_shown else []))
+    for pk, view in opened.items():
+        view.failures = failures[pk] if view.is_at_end else []
 
 
-@dataclass(frozen=True)
-class _Trace:
-    by_call: dict[Any, Run]
-    user: Any
-
-    def run(self, run: Run) -> dict[str, Any]:
-        return {
-            "run": run,
-            "cost": dollars(run.total_cost),
-            "task": shown(run.task or run.inputs),
-            "files": _files(run.files),
-            "inputs": shown(run.inputs) if run.task and run.inputs else None,
-            "output": None if run.output is None else shown(run.output),
-            "steps": [
-                self._step(run, step)
-                for step in run.steps.all()
-                if step.kind not in (Step.Kind.TASK, Step.Kind.FINAL_ANSWER)
-            ],
-        }
-
-    def _step(self, run: Run, step: Step) -> dict[str, Any]:
-        # An answer in plain text is shown once, as the answer.
-        is_answer = run.output == step.text.strip() and not step.tool_calls.all()
-        calls = [call for call in step.tool_calls.all() if call.name != "final_answer" or call.error_code]
-        return {
-            "step": step,
-            "text": ""
-            if is_answer
-            else step.text.partition("<code>")[0].partition("```")[0].strip()
-            if step.code
-            else step.text,
-            "calls": [self._call(run, call) for call in calls],
-        }
-
-    def _call(self, run: Run, call: ToolCall) -> dict[str, Any]:
-        child = self.by_call.get(call.pk)
-        return {
-            "call": call,
-            "arguments": shown(call.effective_arguments),
-            "editable": json.dumps(call.effective_arguments, ensure_ascii=False, indent=2),
-            "result": shown(call.result) if call.status == "succeeded" and not child else None,
-            "files": _files(call.result if isinstance(call.result, list) else [call.result]),
-            "late": shown(call.late_outcome) if call.late_outcome else None,
-            "child": self.run(child) if child else None,
-            "approvals": [self._approval(run, approval) for approval in call.approvals.all()],
-        }
-
-    def _approval(self, run: Run, approval: Approval) -> dict[str, Any]:
-        approval.run = run
-        return {"approval": approval, "allowed": access.can_decide(self.user, approval)}
+def _step(step: Step, by_call: dict[Any, RunView], failures: list[ModelCall]) -> StepView:
+    calls = list(step.tool_calls.all())
+    for approval in (approval for call in calls for approval in call.approvals.all()):
+        approval.run = step.run
+    text = step.text.partition("<code>")[0].partition("```")[0] if step.code else step.text
+    # An answer is shown once, as the answer.
+    is_answer = step.run.output == text.strip() and not calls
+    shown = [CallView(call, by_call.get(call.pk)) for call in calls if call.name != FINAL_ANSWER or call.error_code]
+    return StepView(step, "" if is_answer else shorten(text.strip(), LONGEST_TEXT), shown, failures)

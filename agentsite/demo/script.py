@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -33,12 +34,20 @@ best = max(spent, key=lambda name: spent[name])
 final_answer(f"{best} spent the most: {spent[best]:.2f} of {sum(spent.values()):.2f} in all.")
 </code>"""
 # Long enough that the steps can be watched arriving.
-_THINKING_SECONDS = 0.3
+_THINKING_SECONDS, _WORD_SECONDS = 0.3, 0.02
 
 
 class DemoModel(ScriptedModel):
     def __init__(self, model_id: str, **settings: Any) -> None:
         super().__init__(_next_line, model_id=model_id, **settings)
+
+    def send(self, fitted: Any, on_text: Callable[[str], None]) -> Reply:
+        def word_by_word(text: str) -> None:
+            for word in re.findall(r"\s*\S+", text):
+                on_text(word)
+                time.sleep(_WORD_SECONDS)
+
+        return super().send(fitted, word_by_word)
 
 
 def _next_line(request: Request) -> Any:

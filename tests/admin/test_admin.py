@@ -42,10 +42,18 @@ def test_an_agent_made_in_the_admin_delegates_through_its_backend(admin_client, 
         ("agentdefinition", {**AGENT, "options": "{"}, "not valid JSON"),
         ("agentdefinition", {**AGENT, "options": '{"api_key": "x"}'}, "hosts and keys"),
         ("agentdefinition", {**AGENT, "options": "[1]"}, "options"),
+        ("agentdefinition", {**AGENT, "options-temperature": "warm"}, 'Temperature: "warm" is not a number'),
+        ("agentdefinition", {**AGENT, "options-temperature": "3"}, "temperature"),
+        (
+            "agentdefinition",
+            {**AGENT, "options-stream": "true", "options": '{"stream": false}'},
+            "also set in the JSON",
+        ),
+        ("agentdefinition", {**AGENT, "budget-max_cost": "-1"}, "max_cost"),
         ("agentdefinition", {**AGENT, "budget": '{"max_token": 1}'}, 'Did you mean "max_tokens"'),
         ("agentdefinition", {**AGENT, "output_schema": '{"type": "thing"}'}, "not a valid JSON Schema"),
         ("agentdefinition", {**AGENT, "instructions": "{% load static %}"}, "not a valid template"),
-        ("agentdefinition", {**AGENT, "fallbacks": '["acme"]'}, 'Unknown provider "acme"'),
+        ("agentdefinition", {**AGENT, "fallbacks-0-provider": "acme"}, 'Unknown provider "acme"'),
         ("agentdefinition", {**AGENT, "max_steps": 0}, "max_steps"),
         ("delegationbackend", {"name": "b", "provider": "acme"}, "valid choice"),
         ("delegationbackend", {"name": "b", "options": "3"}, "JSON object"),
@@ -69,9 +77,7 @@ def test_a_tool_is_checked_like_one_in_a_file(admin_client):
     assert connection.location == str(site_settings.DATA_DIR / "shop.db")
     data = {**TOOL, "connection": connection.pk, "sql": "SELECT :id"}
     assert ":id, which is not declared" in problems(admin_client.post(f"{ADMIN}tooldefinition/add/", data))
-    assert (
-        admin_client.post(f"{ADMIN}tooldefinition/add/", {**data, "parameters": '[{"name": "id"}]'}).status_code == 302
-    )
+    assert admin_client.post(f"{ADMIN}tooldefinition/add/", {**data, "parameters-0-name": "id"}).status_code == 302
     assert ToolDefinition.objects.get(name="t").requires_approval is False
 
 

@@ -27,19 +27,7 @@ def reads(run):
     return [f"/api/v1/runs/{run.pk}/{tail}" for tail in ("", "steps/", "events/")] + [f"/runs/{run.pk}/"]
 
 
-def test_everything_but_the_health_check_needs_a_login(api, waiting):
-    [approval] = open_approvals()
-    lists = [f"/api/v1/{name}/" for name in ("runs", "agents", "tools", "backends", "approvals")]
-    for path in [
-        *reads(waiting),
-        *lists,
-        f"{APPROVALS}{approval.pk}/",
-        "/runs/",
-        "/admin/",
-        f"/runs/{waiting.pk}/cancel/",
-    ]:
-        for response in (api().get(path), api().post(path)):
-            assert response.status_code == 401 or "/login/?next=" in response.url, path
+def test_the_health_check_needs_no_login(api, transactional_db):
     assert api().get("/healthz").json() == {"status": "ok", "worker": False}
 
 

@@ -5,8 +5,9 @@ from django.test.utils import CaptureQueriesContext
 
 from agents_app import delegate_to, runs, tool
 from agents_app.models import DelegationBackend, Run
+from agents_app.runtime import dispatch
 from tests.support.model_server import error
-from tests.support.runs import work_off
+from tests.support.runs import in_a_worker, work_off
 from tests.support.wire import Say, use
 
 RUNS = "/api/v1/runs/"
@@ -181,3 +182,39 @@ def test_a_conversation_takes_uploads_which_only_those_who_see_the_run_can_fetch
     assert (other.get(path).status_code, api().get(path).status_code) == (404, 401)
     assert other.post(RUNS, {**GO, "thread": first["thread"]}).status_code == 404
     assert client.get(path.replace(second["id"], first["id"])).status_code == 404
+
+
+def test_threads_list_their_latest_run(client):
+    first, other = (client.post(RUNS, GO).json() for _ in range(2))
+    latest = client.post(RUNS, {**GO, "thread": first["thread"]}).json()
+    listed = client.get("/api/v1/threads/").json()["results"]
+    assert [(each["id"], each["turns"], each["latest_run"]) for each in listed] == [
+        (first["thread"], 2, latest["id"]),
+        (other["thread"], 1, other["id"]),
+    ]
+    assert client.get(f"/api/v1/threads/{first['thread']}/").json() == listed[0]
+
+
+def test_a_client_can_wait_for_the_answer_even_under_atomic_requests(client, llm, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    early = client.post(RUNS, GO, headers={"Prefer": "wait=0"})
+    assert (early.status_code, early.json()["status"]) == (202, "queued")
+    monkeypatch.setattr(dispatch, "wake", lambda ids: [in_a_worker(Run(pk=each)) for each in ids])
+
+    done = client.post(RUNS, GO, headers={"Prefer": "respond-async, wait=9999"})
+
+    assert (done.status_code, done.json()["output"], done["Preference-Applied"]) == (200, "Done.", "wait=120")
+
+
+def test_a_wait_ends_when_a_person_is_needed(client, llm, agent):
+    llm.script(use("pay"))
+    agent(tools=[tool(lambda: 1, name="pay", requires_approval=True)])
+    run_id = client.post(RUNS, GO).json()["id"]
+    work_off()
+    assert client.get(f"{RUNS}{run_id}/", headers={"Prefer": "wait=9999"}).json()["waiting_for"] == "person"
+
+
+@pytest.mark.parametrize("path", ["runs", "nothing/", "runs/?cursor=x", "runs/?cursor=cD14", "runs/?created_after=1"])
+def test_a_wrong_address_gets_the_one_error_shape(client, path):
+    response = client.get(f"/api/v1/{path}")
+    assert (response.status_code in (400, 404), set(response.json()["error"])) == (True, {"code", "message"})

@@ -45,6 +45,18 @@ def stream(events, **options):
     return Raw(wire.sse(events), content_type="text/event-stream", **options)
 
 
+def slowly(say, go_on):
+    """A line of a script on Chat Completions: the first half of its text, and the rest once `go_on` is set."""
+
+    def parts(events):
+        yield wire.sse(events[:2])
+        go_on.wait(60)
+        yield wire.sse(events[2:])
+
+    say = Say(say) if isinstance(say, str) else say
+    return lambda turn: Raw(parts(turn.events(say)), content_type="text/event-stream")
+
+
 class ModelServer(Loopback):
     def __init__(self):
         super().__init__()

@@ -51,6 +51,17 @@ def check_sqlite_path(path: Path) -> None:
             raise ConfigurationError(f"{path} is this project's own database, which tools may not open.")
 
 
+def allowed_sqlite_path(location: str) -> Path:
+    """Where a file that was named in the admin lies. Staff must not be able to open any file on the server."""
+    folders = [folder.resolve() for folder in conf.config().sqlite_dirs]
+    path = (folders[0] / location if folders else Path(location)).resolve()
+    if not any(path.is_relative_to(folder) for folder in folders):
+        allowed = ", ".join(map(str, folders)) or "none"
+        raise ConfigurationError(f'A SQLite file must lie in a folder listed in AGENTS["SQLITE_DIRS"]: {allowed}.')
+    check_sqlite_path(path)
+    return path
+
+
 def _through_alias(django: Any, query: Query) -> Any:
     if django.vendor == "sqlite":
         return sqlite.run(str(django.settings_dict["NAME"]), query)

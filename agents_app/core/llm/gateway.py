@@ -9,12 +9,12 @@ from ..errors import ConfigurationError
 from ..secrets import redact
 from . import failures
 from .formats import chat
-from .model import Model, OnText, timeout_of
+from .model import Model, timeout_of
 from .normalizer import Fitted
 from .options import SAMPLING
 from .providers import Provider
 from .transport import client_for, inherited_headers, read_reply
-from .types import ModelError, Reply
+from .types import ModelError, OnText, Reply
 
 
 class LiteLLMModel(Model):

@@ -2,22 +2,21 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject
+from .formats import chat
 from .normalizer import Fitted, normalize
 from .options import SAMPLING, check_options
 from .prices import cost_of
 from .profiles import Profile, builtin_profile
 from .providers import Provider
-from .types import CHAT, Decision, ModelError, Reply, Request
+from .types import CHAT, Decision, ModelError, OnText, Reply, Request
 
 DEFAULT_TIMEOUT = 600.0
-OnText = Callable[[str], None]
 
 _REJECTION = re.compile(
     r"unsupported|deprecated|unrecognized|unknown|invalid\b|unexpected|cannot|only"
@@ -75,6 +74,10 @@ class Model(ABC):
         # Some hosts report no usage at all, which does not make a reply free.
         cost = cost_of(reply.usage, profile) if reply.usage.tokens else reply.usage.cost
         return replace(reply, usage=replace(reply.usage, cost=cost), issuer=fitted.issuer, decisions=fitted.decisions)
+
+    def write(self, fitted: Fitted) -> JSONObject:
+        """The request as `send` puts it on the wire, for people to read. By default, as Chat Completions."""
+        return chat.write(fitted, self.model_id, self.provider.vendor)
 
     @abstractmethod
     def send(self, fitted: Fitted, on_text: OnText) -> Reply:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
 _MILLION = 1_000_000
+_NAMES = {"gemini": "google"}
 
 
 def cost_of(usage: Usage, profile: Profile) -> Decimal | None:
@@ -29,6 +30,17 @@ def cost_of(usage: Usage, profile: Profile) -> Decimal | None:
     return listed.total_price if listed else None
 
 
+def is_priced(profile: Profile) -> bool:
+    return cost_of(Usage(input_tokens=1, output_tokens=1), profile) is not None
+
+
+def listed_models(vendor: str) -> list[str]:
+    from genai_prices.data_snapshot import get_snapshot
+
+    hosts = (host for host in get_snapshot().providers if host.id == _NAMES.get(vendor, vendor))
+    return [model.id for host in hosts for model in host.models if not model.deprecated]
+
+
 def context_size(profile: Profile) -> int | None:
     listed = None if profile.context_size else _listed(Usage(), profile)
     return listed.model.context_window if listed else profile.context_size
@@ -45,8 +57,7 @@ def _listed(usage: Usage, profile: Profile) -> "PriceCalculation | None":
         cache_read_tokens=usage.cache_read_tokens or None,
         cache_write_tokens=usage.cache_write_tokens or None,
     )
-    vendor = "google" if profile.vendor == "gemini" else profile.vendor
     try:
-        return genai_prices.calc_price(counts, profile.model, provider_id=vendor)
+        return genai_prices.calc_price(counts, profile.model, provider_id=_NAMES.get(profile.vendor, profile.vendor))
     except (LookupError, ValueError):
         return None

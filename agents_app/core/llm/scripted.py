@@ -6,11 +6,11 @@ from decimal import Decimal
 from typing import Any
 
 from ..jsonvalues import dumps
-from .model import Model, OnText
+from .model import Model
 from .normalizer import Fitted
 from .profiles import Profile
 from .providers import Provider
-from .types import CallRequest, ModelError, Reply, Request, Usage
+from .types import CallRequest, ModelError, OnText, Reply, Request, Usage
 
 Line = str | CallRequest | list[CallRequest] | Reply | Exception | Callable[[Request], "Line"]
 

@@ -1,5 +1,6 @@
 """Requests through the official SDKs, with nothing of one provider's reaching another's host."""
 
+import hashlib
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -12,9 +13,8 @@ from typing import Any, Literal, Protocol
 from ..jsonvalues import JSONObject, dumps, jsonable
 from ..secrets import redact
 from . import events, failures
-from .model import OnText
 from .providers import Provider, preset
-from .types import ModelError, Reply
+from .types import ModelError, OnText, Reply
 
 SDK = Literal["openai", "anthropic"]
 _CONNECT_TIMEOUT = 10.0
@@ -46,13 +46,13 @@ def exchange(
 
     provider.check()
     sdk = import_module(sdk_name)
-    deadline = time.monotonic() + timeout
+    deadline, content = time.monotonic() + timeout, dumps(body).encode()
     with _without_secrets(provider), _as_model_errors(sdk):
         # Plain JSON in and out: the SDKs' typed methods take longer as the history grows.
         stream = client_for(sdk_name, provider).post(
             wire.PATH,
             cast_to=object,
-            content=dumps(body).encode(),
+            content=content,
             options={
                 "timeout": httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
                 "headers": {"Content-Type": "application/json"},
@@ -62,9 +62,15 @@ def exchange(
         )
         with closing(stream.response) as response:
             streamed, body_lines = events.sniff(events.lines(_limited(response.iter_bytes(), deadline)))
-            if streamed:
-                return read_reply(wire, lambda: wire.assemble(events.events(body_lines), on_text))
-            return read_reply(wire, lambda: events.whole(body_lines))
+            reply = read_reply(
+                wire,
+                lambda: wire.assemble(events.events(body_lines), on_text) if streamed else events.whole(body_lines),
+            )
+    return replace(reply, request_digest=fingerprint(content))
+
+
+def fingerprint(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def read_reply(wire: WireFormat, fetch: Callable[[], JSONObject]) -> Reply:

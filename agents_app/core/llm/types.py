@@ -1,6 +1,7 @@
 """What goes to a model and what comes back, in no provider's format."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from ..tools.compatibility import Compatibility
 
 CHAT, RESPONSES, MESSAGES = "chat_completions", "responses", "messages"
 
+OnText = Callable[[str], None]
 Stop = Literal["end", "length", "refusal", "pause", "invalid"]
 
 
@@ -136,6 +138,8 @@ class Reply:
     issuer: str = ""
     opaque: Any = None
     decisions: tuple[Decision, ...] = ()
+    request_digest: str = field(default="", compare=False)
+    """Of the body that was sent, so that a copy rebuilt later can be checked."""
 
     def as_message(self) -> Message:
         return Message(role="assistant", text=self.text, calls=self.calls, issuer=self.issuer, opaque=self.opaque)

@@ -2,13 +2,16 @@
 
 from typing import Any, ClassVar
 
+from ..jsonvalues import JSONObject
 from .formats import chat, messages, responses
 from .gateway import LiteLLMModel
-from .model import Model, OnText, timeout_of
+from .model import Model, timeout_of
 from .normalizer import Fitted
 from .providers import Provider
-from .transport import SDK, direct_provider, exchange
-from .types import CHAT, MESSAGES, RESPONSES, Reply
+from .transport import SDK, WireFormat, direct_provider, exchange
+from .types import CHAT, MESSAGES, RESPONSES, OnText, Reply
+
+_FORMATS: dict[str, WireFormat] = {CHAT: chat, RESPONSES: responses, MESSAGES: messages}
 
 
 class _SDKModel(Model):
@@ -28,6 +31,10 @@ class _SDKModel(Model):
             model_id, provider=provider or direct_provider(self.sdk, api_key, base_url, headers), **options
         )
 
+    def send(self, fitted: Fitted, on_text: OnText) -> Reply:
+        timeout = timeout_of(fitted.request.options)
+        return exchange(self.sdk, self.provider, _FORMATS[fitted.endpoint], self.write(fitted), timeout, on_text)
+
 
 class OpenAIModel(_SDKModel):
     """OpenAI, or any host that is compatible with it."""
@@ -35,22 +42,16 @@ class OpenAIModel(_SDKModel):
     sdk = "openai"
     endpoints = (CHAT, RESPONSES)
 
-    def send(self, fitted: Fitted, on_text: OnText) -> Reply:
-        timeout = timeout_of(fitted.request.options)
-        if fitted.endpoint == RESPONSES:
-            body = responses.write(fitted, self.model_id)
-            return exchange(self.sdk, self.provider, responses, body, timeout, on_text)
-        body = chat.write(fitted, self.model_id, self.provider.vendor)
-        return exchange(self.sdk, self.provider, chat, body, timeout, on_text)
+    def write(self, fitted: Fitted) -> JSONObject:
+        return responses.write(fitted, self.model_id) if fitted.endpoint == RESPONSES else super().write(fitted)
 
 
 class AnthropicModel(_SDKModel):
     sdk = "anthropic"
     endpoints = (MESSAGES,)
 
-    def send(self, fitted: Fitted, on_text: OnText) -> Reply:
-        body = messages.write(fitted, self.model_id)
-        return exchange(self.sdk, self.provider, messages, body, timeout_of(fitted.request.options), on_text)
+    def write(self, fitted: Fitted) -> JSONObject:
+        return messages.write(fitted, self.model_id)
 
 
 def model_class_for(vendor: str) -> type[Model]:

@@ -69,6 +69,8 @@ class Tool:
     needs_run: ClassVar[bool] = False
     """Whether the runtime performs it, so that it cannot be called on its own."""
 
+    do_not_call_in_templates = True
+
     def __init_subclass__(cls, *, register: bool = True) -> None:
         super().__init_subclass__()
         condition = vars(cls).get("requires_approval")

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from ... import runs
-from ...api.serializers import RunOutput
+from ...api.shapes import RunSummary
 from ...core import jsonvalues
 from ...models import Run
 from ...runtime import inline
@@ -44,7 +44,7 @@ class Command(AgentsCommand):
                 runs.cancel(run)
         run.refresh_from_db()
         if options["json"]:
-            self.say(json.dumps(RunOutput(run).data, indent=2))
+            self.say(json.dumps(RunSummary(run).data, indent=2))
         elif run.output is not None:
             self.say(f"\n{jsonvalues.as_text(run.output)}")
         if run.status != Run.Status.SUCCEEDED:

@@ -1,65 +1,94 @@
-// Keeps a run's page current. An event only says that something changed; the server renders what.
-const live = document.getElementById("live");
-// Some changes have no event, such as the last worker going away.
-const IDLE_REFRESH_MS = 5000;
+// Keeps a page current, and posts its forms in place. An event only says that something changed; the server renders what.
+import * as drafts from "./drafts.js";
+import { patch } from "./patch.js";
 
-// Changes only what differs, so that open sections, focus and half-typed notes survive.
-function patch(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-    return;
+const main = document.getElementById("main");
+const problem = document.getElementById("problem");
+const SHORTEST_PAUSE_MS = 100;
+let source = null;
+let changed = false;
+// Answers can overtake each other, and an older one must not undo a newer.
+let asked = 0;
+let shown = 0;
+
+async function load(url, options) {
+  const turn = ++asked;
+  const response = await fetch(url, options);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = page.getElementById("main");
+  const samePage = fresh?.dataset.url?.split("?")[0] === main.dataset.url?.split("?")[0];
+  if (response.ok && samePage && turn > shown && fresh.dataset.url === main.dataset.url) {
+    shown = turn;
+    document.title = page.title;
+    patch(document.getElementById("nav"), page.getElementById("nav"));
+    patch(main, fresh);
+    drafts.show();
+    listen();
   }
-  if (old.tagName === "FORM") return;
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    if (name === "open") continue;
-    if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
-    else old.removeAttribute(name);
-  }
-  let next = old.firstChild;
-  for (const child of [...fresh.childNodes]) {
-    const match = child.id ? [...old.children].find((each) => each.id === child.id) : next;
-    if (match && match.nodeName === child.nodeName && match.id === child.id) {
-      while (next && next !== match) {
-        const passed = next;
-        next = next.nextSibling;
-        passed.remove();
-      }
-      patch(match, child);
-      next = match.nextSibling;
-    } else {
-      old.insertBefore(child, next);
-    }
-  }
-  while (next) {
-    const passed = next;
-    next = next.nextSibling;
-    passed.remove();
-  }
+  return { response, page, samePage };
 }
 
-async function refresh() {
-  const response = await fetch(live.dataset.url);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const fresh = page.getElementById("live");
-  if (!fresh) return;
-  document.title = page.title;
-  patch(live, fresh);
+function listen() {
+  if (source && (!main.dataset.events || source.readyState === EventSource.CLOSED)) {
+    source.close();
+    source = null;
+  }
+  if (source || !main.dataset.events) return;
+  source = new EventSource(main.dataset.events);
+  source.onmessage = () => (changed = true);
+  source.addEventListener("text", (event) => drafts.receive(JSON.parse(event.data)));
 }
 
 async function follow() {
-  const source = new EventSource(live.dataset.events);
-  let changed = false;
   let refreshed = Date.now();
-  source.onmessage = () => (changed = true);
-  while (live.dataset.events) {
-    await new Promise((resolve) => setTimeout(resolve, 100));
-    if (!changed && Date.now() - refreshed < IDLE_REFRESH_MS) continue;
+  let pause = SHORTEST_PAUSE_MS;
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, pause));
+    pause = SHORTEST_PAUSE_MS;
+    // Some changes have no event, such as the last worker going away.
+    const due = main.dataset.every && Date.now() - refreshed >= Number(main.dataset.every);
+    if (document.hidden || !(changed || due)) continue;
     changed = false;
     refreshed = Date.now();
-    // If the server is restarting, the next idle refresh catches up.
-    await refresh().catch(() => {});
+    // If the server is restarting, a later refresh catches up.
+    await load(main.dataset.url).catch(() => {});
+    // A page that is slow to make is asked for less often.
+    pause = Math.max(SHORTEST_PAUSE_MS, Date.now() - refreshed);
   }
-  source.close();
 }
 
-if (live.dataset.events) follow();
+function complain(message) {
+  const banner = Object.assign(document.createElement("p"), { className: "banner error", textContent: message });
+  problem.replaceChildren(...(message ? [banner] : []));
+}
+
+async function submit(event) {
+  const form = event.target;
+  if (!("inPlace" in form.dataset)) return;
+  event.preventDefault();
+  if (form.ariaBusy) return;
+  const body = new FormData(form, event.submitter);
+  form.ariaBusy = "true";
+  try {
+    const { response, page, samePage } = await load(form.action, { method: "POST", body });
+    if (response.ok && !samePage) return location.assign(response.url);
+    const said = page.getElementById("problem")?.textContent.trim();
+    complain(response.ok ? "" : said || `The server refused this with HTTP ${response.status}.`);
+    changed = true;
+  } catch {
+    complain("The server could not be reached, so this may not have been done. What you typed is still here.");
+  } finally {
+    form.ariaBusy = null;
+  }
+}
+
+document.addEventListener("submit", submit);
+document.addEventListener("keydown", (event) => {
+  const form = event.target.form;
+  if (form && event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit(form.querySelector(".primary"));
+});
+problem.addEventListener("click", () => complain(""));
+if (main.dataset.url) {
+  listen();
+  follow();
+}

@@ -8,7 +8,7 @@ from typing import Any
 from ...jsonvalues import JSONObject
 from .. import failures
 from ..events import DONE
-from ..model import OnText
+from ..types import OnText
 
 _JOINED = ("content", "refusal", "reasoning_content", "reasoning")
 

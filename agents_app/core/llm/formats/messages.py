@@ -6,10 +6,9 @@ from typing import Any
 
 from ...jsonvalues import JSONObject
 from .. import failures
-from ..model import OnText
 from ..normalizer import Fitted
 from ..options import body_options
-from ..types import CallRequest, Media, Message, Reply, Request, Stop, Usage
+from ..types import CallRequest, Media, Message, OnText, Reply, Request, Stop, Usage
 from .common import call_ids, count, tool_name
 
 PATH = "/v1/messages"

@@ -5,11 +5,10 @@ from typing import Any
 
 from ...jsonvalues import JSONObject, dumps
 from .. import failures
-from ..model import OnText
 from ..normalizer import Fitted
 from ..options import body_options
 from ..structured import openai_format
-from ..types import CallRequest, Message, Reply, Request, Stop
+from ..types import CallRequest, Message, OnText, Reply, Request, Stop
 from .common import after_think_tags, call_ids, openai_usage, tool_name
 
 PATH = "/responses"

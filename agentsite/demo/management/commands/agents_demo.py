@@ -51,6 +51,7 @@ class Command(AgentsCommand):
             self.say(f"Model:        {run.provider}:{run.model}{scripted if run.provider == 'scripted' else ''}")
         except AgentsError as error:  # The admin is where this gets mended, so it must still be served.
             self.say(f"\nThe sample run could not start: {error}")
+        self.say(f'Approvals:    {url}/runs/inbox/, after you ask it "Please refund order 43."')
         self.say(f"Admin:        {url}/admin/")
         self.say(f"Username:     {USERNAME}")
         changed = f"the one that you set. To reset it: python manage.py changepassword {USERNAME}"

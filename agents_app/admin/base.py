@@ -1,0 +1,167 @@
+"""What the admin's pages share."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html, format_html_join
+
+from ..runtime import definitions, editing, revisions
+from . import fields, transfer
+
+CODE_FIELDS = ("name", "description", "kind")
+
+
+def folded(title: str, *names: Any) -> Any:
+    return title, {"fields": names, "classes": ["collapse"]}
+
+
+def page_of(row: Any, view: str = "change") -> str:
+    return reverse(f"admin:agents_app_{row._meta.model_name}_{view}", args=[row.pk])
+
+
+def links(rows: Any, otherwise: str = "Nothing uses it.") -> str:
+    return format_html_join(", ", '<a href="{}">{}</a>', ((page_of(row), row) for row in rows)) or otherwise
+
+
+class PagesAdmin(admin.ModelAdmin[Any]):
+    """An admin with pages of its own."""
+
+    class Media:
+        css = {"all": ["agents_app/admin.css"]}
+        js = ["agents_app/admin.js"]
+
+    def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
+        return path(pattern, self.admin_site.admin_view(partial(view, self)), name=f"agents_app_{name}")
+
+    def page(self, request: HttpRequest, template: str, title: str, **context: Any) -> TemplateResponse:
+        request.current_app = self.admin_site.name
+        context = {**self.admin_site.each_context(request), "opts": self.opts, "title": title, **context}
+        return TemplateResponse(request, f"agents_app/admin/{template}.html", context)
+
+    def row(self, request: HttpRequest, pk: str, allowed: Callable[[HttpRequest], bool]) -> Any:
+        if not allowed(request):
+            raise PermissionDenied
+        if (row := self.get_object(request, pk)) is None:
+            raise Http404
+        return row
+
+
+class ReadOnly:
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+class Columns(admin.options.BaseModelAdmin[Any]):
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        return fields.for_column(db_field, partial(super().formfield_for_dbfield, db_field, request, **kwargs))
+
+
+class DefinitionAdmin(Columns, PagesAdmin):
+    change_form_template = "agents_app/admin/change_form.html"
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        if row := kwargs.get("obj"):
+            context["tools"] = self.tools(request, row)
+        if "provider" in context["adminform"].form.fields:
+            context["known_models"] = fields.known_models()
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
+        """The buttons at the top of a row's page: label, address, and whether it is posted."""
+        return []
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        if change:  # So that the state before this change can be restored, however it came about.
+            revisions.record(revisions.affected_by(obj))
+        super().save_model(request, obj, form, change)
+        for warning in form.warnings:
+            self.message_user(request, warning, messages.WARNING)
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        super().save_related(request, form, formsets, change)
+        note = f'{"Changed" if change else "Added"} the {self.opts.verbose_name} "{form.instance}"'
+        revisions.record(revisions.affected_by(form.instance), request.user, note)
+
+
+class NamedAdmin(DefinitionAdmin):
+    """For agents, tools and backends, which can be copied and moved as files."""
+
+    change_list_template = "agents_app/admin/change_list.html"
+    search_fields = ["name", "description"]
+    actions = ["export"]
+
+    def get_urls(self) -> list[URLPattern]:
+        name = self.opts.model_name
+        return [
+            self.route("import/", transfer.import_page, f"{name}_import"),
+            self.route("<int:pk>/export/", NamedAdmin._export_one, f"{name}_export"),
+            self.route("<int:pk>/duplicate/", NamedAdmin._duplicate, f"{name}_duplicate"),
+            *super().get_urls(),
+        ]
+
+    def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
+        if getattr(row, "kind", "") == definitions.PYTHON:
+            return []
+        copy = [("Duplicate", page_of(row, "duplicate"), True)] if self.has_add_permission(request) else []
+        return [*copy, ("Export", page_of(row, "export"), False)]
+
+    @admin.action(description="Export the selected %(verbose_name_plural)s", permissions=["view"])
+    def export(self, request: HttpRequest, rows: Any) -> HttpResponse:
+        return transfer.download(self, request, list(rows))
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        deleted, counts, needed, protected = super().get_deleted_objects(objs, request)
+        going = {row.name for row in objs if row._meta.model_name == "agentdefinition"}
+        users = sorted({name for row in objs for name in editing.users_of(row)} - going)
+        return deleted, counts, needed, [format_html("Agent: {}", name) for name in users] or protected
+
+    def _export_one(self, request: HttpRequest, pk: str) -> HttpResponse:
+        return transfer.download(self, request, [self.row(request, pk, self.has_view_permission)])
+
+    def _duplicate(self, request: HttpRequest, pk: str) -> HttpResponse:
+        row = self.row(request, pk, self.has_view_permission)
+        if request.method != "POST" or not self.has_add_permission(request) or definitions.is_code(row):
+            raise PermissionDenied
+        copy = editing.duplicate(row, request.user)
+        self.log_addition(request, copy, f"Copied from {row.name}.")
+        self.message_user(request, f'This is a copy of "{row.name}".')
+        return redirect(page_of(copy))
+
+
+class MirroringAdmin(NamedAdmin):
+    """Lists what is written in Python beside the rows. That can be chosen and switched off, but not edited."""
+
+    list_filter = ["kind", "is_active"]
+    for_code: tuple[str, ...] = ("is_active", "serve_mcp")
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        definitions.mirror_python()
+        return super().changelist_view(request, extra_context)
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        definitions.mirror_python()
+        return super().changeform_view(request, *args, **kwargs)
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        if obj and obj.kind == definitions.PYTHON:
+            return [("Defined in Python", {"fields": [*CODE_FIELDS, *self.for_code]})]
+        return super().get_fieldsets(request, obj)
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return CODE_FIELDS if obj and obj.kind == definitions.PYTHON else self.readonly_fields
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_delete_permission(request, obj) and not definitions.is_code(obj)

@@ -1,0 +1,107 @@
+"""Which keys of each JSON column get an input of their own."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.db import models
+from django.utils.text import capfirst
+
+from .. import conf
+from ..core.llm.options import EFFORTS
+from ..core.llm.prices import listed_models
+from .widgets import ApprovalField, Choices, JSONInput, Key, Keys, KeysField, RowsField
+
+
+def providers() -> Choices:
+    found = {"default": "default (alias)", "fast": "fast (alias)"}
+    for name, provider in conf.providers().items():
+        if name not in conf.config().offline_providers.values():
+            found[name] = f"{name} (no key)" if provider.key_source and not provider.api_key else name
+    return list(found.items())
+
+
+def known_models() -> dict[str, list[str]]:
+    """Suggestions for each provider. Any other name may be typed."""
+    return {
+        name: list(dict.fromkeys(filter(None, [each.model, each.fast_model, *listed_models(each.vendor)])))
+        for name, each in conf.providers().items()
+    }
+
+
+def _one_of(*names: str) -> Callable[[], Choices]:
+    return lambda: [(name, name) for name in names]
+
+
+def _yes_no() -> Choices:
+    return [(True, "Yes"), (False, "No")]
+
+
+_MODEL = (Key("provider", "Provider", choices=providers, hint="Unchanged"), Key("model", "Model", "model"))
+_OPTIONS = (
+    Key("temperature", "Temperature", "number", hint="0 to 2"),
+    Key("max_tokens", "Output tokens", "number"),
+    Key(
+        "thinking", "Thinking", choices=lambda: [(False, "off"), (True, "on"), *_one_of(*EFFORTS[1:])()], hint="Default"
+    ),
+    Key("stream", "Stream", choices=_yes_no, hint="Default"),
+    Key("timeout", "Timeout (s)", "number", hint="600"),
+)
+BUDGET = Keys(
+    (
+        Key("max_tokens", "Tokens", "number"),
+        Key("max_cost", "Cost ($)", "amount"),
+        Key("max_calls", "Calls", "number"),
+        Key("max_duration", "Duration (s)", "number"),
+        Key("timeout", "Each call (s)", "number"),
+        Key("on_exceeded", "When spent", choices=lambda: [("raise", "Fail the parent")], hint="Refuse"),
+    ),
+    rest="",
+)
+_PARAMETER = (
+    Key("name", "Name"),
+    Key("type", "Type", choices=_one_of("integer", "number", "boolean", "array", "object"), hint="string"),
+    Key("required", "Required", choices=lambda: [(True, "Yes")], hint="No"),
+    Key("default", "Default", "value"),
+    Key("description", "Description"),
+)
+_ANNOTATIONS = (
+    Key("read_only_hint", "Only reads", choices=_yes_no, hint="By its kind"),
+    Key("idempotent_hint", "Safe to run twice", choices=_yes_no, hint="By its kind"),
+)
+_AUTH = ("bearer", "basic", "api_key", "oauth2_client_credentials", "oauth_passthrough")
+_CONNECTION = (
+    Key("max_rows", "Most rows", "number", hint="1000"),
+    Key("query_timeout_ms", "Query timeout (ms)", "number", hint="30000"),
+    Key("auth.type", "Authentication", choices=_one_of(*_AUTH), hint="None"),
+    Key("auth.token", "Token", hint="${AGENTS_SECRET_NAME}"),
+    Key("auth.username", "Username"),
+    Key("auth.password", "Password", hint="${AGENTS_SECRET_NAME}"),
+)
+
+BY_COLUMN: dict[str, Callable[..., forms.Field]] = {
+    "options": partial(KeysField, Keys(_OPTIONS, "Other options, as JSON")),
+    "inline_backend": partial(KeysField, Keys((*_MODEL, *_OPTIONS[:3]), "Other options, as JSON")),
+    "fallbacks": partial(RowsField, Keys(_MODEL, "Its options, as JSON"), "fallback"),
+    "budget": partial(KeysField, BUDGET),
+    "delegation_budget": partial(KeysField, BUDGET),
+    "parameters": partial(RowsField, Keys(_PARAMETER, "Limits such as enum or maximum, as JSON"), "parameter"),
+    "annotations": partial(KeysField, Keys(_ANNOTATIONS, "Other hints, as JSON")),
+    "settings": partial(KeysField, Keys(_CONNECTION, "Other settings, as JSON")),
+    "requires_approval": ApprovalField,
+}
+_TALL = ("instructions", "sql", "python", "script")
+_ONE_LINE = ("location", "path", "base_url")
+
+
+def for_column(column: Any, default: Callable[..., Any]) -> Any:
+    if column.name in BY_COLUMN:
+        return BY_COLUMN[column.name](label=capfirst(column.verbose_name), help_text=column.help_text)
+    if isinstance(column, models.JSONField):
+        return JSONInput(label=capfirst(column.verbose_name), help_text=column.help_text)
+    if column.name in _ONE_LINE:
+        return default(widget=forms.TextInput({"size": 80}))
+    if isinstance(column, models.TextField):
+        return default(widget=forms.Textarea({"rows": 8 if column.name in _TALL else 2, "cols": 80}))
+    return default()

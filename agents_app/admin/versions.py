@@ -1,0 +1,101 @@
+"""An agent's history: each version, what it changed, and the way back to it."""
+
+import difflib
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+
+from .. import access
+from ..core.errors import AgentsError
+from ..core.jsonvalues import JSONObject
+from ..core.tomlfiles import write_toml
+from ..models import AgentDefinition, AgentVersion, Revision
+from ..runtime import editing, revisions
+from .base import PagesAdmin, page_of
+
+_PAGE = 20
+_MARKS = {"+": "added", "-": "removed", "@": "gap"}
+
+
+def history(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
+    agent = admin.row(request, pk, admin.has_view_permission)
+    revisions.record([agent])
+    page = Paginator(agent.revisions.all(), _PAGE).get_page(request.GET.get("page"))
+    # One more, which the last on the page is compared with.
+    rows = list(agent.revisions.select_related("version")[max(page.start_index() - 1, 0) : page.end_index() + 1])
+    entries = [
+        (row, diff(_visible(request, before.version), _visible(request, row.version)) if before else None)
+        for row, before in zip(rows[:_PAGE], [*rows[1:], None], strict=False)
+    ]
+    return admin.page(
+        request,
+        "history",
+        f"Versions of {agent}",
+        original=agent,
+        entries=entries,
+        page=page,
+        latest=page.paginator.count,
+        may_restore=admin.has_change_permission(request),
+    )
+
+
+def version(admin: PagesAdmin, request: HttpRequest, digest: str) -> HttpResponse:
+    """By digest, so that it outlives the agent, and serves one that is written in Python too."""
+    if not admin.has_view_permission(request):
+        raise PermissionDenied
+    found = get_object_or_404(AgentVersion, pk=digest)
+    revision = found.revisions.exclude(agent=None).select_related("agent").first()
+    agent = revision.agent if revision else AgentDefinition.objects.filter(name=found.name).first()
+    latest = agent and agent.revisions.select_related("version").first()
+    spec = _visible(request, found)
+    return admin.page(
+        request,
+        "version",
+        f"{found.name}, version {f'{revision.number} ({digest[:8]})' if revision else digest[:8]}",
+        original=agent,
+        revision=revision,
+        text=write_toml(spec),
+        changes=diff(spec, _visible(request, latest.version)) if latest else None,
+        may_restore=admin.has_change_permission(request),
+        runs=access.visible_runs(request.user).filter(version=found).only("agent", "status", "created_at")[:10],
+    )
+
+
+def restore(admin: PagesAdmin, request: HttpRequest, pk: str, number: int) -> HttpResponse:
+    agent = admin.row(request, pk, admin.has_change_permission)
+    revision = get_object_or_404(Revision, agent=agent, number=number)
+    if request.method != "POST":
+        raise PermissionDenied
+    try:
+        editing.restore(agent, revision, request.user)
+    except AgentsError as error:
+        admin.message_user(request, f"Version {number} cannot be restored: {error}", messages.ERROR)
+    else:
+        admin.log_change(request, agent, f"Restored version {number}.")
+        admin.message_user(request, f"Version {number} is restored.")
+        if agent.revisions.first().version_id != revision.version_id:
+            shared = "A tool, backend, template or sub-agent has changed since, and was left as it is now."
+            admin.message_user(request, shared, messages.WARNING)
+    return redirect(page_of(agent, "history"))
+
+
+def diff(before: JSONObject, after: JSONObject) -> list[tuple[str, str]]:
+    """Lines, each with what happened to it."""
+    lines = list(
+        difflib.unified_diff(write_toml(before).splitlines(), write_toml(after).splitlines(), lineterm="", n=2)
+    )
+    return [(_MARKS.get(line[0], "same"), "…" if line[0] == "@" else line) for line in lines[3:]]
+
+
+def _visible(request: HttpRequest, found: AgentVersion) -> JSONObject:
+    """A version holds its tools and their connections, which have permissions of their own."""
+    keys = {"name"}
+    for model, held in (("tooldefinition", {"module", "declared"}), ("connection", {"database", "service", "mcp"})):
+        if any(request.user.has_perm(f"agents_app.{action}_{model}") for action in ("view", "change")):
+            keys |= held
+    tools: list[Any] = [{key: tool[key] for key in tool if key in keys} for tool in found.spec.get("tools", ())]
+    return {**found.spec, **({"tools": tools} if tools else {})}

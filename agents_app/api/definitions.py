@@ -1,0 +1,198 @@
+"""Agents, tools and backends. What is written is an entry of a definition file, and is loaded as one."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from drf_spectacular.utils import OpenApiResponse, extend_schema_field, extend_schema_view
+from rest_framework import serializers as s
+from rest_framework.generics import get_object_or_404
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from .. import access
+from ..connectors.tools import build_tool
+from ..core.agents import AGENTS
+from ..core.errors import ConfigurationError, Conflict, InvalidRequest, suggest
+from ..core.files import AgentEntry, BackendEntry, FileTool
+from ..core.jsonvalues import JSONObject
+from ..models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
+from ..runtime import definitions, editing, exporting, loading
+from .base import View
+from .describing import PAGING, page_of, route
+from .shapes import Shape, value
+
+_ENTRY = "As in a definition file. Null for Python code, and without the permission to view it."
+
+
+class _Definition(Shape):
+    name = s.CharField()
+    description = s.CharField()
+    definition = s.SerializerMethodField(help_text=_ENTRY)
+
+    @extend_schema_field({"type": ["object", "null"]})
+    def get_definition(self, row: Any) -> JSONObject | None:
+        try:
+            allowed = self.context["request"].user.has_perm(_permission("view", type(row)))
+            return exporting.entry_of(row) if allowed else None
+        except ConfigurationError:
+            return None
+
+
+class Agent(_Definition):
+    kind = s.ChoiceField(AgentDefinition.Kind.values)
+    is_active = s.BooleanField()
+    input_schema = value()
+    output_schema = value()
+
+    def to_representation(self, instance: AgentDefinition) -> JSONObject:
+        source = next(iter(AGENTS.entries[instance.name].values())) if definitions.is_code(instance) else instance
+        contract = {"input_schema": source.input_schema, "output_schema": source.output_schema}
+        return {**super().to_representation(instance), **contract}
+
+
+class Tool(_Definition):
+    kind = s.ChoiceField(ToolDefinition.Kind.values)
+    is_active = s.BooleanField()
+    input_schema = s.DictField(allow_null=True)
+    annotations = s.DictField(allow_null=True)
+    problem = s.CharField(allow_null=True, help_text="Why it cannot be used.")
+
+    def to_representation(self, instance: ToolDefinition) -> JSONObject:
+        try:
+            tool = build_tool(definitions.find_tool(instance))
+            published: JSONObject = {"input_schema": tool.input_schema, "annotations": tool.annotations}
+        except ConfigurationError as error:
+            published = {"annotations": None, "problem": error.message}
+        return {**super().to_representation(instance), **published}
+
+
+class SavedBackend(_Definition):
+    provider = s.CharField()
+    model = s.CharField()
+    options = s.DictField()
+    fallbacks = s.ListField()
+
+
+def _permission(action: str, model: Any) -> str:
+    return f"agents_app.{action}_{model._meta.model_name}"
+
+
+class _Definitions(View):
+    lookup_value_regex = "[A-Za-z0-9_-]+"
+    lookup_field = "name"
+    model: Any
+    shape: Any
+    section: str
+
+    def list(self, request: Request) -> Response:
+        return self.page(self.rows(), self.shape, "name")
+
+    def retrieve(self, request: Request, name: str) -> Response:
+        return self._show(get_object_or_404(self.rows(), name=name))
+
+    @transaction.atomic
+    def create(self, request: Request) -> Response:
+        access.require(request.user, _permission("add", self.model))
+        entry = self._entry()
+        if self.model.objects.filter(name=str(entry.get("name")).replace("\0", "")).exists():
+            raise Conflict(f'"{entry["name"]}" exists. Use PUT or PATCH to change it.')
+        return self._save(entry, 201)
+
+    def update(self, request: Request, name: str) -> Response:
+        self._own(name, "change")
+        return self._save(self._named(self._entry(), name))
+
+    @transaction.atomic
+    def partial_update(self, request: Request, name: str) -> Response:
+        entry = {**(exporting.entry_of(self._own(name, "change")) or {}), **self._entry()}
+        return self._save(self._named({key: given for key, given in entry.items() if given is not None}, name))
+
+    def destroy(self, request: Request, name: str) -> Response:
+        editing.delete(self._own(name, "delete"))
+        return Response(status=204)
+
+    def rows(self) -> QuerySet[Any]:
+        access.require(self.request.user, _permission("view", self.model))
+        definitions.mirror_python()
+        return self.model.objects.all()  # type: ignore[no-any-return]
+
+    def document(self, entry: JSONObject) -> JSONObject:
+        return {self.section: [entry]}
+
+    def _own(self, name: str, action: str) -> Any:
+        access.require(self.request.user, _permission(action, self.model))
+        row = get_object_or_404(self.model, name=name)
+        if definitions.is_code(row):
+            raise Conflict(f'"{name}" is written in Python, and can be changed only there.')
+        return row
+
+    def _entry(self) -> JSONObject:
+        if not isinstance(self.request.data, dict):
+            raise InvalidRequest("The body must be a JSON object.")
+        return self.request.data
+
+    def _named(self, entry: JSONObject, name: str) -> JSONObject:
+        if entry.get("name", name) != name:
+            raise InvalidRequest("A definition can be renamed only in the admin.")
+        return {**entry, "name": name}
+
+    def _save(self, entry: JSONObject, status: int = 200) -> Response:
+        loading.load_for(self.request.user, self.document(entry), note="Changed through the API")
+        return self._show(self.model.objects.get(name=entry["name"]), status)
+
+    def _show(self, row: Any, status: int = 200) -> Response:
+        return Response(self.shape(row, context={"request": self.request}).data, status)
+
+
+def _described(noun: str, shape: Any, entry: Any, example: JSONObject) -> Any:
+    body = {"application/json": entry}
+    return extend_schema_view(
+        list=route(f"List {noun}s", {200: page_of(shape)}, *PAGING),
+        retrieve=route(f"Read one {noun}", {200: shape}),
+        create=route(f"Create one {noun}", {201: shape}, body=body, example=example),
+        update=route(f"Replace one {noun}", {200: shape}, body=body, example=example),
+        partial_update=route(
+            f"Change some keys of one {noun}. Null resets a key",
+            {200: shape},
+            body={"application/json": {"type": "object"}},
+            example={"description": "A better description."},
+        ),
+        destroy=route(f"Delete one {noun} that nothing uses", {204: OpenApiResponse(description="Gone.")}, write=True),
+    )
+
+
+@_described("agent", Agent, AgentEntry, {"name": "greeter", "instructions": "Greet the customer."})
+class Agents(_Definitions):
+    model, shape, section = AgentDefinition, Agent, "agents"
+
+    def rows(self) -> QuerySet[Any]:
+        user, view = self.request.user, _permission("view", self.model)
+        access.require(user, access.START, view)
+        definitions.mirror_python()
+        found = self.model.objects.all() if user.has_perm(view) else access.runnable_agents(user)
+        return found.prefetch_related("groups", *definitions.linked())
+
+
+@_described(
+    "tool", Tool, FileTool, {"name": "count_orders", "connection": "shop", "sql": "SELECT count(*) FROM orders"}
+)
+class Tools(_Definitions):
+    model, shape, section = ToolDefinition, Tool, "tools"
+
+    def rows(self) -> QuerySet[Any]:
+        return super().rows().select_related("connection")
+
+    def document(self, entry: JSONObject) -> JSONObject:
+        """With the saved connections that it names, unchanged."""
+        name = FileTool.parse(entry, "tool").connection
+        saved = list(Connection.objects.filter(name=name).values("name", "kind", "location", "settings"))
+        if not saved and not entry.get("model"):
+            known = Connection.objects.values_list("name", flat=True)
+            raise ConfigurationError(f'"connection" must name a saved connection. {suggest(name, known)}')
+        return {"tools": [entry], "connections": saved}
+
+
+@_described("backend", SavedBackend, BackendEntry, {"name": "cheap", "provider": "fast"})
+class Backends(_Definitions):
+    model, shape, section = DelegationBackend, SavedBackend, "delegation_backends"

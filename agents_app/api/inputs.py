@@ -1,0 +1,102 @@
+"""The bodies and the query strings that the API takes."""
+
+from typing import Any
+
+from rest_framework import serializers as s
+
+from ..core.backend import Backend
+from ..core.errors import suggest
+from ..core.llm.options import PORTABLE
+from ..models import Run
+
+_LONGEST_NOTE = 10_000
+
+
+class Input(s.Serializer[Any]):
+    def to_internal_value(self, data: Any) -> Any:
+        for key in data.keys() - self.fields.keys() if isinstance(data, dict) else ():
+            if data[key] is not None:
+                raise s.ValidationError({key: f"Unknown field. {suggest(key, self.fields)}"})
+        return super().to_internal_value(data)
+
+
+class Text(s.CharField):
+    def to_internal_value(self, data: Any) -> str:
+        if not isinstance(data, str):
+            raise s.ValidationError("Must be a string.")
+        return data
+
+
+class BackendChoice(s.JSONField):
+    def __init__(self, **kwargs: Any) -> None:
+        about = "The name of a saved backend or a provider, or an object with provider, model and portable options."
+        super().__init__(**{"help_text": about, **kwargs})
+
+    def to_internal_value(self, data: Any) -> Any:
+        # A provider's own options can switch on its paid features, so only a definition may hold them.
+        for key in Backend.build(data).options.keys() - {*PORTABLE, "model", "endpoint"}:
+            raise s.ValidationError(f'"{key}" cannot be set in a request. Save it in a backend, and name that.')
+        return data
+
+
+def budget() -> s.DictField:
+    about = "Any of max_tokens, max_cost, max_calls, max_duration and timeout."
+    return s.DictField(default=None, allow_null=True, help_text=about)
+
+
+def note() -> Text:
+    return Text(default="", allow_blank=True, max_length=_LONGEST_NOTE)
+
+
+class Start(Input):
+    agent = Text()
+    task = Text(default="", allow_blank=True, trim_whitespace=False)
+    thread = Text(default=None, allow_null=True, help_text="The conversation to continue, or to begin.")
+    inputs = s.DictField(default=None, allow_null=True)
+    backend = BackendChoice(default=None, allow_null=True)
+    budget = budget()
+
+
+class StartWithFiles(Start):
+    files = s.ListField(child=s.FileField(), required=False)
+
+
+class Resume(Input):
+    note = note()
+    budget = budget()
+
+
+class Decide(Input):
+    decision = s.ChoiceField(["approve", "deny", "retry", "resolve"])
+    arguments = s.DictField(default=None, allow_null=True, help_text="With approve: what the call runs with instead.")
+    result = s.JSONField(required=False, allow_null=True, help_text="With resolve: what the model is told.")
+    note = note()
+
+
+class Filters(s.Serializer[Any]):
+    """Each field's source is a lookup."""
+
+
+class RunFilters(Filters):
+    agent = s.CharField(required=False)
+    status = s.ChoiceField(Run.Status.values, required=False)
+    parent = s.UUIDField(required=False)  # type: ignore[assignment]
+    root = s.UUIDField(required=False)  # type: ignore[assignment]
+    thread = s.CharField(required=False)
+    backend = s.CharField(source="backend_name", required=False)
+    top = s.BooleanField(source="parent__isnull", required=False, help_text="True leaves out sub-agents' runs.")
+    created_after = s.DateTimeField(source="created_at__gte", required=False, input_formats=["iso-8601"])
+    created_before = s.DateTimeField(source="created_at__lt", required=False, input_formats=["iso-8601"])
+
+
+class ThreadFilters(Filters):
+    agent = s.CharField(required=False)
+
+
+class ApprovalFilters(Filters):
+    root = s.UUIDField(source="run__root", required=False)  # type: ignore[assignment]
+
+
+class EventQuery(s.Serializer[Any]):
+    after = s.IntegerField(min_value=0, max_value=2**31 - 1, default=0, help_text="The last event already seen.")
+    text = s.BooleanField(default=False, help_text="In a stream, also send replies as they are written.")

@@ -1,0 +1,149 @@
+import re
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Prefetch
+from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
+from rest_framework import exceptions, renderers
+from rest_framework.decorators import action
+from rest_framework.generics import get_object_or_404
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
+
+from .. import access, runs
+from ..models import Run
+from ..runtime import attachments, conversations, requests, waiting
+from . import events, inputs, shapes
+from .base import JSONParser, UploadParser, View
+from .describing import PAGING, PREFER, page_of, route
+
+MAX_WAIT_SECONDS = 120
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
+_ID = OpenApiParameter("id", OpenApiTypes.UUID, "path")
+_STARTED = {202: shapes.RunDetail, 200: OpenApiResponse(shapes.RunDetail, "With Prefer, the run has ended.")}
+
+
+class Runs(View):
+    parser_classes = [JSONParser, UploadParser]
+
+    @route("List runs, newest first", {200: page_of(shapes.RunSummary)}, inputs.RunFilters, *PAGING)
+    def list(self, request: Request) -> Response:
+        found = access.visible_runs(request.user).filter(**self.query(inputs.RunFilters))
+        return self.page(found.defer("pins", "instructions"), shapes.RunSummary, "-created_at")
+
+    @route(
+        "Start a run",
+        _STARTED,
+        PREFER,
+        OpenApiParameter("Idempotency-Key", str, "header", description="A repeat returns the same run."),
+        body={"application/json": inputs.Start, "multipart/form-data": inputs.StartWithFiles},
+        example={"agent": "shop_support", "task": "Where is order 7?"},
+    )
+    def create(self, request: Request) -> Response:
+        access.require(request.user, access.START)
+        data = self.body(inputs.Start)
+        access.require_run(request.user, data["agent"])
+        data["files"] = request.FILES.getlist("files")
+        key = request.headers.get("Idempotency-Key")
+        return self._show(runs.start(**data, user=request.user, idempotency_key=key), 202)
+
+    @route("Read a run", {200: shapes.RunDetail}, _ID, PREFER)
+    def retrieve(self, request: Request, pk: str) -> Response:
+        return self._show(self._run(pk))
+
+    @route("Read a run's history, oldest first", {200: page_of(shapes.StepDetail)}, _ID, *PAGING)
+    @action(detail=True)
+    def steps(self, request: Request, pk: str) -> Response:
+        children = Prefetch("tool_calls__child_run", Run.objects.only("parent_call"))
+        steps = self._run(pk).steps.select_related("model_call", "observation").prefetch_related(children)
+        return self.page(steps, shapes.StepDetail, "number")
+
+    @route("Read the request behind a step", {200: shapes.SentRequest}, _ID, OpenApiParameter("number", int, "path"))
+    @action(detail=True, url_path="steps/(?P<number>[0-9]{1,9})/request", url_name="request")
+    def sent(self, request: Request, pk: str, number: str) -> Response:
+        return Response(shapes.SentRequest(requests.rebuild(self._run(pk), int(number))).data)
+
+    @route(
+        "Follow the events of a run's tree",
+        {
+            (200, "application/json"): page_of(shapes.TreeEvent),
+            (200, "text/event-stream"): OpenApiTypes.STR,
+            204: OpenApiResponse(description="For a stream: the tree has ended, and nothing is left."),
+        },
+        _ID,
+        inputs.EventQuery,
+        OpenApiParameter("Last-Event-ID", int, "header", description="Wins over `after`."),
+    )
+    @action(detail=True, renderer_classes=[renderers.JSONRenderer, events.EventStreamRenderer])
+    def events(self, request: Request, pk: str) -> Any:
+        root_id, resumed = self._run(pk).root_id, request.headers.get("Last-Event-ID")
+        query = self.query(inputs.EventQuery, **({"after": resumed} if resumed else {}))
+        if isinstance(request.accepted_renderer, events.EventStreamRenderer):
+            return events.stream(request._request, root_id, query["after"], with_text=query["text"])
+        found = events.events_after(root_id, query["after"])
+        more = len(found) == events.BATCH
+        following = replace_query_param(request.build_absolute_uri(), "after", found[-1].number) if more else None
+        return Response({"results": shapes.TreeEvent(found, many=True).data, "next": following})
+
+    @route(
+        "Download an image or a sound",
+        {(200, "image/*", "audio/*"): OpenApiTypes.BINARY},
+        _ID,
+        OpenApiParameter("attachment", OpenApiTypes.UUID, "path"),
+    )
+    @action(detail=True, url_path="files/(?P<attachment>[^/]+)", url_name="file")
+    def file(self, request: Request, pk: str, attachment: str) -> Any:
+        found = get_object_or_404(attachments.seen_by(self._run(pk)), pk=attachment)
+        headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-cache"}
+        try:
+            with found.file.open("rb") as file:
+                return HttpResponse(file.read(), content_type=found.media_type, headers=headers)
+        except FileNotFoundError:
+            raise exceptions.NotFound("The file is no longer in storage.") from None
+
+    @route("Cancel a run and its descendants", {200: shapes.RunDetail}, _ID, write=True)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, pk: str) -> Response:
+        run = self._run(pk)
+        access.require_steer(request.user, run)
+        return self._show(runs.cancel(run))
+
+    @route("Resume a failed run", _STARTED, _ID, PREFER, body=inputs.Resume, example={"note": "The key is mended."})
+    @action(detail=True, methods=["post"], parser_classes=[JSONParser])
+    def resume(self, request: Request, pk: str) -> Response:
+        run = self._run(pk)
+        access.require_resume(request.user, run)
+        data = self.body(inputs.Resume)
+        if data["budget"] is not None:  # Otherwise anyone could lift the limits that an agent was given.
+            access.require(request.user, access.STEER_ALL)
+        return self._show(runs.resume(run, **data), 202)
+
+    def _run(self, pk: str) -> Run:
+        return get_object_or_404(access.visible_runs(self.request.user), pk=pk)
+
+    def _show(self, run: Run, status: int = 200) -> Response:
+        headers = {}
+        if asked := _WAIT.search(self.request.headers.get("Prefer", "")):
+            seconds = min(int(asked[1]), MAX_WAIT_SECONDS)
+            status = status if waiting.wait_for(run, seconds) else 200
+            headers["Preference-Applied"] = f"wait={seconds}"
+        return Response(shapes.RunDetail(run, context={"request": self.request}).data, status, headers=headers)
+
+
+class Threads(View):
+    lookup_value_regex = conversations.THREAD_ID
+
+    @route("List conversations, latest first", {200: page_of(shapes.Thread)}, inputs.ThreadFilters, *PAGING)
+    def list(self, request: Request) -> Response:
+        return self.page(self._latest().filter(**self.query(inputs.ThreadFilters)), shapes.Thread, "-created_at")
+
+    @route("Read a conversation. Its runs are at runs/?thread=", {200: shapes.Thread})
+    def retrieve(self, request: Request, pk: str) -> Response:
+        return Response(shapes.Thread(get_object_or_404(self._latest(), thread=pk)).data)
+
+    def _latest(self) -> Any:
+        later = Run.objects.filter(thread=OuterRef("thread"), turn__gt=OuterRef("turn"))
+        latest = access.visible_runs(self.request.user).filter(~Exists(later), turn__gt=0)
+        return latest.only("thread", "agent", "turn", "status", "created_at")

@@ -1,0 +1,1 @@
+"""How values look, on the pages and in the admin."""

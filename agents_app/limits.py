@@ -1,0 +1,37 @@
+"""How much one user may send, and how a refusal is answered. The API, the pages and MCP share these."""
+
+import logging
+import time
+from typing import Any
+
+from django.core.cache import cache
+
+from . import conf
+from .core.errors import AgentsError, Conflict, Forbidden, TooMany
+
+logger = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 2_500_000
+MAX_UPLOAD_BYTES = 50_000_000
+_WINDOW = 60
+
+
+def count_write(user: Any) -> None:
+    limit = conf.config().writes_per_minute
+    window, elapsed = divmod(int(time.time()), _WINDOW)
+    key = f"agents_app:writes:{user.pk}:{window}"
+    try:
+        count = 1 if cache.add(key, 1, 2 * _WINDOW) else cache.incr(key)
+    except Exception as error:  # A cache that is down must not keep people from cancelling a run.
+        logger.warning("Writes are not being counted, because the cache failed: %s", error)
+        return
+    if count > limit:
+        wait = _WINDOW - elapsed
+        raise TooMany(f"One user may make {limit:,} writes a minute. Try again in {wait} seconds.", retry_after=wait)
+
+
+def status_of(error: AgentsError) -> int:
+    """The HTTP status of a refusal."""
+    if error.code in ("unknown_thread", "not_found"):
+        return 404
+    return {Forbidden: 403, Conflict: 409, TooMany: 429}.get(type(error), 400)

@@ -1,0 +1,58 @@
+// The admin's forms work without this, except for adding rows.
+addEventListener("DOMContentLoaded", () => {
+  const make = (tag, properties, ...children) => {
+    const element = Object.assign(document.createElement(tag), properties);
+    element.append(...children);
+    return element;
+  };
+
+  document.addEventListener("click", ({ target }) => {
+    if (target.matches("[data-remove-row]")) target.closest(".keys").remove();
+    if (!target.matches("[data-add-row]")) return;
+    const rows = target.closest(".key-rows");
+    const template = rows.querySelector("template");
+    const row = template.content.firstElementChild.cloneNode(true);
+    const number = rows.dataset.next++;
+    for (const input of row.querySelectorAll("[name]")) input.name = input.name.replace("__row__", number);
+    template.before(row);
+    row.querySelector("input, select").focus();
+  });
+
+  // A model's input suggests the models of the provider beside it.
+  const known = JSON.parse(document.getElementById("known-models")?.textContent ?? "{}");
+  const suggestions = document.body.appendChild(make("datalist", { id: "model-suggestions" }));
+  document.addEventListener("focusin", ({ target }) => {
+    if (!target.matches("input[name=model], input[name$='-model']")) return;
+    const provider = target.form.elements[target.name.replace(/model$/, "provider")]?.value;
+    suggestions.replaceChildren(...(known[provider] ?? []).map((value) => make("option", { value })));
+    target.setAttribute("list", suggestions.id);
+  });
+
+  // Only what the chosen kind uses is shown, and anything that already holds a value.
+  const kind = document.getElementById("id_kind");
+  const isFilled = (part) => [...part.querySelectorAll("input[type=text], textarea, select")].some((field) => field.value);
+  const showKind = () => {
+    for (const section of document.querySelectorAll("fieldset.for-kind")) {
+      section.hidden = !isFilled(section) && !section.classList.contains(`kind-${kind.value}`);
+    }
+    for (const label of document.querySelectorAll(".field-settings [data-key]")) {
+      const applies = label.dataset.key.startsWith("auth.") ? /^(http|mcp)$/ : /^(sqlite|postgres|mysql|django)$/;
+      label.hidden = !isFilled(label) && !applies.test(kind.value);
+    }
+  };
+  kind?.addEventListener("change", showKind);
+  if (kind) showKind();
+
+  document.querySelector("[data-offers]")?.addEventListener("change", ({ target }) => {
+    const offered = JSON.parse(target.dataset.offers)[target.value] ?? {};
+    for (const name of ["fields", "filters"]) {
+      const box = (value) => make("div", {}, make("label", {}, make("input", { type: "checkbox", name, value }), ` ${value}`));
+      document.getElementById(`id_${name}`).replaceChildren(...(offered[name] ?? []).map(box));
+    }
+  });
+
+  // What is filled in must not hide in a folded section.
+  for (const section of document.querySelectorAll(".inline-related .collapse details:first-child")) {
+    section.open ||= isFilled(section);
+  }
+});

@@ -1,0 +1,170 @@
+"""Every route, as four kinds of people. A new route fails here until it is listed."""
+
+import re
+
+import pytest
+from django.contrib.auth.models import Permission
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
+from django.urls import get_resolver, reverse
+
+from agents_app import runs
+from agents_app.models import AgentDefinition, Connection, DelegationBackend, ModelProfile, Run, ToolDefinition
+from tests.support.runs import open_approvals
+from tests.support.wire import Say, use
+
+SHOP = """
+backend.base_url = "http://127.0.0.1:1"
+tools = [{ name = "pay%s", method = "POST", path = "/", requires_approval = true }]
+delegation_backends = [{ name = "cheap%s", model = "clerk" }]
+agents = [{ name = "clerk%s", provider = "openai", tools = ["pay%s"] }]
+"""
+BOSS = '[[agents]]\nname = "boss"\nprovider = "openai"\nmodel = "boss"\ntools = [%s]\ndelegations = [%s]'
+IN = "login"
+# The name, the method, and what another user, the owner and staff get. Nobody gets in without a login.
+ROUTES = [
+    ("api-run-list", "get", 200, 200, 200),
+    ("api-run-list", "post", 400, 400, 400),
+    ("api-run-detail", "get", 404, 200, 200),
+    ("api-run-steps", "get", 404, 200, 200),
+    ("api-run-request", "get", 404, 200, 200),
+    ("api-run-events", "get", 404, 200, 200),
+    ("api-run-file", "get", 404, 200, 200),
+    ("api-run-cancel", "post", 404, 200, 200),
+    ("api-run-resume", "post", 404, 409, 409),
+    ("api-thread-list", "get", 200, 200, 200),
+    ("api-thread-detail", "get", 404, 200, 200),
+    ("api-approval-list", "get", 200, 200, 200),
+    ("api-approval-detail", "get", 404, 200, 200),
+    ("api-approval-detail", "post", 404, 403, 400),
+    ("api-agent-list", "get", 200, 200, 200),
+    ("api-agent-detail", "get", 200, 200, 200),
+    *((f"api-{kind}-{part}", "get", 403, 403, 200) for kind in ("tool", "backend") for part in ("list", "detail")),
+    *((f"api-{kind}-list", "post", 403, 403, 400) for kind in ("agent", "tool", "backend")),
+    *((f"api-{kind}-detail", "patch", 403, 403, 200) for kind in ("agent", "tool", "backend")),
+    *((f"api-{kind}-detail", "delete", 403, 403, 409) for kind in ("agent", "tool", "backend")),
+    *(
+        (f"api-{kind}-detail", "put", 403, 403, status)
+        for kind, status in (("agent", 200), ("tool", 400), ("backend", 200))
+    ),
+    ("api-schema", "get", 200, 200, 200),
+    ("api-docs", "get", 200, 200, 200),
+    ("api-docs-asset", "get", 200, 200, 200),
+    ("mcp", "post", 401, 401, 401),
+    ("runs", "get", 200, 200, 200),
+    ("runs", "post", 400, 400, 400),
+    ("inbox", "get", 200, 200, 200),
+    ("run", "get", 404, 200, 200),
+    ("request", "get", 404, 200, 200),
+    ("reply", "post", 404, 400, 403),
+    ("cancel", "post", 404, 302, 302),
+    ("resume", "post", 404, 409, 409),
+    ("decide", "post", 404, 403, 400),
+]
+
+
+@pytest.fixture
+def grow(load, llm, person):
+    """Adds definitions, and a run of the owner's whose children all wait for approval."""
+    owner, size = person("add_run", is_staff=True), 0
+
+    def grow(more):
+        nonlocal size
+        for n in range(size, size := size + more):
+            load(SHOP % (n, n, n, n), name=f"shop{n}.toml")
+            ModelProfile.objects.create(pattern=f"other{n}")
+        edges = ", ".join(f'{{ agent = "clerk{n}", backend = "cheap{n}" }}' for n in range(size))
+        load(BOSS % (", ".join(f'"pay{n}"' for n in range(size)), edges))
+        llm.script(Say(calls=[(f"clerk{n}", {"task": "x"}) for n in range(size)]), model="boss")
+        llm.script(lambda turn: use(turn.tools[0]), model="clerk")
+        return runs.run("boss", "Go", user=owner, files=[b"GIF89a"])
+
+    return grow
+
+
+def address(name, run):
+    pk, approval = run.pk, open_approvals()[0].pk
+    arguments = {
+        "api-run-request|request": [pk, 2],
+        "api-run-file": [pk, run.files[0]["attachment"]],
+        "api-thread-detail": [run.thread],
+        "api-approval-detail|decide": [approval],
+        "api-agent-detail": ["clerk0"],
+        "api-tool-detail": ["pay0"],
+        "api-backend-detail": ["cheap0"],
+        "api-docs-asset": ["swagger-ui.css"],
+        ".*-list|api-schema|api-docs|mcp|runs|inbox": [],
+    }
+    return reverse(f"agents_app:{name}", args=next((v for k, v in arguments.items() if re.fullmatch(k, name)), [pk]))
+
+
+def admin_pages(run):
+    """Every route of ours in the admin."""
+    rows = {
+        "agentdefinition": AgentDefinition.objects.get(name="boss").pk,
+        "tooldefinition": ToolDefinition.objects.get(name="pay0").pk,
+        "delegationbackend": DelegationBackend.objects.get(name="cheap0").pk,
+        "connection": Connection.objects.first().pk,
+        "modelprofile": ModelProfile.objects.first().pk,
+        "run": run.pk,
+    }
+    special = {"version": [run.version_id], "agentdefinition_named": ["boss"]}
+    special["agentdefinition_restore"] = [rows["agentdefinition"], 1]
+    for name in sorted(name for name in names("admin") if name.startswith("agents_app_")):
+        model, _, view = (short := name.removeprefix("agents_app_")).partition("_")
+        arguments = special.get(short) or ([] if view in ("changelist", "add", "import") else [rows[model]])
+        yield short, reverse(f"admin:{name}", args=arguments)
+
+
+def names(namespace):
+    return {name for name in get_resolver().namespace_dict[namespace][1].reverse_dict if isinstance(name, str)}
+
+
+def outcome(client, method, path):
+    with transaction.atomic():  # So that each request meets the same state.
+        response = getattr(client, method)(path, **({"data": {}} if path.startswith("/api/") else {}))
+        transaction.set_rollback(True)
+    return IN if "/login/?next=" in response.get("Location", "") else response.status_code
+
+
+def test_each_route_answers_each_kind_of_person_as_listed(api, person, grow):
+    run, staff = grow(1), person(is_staff=True)
+    staff.user_permissions.set(Permission.objects.filter(content_type__app_label="agents_app"))
+    clients = [api(), api(), api()]
+    for client, user in zip(clients, (person("add_run"), run.owner, staff), strict=True):
+        client.force_login(user)
+    assert {name for name, *_ in ROUTES} | {"health"} == names("agents_app")
+
+    for name, method, *expected in ROUTES:
+        path = address(name, run)
+        assert outcome(api(), method, path) in (401, IN), path
+        assert [outcome(client, method, path) for client in clients] == expected, (method, path)
+    for name in (name for name, method, *_ in ROUTES if re.fullmatch("api-.*-list|runs|inbox", name)):
+        seen = clients[0].get(address(name, run)).text
+        assert not [each for each in Run.objects.all() if str(each.pk) in seen], name
+
+    own = {"run_changelist", "run_change", "run_history", "usage_changelist"}
+    for name, path in admin_pages(run):
+        assert [outcome(client, "get", path) for client in (api(), clients[0])] == [IN, IN], path
+        assert outcome(clients[1], "get", path) == (200 if name in own else 403), path
+        assert name in own or outcome(clients[1], "post", path) == 403, path
+        refused = re.search("duplicate|restore|apply|(run|trial|delivery)_(add|delete)", name)
+        assert outcome(clients[2], "get", path) == (403 if refused else 302 if "named" in name else 200), path
+
+
+def test_queries_do_not_grow_with_the_rows(admin_client, grow):
+    def count(run):
+        paths = {name: address(name, run) for name, method, *_ in ROUTES if method == "get"}
+        # What deleting would take along, and an export, grow with the definition by their nature.
+        paths |= {name: path for name, path in admin_pages(run) if not name.endswith(("delete", "export"))}
+        counts = {}
+        for name, path in paths.items():
+            admin_client.get(path)  # Caches fill.
+            with CaptureQueriesContext(connection) as queries:
+                admin_client.get(path)
+            counts[name] = len(queries)
+        return counts
+
+    few = count(grow(2))
+    grow(1)
+    assert count(grow(2)) == few
