@@ -1,6 +1,7 @@
 """Durable LLM agents for Django.
 
-The public names are those below, and those of `asgi`, `runs`, `signals` and `testing`. The rest is private.
+The public names are those below, `tasks.start_run`, and those of `asgi`, `runs`, `signals` and `testing`.
+The rest is private.
 """
 
 from .connectors.collection import ToolCollection, synthesize_from_config

@@ -5,13 +5,16 @@ from typing import Any
 from django.contrib.auth.models import Group
 from django.db.models import QuerySet
 
+from .core.agents import AGENTS
 from .core.errors import Forbidden
-from .models import AgentDefinition, Approval, Run
+from .models import AgentDefinition, Approval, Run, Trial
 
 START = "agents_app.add_run"
 SEE_ALL = "agents_app.view_run"
 STEER_ALL = "agents_app.change_run"
 DECIDE = "agents_app.decide_approval"
+TRY = "agents_app.add_trial"
+EDIT_AGENTS = "agents_app.change_agentdefinition"
 
 
 def visible_runs(user: Any) -> QuerySet[Run]:
@@ -19,6 +22,15 @@ def visible_runs(user: Any) -> QuerySet[Run]:
     if not (user.is_authenticated and user.is_active):
         return Run.objects.none()
     return Run.objects.all() if user.has_perm(SEE_ALL) else Run.objects.filter(owner=user)
+
+
+def listed_runs(user: Any) -> QuerySet[Run]:
+    """For lists and figures, which leave trials out."""
+    return visible_runs(user).filter(trial=None)
+
+
+def visible_trials(user: Any) -> QuerySet[Trial]:
+    return Trial.objects.all() if user.has_perm(SEE_ALL) else Trial.objects.filter(owner=user)
 
 
 def visible_approvals(user: Any) -> QuerySet[Approval]:
@@ -53,18 +65,28 @@ def can_run(user: Any, agent: str) -> bool:
     return bool(user.has_perm(START)) and agent not in _closed_to(user).values_list("name", flat=True)
 
 
-def can_steer(user: Any, run: Run) -> bool:
+def can_steer(user: Any, run: Run | Trial) -> bool:
     """Whether someone who sees the run may cancel or resume it."""
     return bool(run.owner_id == user.pk or user.has_perm(STEER_ALL))
 
 
-def require_steer(user: Any, run: Run) -> None:
+def require_steer(user: Any, run: Run | Trial) -> None:
     if not can_steer(user, run):
         require(user, STEER_ALL)
 
 
-def require_resume(user: Any, run: Run) -> None:
+def require_again(user: Any, run: Run) -> None:
+    """For setting a run's pinned agent to work once more."""
     require_run(user, run.agent)
+    if not (user.has_perm(STEER_ALL) or run.agent in AGENTS or AgentDefinition.objects.filter(name=run.agent).exists()):
+        # Who was allowed to run it can no longer be told.
+        raise Forbidden(
+            f'The agent "{run.agent}" has been renamed or deleted, so this needs the permission {STEER_ALL}.'
+        )
+
+
+def require_resume(user: Any, run: Run) -> None:
+    require_again(user, run)
     require_steer(user, run)
 
 

@@ -9,9 +9,9 @@ from .core.backend import Backend
 from .core.budget import Budget
 from .core.memory import AgentMemory
 from .models import Approval, Run
-from .runtime import approvals, inline, journal, lifecycle, starting
+from .runtime import approvals, branching, inline, journal, lifecycle, starting
 
-__all__ = ["cancel", "decide", "finish", "memory", "resume", "run", "start"]
+__all__ = ["branch", "cancel", "decide", "finish", "memory", "resume", "run", "start"]
 
 _Agent = str | type[MultiStepAgent]
 _Backend = Backend | Mapping[str, Any] | str | None
@@ -59,6 +59,13 @@ def resume(run: _Run, *, budget: _Budget = None, note: str = "") -> Run:
     """Queue a failed run again, to carry on after its last step. `budget` replaces the limits that it names."""
     lifecycle.resume(_load(run), budget, note)
     return _load(run)
+
+
+def branch(
+    run: _Run, step: int, *, user: Any = None, backend: _Backend = None, latest: bool = False, note: str = ""
+) -> Run:
+    """Queue a new run that begins with steps 1 to `step` of one that has ended. Its later calls are real."""
+    return branching.branch(_load(run), step, user=user, backend=backend, latest=latest, note=note)
 
 
 def decide(

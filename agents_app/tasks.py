@@ -1,11 +1,13 @@
-"""The Celery task, and the sweep that every worker runs beside it."""
+"""The Celery tasks, and the sweep that every worker runs beside it."""
 
 from typing import Any
 from uuid import UUID
 
 from celery import shared_task, signals
+from django.contrib.auth import get_user_model
 
-from . import conf
+from . import conf, runs
+from .core.errors import InvalidRequest
 from .runtime import dispatch, presence, worker
 
 _present: list[presence.Presence] = []
@@ -15,6 +17,17 @@ _present: list[presence.Presence] = []
 @shared_task(name=dispatch.TASK, ignore_result=True, acks_late=False)
 def advance(run_id: str) -> None:
     worker.advance(UUID(run_id))
+
+
+@shared_task(name="agents_app.start_run", bind=True)
+def start_run(self: Any, /, agent: str, task: str = "", *, user: str | None = None, **options: Any) -> str:
+    """Start a run, as `runs.start` does but with a username, and return its id. For Celery beat."""
+    owner = get_user_model()._default_manager.get_by_natural_key(user) if user else None
+    if owner and not owner.is_active:
+        raise InvalidRequest(f'The user "{user}" is not active.')
+    # A message that is delivered twice keeps its id, and so starts one run.
+    options.setdefault("idempotency_key", self.request.id)
+    return str(runs.start(agent, task, user=owner, **options).pk)
 
 
 @signals.worker_ready.connect

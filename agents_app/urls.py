@@ -11,6 +11,7 @@ urlpatterns = [
     path("runs/inbox/", pages.inbox, name="inbox"),
     path("runs/<uuid:pk>/", pages.run, name="run"),
     path("runs/<uuid:pk>/steps/<int:number>/request/", pages.sent_request, name="request"),
+    path("runs/<uuid:pk>/steps/<int:number>/branch/", actions.branch, name="branch"),
     path("runs/<uuid:pk>/reply/", actions.reply, name="reply"),
     path("runs/<uuid:pk>/cancel/", actions.cancel, name="cancel"),
     path("runs/<uuid:pk>/resume/", actions.resume, name="resume"),

@@ -1,1 +1,1 @@
-from . import agents, backends, runs, tools, usage  # noqa: F401
+from . import agents, backends, runs, tools, trials, usage, webhooks  # noqa: F401

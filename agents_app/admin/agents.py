@@ -91,7 +91,12 @@ class AgentAdmin(MirroringAdmin):
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
         url = access.can_run(request.user, row.name) and start_page(agent=row.name)
-        return [*([("Try it", url, False)] if url else []), *super().tools(request, row)]
+        found = [("Try it", url, False)] if url else []
+        if request.user.has_perms([access.TRY, access.START]):
+            found.append(
+                ("Try other backends", reverse("admin:agents_app_trial_add", query={"target": row.name}), False)
+            )
+        return [*found, *super().tools(request, row)]
 
     def _by_name(self, request: HttpRequest, name: str) -> HttpResponse:
         if not self.has_view_permission(request):

@@ -12,6 +12,7 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 
+from ..models import AgentDefinition
 from ..runtime import definitions, editing, revisions
 from . import fields, transfer
 
@@ -36,6 +37,11 @@ class PagesAdmin(admin.ModelAdmin[Any]):
     class Media:
         css = {"all": ["agents_app/admin.css"]}
         js = ["agents_app/admin.js"]
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        for warning in form.warnings:
+            self.message_user(request, warning, messages.WARNING)
 
     def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
         return path(pattern, self.admin_site.admin_view(partial(view, self)), name=f"agents_app_{name}")
@@ -87,8 +93,6 @@ class DefinitionAdmin(Columns, PagesAdmin):
         if change:  # So that the state before this change can be restored, however it came about.
             revisions.record(revisions.affected_by(obj))
         super().save_model(request, obj, form, change)
-        for warning in form.warnings:
-            self.message_user(request, warning, messages.WARNING)
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
@@ -124,7 +128,7 @@ class NamedAdmin(DefinitionAdmin):
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         deleted, counts, needed, protected = super().get_deleted_objects(objs, request)
-        going = {row.name for row in objs if row._meta.model_name == "agentdefinition"}
+        going = {row.name for row in objs if isinstance(row, AgentDefinition)}
         users = sorted({name for row in objs for name in editing.users_of(row)} - going)
         return deleted, counts, needed, [format_html("Agent: {}", name) for name in users] or protected
 
@@ -134,6 +138,9 @@ class NamedAdmin(DefinitionAdmin):
     def _duplicate(self, request: HttpRequest, pk: str) -> HttpResponse:
         row = self.row(request, pk, self.has_view_permission)
         if request.method != "POST" or not self.has_add_permission(request) or definitions.is_code(row):
+            raise PermissionDenied
+        delegates = isinstance(row, AgentDefinition) and row.delegations.exists()
+        if delegates and not request.user.has_perm("agents_app.add_delegation"):
             raise PermissionDenied
         copy = editing.duplicate(row, request.user)
         self.log_addition(request, copy, f"Copied from {row.name}.")

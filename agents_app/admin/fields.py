@@ -92,7 +92,7 @@ BY_COLUMN: dict[str, Callable[..., forms.Field]] = {
     "requires_approval": ApprovalField,
 }
 _TALL = ("instructions", "sql", "python", "script")
-_ONE_LINE = ("location", "path", "base_url")
+_ONE_LINE = ("location", "path", "base_url", "url")
 
 
 def for_column(column: Any, default: Callable[..., Any]) -> Any:

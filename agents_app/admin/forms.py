@@ -14,6 +14,7 @@ from ..connectors.tools import check_tool, connection_warnings
 from ..core.backend import Backend
 from ..core.delegation import Delegation as DelegationTool
 from ..core.errors import ConfigurationError
+from ..core.jsonvalues import as_text
 from ..core.llm.options import EFFORTS
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.declared import METHODS
@@ -71,7 +72,7 @@ class ServedForm(DefinitionForm):
         if "provider" not in self.fields:
             return
         choices = {"": self.unset, **dict(fields.providers())}
-        choices.setdefault(self.instance.provider, f"{self.instance.provider} (unavailable)")
+        choices.setdefault(self.instance.provider, self.instance.provider)
         self.fields["provider"] = forms.ChoiceField(choices=choices, required=False)
         self.fields["model"].help_text = "A model of the provider above. If empty, its default."
 
@@ -133,6 +134,12 @@ class ToolForm(DefinitionForm):
             self.fields["method"] = forms.ChoiceField(choices=[(m, m) for m in ("", *METHODS)], required=False)
         if "model" in self.fields:
             self._offer_models()
+
+    def clean_parameters(self) -> Any:
+        for row in self.cleaned_data["parameters"] or ():
+            if row.get("type", "string") == "string" and row.get("default") is not None:
+                row["default"] = as_text(row["default"])  # Typed without quotes, 12345 was read as a number.
+        return self.cleaned_data["parameters"]
 
     def _offer_models(self) -> None:
         known = orm.readable_models()

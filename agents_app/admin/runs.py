@@ -88,7 +88,11 @@ class RunAdmin(ReadOnly, PagesAdmin):
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
-        return access.visible_runs(request.user).defer("pins", "instructions")
+        return access.listed_runs(request.user).defer("pins", "instructions")
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        may_read = request.user.has_perm("agents_app.view_agentdefinition") or request.user.has_perm(access.EDIT_AGENTS)
+        return [name for name in self.fields if may_read or name != "version_link"]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         term = search_term.strip().replace("\0", "")

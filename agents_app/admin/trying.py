@@ -64,7 +64,7 @@ def _inputs(tool: Tool) -> Keys:
 
 def may_try_models(request: HttpRequest) -> bool:
     """Whoever may write an agent and run it could ask any model anyway."""
-    editing = ("agents_app.change_agentdefinition", "agents_app.change_delegationbackend")
+    editing = (access.EDIT_AGENTS, "agents_app.change_delegationbackend")
     return request.user.has_perm(access.START) and any(map(request.user.has_perm, editing))
 
 

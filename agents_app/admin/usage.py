@@ -103,7 +103,7 @@ class UsageAdmin(ReadOnly, PagesAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
         period = next((days for days in _PERIODS if str(days) == request.GET.get("days")), 30)
-        runs, agent = access.visible_runs(request.user), request.GET.get("agent", "").replace("\0", "")
+        runs, agent = access.listed_runs(request.user), request.GET.get("agent", "").replace("\0", "")
         days = [timezone.localdate() - timedelta(days=ago) for ago in reversed(range(period))]
         found = measure(runs.filter(agent=agent) if agent else runs, days)
         found["charts"] = _charts(found["by_day"])

@@ -61,7 +61,7 @@ def version(admin: PagesAdmin, request: HttpRequest, digest: str) -> HttpRespons
         text=write_toml(spec),
         changes=diff(spec, _visible(request, latest.version)) if latest else None,
         may_restore=admin.has_change_permission(request),
-        runs=access.visible_runs(request.user).filter(version=found).only("agent", "status", "created_at")[:10],
+        runs=access.listed_runs(request.user).filter(version=found).only("agent", "status", "created_at")[:10],
     )
 
 

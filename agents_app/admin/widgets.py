@@ -1,6 +1,7 @@
 """Ordinary inputs over JSON columns. Whatever they cannot show stays in a JSON box beside them, so nothing is lost."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from ..core import jsonvalues
 from ..core.jsonvalues import JSONObject, as_text
 
 _MOST_ROWS = 200
+_NUMBER = re.compile(r"-?([0-9]{1,20}(\.[0-9]*)?|\.[0-9]+)")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
 Choices = Sequence[tuple[Any, str]]
 
 
@@ -34,13 +37,15 @@ class Key:
     def read(self, text: str) -> Any:
         if self.choices:
             return next((value for value, _ in self.choices() if as_text(value) == text), text)
-        if self.kind in ("number", "value"):
-            try:
-                return jsonvalues.loads(text)
-            except ValueError:
-                if self.kind == "number":
-                    raise forms.ValidationError(f'{self.label}: "{text}" is not a number.') from None
-        return text
+        if self.kind in ("number", "amount"):
+            plain = text.replace(",", "") if _GROUPED.fullmatch(text) else text
+            if not _NUMBER.fullmatch(plain):
+                raise forms.ValidationError(f'{self.label}: "{text}" is not a number.')
+            return plain if self.kind == "amount" else int(plain) if plain.lstrip("-").isdecimal() else float(plain)
+        try:
+            return jsonvalues.loads(text) if self.kind == "value" else text
+        except ValueError:
+            return text
 
     def shows(self, value: Any) -> bool:
         """Whether the input can hold this value, and gives it back as it is."""

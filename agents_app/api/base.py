@@ -26,7 +26,7 @@ from rest_framework.views import exception_handler
 
 from .. import limits
 from ..core import jsonvalues
-from ..core.errors import AgentsError, InvalidRequest, TooMany
+from ..core.errors import AgentsError, InvalidRequest, TooMany, shorten, suggest
 from ..limits import MAX_BODY_BYTES, MAX_UPLOAD_BYTES
 
 
@@ -131,6 +131,9 @@ class View(viewsets.ViewSet):
         return _validated(shape, _form_fields(self.request) if multipart else self.request.data)
 
     def query(self, shape: Any, **instead: Any) -> Any:
+        known = {*shape().fields, "limit", "cursor", "format"}
+        for name in self.request.GET.keys() - known:
+            raise InvalidRequest(f'Unknown parameter "{shorten(name, 40)}". {suggest(name, known)}')
         return _validated(shape, {**{key: value for key, value in self.request.GET.items() if value}, **instead})
 
     def page(self, queryset: Any, shape: Any, ordering: str) -> Response:

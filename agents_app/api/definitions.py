@@ -12,7 +12,6 @@ from rest_framework.response import Response
 
 from .. import access
 from ..connectors.tools import build_tool
-from ..core.agents import AGENTS
 from ..core.errors import ConfigurationError, Conflict, InvalidRequest, suggest
 from ..core.files import AgentEntry, BackendEntry, FileTool
 from ..core.jsonvalues import JSONObject
@@ -46,7 +45,7 @@ class Agent(_Definition):
     output_schema = value()
 
     def to_representation(self, instance: AgentDefinition) -> JSONObject:
-        source = next(iter(AGENTS.entries[instance.name].values())) if definitions.is_code(instance) else instance
+        source = definitions.behind(instance)
         contract = {"input_schema": source.input_schema, "output_schema": source.output_schema}
         return {**super().to_representation(instance), **contract}
 
@@ -130,7 +129,7 @@ class _Definitions(View):
     def _entry(self) -> JSONObject:
         if not isinstance(self.request.data, dict):
             raise InvalidRequest("The body must be a JSON object.")
-        return self.request.data
+        return dict(self.request.data)
 
     def _named(self, entry: JSONObject, name: str) -> JSONObject:
         if entry.get("name", name) != name:
@@ -138,7 +137,18 @@ class _Definitions(View):
         return {**entry, "name": name}
 
     def _save(self, entry: JSONObject, status: int = 200) -> Response:
-        loading.load_for(self.request.user, self.document(entry), note="Changed through the API")
+        switch = (
+            {"is_active": entry.pop("is_active")} if "is_active" in entry and "is_active" in self.shape().fields else {}
+        )
+        if not all(isinstance(given, bool) for given in switch.values()):
+            raise InvalidRequest("is_active must be true or false.")
+        with transaction.atomic():
+            loading.load_for(self.request.user, self.document(entry), note="Changed through the API")
+            row = self.model.objects.filter(name=entry["name"])
+            if self.model is AgentDefinition and self._entry().get("groups", ()) is None:
+                switch["is_restricted"] = False
+                row.get().groups.clear()
+            row.update(**switch)
         return self._show(self.model.objects.get(name=entry["name"]), status)
 
     def _show(self, row: Any, status: int = 200) -> Response:

@@ -29,7 +29,7 @@ class Text(s.CharField):
 
 class BackendChoice(s.JSONField):
     def __init__(self, **kwargs: Any) -> None:
-        about = "The name of a saved backend or a provider, or an object with provider, model and portable options."
+        about = "A saved backend, a provider, provider:model, or an object with provider, model and portable options."
         super().__init__(**{"help_text": about, **kwargs})
 
     def to_internal_value(self, data: Any) -> Any:
@@ -66,6 +66,13 @@ class Resume(Input):
     budget = budget()
 
 
+class Branch(Input):
+    step = s.IntegerField(min_value=1, help_text="The last step that the new run shares. Its later calls are real.")
+    backend = BackendChoice(default=None, allow_null=True)
+    latest = s.BooleanField(default=False, help_text="Use the agent as it is now, and not as this run pinned it.")
+    note = note()
+
+
 class Decide(Input):
     decision = s.ChoiceField(["approve", "deny", "retry", "resolve"])
     arguments = s.DictField(default=None, allow_null=True, help_text="With approve: what the call runs with instead.")
@@ -84,6 +91,7 @@ class RunFilters(Filters):
     root = s.UUIDField(required=False)  # type: ignore[assignment]
     thread = s.CharField(required=False)
     backend = s.CharField(source="backend_name", required=False)
+    trial = s.UUIDField(required=False, help_text="A trial's runs are listed only when asked for.")
     top = s.BooleanField(source="parent__isnull", required=False, help_text="True leaves out sub-agents' runs.")
     created_after = s.DateTimeField(source="created_at__gte", required=False, input_formats=["iso-8601"])
     created_before = s.DateTimeField(source="created_at__lt", required=False, input_formats=["iso-8601"])

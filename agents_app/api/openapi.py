@@ -18,7 +18,7 @@ from rest_framework.response import Response
 
 from ..core.memory import CallStatus
 from ..core.schemas import walk
-from ..models import AgentDefinition, Approval, Event, Run, Step, ToolDefinition
+from ..models import AgentDefinition, Approval, Event, Run, Step, ToolDefinition, Trial
 from .base import View
 
 _ASSETS = {"swagger-ui-bundle.js": "text/javascript", "swagger-ui.css": "text/css"}
@@ -33,6 +33,7 @@ _OWN = {
     "ENUM_NAME_OVERRIDES": {
         "RunStatus": Run.Status.values,
         "CallStatus": [status.value for status in CallStatus],
+        "TrialStatus": Trial.Status.values,
         "StepKind": Step.Kind.values,
         "EventKind": Event.Kind.values,
         "ApprovalKind": Approval.Kind.values,
@@ -58,6 +59,7 @@ def _document() -> dict[str, Any]:
     fixed = {key: value for key, value in SPECTACULAR_DEFAULTS.items() if not key.startswith(("SERVE_", "DEFAULT_GEN"))}
     with _lock, patched_settings({**fixed, **_OWN}):
         generator: Any = SchemaGenerator(patterns=[path("", include("agents_app.api.urls"))])  # type: ignore[no-untyped-call]
+        generator.coerce_path_pk = True
         return dict(generator.get_schema(public=True))
 
 

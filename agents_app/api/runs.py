@@ -30,7 +30,9 @@ class Runs(View):
 
     @route("List runs, newest first", {200: page_of(shapes.RunSummary)}, inputs.RunFilters, *PAGING)
     def list(self, request: Request) -> Response:
-        found = access.visible_runs(request.user).filter(**self.query(inputs.RunFilters))
+        filters = self.query(inputs.RunFilters)
+        about_one = filters.keys() & {"trial", "root", "parent"}
+        found = (access.visible_runs if about_one else access.listed_runs)(request.user).filter(**filters)
         return self.page(found.defer("pins", "instructions"), shapes.RunSummary, "-created_at")
 
     @route(
@@ -119,6 +121,13 @@ class Runs(View):
         if data["budget"] is not None:  # Otherwise anyone could lift the limits that an agent was given.
             access.require(request.user, access.STEER_ALL)
         return self._show(runs.resume(run, **data), 202)
+
+    @route("Start a run from one of this run's steps", _STARTED, _ID, PREFER, body=inputs.Branch, example={"step": 2})
+    @action(detail=True, methods=["post"], parser_classes=[JSONParser])
+    def branch(self, request: Request, pk: str) -> Response:
+        run = self._run(pk)
+        access.require_again(request.user, run)
+        return self._show(runs.branch(run, **self.body(inputs.Branch), user=request.user), 202)
 
     def _run(self, pk: str) -> Run:
         return get_object_or_404(access.visible_runs(self.request.user), pk=pk)

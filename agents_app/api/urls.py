@@ -1,12 +1,13 @@
 from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
-from . import approvals, definitions, openapi, runs
+from . import approvals, definitions, openapi, runs, trials
 from .base import unknown_route
 
 router = SimpleRouter()
 router.register("runs", runs.Runs, basename="api-run")
 router.register("threads", runs.Threads, basename="api-thread")
+router.register("trials", trials.Trials, basename="api-trial")
 router.register("agents", definitions.Agents, basename="api-agent")
 router.register("tools", definitions.Tools, basename="api-tool")
 router.register("backends", definitions.Backends, basename="api-backend")

@@ -56,6 +56,15 @@ def jsonable(value: Any, _depth: int = 0) -> Any:
     return _scalar(value)
 
 
+def same(one: Any, other: Any) -> bool:
+    """Equality as JSON has it: 1 is 1.0, and is not true."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same(item, other[key]) for key, item in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(same, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
     """Apply `change` to every string in a JSON value, keys included."""
     if isinstance(value, dict):

@@ -52,6 +52,12 @@ def dollars(cost: Decimal | float | None) -> str:
     return "< $0.000001" if cost < 0.000001 else f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
+def percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    return f"{share:.0%}" if share in (0, 1) or 0.01 < share < 0.99 else f"{share:.1%}"
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""

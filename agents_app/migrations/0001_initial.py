@@ -105,6 +105,7 @@ class Migration(migrations.Migration):
                 ("request_digest", models.CharField(blank=True, max_length=64)),
                 ("thread", models.CharField(blank=True, help_text="On a root: its conversation.", max_length=64)),
                 ("turn", models.PositiveIntegerField(default=0, help_text="Its place in the thread, from 1.")),
+                ("origin_step", models.PositiveIntegerField(default=0, help_text="The last step that the two share.")),
                 ("agent", models.CharField(max_length=64)),
                 (
                     "pins",
@@ -226,6 +227,16 @@ class Migration(migrations.Migration):
                 ("started_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
                 (
+                    "origin",
+                    models.ForeignKey(
+                        help_text="The run that this one branches or tries again.",
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="agents_app.run",
+                    ),
+                ),
+                (
                     "owner",
                     models.ForeignKey(
                         null=True,
@@ -265,6 +276,36 @@ class Migration(migrations.Migration):
                 ],
                 "default_permissions": (),
             },
+        ),
+        migrations.CreateModel(
+            name="Webhook",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=200, unique=True)),
+                (
+                    "url",
+                    models.TextField(
+                        help_text="Or ${AGENTS_SECRET_NAME}, if the address is itself a secret.", verbose_name="URL"
+                    ),
+                ),
+                (
+                    "secret",
+                    models.CharField(
+                        help_text="Write ${AGENTS_SECRET_NAME}, and set that variable to whsec_ and 32 random bytes in base64.",
+                        max_length=200,
+                    ),
+                ),
+                ("on_finish", models.BooleanField(default=True, verbose_name="when a run ends")),
+                ("on_wait", models.BooleanField(default=True, verbose_name="when a run waits for a person")),
+                (
+                    "agent",
+                    models.CharField(
+                        blank=True, help_text="Only for runs that were started on this agent.", max_length=64
+                    ),
+                ),
+                ("is_active", models.BooleanField(default=True, help_text="Switching it off also ends its retries.")),
+            ],
+            options={"ordering": ["name"]},
         ),
         migrations.CreateModel(
             name="Worker",
@@ -834,6 +875,10 @@ class Migration(migrations.Migration):
                     agents_app.models.fields.JSONTextField(help_text="As a person changed them.", null=True),
                 ),
                 ("resolved", models.BooleanField(default=False, help_text="Whether a person supplied the result.")),
+                (
+                    "replay_of",
+                    models.UUIDField(help_text="In a trial: the recorded call whose outcome it was given.", null=True),
+                ),
                 ("has_effects", models.BooleanField(default=False)),
                 (
                     "status",
@@ -1090,11 +1135,152 @@ class Migration(migrations.Migration):
             field=models.ManyToManyField(blank=True, related_name="agents", to="agents_app.tooldefinition"),
         ),
         migrations.CreateModel(
+            name="Trial",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("agent", models.CharField(max_length=64)),
+                (
+                    "delegation",
+                    models.CharField(blank=True, help_text="With one, `agent` is its parent.", max_length=64),
+                ),
+                ("subject", models.CharField(help_text="The agent that is run.", max_length=64)),
+                (
+                    "candidates",
+                    agents_app.models.fields.JSONTextField(help_text="Each with its name, its backend and its pins."),
+                ),
+                ("judge", agents_app.models.fields.JSONTextField(null=True)),
+                ("budget", agents_app.models.fields.JSONTextField()),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("running", "Running"),
+                            ("finished", "Finished"),
+                            ("exhausted", "Out of budget"),
+                            ("cancelled", "Cancelled"),
+                            ("failed", "Failed"),
+                        ],
+                        default="running",
+                        max_length=16,
+                    ),
+                ),
+                ("problem", agents_app.models.fields.JSONTextField(default=str)),
+                (
+                    "due_at",
+                    models.DateTimeField(db_index=True, help_text="Set when it may be able to move on.", null=True),
+                ),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-created_at"],
+                "permissions": [("add_trial", "Can start trials")],
+                "default_permissions": (),
+            },
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="trial",
+            field=models.ForeignKey(
+                null=True, on_delete=django.db.models.deletion.CASCADE, related_name="runs", to="agents_app.trial"
+            ),
+        ),
+        migrations.CreateModel(
+            name="TrialCase",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("candidate", models.PositiveSmallIntegerField()),
+                (
+                    "judge_run",
+                    models.OneToOneField(
+                        null=True, on_delete=django.db.models.deletion.CASCADE, related_name="+", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "run",
+                    models.OneToOneField(
+                        null=True, on_delete=django.db.models.deletion.CASCADE, related_name="+", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "source",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "trial",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="cases",
+                        to="agents_app.trial",
+                    ),
+                ),
+            ],
+            options={"ordering": ["pk"], "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Delivery",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("event", models.CharField(max_length=32)),
+                ("body", models.TextField()),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[("pending", "Pending"), ("delivered", "Delivered"), ("failed", "Failed")],
+                        default="pending",
+                        max_length=16,
+                    ),
+                ),
+                ("attempts", models.PositiveIntegerField(default=0)),
+                ("outcome", models.TextField(blank=True, verbose_name="last outcome")),
+                ("due_at", models.DateTimeField(null=True, verbose_name="next attempt")),
+                ("created_at", models.DateTimeField(auto_now_add=True, db_index=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="deliveries", to="agents_app.run"
+                    ),
+                ),
+                (
+                    "webhook",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="deliveries",
+                        to="agents_app.webhook",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "webhook delivery",
+                "verbose_name_plural": "webhook deliveries",
+                "ordering": ["-created_at"],
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Revision",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("number", models.PositiveIntegerField()),
                 ("entry", agents_app.models.fields.JSONTextField(help_text="As in a definition file.")),
+                (
+                    "links",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="The ids behind the names in the entry, which may be renamed later."
+                    ),
+                ),
                 ("author", models.TextField(blank=True)),
                 ("note", models.TextField(blank=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
@@ -1152,6 +1338,37 @@ class Migration(migrations.Migration):
                     _connector="OR",
                 ),
                 name="agents_call_status",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(
+                condition=models.Q(("decision", "")), fields=["expires_at"], name="agents_approval_open"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="approval",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("decision", "")), fields=("call",), name="agents_approval_one_open"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="approval",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("decided_at", None), ("decision", "")),
+                    models.Q(models.Q(("decision", ""), _negated=True), ("decided_at__isnull", False)),
+                    _connector="OR",
+                ),
+                name="agents_approval_decided",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="tooldefinition",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("kind__in", ["python", "model"]), ("connection__isnull", False), _connector="OR"),
+                name="agents_tool_has_connection",
+                violation_error_message="Choose the connection that this tool uses.",
             ),
         ),
         migrations.AddIndex(model_name="run", index=models.Index(fields=["thread"], name="agents_run_thread")),
@@ -1213,35 +1430,25 @@ class Migration(migrations.Migration):
                 name="agents_run_lineage",
             ),
         ),
+        migrations.AddConstraint(
+            model_name="trialcase",
+            constraint=models.UniqueConstraint(fields=("trial", "source", "candidate"), name="agents_case_unique"),
+        ),
         migrations.AddIndex(
-            model_name="approval",
+            model_name="delivery",
             index=models.Index(
-                condition=models.Q(("decision", "")), fields=["expires_at"], name="agents_approval_open"
+                condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="agents_delivery_due"
             ),
         ),
         migrations.AddConstraint(
-            model_name="approval",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("decision", "")), fields=("call",), name="agents_approval_one_open"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="approval",
+            model_name="delivery",
             constraint=models.CheckConstraint(
                 condition=models.Q(
-                    models.Q(("decided_at", None), ("decision", "")),
-                    models.Q(models.Q(("decision", ""), _negated=True), ("decided_at__isnull", False)),
+                    models.Q(("due_at__isnull", False), ("status", "pending")),
+                    models.Q(models.Q(("status", "pending"), _negated=True), ("due_at", None)),
                     _connector="OR",
                 ),
-                name="agents_approval_decided",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="tooldefinition",
-            constraint=models.CheckConstraint(
-                condition=models.Q(("kind__in", ["python", "model"]), ("connection__isnull", False), _connector="OR"),
-                name="agents_tool_has_connection",
-                violation_error_message="Choose the connection that this tool uses.",
+                name="agents_delivery_status",
             ),
         ),
     ]

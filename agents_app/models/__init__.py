@@ -10,6 +10,8 @@ from .definitions import (
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
 from .pages import Provider, Usage
 from .runs import AgentVersion, Allowance, Attachment, Run, SandboxState, Worker
+from .trials import Trial, TrialCase
+from .webhooks import Delivery, Webhook
 
 __all__ = [
     "AgentDefinition",
@@ -20,6 +22,7 @@ __all__ = [
     "Connection",
     "Delegation",
     "DelegationBackend",
+    "Delivery",
     "Event",
     "ModelCall",
     "ModelProfile",
@@ -31,6 +34,9 @@ __all__ = [
     "Step",
     "ToolCall",
     "ToolDefinition",
+    "Trial",
+    "TrialCase",
     "Usage",
+    "Webhook",
     "Worker",
 ]

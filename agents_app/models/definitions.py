@@ -169,6 +169,7 @@ class Revision(models.Model):
     number = models.PositiveIntegerField()
     version = models.ForeignKey("AgentVersion", models.PROTECT, related_name="revisions")
     entry = JSONTextField(help_text="As in a definition file.")
+    links = JSONTextField(help_text="The ids behind the names in the entry, which may be renamed later.")
     author = models.TextField(blank=True)
     note = models.TextField(blank=True)
     created_at = models.DateTimeField(auto_now_add=True)

@@ -78,6 +78,7 @@ class ToolCall(models.Model):
     arguments = JSONTextField(help_text="As the model gave them.")
     edited_arguments = JSONTextField(null=True, help_text="As a person changed them.")
     resolved = models.BooleanField(default=False, help_text="Whether a person supplied the result.")
+    replay_of = models.UUIDField(null=True, help_text="In a trial: the recorded call whose outcome it was given.")
     has_effects = models.BooleanField(default=False)
     status = models.CharField(max_length=16, choices=[(status.value, status.value) for status in CallStatus])
     attempts = models.PositiveIntegerField(default=0)

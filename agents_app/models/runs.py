@@ -55,6 +55,12 @@ class Run(models.Model):
     thread = models.CharField(max_length=64, blank=True, help_text="On a root: its conversation.")
     turn = models.PositiveIntegerField(default=0, help_text="Its place in the thread, from 1.")
 
+    origin = models.ForeignKey(
+        "self", models.SET_NULL, null=True, related_name="+", help_text="The run that this one branches or tries again."
+    )
+    origin_step = models.PositiveIntegerField(default=0, help_text="The last step that the two share.")
+    trial = models.ForeignKey("Trial", models.CASCADE, null=True, related_name="runs")
+
     agent = models.CharField(max_length=64)
     version = models.ForeignKey(AgentVersion, models.PROTECT, related_name="runs")
     pins = JSONTextField(null=True, help_text="On a root: the specs, models and profiles of its whole tree.")

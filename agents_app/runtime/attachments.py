@@ -7,7 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.files.base import ContentFile
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from ..core.errors import InvalidRequest
 from ..core.jsonvalues import JSONObject
@@ -62,8 +62,9 @@ def keep(run_id: UUID, media_type: str, content: bytes) -> JSONObject:
 
 
 def seen_by(run: Run) -> QuerySet[Attachment]:
-    """The files of its tree, and of the trees before it on its thread."""
-    return Attachment.objects.filter(Q(run__root=run.root_id) | Q(run__root__in=conversations.earlier(run)))
+    """The files of its tree, and of the trees whose history it shares."""
+    before, origins = conversations.ancestry(run)
+    return Attachment.objects.filter(run__root__in=[each.root_id for each in (run, *before, *origins)])
 
 
 def loaded(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:

@@ -32,6 +32,7 @@ def delegate(tree: Tree, parent: Run, job: Job, call: ToolCall, delegation: Dele
         return
     child.root, child.parent, child.parent_call = tree.root, parent, call
     child.depth, child.owner_id = parent.depth + 1, parent.owner_id
+    child.trial_id = parent.trial_id
     child.save(force_insert=True)
     budgets.count_call(tree, shared)
     calls.start(tree, call)

@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from ..core import memory
 from ..core.errors import InvalidRequest
-from ..models import Allowance, Run
+from ..models import Allowance, DelegationBackend, Run
 from . import journal
 
 THREAD_ID = "[A-Za-z0-9_.:-]{1,64}"
@@ -38,11 +38,23 @@ def is_blocked(run: Run) -> bool:
     return earlier(run).filter(status__in=Run.UNFINISHED).exists()
 
 
+def ancestry(run: Run) -> tuple[list[Run], list[Run]]:
+    """The runs whose steps come before its own, and the origins from which it or they were branched."""
+    before: list[Run] = []
+    origins: list[Run] = []
+    at: Run | None = run
+    while at:
+        before[:0] = found = list(earlier(at))
+        if at := (found[0] if found else at).origin:
+            origins.append(at)
+    return before, origins
+
+
 def earlier_steps(run: Run) -> list[memory.Step]:
     # Without their reasoning, which some providers bind to instructions that may have changed since.
     return [
         replace(step, opaque=None) if isinstance(step, memory.ReplyStep) else step
-        for each in earlier(run)
+        for each in ancestry(run)[0]
         for step in journal.to_memory(each, journal.read_steps(each))
     ]
 
@@ -50,4 +62,9 @@ def earlier_steps(run: Run) -> list[memory.Step]:
 def carried_over(run: Run) -> dict[str, Any]:
     """What a reply to this run is started with, so that it goes on as the conversation began."""
     asked = Allowance.objects.filter(run=run, scope=Allowance.RUN, key="request").first()
-    return {"thread": run.thread, "backend": run.backend_name or run.backend, "budget": asked and asked.limits}
+    saved = run.backend_name and DelegationBackend.objects.filter(name=run.backend_name).exists()
+    return {
+        "thread": run.thread,
+        "backend": run.backend_name if saved else run.backend,
+        "budget": asked and asked.limits,
+    }

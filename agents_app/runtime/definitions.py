@@ -48,19 +48,26 @@ def find_tool(tool: str | Tool | type[Tool] | ToolDefinition) -> ToolSpec:
 
 
 def find_backend(backend: Any) -> tuple[Backend, str]:
-    """A saved backend by its name, or else whatever `Backend.build` makes of the value."""
+    """A saved backend by its name, "provider:model", or else whatever `Backend.build` makes of the value."""
     if (
         isinstance(backend, str)
         and backend.isprintable()
         and (row := DelegationBackend.objects.filter(name=backend).first())
     ):
         return rows.read_backend(row), row.name
+    if isinstance(backend, str) and ":" in backend:
+        backend = dict(zip(("provider", "model"), backend.split(":", 1), strict=True))
     return Backend.build(backend), ""
 
 
 def is_code(row: Any) -> bool:
     """Whether the row stands for code that exists. Once the code is gone, a file may take the name over."""
     return getattr(row, "kind", "") == PYTHON and row.name in (AGENTS if isinstance(row, AgentDefinition) else TOOLS)
+
+
+def behind(row: AgentDefinition) -> Source:
+    """The class that the row stands for, or else the row."""
+    return next(iter(AGENTS.entries[row.name].values())) if is_code(row) else row
 
 
 def is_active(model: type[AgentDefinition | ToolDefinition], name: str) -> bool:

@@ -97,7 +97,10 @@ class Attempt:
     def run(self) -> None:
         run = self.job.run
         context = ToolContext(
-            user=run.owner, run_id=str(run.pk), idempotency_key=str(self.call.pk), deadline=time.time() + self.timeout
+            user=self.job.user,
+            run_id=str(run.pk),
+            idempotency_key=str(self.call.pk),
+            deadline=time.time() + self.timeout,
         )
         outcome = call_tool(self.tool, self.call.effective_arguments, context)
         with self._lock:

@@ -13,7 +13,8 @@ from .tree import Tree
 
 def hold_for_person(job: Job, call: memory.ToolCall) -> memory.ToolCall:
     """Conditions are the user's own code, so this is called before the lock is taken."""
-    if not call.is_open or isinstance(call.arguments, str):
+    # A trial troubles nobody: it has the recorded decision, or the call is not made.
+    if not call.is_open or isinstance(call.arguments, str) or job.run.trial_id:
         return call
     tool = job.agent.toolbox[call.name]
     waits = isinstance(tool, AskUser) or tool.needs_approval(call.arguments)

@@ -33,6 +33,8 @@ class Job:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         self.run = Run.objects.select_related("owner").get(pk=lease.run_id)
+        # Whoever starts a trial must not come to act as the people whose runs it repeats.
+        self.user = self.run.trial.owner if self.run.trial else self.run.owner
         self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
         self.spec = pinned_spec(self.run.version_id)
         self._class = agent_class(self.spec)

@@ -81,7 +81,8 @@ def _to_step(run: Run, step: Step) -> memory.Step:
     if step.kind == Step.Kind.FINAL_ANSWER:
         return memory.FinalAnswerStep(output=run.output)
     values = fields(step, _STEP_FIELDS)
-    values["usage"] = Usage(**fields(step.model_call, USAGE_FIELDS))
+    # A step that a branch began with was paid for by its origin.
+    values["usage"] = Usage(**fields(step.model_call, USAGE_FIELDS)) if hasattr(step, "model_call") else Usage()
     values["decisions"] = tuple(Decision(**decision) for decision in step.decisions)
     if step.kind != Step.Kind.ACTION:
         return (memory.PlanningStep if step.kind == Step.Kind.PLANNING else memory.SummaryStep)(**values)

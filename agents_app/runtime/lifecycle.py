@@ -10,7 +10,7 @@ from ..core.errors import Conflict
 from ..core.memory import CallStatus
 from ..models import Allowance, Run, ToolCall
 from . import budgets, effects, journal, pinning, serving, starting, transitions
-from .compile import agent_class, pinned_spec
+from .compile import agent_class
 from .tree import Tree, locked
 
 
@@ -23,11 +23,12 @@ def resume(run: Run, budget: Any, note: str) -> None:
     limits = None if budget is None else Budget.parse(budget, "budget")
     if run.parent_id:
         raise Conflict("A sub-agent's failure has already gone to its parent. Resume the run at the top instead.")
+    if run.trial_id:
+        raise Conflict("A trial's run cannot be resumed. Start another trial instead.")
     starting.check_room(run.owner)
-    specs = {name: pinned_spec(digest) for name, digest in run.pins["agents"].items()}
     backend = Backend.build(run.backend)
-    pinning.check_tree(specs, run.agent, backend, limits, run.pins)
-    model = serving.serve(agent_class(specs[run.agent]), backend, run.pins).model
+    pinned = pinning.again(run, backend, limits)
+    model = serving.serve(agent_class(pinned.specs[run.agent]), backend, pinned.pins).model
     with locked(run.pk) as tree:
         run = tree.root
         if run.status != Run.Status.FAILED:

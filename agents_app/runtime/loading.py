@@ -1,6 +1,7 @@
 """Saving a definition file as rows, all or nothing."""
 
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -150,19 +151,25 @@ class _Loader:
             row.is_restricted = True
             row.save(update_fields=["is_restricted"])
             row.groups.set(groups)
-        wanted = [_delegation(each) for each in entry.delegations]
-        stored = list(row.delegations.all())
-        same = len(wanted) == len(stored) and all(
-            getattr(old, name) == value for old, new in zip(stored, wanted, strict=True) for name, value in new.items()
-        )
-        if not same:
+        if self._link_delegations(row, [_delegation(each) for each in entry.delegations]):
             changed.append("delegations")
-            self._changing(row, "change" if stored else "add", model=Delegation)
-            row.delegations.all().delete()
-            for values in wanted:
-                row.delegations.create(**values)
         if changed and label not in self.report.created:
             self._changing(row, "change")
+
+    def _link_delegations(self, row: AgentDefinition, wanted: list[JSONObject]) -> bool:
+        """Rows are changed in place, so that a form which is open on them can still be saved."""
+        before = len(self.changed)
+        for stored, values in zip_longest(list(row.delegations.all()), wanted):
+            if values is None:
+                self._changing(row, "delete", Delegation)
+                stored.delete()
+            elif stored is None:
+                self._changing(row, "add", Delegation)
+                row.delegations.create(**values)
+            elif any(getattr(stored, name) != value for name, value in values.items()):
+                self._changing(row, "change", Delegation)
+                Delegation(pk=stored.pk, parent=row, **values).save()
+        return len(self.changed) > before
 
     def _check(self, entry: AgentEntry, row: AgentDefinition) -> None:
         serving.check_providers(Backend(entry.provider, {"fallbacks": entry.fallbacks}))

@@ -1,6 +1,7 @@
 """Fixing, when a run is requested, everything that its tree can reach, and refusing what cannot work."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 
 from ..core.backend import Backend
@@ -10,9 +11,9 @@ from ..core.jsonvalues import JSONObject, dumps
 from ..core.llm.prices import is_priced
 from ..core.llm.types import Request
 from ..core.spec import AgentSpec
-from ..models import AgentVersion
+from ..models import AgentVersion, Run
 from . import definitions, serving
-from .compile import agent_class
+from .compile import agent_class, pinned_spec
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,24 @@ def reachable(source: definitions.Source) -> dict[str, AgentSpec]:
 
 
 def pin(source: definitions.Source, backend: Backend, budget: Budget | None = None) -> Pinned:
-    specs = reachable(source)
+    return pin_specs(reachable(source), source.name, backend, budget)
+
+
+def pin_specs(specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None) -> Pinned:
     pins: JSONObject = {"agents": {name: spec.digest for name, spec in specs.items()}}
-    check_tree(specs, source.name, backend, budget, pins)
+    _check_tree(specs, name, backend, budget, pins)
     return Pinned(specs, pins)
 
 
-def check_tree(
+def again(run: Run, backend: Backend, budget: Budget | None) -> Pinned:
+    """What the run pinned, checked against the keys and prices of today."""
+    pins = deepcopy(run.root.pins)
+    specs = {name: pinned_spec(digest) for name, digest in pins["agents"].items()}
+    _check_tree(specs, run.agent, backend, budget, pins)
+    return Pinned(specs, pins)
+
+
+def _check_tree(
     specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None, pins: JSONObject
 ) -> None:
     seen = set()

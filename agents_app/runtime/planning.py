@@ -11,6 +11,7 @@ from .asking import ModelRequest
 from .coding import CodeRun
 from .job import Job, Operation
 from .tree import Tree
+from .trials import replay
 
 
 def recover(tree: Tree, job: Job) -> None:
@@ -107,6 +108,8 @@ def _start_call(tree: Tree, run: Run, job: Job, call: ToolCall) -> execution.Att
             budgets.stop(tree, run, *found)
             return None
         budgets.count_call(tree, limits)
+    if run.trial_id and replay.intercept(tree, run, call, tool):
+        return None
     if isinstance(tool, Delegation):
         children.delegate(tree, run, job, call, tool)
         return None

@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 
 from .. import conf
 from ..models import Run, Worker
-from . import dispatch, sweeper, threads, worker
+from . import dispatch, sweeper, threads, webhooks, worker
 from .database import release_connections
 
 SWEEP_SECONDS = 0.5
@@ -50,6 +50,7 @@ class Presence:
         if first and dispatch.local_app and not dispatch.has_broker(dispatch.local_app):
             # The messages of the last process went with it.
             Run.objects.filter(status=Run.Status.QUEUED).update(due_at=Now())
+        webhooks.keep_sending()
         sweeper.sweep()
         release_connections()
 

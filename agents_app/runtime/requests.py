@@ -8,6 +8,7 @@ from ..core.errors import InvalidRequest
 from ..core.jsonvalues import JSONObject, dumps, jsonable
 from ..core.llm.transport import fingerprint
 from ..core.memory import ReplyStep
+from ..core.react import AskModel
 from ..models import ModelCall, Run
 from . import attachments, conversations, journal, serving
 from .compile import agent_class, pinned_spec
@@ -21,17 +22,26 @@ class Rebuilt:
 
 
 def rebuild(run: Run, number: int) -> Rebuilt:
+    """`number` is a step's, or the one after the last for a request that got no reply."""
     steps = journal.read_steps(run)[:number]
-    if len(steps) != number or not (attempt := getattr(steps[-1] if steps else None, "model_call", None)):
-        raise InvalidRequest(f"Step {number} of this run is not a reply of its model.", code="not_found")
+    before = steps[: max(number - 1, 0)]
+    since = run.model_calls.filter(started_at__gte=before[-1].created_at) if before else run.model_calls.none()
+    answered = len(steps) == number
+    attempt = getattr(steps[-1], "model_call", None) if before and answered else since.last()
+    if attempt is None or len(before) != number - 1:
+        raise _none(number)
     memory = journal.to_memory(run, steps, conversations.earlier_steps(run))
-    reply = memory.steps.pop()
-    assert isinstance(reply, ReplyStep)
-    between = run.model_calls.filter(started_at__range=(steps[-2].created_at, attempt.started_at))
-    memory.overflows = between.filter(error_code="context_overflow").count()
+    reply = memory.steps.pop() if answered else None
+    memory.overflows = since.filter(started_at__lt=attempt.started_at, error_code="context_overflow").count()
     served = _served(run, attempt)
-    request = served.agent.request_for(memory, type(reply), reply.prompt)
-    rejected = {each.subject: None for each in reply.decisions if each.action == "self_correct"}
+    if isinstance(reply, ReplyStep):
+        request = served.agent.request_for(memory, type(reply), reply.prompt)
+    elif isinstance(action := served.agent.next_action(memory), AskModel):
+        request = action.request
+    else:
+        raise _none(number)
+    decisions = getattr(reply or memory.steps[-1], "decisions", ())
+    rejected = {each.subject: None for each in decisions if each.action == "self_correct"}
     request = replace(
         request, options={**request.options, **rejected}, messages=attachments.loaded(run, request.messages)
     )
@@ -40,6 +50,10 @@ def rebuild(run: Run, number: int) -> Rebuilt:
     )
     exact = fingerprint(dumps(body).encode()) == attempt.request_digest if attempt.request_digest else None
     return Rebuilt(conf.secrets().redact(jsonable(body)), exact)
+
+
+def _none(number: int) -> InvalidRequest:
+    return InvalidRequest(f"This run made no request for step {number}.", code="not_found")
 
 
 def _served(run: Run, attempt: ModelCall) -> serving.Served:

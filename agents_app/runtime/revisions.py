@@ -1,12 +1,14 @@
 """The history of an agent's row, and going back in it."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
 from django.db import transaction
 from django.db.models import Q
 
 from ..core.errors import ConfigurationError
+from ..core.jsonvalues import JSONObject
 from ..models import AgentDefinition, Connection, DelegationBackend, Revision, ToolDefinition
 from . import definitions, exporting, pinning
 
@@ -30,8 +32,40 @@ def record(agents: Iterable[AgentDefinition], user: Any = None, note: str = "") 
             author = user.get_username() if user else ""
             number = last.number + 1 if last else 1
             Revision.objects.create(
-                agent=row, number=number, version_id=spec.digest, entry=entry, author=author, note=note
+                agent=row,
+                number=number,
+                version_id=spec.digest,
+                entry=entry,
+                links=_links(row),
+                author=author,
+                note=note,
             )
+
+
+def entry_today(revision: Revision) -> JSONObject:
+    """Its entry, with what it refers to under today's names."""
+
+    def today(model: Any, name: Any) -> Any:
+        pk = revision.links[model._meta.model_name].get(name) if isinstance(name, str) else None
+        return model.objects.filter(pk=pk).values_list("name", flat=True).first() or name
+
+    entry: JSONObject = deepcopy(revision.entry)
+    entry["tools"] = [today(ToolDefinition, name) for name in entry.get("tools", ())]
+    for edge in entry.get("delegations", ()):
+        edge |= {
+            "agent": today(AgentDefinition, edge["agent"]),
+            "backend": today(DelegationBackend, edge.get("backend")),
+        }
+    return entry
+
+
+def _links(row: AgentDefinition) -> JSONObject:
+    edges = row.delegations.all()
+    return {
+        "tooldefinition": {tool.name: tool.pk for tool in row.tools.all()},
+        "agentdefinition": {edge.agent.name: edge.agent_id for edge in edges},
+        "delegationbackend": {edge.backend.name: edge.backend_id for edge in edges if edge.backend},
+    }
 
 
 def affected_by(row: Any) -> list[AgentDefinition]:

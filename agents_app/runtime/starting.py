@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -53,18 +55,17 @@ def start(
             return earlier
     check_room(owner)
     source = definitions.find_agent(agent)
-    if not definitions.is_active(AgentDefinition, source.name):
-        raise InvalidRequest(f'The agent "{source.name}" is switched off.', code="inactive")
+    check_active(source.name)
     backend, backend_name = definitions.find_backend(backend)
     pinned = pinning.pin(source, backend, limits)
     spec = pinned.specs[source.name]
-    inputs = _check_inputs(spec, task, inputs)
+    inputs = check_inputs(spec, task, inputs)
     run = prepare(spec, backend, pinned.pins, task, inputs, backend_name=backend_name, owner=owner, **identity)
-    run.root_id, run.pins = run.pk, pinned.pins
     while True:
         place = conversations.place(thread, spec.name, owner)
+        run.thread, run.turn = place["thread"], place["turn"]
         try:
-            return _create(run, pinned, place, contents, limits)
+            return create(run, pinned, limits, partial(_attach, contents))
         except IntegrityError:
             # Another request arrived at the same time, with this key or for this place in the thread.
             if identity and (earlier := _earlier_run(**identity)):
@@ -75,24 +76,32 @@ def start(
 
 def check_room(owner: Any) -> None:
     limit = conf.config().max_active_runs
-    if owner and Run.objects.filter(owner=owner, parent=None, finished_at=None).count() >= limit:
+    if owner and Run.objects.filter(owner=owner, parent=None, finished_at=None, trial=None).count() >= limit:
         raise TooMany(f"One user may have {limit:,} unfinished runs. Wait, or cancel some.", code="too_many_runs")
 
 
-def _create(
-    run: Run, pinned: pinning.Pinned, place: JSONObject, files: list[tuple[str, bytes]], limits: Budget | None
-) -> Run:
-    run.thread, run.turn = place["thread"], place["turn"]
+def check_active(agent: str) -> None:
+    if not definitions.is_active(AgentDefinition, agent):
+        raise InvalidRequest(f'The agent "{agent}" is switched off.', code="inactive")
+
+
+def create(run: Run, pinned: pinning.Pinned, limits: Budget | None, fill: Callable[[Tree], None] | None = None) -> Run:
+    """Save a prepared run as the root of a tree, and queue it. `fill` adds to it before any worker can see it."""
+    run.root_id, run.pins = run.pk, pinned.pins
     with short_transaction():
         pinning.keep(pinned.specs.values())
         run.save(force_insert=True)
-        references = [attachments.keep(run.pk, *file) for file in files]
         with locked(run.pk) as tree:
-            if references:
-                tree.update(tree.root, files=references)
             launch(tree, tree.root, pinned.specs[run.agent], [], limits)
+            if fill:
+                fill(tree)
         run.refresh_from_db()
     return run
+
+
+def _attach(files: list[tuple[str, bytes]], tree: Tree) -> None:
+    if files:
+        tree.update(tree.root, files=[attachments.keep(tree.root.pk, *file) for file in files])
 
 
 def prepare(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inputs: JSONObject, **values: Any) -> Run:
@@ -135,7 +144,7 @@ def _read_request(task: Any, inputs: Any) -> tuple[str, JSONObject]:
     return task, inputs
 
 
-def _check_inputs(spec: AgentSpec, task: str, inputs: JSONObject) -> JSONObject:
+def check_inputs(spec: AgentSpec, task: str, inputs: JSONObject) -> JSONObject:
     if not task.strip() and not (spec.input_schema and inputs):
         raise InvalidRequest("The task is empty. Say what the agent should do.", code="empty_task")
     if spec.input_schema is None:

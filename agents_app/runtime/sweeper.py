@@ -14,6 +14,7 @@ from ..core.errors import Failure
 from ..models import Allowance, Approval, Run
 from . import approvals, budgets, transitions
 from .tree import Tree, TreeBusy, locked
+from .trials import running
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ def sweep(root_id: UUID | None = None) -> None:
             raise
         except Exception:  # One bad tree must not starve those behind it.
             logger.exception("Run %s could not be swept.", each)
+    for trial_id in () if root_id else running.due():
+        running.advance(trial_id)
 
 
 def _sweep_tree(tree: Tree) -> None:

@@ -8,8 +8,8 @@ from django.db import transaction
 
 from .. import conf, signals
 from ..core.errors import Failure
-from ..models import Event, Run, SandboxState, Step, ToolCall
-from . import calls, effects, journal
+from ..models import Event, Run, SandboxState, Step, ToolCall, Trial
+from . import calls, effects, journal, webhooks
 from .tree import Tree, locked
 
 Status = Run.Status
@@ -82,7 +82,7 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
     if status != Status.SUCCEEDED:
         for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
             cancel(tree, child)
-    tree.announce(signals.run_finished, run=run)
+    _tell_of_end(tree, run)
     if status != Status.FAILED:  # A failed run may be resumed.
         SandboxState.objects.filter(run=run).delete()
     if run.thread:
@@ -90,6 +90,13 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
     if run.parent_id and not (parent := tree.run(run.parent_id)).is_finished:
         _report(tree, run, output)
         nudge(tree, parent)
+
+
+def _tell_of_end(tree: Tree, run: Run) -> None:
+    tree.announce(signals.run_finished, run=run)
+    webhooks.note_finish(tree, run)
+    if run.trial_id and run.parent_id is None:
+        Trial.objects.filter(pk=run.trial_id, status=Trial.Status.RUNNING).update(due_at=tree.now)
 
 
 def _wake_thread(thread: str) -> None:

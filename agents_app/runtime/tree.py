@@ -73,7 +73,8 @@ class Tree:
         self._to_wake.append(run.pk)
 
     def announce(self, signal: Signal, **details: Any) -> None:
-        transaction.on_commit(lambda: signal.send_robust(sender=Run, **details), robust=True)
+        if not self.root.trial_id:  # A receiver may well have side effects.
+            transaction.on_commit(lambda: signal.send_robust(sender=Run, **details), robust=True)
 
     def close(self) -> None:
         if self.root.has_clocks and any(event.kind == Event.Kind.RUN for event in self._events):

@@ -12,17 +12,13 @@ register.filter("markdown", markup.markdown)
 register.filter("highlighted", markup.highlighted)
 register.filter("shown", values.shown)
 register.filter("dollars", values.dollars)
+register.filter("percent", values.percent)
 register.filter("duration", values.duration)
 
 
 @register.filter
 def count(number: Any) -> str:
     return f"{number or 0:,}"
-
-
-@register.filter
-def percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.0%}" if share in (0, 1) or 0.01 < share < 0.99 else f"{share:.1%}"
 
 
 @register.filter

@@ -7,17 +7,18 @@ from uuid import UUID
 
 from django import forms
 from django.contrib.auth.decorators import login_required
-from django.http import HttpRequest, HttpResponse
+from django.db.models import Q
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
 from .. import access, limits, runs
 from ..core.errors import AgentsError, Forbidden, InvalidRequest
-from ..models import Run
-from ..runtime import conversations
+from ..models import Run, ToolCall
+from ..runtime import conversations, journal
 from . import pages
-from .forms import DecisionForm, MessageForm, ResumeForm, StartForm
+from .forms import BranchForm, DecisionForm, MessageForm, ResumeForm, StartForm
 
 
 @login_required
@@ -94,6 +95,27 @@ def decide(request: HttpRequest, pk: UUID) -> HttpResponse:
 
     page = partial(pages.inbox_page, request) if origin == "inbox" else partial(pages.run_page, request, shown)
     return _act(request, submit, page)
+
+
+@login_required
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+def branch(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
+    run, form = _visible(request, pk), BranchForm(request.POST if request.method == "POST" else None)
+    if not 1 <= number <= journal.last_number(run):
+        raise Http404
+
+    def page(problem: str = "", status: int = 200) -> HttpResponse:
+        made = ToolCall.objects.filter(run=run, step__number__gt=number, attempts__gt=0)
+        repeatable = made.filter(Q(has_effects=True) | Q(child_run__isnull=False)).values_list("name", flat=True)
+        context = {"run": run, "number": number, "form": form, "later": sorted(set(repeatable)), "problem": problem}
+        return pages.show(request, "branch", context, status)
+
+    def submit() -> Run:
+        access.require_again(request.user, run)
+        return runs.branch(run, number, **_valid(form), user=request.user)
+
+    return _act(request, submit, page) if form.is_bound else page()
 
 
 def _lineage(run: Run) -> list[Run]:

@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 from django import forms
@@ -5,6 +6,7 @@ from django.utils.text import Truncator
 
 from .. import access
 from ..core import jsonvalues
+from ..core.jsonvalues import JSONObject
 from ..models import DelegationBackend
 from ..runtime import definitions
 
@@ -35,19 +37,34 @@ class MessageForm(forms.Form):
         return self.cleaned_data
 
 
-def backend_field() -> forms.ChoiceField:
+def _backend_field(unset: str) -> forms.ChoiceField:
     saved = DelegationBackend.objects.values_list("name", "name")
-    return forms.ChoiceField(choices=[("", "The agent's own"), *saved], required=False)
+    return forms.ChoiceField(choices=[("", unset), *saved], required=False)
+
+
+def _outline(schema: JSONObject) -> str:
+    """The inputs that an agent needs, as JSON to fill in."""
+    blanks = {"string": "", "array": [], "object": {}, "boolean": False}
+    properties = {name: s if isinstance(s, dict) else {} for name, s in schema.get("properties", {}).items()}
+    shown = [name for name in properties if name in schema.get("required", properties)]
+    outline = {name: properties[name].get("default", blanks.get(str(properties[name].get("type")))) for name in shown}
+    return json.dumps(outline, ensure_ascii=False)
 
 
 class StartForm(MessageForm):
     def __init__(self, user: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         definitions.mirror_python()
-        agents = access.runnable_agents(user).filter(is_active=True).values_list("name", "description")
-        self.agents = [(name, f"{name}: {Truncator(about).chars(70)}" if about else name) for name, about in agents]
-        self.fields["agent"] = forms.ChoiceField(choices=self.agents)
-        self.fields["backend"] = backend_field()
+        rows = list(
+            access.runnable_agents(user).filter(is_active=True).only("name", "description", "kind", "input_schema")
+        )
+        self.agents = {row.name: f"{row.name}: {Truncator(row.description).chars(70)}".rstrip(": ") for row in rows}
+        schemas = {row.name: definitions.behind(row).input_schema for row in rows}
+        outlines = {name: _outline(schema) for name, schema in schemas.items() if schema}
+        widget = forms.Select({"data-outlines": json.dumps(outlines)})
+        self.fields["agent"] = forms.ChoiceField(choices=self.agents, widget=widget)
+        self.initial["inputs"] = outlines.get(self.initial.get("agent") or next(iter(self.agents), ""))
+        self.fields["backend"] = _backend_field("The agent's own")
 
 
 class DecisionForm(forms.Form):
@@ -61,6 +78,11 @@ class DecisionForm(forms.Form):
         used = {"approve": "arguments", "resolve": "result"}.get(posted.get("decision"), "note")
         super().__init__({name: posted.get(name) for name in ("decision", "note", used)})
 
+    def clean_arguments(self) -> Any:
+        if self.data.get("arguments") is not None and self.cleaned_data["arguments"] is None:
+            raise forms.ValidationError("The arguments are empty. Write {} for none, or reload for the original ones.")
+        return self.cleaned_data["arguments"]
+
     def clean(self) -> Any:
         if not self.cleaned_data.get("result"):
             self.cleaned_data.pop("result", None)
@@ -73,3 +95,12 @@ class ResumeForm(forms.Form):
     max_cost = forms.DecimalField(required=False, min_value=0)
     max_calls = forms.IntegerField(required=False, min_value=1)
     max_duration = forms.FloatField(required=False, min_value=0)
+
+
+class BranchForm(forms.Form):
+    latest = forms.BooleanField(required=False)
+    note = forms.CharField(required=False, max_length=10_000, widget=forms.Textarea({"rows": 2}))
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.fields["backend"] = _backend_field("The same as the original")

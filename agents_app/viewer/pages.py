@@ -37,11 +37,16 @@ def list_page(
     chosen = {
         name: value for name in ("agent", "status") if (value := request.GET.get(name, "")).isprintable() and value
     }
-    found = access.visible_runs(request.user).filter(parent=None, **chosen).defer("pins", "instructions", "output")
+    found = access.listed_runs(request.user).filter(parent=None, **chosen).defer("pins", "instructions", "output")
     if before := _moment(request.GET.get("before", "")):
         found = found.filter(created_at__lt=before)
     listed = list(found[: _LISTED + 1])
     form = form or StartForm(request.user, initial={name: request.GET.get(name) for name in ("agent", "backend")})
+    if "agent" in chosen and chosen["agent"] not in form.agents and not form.is_bound:
+        form.fields["agent"].widget.choices = [
+            ("", f'"{chosen["agent"]}" is switched off, or not yours to run'),
+            *form.agents.items(),
+        ]
     stalled = any(run.status == Run.Status.QUEUED for run in listed)
     context = {
         "runs": listed[:_LISTED],
@@ -102,7 +107,8 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
         "later_page": None if node.is_at_end else node.last_shown + trace.PAGE,
         "first_page": trace.PAGE,
         "may_cancel": may_steer and not run.is_finished,
-        "may_resume": may_steer and may_run and run.status == Run.Status.FAILED and not run.parent_id,
+        "may_resume": may_steer and may_run and run.status == Run.Status.FAILED and not (run.parent_id or run.trial_id),
+        "may_branch": may_run and run.is_finished and not run.trial_id,
         "may_raise_budget": run.error_code == budgets.EXCEEDED and user.has_perm(access.STEER_ALL),
         **_conversation(request, run, may_run),
     }

@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
-from agents_app import Reply, Request
+from agents_app import Profile, Reply, Request
 from agents_app.testing import ScriptedModel, call
 
 NO_SCRIPT = (
@@ -21,6 +22,9 @@ _CATEGORIES = {
     "billing": r"charg|invoice|bill|refund",
     "delivery": r"where|late|arriv|deliver|track",
 }
+_FEWER_WORDS = {**_CATEGORIES, "damaged": r"broke|crack|damag"}
+# Made up, in dollars per million input tokens, so that budgets and trials have something to count.
+_PRICES = {"scripted-default": "2", "scripted-fast": "1", "scripted-small": "0.4", "scripted-tiny": "0.1"}
 _TOTALS = """I will add up each customer's orders.
 <code>
 spent = {}
@@ -38,20 +42,26 @@ _THINKING_SECONDS, _WORD_SECONDS = 0.3, 0.02
 
 
 class DemoModel(ScriptedModel):
-    def __init__(self, model_id: str, **settings: Any) -> None:
-        super().__init__(_next_line, model_id=model_id, **settings)
+    def __init__(self, model_id: str, *, paced: bool = True, **settings: Any) -> None:
+        super().__init__(lambda request: _next_line(request, model_id), model_id=model_id, **settings)
+        self.paced = paced
+
+    @property
+    def profile(self) -> Profile:
+        price = Decimal(_PRICES.get(self.model_id, 0))
+        return replace(super().profile, input_price=price, output_price=4 * price)
 
     def send(self, fitted: Any, on_text: Callable[[str], None]) -> Reply:
         def word_by_word(text: str) -> None:
+            time.sleep(_THINKING_SECONDS)
             for word in re.findall(r"\s*\S+", text):
                 on_text(word)
                 time.sleep(_WORD_SECONDS)
 
-        return super().send(fitted, word_by_word)
+        return super().send(fitted, word_by_word if self.paced else on_text)
 
 
-def _next_line(request: Request) -> Any:
-    time.sleep(_THINKING_SECONDS)
+def _next_line(request: Request, model_id: str) -> Any:
     # On a thread, only the latest task and what followed it count.
     starts = [at for at, m in enumerate(request.messages) if m.role == "user" and not m.text.startswith("Observation:")]
     request = replace(request, messages=request.messages[starts[-1] :])
@@ -60,7 +70,8 @@ def _next_line(request: Request) -> Any:
     if not tools:
         return _analyst(task, request)
     if "category" in tools["final_answer"].parameters["properties"]["answer"].get("properties", {}):
-        category = next((name for name, words in _CATEGORIES.items() if re.search(words, task, re.I)), "other")
+        known = _FEWER_WORDS if model_id == "scripted-tiny" else _CATEGORIES
+        category = next((name for name, words in known.items() if re.search(words, task, re.I)), "other")
         return call("final_answer", answer={"category": category, "urgent": category == "damaged"})
     number = re.search(r"order\D{0,12}(\d{1,9})", task, re.I)
     if not number or "find_order" not in tools:

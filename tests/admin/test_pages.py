@@ -237,3 +237,21 @@ def test_usage_counts_each_run_once_and_only_those_that_one_may_see(admin_client
     assert admin_client.get(f"{ADMIN}usage/?days=90").context["total"].runs == 4
     client.force_login(user)
     assert client.get(f"{ADMIN}usage/").context["total"].runs == 1
+
+
+def test_a_version_is_restored_after_what_it_uses_was_renamed(admin_client, shop):
+    for model, name in ((ToolDefinition, "pay"), (DelegationBackend, "cheap"), (AgentDefinition, "clerk")):
+        save(admin_client, row(name, model), name=f"{name}2")
+    save(admin_client, row("clerk2"), tools=[])
+    save(admin_client, row("boss"), **{"delegations-0-DELETE": "on"})
+    for name in ("clerk2", "boss"):
+        admin_client.post(f"{ADMIN}agentdefinition/{row(name).pk}/restore/1/")
+    edge = row("boss").delegations.first()
+    assert (edge.backend.name, edge.agent.tools.get().name) == ("cheap2", "pay2")
+
+
+def test_numbers_and_defaults_are_read_as_people_type_them(admin_client, shop):
+    save(admin_client, row("clerk"), **{"budget-max_tokens": "50,000", "budget-max_duration": ".5"})
+    save(admin_client, row("pay", ToolDefinition), **{"parameters-2-name": "zip", "parameters-2-default": "12345"})
+    assert row("clerk").budget == {"max_tokens": 50000, "max_duration": 0.5}
+    assert row("pay", ToolDefinition).parameters[2] == {"name": "zip", "default": "12345"}

@@ -2,7 +2,7 @@ import pytest
 from django.contrib.auth.models import Group
 
 from agents_app import runs
-from agents_app.models import AgentDefinition, Connection, Run
+from agents_app.models import AgentDefinition, Connection, Delegation, Run
 from tests.support.wire import use
 
 API = "/api/v1/"
@@ -91,3 +91,26 @@ def test_an_agent_that_is_limited_to_groups_is_closed_to_others_on_every_way_in(
     assert ways_in(outsider) == [403, 403, 403, 403, 0, 0]
     group.delete()
     assert ways_in(member) == [403, 403, 403, 403, 0, 0]
+
+
+def test_renaming_an_agent_does_not_open_its_old_runs(api, person, load, llm):
+    load('[[agents]]\nname = "a"\ngroups = []')
+    run = runs.run("a", "Go", user=(user := person("add_run")))
+    AgentDefinition.objects.update(name="b")
+    assert [api(user).post(f"{API}runs/{run.pk}/{way}/", {}).status_code for way in ("resume", "branch")] == [403, 403]
+
+
+def test_an_agent_is_switched_off_and_its_groups_are_lifted_only_when_a_body_says_so(client):
+    Group.objects.create(name="support")
+    client.post(f"{API}agents/", {"name": "a", "groups": ["support"]})
+    off = client.put(f"{API}agents/a/", {"is_active": False}).json()
+    assert (off["is_active"], off["definition"]["groups"]) == (False, ["support"])
+    assert "groups" not in client.patch(f"{API}agents/a/", {"groups": None}).json()["definition"]
+
+
+def test_each_change_to_the_delegations_needs_its_own_permission_and_keeps_the_other_rows(api, person, load, llm):
+    load('agents = [{ name = "b" }, { name = "a", delegations = [{ agent = "b" }] }]')
+    client, first = api(person("change_agentdefinition", "change_delegation")), Delegation.objects.get().pk
+    bodies = ([], [{"agent": "b"}, {"agent": "a"}], [{"agent": "b", "tool_name": "c"}])
+    assert [client.patch(f"{API}agents/a/", {"delegations": each}).status_code for each in bodies] == [403, 403, 200]
+    assert Delegation.objects.get(tool_name="c").pk == first

@@ -56,3 +56,13 @@ def test_a_request_that_can_no_longer_be_rebuilt_as_it_was_says_so(llm, agent, r
     assert [admin_client.get(f"/api/v1/runs/{run.pk}/steps/{n}/request/").status_code for n in (0, 1, 3, 9)] == [
         404
     ] * 4
+
+
+def test_the_request_that_ended_a_run_can_be_read_too(llm, agent, admin_client):
+    llm.first(use("echo", n=1), error(400, "Not like that"))
+    run = runs.run(agent(tools=[echo]), "Go")
+    assert f"/runs/{run.pk}/steps/3/request/" in admin_client.get(run.get_absolute_url()).text
+    assert admin_client.get(f"/api/v1/runs/{run.pk}/steps/3/request/").json() == {
+        "body": llm.turns[1].body,
+        "exact": None,
+    }

@@ -9,7 +9,19 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver, reverse
 
 from agents_app import runs
-from agents_app.models import AgentDefinition, Connection, DelegationBackend, ModelProfile, Run, ToolDefinition
+from agents_app.models import (
+    AgentDefinition,
+    Connection,
+    DelegationBackend,
+    Delivery,
+    ModelProfile,
+    Run,
+    ToolDefinition,
+    Trial,
+    Webhook,
+)
+from agents_app.runtime import inline
+from agents_app.runtime.trials import planning, running
 from tests.support.runs import open_approvals
 from tests.support.wire import Say, use
 
@@ -32,6 +44,15 @@ ROUTES = [
     ("api-run-file", "get", 404, 200, 200),
     ("api-run-cancel", "post", 404, 200, 200),
     ("api-run-resume", "post", 404, 409, 409),
+    ("api-run-branch", "post", 404, 400, 400),
+    ("api-trial-list", "get", 200, 200, 200),
+    ("api-trial-list", "post", 403, 403, 400),
+    ("api-trial-estimate", "post", 403, 403, 400),
+    ("api-trial-detail", "get", 404, 200, 200),
+    ("api-trial-cancel", "post", 404, 200, 200),
+    ("api-trial-apply", "post", 404, 403, 400),
+    ("branch", "get", 404, 200, 200),
+    ("branch", "post", 404, 409, 409),
     ("api-thread-list", "get", 200, 200, 200),
     ("api-thread-detail", "get", 404, 200, 200),
     ("api-approval-list", "get", 200, 200, 200),
@@ -67,6 +88,7 @@ ROUTES = [
 def grow(load, llm, person):
     """Adds definitions, and a run of the owner's whose children all wait for approval."""
     owner, size = person("add_run", is_staff=True), 0
+    llm.script(lambda turn: use(turn.tools[0]), "Differently.", model="clerk")
 
     def grow(more):
         nonlocal size
@@ -75,8 +97,13 @@ def grow(load, llm, person):
             ModelProfile.objects.create(pattern=f"other{n}")
         edges = ", ".join(f'{{ agent = "clerk{n}", backend = "cheap{n}" }}' for n in range(size))
         load(BOSS % (", ".join(f'"pay{n}"' for n in range(size)), edges))
+        Webhook.objects.create(name=f"hook{size}", url="http://127.0.0.1:1", secret="${AGENTS_SECRET_HOOK}")
+        for _ in range(more):
+            runs.run("clerk0", "Go", user=owner)
+        with inline.without_workers():
+            trial = running.start(planning.plan(Run.objects.filter(parent=None), "clerk0", ["cheap0"]), owner)
+            running.drive(trial, inline.drive)
         llm.script(Say(calls=[(f"clerk{n}", {"task": "x"}) for n in range(size)]), model="boss")
-        llm.script(lambda turn: use(turn.tools[0]), model="clerk")
         return runs.run("boss", "Go", user=owner, files=[b"GIF89a"])
 
     return grow
@@ -85,7 +112,8 @@ def grow(load, llm, person):
 def address(name, run):
     pk, approval = run.pk, open_approvals()[0].pk
     arguments = {
-        "api-run-request|request": [pk, 2],
+        "api-run-request|request|branch": [pk, 2],
+        "api-trial-(detail|cancel|apply)": [Trial.objects.first().pk],
         "api-run-file": [pk, run.files[0]["attachment"]],
         "api-thread-detail": [run.thread],
         "api-approval-detail|decide": [approval],
@@ -93,7 +121,7 @@ def address(name, run):
         "api-tool-detail": ["pay0"],
         "api-backend-detail": ["cheap0"],
         "api-docs-asset": ["swagger-ui.css"],
-        ".*-list|api-schema|api-docs|mcp|runs|inbox": [],
+        ".*-list|.*-estimate|api-schema|api-docs|mcp|runs|inbox": [],
     }
     return reverse(f"agents_app:{name}", args=next((v for k, v in arguments.items() if re.fullmatch(k, name)), [pk]))
 
@@ -107,6 +135,7 @@ def admin_pages(run):
         "connection": Connection.objects.first().pk,
         "modelprofile": ModelProfile.objects.first().pk,
         "run": run.pk,
+        **{model._meta.model_name: model.objects.first().pk for model in (Trial, Webhook, Delivery)},
     }
     special = {"version": [run.version_id], "agentdefinition_named": ["boss"]}
     special["agentdefinition_restore"] = [rows["agentdefinition"], 1]
@@ -148,7 +177,7 @@ def test_each_route_answers_each_kind_of_person_as_listed(api, person, grow):
         assert [outcome(client, "get", path) for client in (api(), clients[0])] == [IN, IN], path
         assert outcome(clients[1], "get", path) == (200 if name in own else 403), path
         assert name in own or outcome(clients[1], "post", path) == 403, path
-        refused = re.search("duplicate|restore|apply|(run|trial|delivery)_(add|delete)", name)
+        refused = re.search("duplicate|restore|apply|(run|delivery)_(add|delete)|trial_delete", name)
         assert outcome(clients[2], "get", path) == (403 if refused else 302 if "named" in name else 200), path
 
 

@@ -214,7 +214,9 @@ def test_a_wait_ends_when_a_person_is_needed(client, llm, agent):
     assert client.get(f"{RUNS}{run_id}/", headers={"Prefer": "wait=9999"}).json()["waiting_for"] == "person"
 
 
-@pytest.mark.parametrize("path", ["runs", "nothing/", "runs/?cursor=x", "runs/?cursor=cD14", "runs/?created_after=1"])
+@pytest.mark.parametrize(
+    "path", ["runs", "nothing/", "runs/?cursor=x", "runs/?cursor=cD14", "runs/?created_after=1", "runs/?statuss=failed"]
+)
 def test_a_wrong_address_gets_the_one_error_shape(client, path):
     response = client.get(f"/api/v1/{path}")
     assert (response.status_code in (400, 404), set(response.json()["error"])) == (True, {"code", "message"})

@@ -70,6 +70,7 @@ def test_the_admin(demo, page, inspect):
         ("providers", "provider"),
         ("admin-runs", "run"),
         ("usage", "usage"),
+        ("webhook", "webhook", "Add webhook"),
     ):
         visit(*way)
         inspect(name)

@@ -35,6 +35,29 @@ def test_a_new_user_follows_the_demos_link_and_approves_a_refund(demo, page):
     expect(page.get_by_text("by demo")).to_be_visible()
 
 
+def test_no_slip_of_the_hand_decides_a_call(demo, page):
+    for order in (7, 42):
+        demo.start("shop_support", f"Please refund order {order}.")
+    demo.approvals(2)
+    page.goto(f"{demo.url}/runs/inbox/")
+    page.get_by_label("Note").first.fill("No: this is fraud")
+    page.keyboard.press("Control+Enter")
+    # The second click comes as soon as the next card has moved up.
+    page.evaluate("""() => {
+        const button = () => document.querySelector("[value=approve]");
+        new MutationObserver(() => button()?.click()).observe(document.querySelector("main"), { childList: true });
+        button().click();
+    }""")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(1)
+    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
+    page.context.clear_cookies(name="sessionid")
+    page.get_by_role("button", name="Deny").click()
+
+    expect(page.get_by_role("alert")).to_contain_text("Your login has expired, so this was not done")
+    expect(page.get_by_text("This page is not being updated")).to_be_visible()
+    assert len(demo.get("approvals/")["results"]) == 1
+
+
 def test_a_delegating_agent_is_built_in_the_admin_streamed_approved_reloaded_and_cancelled(
     served, page, log_in, llm, loopback
 ):

@@ -18,10 +18,12 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(cluster, llm, loopba
     cluster.load(SHOP % loopback().url)
     cluster.worker()
     done = cluster.wait(cluster.start("greeter2"))
+    trial = cluster.api.post("trials/", json={"agent": "greeter2", "backends": ["cheap"]}).json()
     cluster.start("shop_support")
     [approval] = cluster.approvals()
     # Real ids, so that the answers of these routes are checked and not only their 404s.
     known = {"/runs/": done["id"], "/approvals/": approval["id"], "/threads/": done["thread"], "/tools/": "pay"}
+    known["/trials/[{]"] = trial["id"]
     config = "".join(
         f'[[operations]]\ninclude-path-regex = "^{path}."\nparameters = {{ "path.id" = "{pk}", "path.number" = 2'
         f', "path.name" = "{pk}" }}\n'

@@ -15,6 +15,7 @@ class Seen:
     path: str
     headers: dict
     body: object
+    content: bytes = b""
     at: float = field(default_factory=time.monotonic)
 
 
@@ -51,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = (
             json.loads(content) if content and "json" in headers.get("content-type", "") else content.decode() or None
         )
-        seen = Seen(self.command, self.path, headers, body)
+        seen = Seen(self.command, self.path, headers, body, content)
         self.server.owner.requests.append(seen)
         answer = self.server.owner.handle(seen)
         self.send(answer if isinstance(answer, Raw) else Raw(answer))
@@ -78,11 +79,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Loopback:
-    def __init__(self, handle=None):
+    def __init__(self, handle=None, port=0):
         self.requests = []
         if handle:
             self.handle = handle
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.owner = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx2
+import psycopg
 
 from .loopback import until
 from .services import free_port
@@ -98,6 +99,10 @@ class Site:
         response = self.api.get(path, params=params)
         assert response.status_code == 200, response.text
         return response.json()
+
+    def query(self, sql):
+        with psycopg.connect(self.environment["DATABASE_URL"]) as connection:
+            return connection.execute(sql).fetchall()
 
     def wait(self, run_id, statuses=("succeeded", "failed", "cancelled"), timeout=45):
         def reached():

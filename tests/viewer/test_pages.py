@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from agents_app import Budget, ask_user, delegate_to, runs, tool
 from agents_app.display.markup import markdown
-from agents_app.models import Run
+from agents_app.models import DelegationBackend, Run
 from agents_app.testing import ScriptedModel, call, use_model
 from tests.support.forms import text_of
 from tests.support.model_server import error
@@ -118,3 +118,28 @@ def test_an_exhausted_run_is_resumed_with_a_larger_budget(admin_client, llm, age
 def test_an_odd_query_still_gives_the_page(admin_client, llm, agent, query):
     path = runs.run(agent(), "Go").get_absolute_url()
     assert [admin_client.get(each + query).status_code for each in ("/runs/", path)] == [200, 200]
+
+
+def test_the_start_form_outlines_an_agents_inputs_and_picks_no_other_agent_unasked(admin_client, llm, agent):
+    agent(input_schema={"type": "object", "properties": {"city": {"type": "string"}, "n": {"default": 2}}})
+    form = BeautifulSoup(admin_client.get("/runs/?agent=helper").text, "html.parser")
+    assert form.select_one("details[open] [name=inputs]").text.strip() == '{"city": "", "n": 2}'
+    form = BeautifulSoup(admin_client.get("/runs/?agent=gone").text, "html.parser")
+    assert form.select_one("[name=agent] option")["value"] == ""
+
+
+def test_a_conversation_outlives_its_saved_backend(admin_client, admin_user, llm, agent):
+    saved = DelegationBackend.objects.create(name="cheap", provider="anthropic")
+    first = runs.run(agent(), "One", user=admin_user, backend="cheap")
+    saved.delete()
+    assert (
+        admin_client.post(f"/runs/{first.pk}/reply/", {"task": "Two"}, follow=True).context["run"].provider
+        == "anthropic"
+    )
+
+
+def test_emptied_arguments_approve_nothing(admin_client, llm, agent):
+    llm.script(use("pay", n=1))
+    runs.run(agent(tools=[tool(lambda n: n, name="pay", requires_approval=True)]), "Go")
+    posted = admin_client.post(f"/runs/approvals/{open_approvals()[0].pk}/", {"decision": "approve", "arguments": " "})
+    assert (posted.status_code, len(open_approvals())) == (400, 1)

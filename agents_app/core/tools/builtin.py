@@ -9,6 +9,7 @@ from .tool import TOOLS, Tool
 
 FINAL_ANSWER = "final_answer"
 READ_RESULT = "read_result"
+OFF_SCHEMA = "The answer does not match the required schema"
 
 
 class FinalAnswer(Tool, register=False):
@@ -38,7 +39,7 @@ class FinalAnswer(Tool, register=False):
             except ValueError:
                 pass
         if found:
-            raise ToolError(f"The answer does not match the required schema: {found}.", code="invalid_result")
+            raise ToolError(f"{OFF_SCHEMA}: {found}.", code="invalid_result")
         return answer
 
     def execute(self, answer: Any) -> Any:

@@ -42,6 +42,17 @@ def _http(value: str) -> str:
     return value
 
 
+def check_receiver(url: str) -> None:
+    """The address of a webhook, which may have a query."""
+    try:
+        parts = urlsplit(url)
+        valid = reference(url) or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0)
+    except ValueError as error:
+        raise ConfigurationError(f"The URL is not valid: {error}.") from None
+    if not valid or parts.password or not url.isprintable():
+        raise ConfigurationError("The URL must be an http:// or https:// address without a password.")
+
+
 def _header_name(value: str) -> str:
     if not _HEADER_NAME.fullmatch(value):
         raise ValueError("is not a valid header name")

@@ -51,6 +51,8 @@ addEventListener("DOMContentLoaded", () => {
     }
   });
 
+  if (document.querySelector("[data-reload]")) setTimeout(() => location.reload(), 2000);
+
   // What is filled in must not hide in a folded section.
   for (const section of document.querySelectorAll(".inline-related .collapse details:first-child")) {
     section.open ||= isFilled(section);

@@ -5,6 +5,7 @@ import { patch } from "./patch.js";
 const main = document.getElementById("main");
 const problem = document.getElementById("problem");
 const SHORTEST_PAUSE_MS = 100;
+const SETTLING_MS = 1000;
 let source = null;
 let changed = false;
 // Answers can overtake each other, and an older one must not undo a newer.
@@ -21,11 +22,24 @@ async function load(url, options) {
     shown = turn;
     document.title = page.title;
     patch(document.getElementById("nav"), page.getElementById("nav"));
-    patch(main, fresh);
+    steadily(() => patch(main, fresh));
     drafts.show();
     listen();
   }
   return { response, page, samePage };
+}
+
+// A click that was meant for one decision must not land on another that has just moved under the pointer.
+function steadily(change) {
+  const places = () => [...main.querySelectorAll("[data-decision] button")].map((each) => [each, each.getBoundingClientRect().top]);
+  const before = new Map(places());
+  change();
+  for (const [button, top] of places()) {
+    if (Math.abs(top - before.get(button)) < 8) continue;
+    button.ariaDisabled = "true";
+    clearTimeout(button.settling);
+    button.settling = setTimeout(() => (button.ariaDisabled = null), SETTLING_MS);
+  }
 }
 
 function listen() {
@@ -51,7 +65,8 @@ async function follow() {
     changed = false;
     refreshed = Date.now();
     // If the server is restarting, a later refresh catches up.
-    await load(main.dataset.url).catch(() => {});
+    const current = await load(main.dataset.url).then(({ samePage }) => samePage, () => false);
+    document.getElementById("stale").hidden = current;
     // A page that is slow to make is asked for less often.
     pause = Math.max(SHORTEST_PAUSE_MS, Date.now() - refreshed);
   }
@@ -66,11 +81,14 @@ async function submit(event) {
   const form = event.target;
   if (!("inPlace" in form.dataset)) return;
   event.preventDefault();
-  if (form.ariaBusy) return;
+  if (form.ariaBusy || event.submitter?.ariaDisabled) return;
   const body = new FormData(form, event.submitter);
   form.ariaBusy = "true";
   try {
     const { response, page, samePage } = await load(form.action, { method: "POST", body });
+    if (response.redirected && new URL(response.url).searchParams.has("next")) {
+      return complain("Your login has expired, so this was not done. Copy what you typed, and reload the page.");
+    }
     if (response.ok && !samePage) return location.assign(response.url);
     const said = page.getElementById("problem")?.textContent.trim();
     complain(response.ok ? "" : said || `The server refused this with HTTP ${response.status}.`);
@@ -85,7 +103,15 @@ async function submit(event) {
 document.addEventListener("submit", submit);
 document.addEventListener("keydown", (event) => {
   const form = event.target.form;
-  if (form && event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit(form.querySelector(".primary"));
+  if (event.target.name === "task" && event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+});
+// An agent that takes inputs gets their outline to fill in.
+document.getElementById("id_agent")?.addEventListener("change", ({ target }) => {
+  const outlines = JSON.parse(target.dataset.outlines);
+  const { inputs } = target.form.elements;
+  if (inputs.value && !Object.values(outlines).includes(inputs.value)) return;
+  inputs.value = outlines[target.value] ?? "";
+  inputs.closest("details").open ||= Boolean(inputs.value);
 });
 problem.addEventListener("click", () => complain(""));
 if (main.dataset.url) {

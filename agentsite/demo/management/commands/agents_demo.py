@@ -1,6 +1,6 @@
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,26 @@ from rest_framework.authtoken.models import Token
 
 from agents_app import AgentsError, runs
 from agents_app.management.base import AgentsCommand, listen, serve
-from agents_app.models import AgentDefinition, Connection
+from agents_app.models import AgentDefinition, Connection, Run
 from agents_app.runtime import loading
+from agents_app.testing import use_model
+from agentsite.demo.script import DemoModel
 from agentsite.private import stored_secret
 
 SOURCE = Path(__file__).parents[2]
 AGENT = "shop_support"
 SAMPLE = "Order 42 arrived with a cracked lid. What can you do?"
 USERNAME = "demo"
+EARLIER = (
+    "Where is order 7?",
+    "A mug in order 44 is chipped.",
+    "I was charged twice for order 12.",
+    "The kettle in order 23 has a dent.",
+    "Order 43 arrived broken.",
+    "Can you track order 44?",
+    "Please send the invoice for order 43.",
+    "Does the skillet in order 7 come in blue?",
+)
 
 
 class Command(AgentsCommand):
@@ -38,6 +50,7 @@ class Command(AgentsCommand):
         _install_shop(folder)
         user, password = _login(folder / "password")
         if listener:
+            _give_history(user)
             serve(listener, lambda url: self._welcome(url, user, password))
         else:
             call_command("agents_run", AGENT, SAMPLE, stdout=self.stdout._out)
@@ -52,6 +65,7 @@ class Command(AgentsCommand):
         except AgentsError as error:  # The admin is where this gets mended, so it must still be served.
             self.say(f"\nThe sample run could not start: {error}")
         self.say(f'Approvals:    {url}/runs/inbox/, after you ask it "Please refund order 43."')
+        self.say(f"A trial:      {url}/admin/agents_app/trial/add/, on shop_small and shop_tiny")
         self.say(f"Admin:        {url}/admin/")
         self.say(f"Username:     {USERNAME}")
         changed = f"the one that you set. To reset it: python manage.py changepassword {USERNAME}"
@@ -80,6 +94,16 @@ def _install_shop(folder: Path) -> None:
     elif connection and not Path(connection.location).exists():  # The data folder has moved.
         connection.location = str(database)
         connection.save()
+
+
+def _give_history(user: User) -> None:
+    """Runs for a trial to try. They are scripted even with a key, so that they cost nothing."""
+    if Run.objects.filter(owner=user).exists():
+        return
+    models = {AGENT: "scripted-default", "shop_classifier": "scripted-fast"}
+    with suppress(AgentsError), use_model(**{name: DemoModel(model, paced=False) for name, model in models.items()}):
+        for message in EARLIER:
+            runs.run(AGENT, message, user=user)
 
 
 @transaction.atomic

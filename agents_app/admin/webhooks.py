@@ -1,0 +1,80 @@
+"""Webhooks, and what became of each message."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import format_html
+
+from .. import access, conf
+from ..core.errors import ConfigurationError
+from ..core.secrets import reference
+from ..core.tools.connections import check_receiver
+from ..models import AgentDefinition, Delivery, Webhook
+from ..runtime import definitions, webhooks
+from .base import Columns, PagesAdmin, ReadOnly
+from .forms import DefinitionForm
+
+
+class WebhookForm(DefinitionForm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "agent" in self.fields:
+            definitions.mirror_python()
+            names = sorted({*AgentDefinition.objects.values_list("name", flat=True), self.instance.agent} - {""})
+            choices = [("", "Every agent"), *zip(names, names, strict=True)]
+            self.fields["agent"] = forms.ChoiceField(choices=choices, required=False)
+
+    def check(self, row: Webhook) -> None:
+        check_receiver(row.url)
+        conf.secrets().resolve(row.url, required=False)
+        if reference(row.secret) is None:
+            raise ConfigurationError("Secrets are never stored: write ${AGENTS_SECRET_NAME} and set that variable.")
+        if value := conf.secrets().resolve(row.secret, required=False):
+            webhooks.keys(value)
+        else:
+            self.warnings = [f"{reference(row.secret)} is not set here. Nothing is sent until the workers have it."]
+
+
+@admin.register(Webhook)
+class WebhookAdmin(Columns, PagesAdmin):
+    """A webhook is sent everyone's runs, so setting one up also takes the right to see them."""
+
+    form = WebhookForm
+    list_display = ["name", "url", "agent", "on_finish", "on_wait", "is_active", "sent"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return super().has_add_permission(request) and request.user.has_perm(access.SEE_ALL)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_change_permission(request) and request.user.has_perm(access.SEE_ALL)
+
+    @admin.display(description="Deliveries")
+    def sent(self, hook: Webhook) -> str:
+        url = reverse("admin:agents_app_delivery_changelist", query={"webhook__id__exact": hook.pk})
+        return format_html('<a href="{}">Show</a>', url)
+
+
+@admin.register(Delivery)
+class DeliveryAdmin(ReadOnly, PagesAdmin):
+    list_display = ["__str__", "webhook", "status", "attempts", "outcome", "due_at", "created_at"]
+    list_filter = ["status", "webhook"]
+    list_select_related = ["webhook"]
+    fields = ["id", "webhook", "run", "event", "status", "attempts", "outcome", "due_at", "created_at", "body"]
+    show_full_result_count = False
+    actions = ["send_again"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return Delivery.objects.filter(run__in=access.visible_runs(request.user)).defer("body")
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm("agents_app.view_webhook") or self.has_resend_permission(request)
+
+    def has_resend_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("agents_app.change_webhook")
+
+    @admin.action(description="Send the selected deliveries again", permissions=["resend"])
+    def send_again(self, request: HttpRequest, chosen: Any) -> None:
+        self.message_user(request, f"To be sent again: {webhooks.send_again(chosen)}.")

@@ -1,0 +1,159 @@
+from typing import Any
+
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter
+from rest_framework import serializers as s
+from rest_framework.decorators import action
+from rest_framework.generics import get_object_or_404
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from .. import access
+from ..models import Trial
+from ..runtime.trials import applying, planning, report, running
+from . import definitions, inputs
+from .base import View
+from .describing import PAGING, page_of, route
+from .shapes import OrNull, Shape, value
+
+_ID = OpenApiParameter("id", OpenApiTypes.UUID, "path")
+_EXAMPLE = {"agent": "shop_support", "delegation": "classify", "backends": ["shop_tiny"], "budget": {"max_cost": 1}}
+
+
+def _number(**kwargs: Any) -> s.FloatField:
+    return s.FloatField(allow_null=True, **kwargs)
+
+
+class StartTrial(inputs.Input):
+    agent = inputs.Text()
+    delegation = inputs.Text(default="", allow_blank=True, help_text="The tool name of one of the agent's delegations.")
+    backends = s.ListField(child=inputs.BackendChoice(), min_length=1, max_length=planning.MAX_CANDIDATES)
+    runs = s.IntegerField(default=20, min_value=1, max_value=planning.MAX_RUNS)
+    judge = inputs.BackendChoice(default=None, allow_null=True, help_text="The backend that compares free text.")
+    budget = s.DictField(default=None, allow_null=True, help_text="max_cost, max_tokens or both.")
+
+
+class Apply(inputs.Input):
+    backend = inputs.Text(help_text="As the report names it.")
+
+
+class EntrantEstimate(Shape):
+    backend = s.CharField(source="name")
+    tokens = s.IntegerField()
+    cost = _number()
+
+
+class Estimate(Shape):
+    cases = s.IntegerField()
+    candidates = EntrantEstimate(many=True)
+    judge = EntrantEstimate(allow_null=True)
+    tokens = s.IntegerField()
+    cost = _number()
+    budget = s.DictField(source="budget.to_dict")
+
+
+class TrialSummary(Shape):
+    id = s.UUIDField()
+    agent = s.CharField()
+    delegation = OrNull()
+    status = s.ChoiceField(Trial.Status.values)
+    problem = OrNull()
+    budget = s.DictField()
+    created_at = s.DateTimeField(format="iso-8601")
+
+
+class ReportRow(Shape):
+    backend = s.CharField()
+    model = s.CharField()
+    cases = s.IntegerField()
+    success_rate = _number()
+    schema_validity = _number(help_text="The share whose first answer fitted the output schema.")
+    agreement = _number(help_text="A share of the scored cases, or null if there are none.")
+    scored = s.IntegerField()
+    interval = s.ListField(child=s.FloatField(), allow_null=True, help_text="Wilson's, at 95%.")
+    field_agreement = s.DictField(child=s.FloatField())
+    diverged = s.IntegerField()
+    steps = _number(help_text="The mean.")
+    median_latency = _number(help_text="Seconds that a case waited for its model.")
+    slowest_latency = _number()
+    cost = _number(help_text="Of all its cases.")
+    cost_per_case = _number()
+
+
+class UnmadeCall(Shape):
+    name = s.CharField()
+    arguments = value()
+
+
+class Difference(Shape):
+    backend = s.CharField()
+    original_run = s.UUIDField(source="source.pk")
+    run = s.UUIDField(source="run.pk")
+    original_output = value(source="source.output")
+    output = value(source="run.output")
+    agrees = s.BooleanField(allow_null=True)
+    differing_fields = s.ListField(child=s.CharField())
+    reason = OrNull(help_text="The judge's.")
+    diverged = UnmadeCall(many=True)
+
+
+class TrialReport(TrialSummary):
+    planned = s.IntegerField(help_text="Cases for each candidate.")
+    scoring = s.CharField(help_text="exact, model-judged or unscored.")
+    judge = s.CharField(allow_null=True)
+    spent = _number()
+    original = ReportRow()
+    candidates = ReportRow(many=True)
+    differences = Difference(many=True)
+
+
+def shown(found: report.Report) -> Any:
+    judge = found.trial.judge and found.trial.judge["model"]
+    return TrialReport({**vars(found.trial), **vars(found), "judge": judge}).data
+
+
+class Trials(View):
+    @route("List trials, newest first", {200: page_of(TrialSummary)}, *PAGING)
+    def list(self, request: Request) -> Response:
+        return self.page(access.visible_trials(request.user).defer("candidates"), TrialSummary, "-created_at")
+
+    @route("Start a trial", {202: TrialReport}, body=StartTrial, example=_EXAMPLE)
+    def create(self, request: Request) -> Response:
+        return self._show(running.start(self._plan(), request.user), 202)
+
+    @route("Estimate a trial without starting it", {200: Estimate}, body=StartTrial, example=_EXAMPLE)
+    @action(detail=False, methods=["post"])
+    def estimate(self, request: Request) -> Response:
+        return Response(Estimate(self._plan()).data)
+
+    @route("Read a trial's report so far", {200: TrialReport}, _ID)
+    def retrieve(self, request: Request, pk: str) -> Response:
+        return self._show(self._trial(pk))
+
+    @route("Cancel a trial", {200: TrialReport}, _ID, write=True)
+    @action(detail=True, methods=["post"])
+    def cancel(self, request: Request, pk: str) -> Response:
+        access.require_steer(request.user, trial := self._trial(pk))
+        running.cancel(trial)
+        return self._show(trial)
+
+    @route("Apply a candidate", {200: definitions.Agent}, _ID, body=Apply, example={"backend": "shop_tiny"})
+    @action(detail=True, methods=["post"])
+    def apply(self, request: Request, pk: str) -> Response:
+        trial = self._trial(pk)
+        access.require(request.user, access.EDIT_AGENTS)
+        row = applying.apply(trial, self.body(Apply)["backend"], request.user)
+        row.refresh_from_db()
+        return Response(definitions.Agent(row, context={"request": request}).data)
+
+    def _plan(self) -> planning.Plan:
+        access.require(self.request.user, access.TRY)
+        data = self.body(StartTrial)
+        access.require_run(self.request.user, data["agent"])
+        return planning.plan(access.visible_runs(self.request.user), **data)
+
+    def _trial(self, pk: str) -> Trial:
+        return get_object_or_404(access.visible_trials(self.request.user), pk=pk)
+
+    def _show(self, trial: Trial, status: int = 200) -> Response:
+        return Response(shown(report.build(trial, access.visible_runs(self.request.user))), status)
