@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib.auth.models import Group
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from .core.agents import AGENTS
 from .core.errors import Forbidden
@@ -21,7 +21,10 @@ def visible_runs(user: Any) -> QuerySet[Run]:
     """The one rule: people see their own runs, and everyone's with the permission. A child has its root's owner."""
     if not (user.is_authenticated and user.is_active):
         return Run.objects.none()
-    return Run.objects.all() if user.has_perm(SEE_ALL) else Run.objects.filter(owner=user)
+    if user.has_perm(SEE_ALL):
+        return Run.objects.all()
+    # A trial's live calls are made as whoever started it, so its runs take the right to see the trial too.
+    return Run.objects.filter(Q(trial=None) | Q(trial__in=visible_trials(user)), owner=user)
 
 
 def listed_runs(user: Any) -> QuerySet[Run]:

@@ -130,7 +130,7 @@ class NamedAdmin(DefinitionAdmin):
         deleted, counts, needed, protected = super().get_deleted_objects(objs, request)
         going = {row.name for row in objs if isinstance(row, AgentDefinition)}
         users = sorted({name for row in objs for name in editing.users_of(row)} - going)
-        return deleted, counts, needed, [format_html("Agent: {}", name) for name in users] or protected
+        return deleted, counts, needed, [format_html("Used by: {}", name) for name in users] or protected
 
     def _export_one(self, request: HttpRequest, pk: str) -> HttpResponse:
         return transfer.download(self, request, [self.row(request, pk, self.has_view_permission)])

@@ -95,7 +95,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
                 context["plan"] = plan = form.plan(request.user)
                 # Only what was estimated is started: a changed form is estimated again.
                 context["estimated"] = estimated = (
-                    f"{[each.name for each in plan.entrants]} {plan.subject} {plan.cases}"
+                    f"{[each.name for each in plan.entrants]} {plan.subject} {plan.cases} {plan.budget.describe()}"
                 )
                 if "start" in request.POST and request.POST.get("estimated") == estimated:
                     return redirect(page_of(running.start(plan, request.user)))
@@ -124,7 +124,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             notice=is_running and presence.missing_worker_notice(),
             is_running=is_running,
             may_cancel=may_cancel,
-            may_apply=request.user.has_perm(access.EDIT_AGENTS),
+            may_apply=request.user.has_perm(access.EDIT_AGENTS) and trial.agent not in AGENTS,
         )
 
     def _apply(self, request: HttpRequest, pk: UUID) -> HttpResponse:
@@ -138,6 +138,11 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             self.message_user(request, error.message, messages.ERROR)
             return redirect(page_of(trial))
         self.message_user(request, f"{trial} is now served by {name}. History can restore the version before.")
+        edges = Delegation.objects.filter(agent=agent).select_related("parent", "agent")
+        if not trial.delegation and (own := [f"{e.parent} > {e}" for e in edges if e.backend_id or e.inline_backend]):
+            self.message_user(
+                request, f"These have a backend of their own, which still wins: {', '.join(own)}.", messages.WARNING
+            )
         return redirect(page_of(agent))
 
 

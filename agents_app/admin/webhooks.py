@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 from django.urls import reverse
@@ -12,21 +11,13 @@ from .. import access, conf
 from ..core.errors import ConfigurationError
 from ..core.secrets import reference
 from ..core.tools.connections import check_receiver
-from ..models import AgentDefinition, Delivery, Webhook
-from ..runtime import definitions, webhooks
+from ..models import Delivery, Webhook
+from ..runtime import webhooks
 from .base import Columns, PagesAdmin, ReadOnly
 from .forms import DefinitionForm
 
 
 class WebhookForm(DefinitionForm):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if "agent" in self.fields:
-            definitions.mirror_python()
-            names = sorted({*AgentDefinition.objects.values_list("name", flat=True), self.instance.agent} - {""})
-            choices = [("", "Every agent"), *zip(names, names, strict=True)]
-            self.fields["agent"] = forms.ChoiceField(choices=choices, required=False)
-
     def check(self, row: Webhook) -> None:
         check_receiver(row.url)
         conf.secrets().resolve(row.url, required=False)
@@ -44,6 +35,7 @@ class WebhookAdmin(Columns, PagesAdmin):
 
     form = WebhookForm
     list_display = ["name", "url", "agent", "on_finish", "on_wait", "is_active", "sent"]
+    list_select_related = ["agent"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return super().has_add_permission(request) and request.user.has_perm(access.SEE_ALL)

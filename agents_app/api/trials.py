@@ -73,6 +73,8 @@ class ReportRow(Shape):
     interval = s.ListField(child=s.FloatField(), allow_null=True, help_text="Wilson's, at 95%.")
     field_agreement = s.DictField(child=s.FloatField())
     diverged = s.IntegerField()
+    skipped = s.IntegerField(help_text="Cases that left out a side effect of the original.")
+    cut_short = s.IntegerField(help_text="Cases that the trial's budget stopped, which are not counted.")
     steps = _number(help_text="The mean.")
     median_latency = _number(help_text="Seconds that a case waited for its model.")
     slowest_latency = _number()
@@ -95,6 +97,7 @@ class Difference(Shape):
     differing_fields = s.ListField(child=s.CharField())
     reason = OrNull(help_text="The judge's.")
     diverged = UnmadeCall(many=True)
+    skipped = s.ListField(child=s.CharField())
 
 
 class TrialReport(TrialSummary):

@@ -278,36 +278,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Webhook",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.CharField(max_length=200, unique=True)),
-                (
-                    "url",
-                    models.TextField(
-                        help_text="Or ${AGENTS_SECRET_NAME}, if the address is itself a secret.", verbose_name="URL"
-                    ),
-                ),
-                (
-                    "secret",
-                    models.CharField(
-                        help_text="Write ${AGENTS_SECRET_NAME}, and set that variable to whsec_ and 32 random bytes in base64.",
-                        max_length=200,
-                    ),
-                ),
-                ("on_finish", models.BooleanField(default=True, verbose_name="when a run ends")),
-                ("on_wait", models.BooleanField(default=True, verbose_name="when a run waits for a person")),
-                (
-                    "agent",
-                    models.CharField(
-                        blank=True, help_text="Only for runs that were started on this agent.", max_length=64
-                    ),
-                ),
-                ("is_active", models.BooleanField(default=True, help_text="Switching it off also ends its retries.")),
-            ],
-            options={"ordering": ["name"]},
-        ),
-        migrations.CreateModel(
             name="Worker",
             fields=[
                 ("name", models.CharField(max_length=200, primary_key=True, serialize=False)),
@@ -1151,6 +1121,12 @@ class Migration(migrations.Migration):
                 ("judge", agents_app.models.fields.JSONTextField(null=True)),
                 ("budget", agents_app.models.fields.JSONTextField()),
                 (
+                    "edge_budget",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="The delegation's own limits, which each case has too.", null=True
+                    ),
+                ),
+                (
                     "status",
                     models.CharField(
                         choices=[
@@ -1227,6 +1203,41 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={"ordering": ["pk"], "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Webhook",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=200, unique=True)),
+                (
+                    "url",
+                    models.TextField(
+                        help_text="Or ${AGENTS_SECRET_NAME}, if the address is itself a secret.", verbose_name="URL"
+                    ),
+                ),
+                (
+                    "secret",
+                    models.CharField(
+                        help_text="Write ${AGENTS_SECRET_NAME}, and set that variable to whsec_ and 32 random bytes in base64.",
+                        max_length=200,
+                    ),
+                ),
+                ("on_finish", models.BooleanField(default=True, verbose_name="when a run ends")),
+                ("on_wait", models.BooleanField(default=True, verbose_name="when a run waits for a person")),
+                ("is_active", models.BooleanField(default=True, help_text="Switching it off also ends its retries.")),
+                (
+                    "agent",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Only for runs that were started on this agent.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="webhooks",
+                        to="agents_app.agentdefinition",
+                    ),
+                ),
+            ],
+            options={"ordering": ["name"]},
         ),
         migrations.CreateModel(
             name="Delivery",

@@ -26,6 +26,7 @@ class Trial(models.Model):
     candidates = JSONTextField(help_text="Each with its name, its backend and its pins.")
     judge = JSONTextField(null=True)
     budget = JSONTextField()
+    edge_budget = JSONTextField(null=True, help_text="The delegation's own limits, which each case has too.")
     status = models.CharField(max_length=16, choices=Status, default=Status.RUNNING)
     problem = JSONTextField(default=str)
     due_at = models.DateTimeField(null=True, db_index=True, help_text="Set when it may be able to move on.")

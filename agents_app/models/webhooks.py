@@ -15,7 +15,14 @@ class Webhook(models.Model):
     )
     on_finish = models.BooleanField("when a run ends", default=True)
     on_wait = models.BooleanField("when a run waits for a person", default=True)
-    agent = models.CharField(max_length=64, blank=True, help_text="Only for runs that were started on this agent.")
+    agent = models.ForeignKey(
+        "AgentDefinition",
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="webhooks",
+        help_text="Only for runs that were started on this agent.",
+    )
     is_active = models.BooleanField(default=True, help_text="Switching it off also ends its retries.")
 
     class Meta:

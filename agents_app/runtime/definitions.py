@@ -5,11 +5,13 @@ from typing import Any
 
 from django.db.models import Prefetch, prefetch_related_objects
 
+from .. import conf
 from ..core.agents import AGENTS, MultiStepAgent
 from ..core.backend import Backend
 from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError, shorten, suggest
 from ..core.llm.model import Model
+from ..core.llm.providers import ALIASES
 from ..core.registry import Registry
 from ..core.spec import AgentSettings, AgentSpec, DelegationSpec, ToolSpec
 from ..core.tools.builtin import FINAL_ANSWER
@@ -57,6 +59,11 @@ def find_backend(backend: Any) -> tuple[Backend, str]:
         return rows.read_backend(row), row.name
     if isinstance(backend, str) and ":" in backend:
         backend = dict(zip(("provider", "model"), backend.split(":", 1), strict=True))
+    if backend and isinstance(backend, str) and backend not in (providers := [*conf.providers(), *ALIASES]):
+        known = [*DelegationBackend.objects.values_list("name", flat=True), *providers]
+        raise ConfigurationError(
+            f'Unknown backend or provider "{shorten(backend, 80)}". {suggest(backend, known)}', code="unknown_provider"
+        )
     return Backend.build(backend), ""
 
 

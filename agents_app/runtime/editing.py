@@ -54,6 +54,7 @@ def users_of(row: models.Model) -> list[str]:
         stored |= {cls.name for cls in classes if row.name in flatten(cls.tools)}
     elif isinstance(row, AgentDefinition):
         stored |= {cls.name for cls in classes if any(each.agent == row.name for each in cls.delegations)}
+        stored |= {f"the webhook {hook}" for hook in row.webhooks.all()}
     return sorted(stored)
 
 

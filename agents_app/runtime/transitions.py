@@ -9,7 +9,7 @@ from django.db import transaction
 from .. import conf, signals
 from ..core.errors import Failure
 from ..models import Event, Run, SandboxState, Step, ToolCall, Trial
-from . import calls, effects, journal, webhooks
+from . import calls, dispatch, effects, journal, webhooks
 from .tree import Tree, locked
 
 Status = Run.Status
@@ -96,7 +96,9 @@ def _tell_of_end(tree: Tree, run: Run) -> None:
     tree.announce(signals.run_finished, run=run)
     webhooks.note_finish(tree, run)
     if run.trial_id and run.parent_id is None:
-        Trial.objects.filter(pk=run.trial_id, status=Trial.Status.RUNNING).update(due_at=tree.now)
+        # A command moves its own trial on, and workers step in only if it has died.
+        due_at = tree.after(conf.config().lease_seconds if dispatch.inline.get() else 0)
+        Trial.objects.filter(pk=run.trial_id, status=Trial.Status.RUNNING).update(due_at=due_at)
 
 
 def _wake_thread(thread: str) -> None:

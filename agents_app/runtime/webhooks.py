@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.db.models import Q, QuerySet
@@ -24,8 +25,7 @@ FINISHED, WAITING = "run.finished", "approval.requested"
 RETRY_SECONDS = (5, 30, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600)
 TIMEOUT = 10
 _SHORTEST_KEY = 24
-_SENDERS = 8
-_senders: list[threading.Thread] = []
+_senders: dict[int | None, threading.Thread] = {}
 
 
 def note_finish(tree: Tree, run: Run) -> None:
@@ -41,7 +41,8 @@ def note_wait(tree: Tree, approval: Approval) -> None:
 
 def _note(tree: Tree, wanted: Q, event: str, details: JSONObject) -> None:
     root = tree.root
-    hooks = [] if root.trial_id else list(Webhook.objects.filter(wanted, is_active=True, agent__in=["", root.agent]))
+    wanted &= Q(agent=None) | Q(agent__name=root.agent)
+    hooks = [] if root.trial_id else list(Webhook.objects.filter(wanted, is_active=True))
     if hooks:
         about = {"run": str(root.pk), "agent": root.agent, "thread": root.thread, "path": root.get_absolute_url()}
         status = root.status if event == FINISHED else Run.Status.WAITING
@@ -69,14 +70,14 @@ def send_again(deliveries: QuerySet[Delivery]) -> int:
 
 
 def keep_sending() -> None:
-    """Called on each sweep. Senders have threads of their own, so that a slow receiver holds up no run."""
-    _senders[:] = [thread for thread in _senders if thread.is_alive()]
-    for _ in _due().values_list("pk")[: _SENDERS - len(_senders)]:
-        _senders.append(threads.spawn("webhook sender", send_due))
+    """Called on each sweep. Each webhook has a sender of its own, so that a slow receiver holds up nothing else."""
+    for hook_id in _due().order_by().values_list("webhook", flat=True).distinct():
+        if not (hook_id in _senders and _senders[hook_id].is_alive()):
+            _senders[hook_id] = threads.spawn("webhook sender", partial(send_due, webhook=hook_id))
 
 
-def send_due() -> None:
-    while delivery := _due().select_related("webhook").first():
+def send_due(**only: Any) -> None:
+    while delivery := _due().filter(**only).select_related("webhook").first():
         # The claim expires, so that a sender's death only delays the message.
         claimed_until = Now() + timedelta(seconds=TIMEOUT + conf.config().lease_seconds)
         attempt = delivery.attempts + 1

@@ -120,7 +120,7 @@ def test_the_graph_warns_of_a_missing_key_a_cycle_and_an_unpriced_model(admin_cl
     page = text_of(admin_client.get(page_of(row("helper"))))
     for said in ("Set GROQ_API_KEY", "a cycle: boss > clerk > boss", "unheard-of has no known price. Runs are refused"):
         assert said in page
-    assert "Agent: helper" in text_of(admin_client.post(page_of(row("boss"), "delete"), {"post": "yes"}))
+    assert "Used by: helper" in text_of(admin_client.post(page_of(row("boss"), "delete"), {"post": "yes"}))
 
 
 def test_a_tool_is_tried_and_one_that_needs_approval_takes_that_permission(client, person, shop):

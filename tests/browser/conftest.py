@@ -6,10 +6,9 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.browser import chromium
 from tests.support.loopback import until
-from tests.support.services import program
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 LOOKS = {"light": ("light", 1280), "dark": ("dark", 1280), "phone": ("light", 390)}
 expect.set_options(timeout=30_000)
 
@@ -17,9 +16,8 @@ expect.set_options(timeout=30_000)
 @pytest.fixture
 def page():
     """A page in Chromium. An error in its console fails the test, and so does a breach of the site's policy."""
-    chromium = program("chromium", "/usr/bin/chromium-browser", "/usr/bin/google-chrome")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
+        page = chromium(playwright).new_page()
         page.errors = []
         page.on("pageerror", lambda error: page.errors.append(error))
         page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))

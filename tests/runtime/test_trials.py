@@ -157,6 +157,7 @@ def test_a_trial_stops_at_its_budget_and_a_case_that_it_cut_short_does_not_count
     llm.script(use("missing"), sorts(), model="gpt-4o-mini")
     found = tried("sorter", "mini", budget={"max_cost": "0.00005"})
     assert (found.trial.status, found.candidates[0].cases, found.candidates[0].success_rate) == ("exhausted", 1, 1)
+    assert found.candidates[0].cut_short == 1
 
 
 @pytest.mark.parametrize(
@@ -165,6 +166,9 @@ def test_a_trial_stops_at_its_budget_and_a_case_that_it_cut_short_does_not_count
         ("sorter", ["mini", "mini"], {}, "named twice"),
         ("sorter", ["openai:unheard-of"], {"budget": {"max_cost": 1}}, "price of openai:unheard-of is unknown"),
         ("sorter", ["mini"], {"budget": {"max_calls": 1}}, "max_cost, max_tokens or both"),
+        ("sorter", ["mimi"], {}, 'Did you mean "mini"'),
+        ("sorter", [""], {}, "must be a saved one"),
+        ("sorter", ["mini"], {"judge": "nonsense"}, "Unknown backend"),
         ("sorter", ["groq"], {}, "GROQ_API_KEY"),
         ("sorter", ["mini"], {"runs": 201}, "from 1 to 200"),
         ("boss", ["mini"], {"delegation": "srot"}, 'Did you mean "sort"'),
@@ -237,6 +241,11 @@ def test_a_trial_takes_and_shows_only_runs_that_one_may_see(sorted_ten, client, 
     client.force_login(user)
     shown = client.get(f"/api/v1/trials/{found.trial.pk}/").json()
     assert (shown["planned"], len(shown["differences"]), len(found.differences)) == (1, 1, 4)
+    client.force_login(owner := person())
+    Run.objects.filter(owner=None).update(owner=owner)
+    assert client.get(f"/api/v1/runs/{found.differences[-1].run.pk}/").status_code == 404
+    Run.objects.filter(owner=owner).update(owner=None)
+    client.force_login(user)
     assert client.get(f"/api/v1/runs/{found.differences[-1].run.pk}/").status_code == 404
     assert client.post("/api/v1/trials/estimate/", body, content_type="application/json").json()["cases"] == 1
 
@@ -250,3 +259,34 @@ def test_the_commands_exit_status_gates_on_agreement(sorted_ten, capsys):
     assert "50% (9% to 91%)" in capsys.readouterr().out
     with pytest.raises(CommandError, match="out of budget"):
         call_command("agents_trial", "sorter", "--backend=mini", "--max-tokens=1")
+
+
+def test_a_candidate_gets_neither_the_help_of_fallbacks_nor_more_than_its_delegations_budget(sorted_ten, llm, load):
+    limited = SORTER.replace('"sort" }', '"sort", budget.max_tokens = 100 }')
+    load(limited.replace("options =", 'fallbacks = [{ model = "gpt-4o" }]\noptions ='))
+    llm.script(use("sort", task="3"), "Done.", model="boss")
+    runs.run("boss", "Go")
+    llm.script(error(404, "No such model"), model="gpt-4o-mini")
+    llm.script(use("missing"), sorts(), model="claude-haiku-4-5")
+    found = tried("boss", "mini", "anthropic:claude-haiku-4-5", delegation="sort")
+    assert (found.trial.status, [each.run.error_code for each in found.differences]) == (
+        "finished",
+        ["model_error", "budget_exceeded"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("tasks", "diverged", "skipped"), [("a", 0, 0), ("b", 0, 0), ("", 0, 1), ("ab", 1, 0), ("ba", 1, 0)]
+)
+def test_a_sub_agents_write_that_is_skipped_or_made_twice_shows(llm, agent, tasks, diverged, skipped):
+    agent(delegations=[delegate_to(agent("child", tools=[tool(lambda: 1, name="pay")]))])
+    llm.script(use("pay"), "Paid.", model="child")
+    llm.script(use("child", task="a"), "Done.", model="helper")
+    llm.script(*(use("child", task=task) for task in tasks), "Done.", model="other")
+    runs.run("helper", "Go")
+    found = tried("helper", "openai:other")
+    assert (found.candidates[0].diverged, found.candidates[0].skipped, len(found.differences)) == (
+        diverged,
+        skipped,
+        diverged + skipped,
+    )

@@ -1,5 +1,6 @@
 import base64
 import json
+import threading
 
 import pytest
 from django.db import transaction
@@ -7,11 +8,11 @@ from django.utils import timezone
 from standardwebhooks import Webhook as Verifier
 
 from agents_app import InvalidRequest, delegate_to, runs, tool
-from agents_app.models import Delivery, Run, Webhook
+from agents_app.models import AgentDefinition, Delivery, Run, Webhook
 from agents_app.runtime import webhooks
 from agents_app.tasks import start_run
 from tests.support.forms import text_of
-from tests.support.loopback import Raw
+from tests.support.loopback import Raw, until
 from tests.support.runs import open_approvals
 from tests.support.wire import use
 
@@ -29,7 +30,12 @@ def receiver(loopback, monkeypatch, llm, agent):
 
 def test_a_wait_at_any_depth_and_the_roots_end_are_sent_and_verify_with_either_secret(receiver, llm, agent):
     child = agent("child", tools=[tool(lambda n: n, name="pay", requires_approval=True)])
-    Webhook.objects.create(name="other", url=receiver.url, secret="${AGENTS_SECRET_HOOK}", agent="child")
+    Webhook.objects.create(
+        name="other",
+        url=receiver.url,
+        secret="${AGENTS_SECRET_HOOK}",
+        agent=AgentDefinition.objects.create(name="child", kind="python"),
+    )
     llm.script(use("child", task="x"), "Café \0 done", model="helper")
     llm.script(use("pay", n=1), "Paid.", model="child")
     run = runs.run(agent(delegations=[delegate_to(child)]), "Go")
@@ -48,6 +54,20 @@ def test_a_wait_at_any_depth_and_the_roots_end_are_sent_and_verify_with_either_s
         "Café \0 done",
     )
     assert set(Delivery.objects.values_list("status", "outcome")) == {("delivered", "HTTP 200")}
+
+
+def test_a_receiver_that_hangs_holds_up_no_other(receiver, loopback):
+    hanging = loopback(lambda seen: answering.wait(30) and {})
+    answering = threading.Event()
+    Webhook.objects.create(name="a hanging one", url=hanging.url, secret="${AGENTS_SECRET_HOOK}")
+    for _ in range(10):
+        runs.cancel(runs.start("helper", "Go"))
+    webhooks.keep_sending()
+    until(lambda: len(receiver.requests) == 10 and hanging.requests)
+    assert len(hanging.requests) == 1
+    answering.set()
+    for sender in webhooks._senders.values():
+        sender.join()
 
 
 def test_a_change_that_is_rolled_back_sends_nothing(receiver):

@@ -30,7 +30,8 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, durable=False):
+        self.durable = durable
         self.bin = Path(program("initdb", "/usr/lib/postgresql/*/bin/initdb")).resolve().parent
         self.folder = Path(tempfile.mkdtemp(prefix="agents-postgres-"))
         self.port = free_port()
@@ -42,7 +43,7 @@ class Postgres:
         self.start()
 
     def start(self):
-        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync=off"
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync={self.durable}"
         self._run("pg_ctl", "start", "--wait", "-o", options, "-l", str(self.folder / "log"))
 
     def stop(self):

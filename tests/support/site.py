@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import httpx2
@@ -99,6 +100,15 @@ class Site:
         response = self.api.get(path, params=params)
         assert response.status_code == 200, response.text
         return response.json()
+
+    @cached_property
+    def logged_in(self):
+        """A client with the admin's session."""
+        client = httpx2.Client(base_url=self.url, timeout=30)
+        client.get("/admin/login/")
+        form = {"username": "admin", "password": "admin-password", "csrfmiddlewaretoken": client.cookies["csrftoken"]}
+        assert client.post("/admin/login/", data=form).status_code == 302
+        return client
 
     def query(self, sql):
         with psycopg.connect(self.environment["DATABASE_URL"]) as connection:

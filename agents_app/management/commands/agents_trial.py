@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from ... import access
-from ...api.trials import shown
+from ...api.trials import Estimate, shown
 from ...display.values import dollars, duration, percent
 from ...models import Run, Trial
 from ...runtime import inline
@@ -38,7 +38,9 @@ class Command(AgentsCommand):
         budget = {name: options[name] for name in ("max_cost", "max_tokens") if options[name] is not None}
         chosen = {name: options[name] for name in ("delegation", "runs", "judge")}
         plan = planning.plan(visible, agent, options["backend"], budget=budget, **chosen)
-        if options["estimate"] or not options["json"]:
+        if options["estimate"] and options["json"]:
+            self.say(json.dumps(Estimate(plan).data, indent=2))
+        elif not options["json"]:
             estimate = f"about {plan.tokens:,} tokens, cost {dollars(plan.cost)}"
             self.say(f"{plan.cases} cases for each candidate: {estimate}. Budget: {plan.budget.describe()}.")
         if options["estimate"]:
@@ -61,48 +63,39 @@ def _faults(found: report.Report, least: float, allow_diverged: bool) -> list[st
     faults = []
     for row in found.candidates:
         if row.agreement is None or row.scored < found.planned:
-            faults.append(
-                f"{row.backend}: only {row.scored} of {found.planned} cases were scored. Free text needs --judge."
-            )
+            hint = " Free text needs --judge." if found.scoring == "unscored" else ""
+            faults.append(f"{row.backend}: only {row.scored} of {found.planned} cases were scored.{hint}")
         elif row.agreement < least:
             faults.append(f"{row.backend}: its agreement of {row.agreement:.3f} is below {least:g}.")
-        if row.diverged and not allow_diverged:
-            faults.append(f"{row.backend}: {row.diverged} of its cases diverged.")
+        if (row.diverged or row.skipped) and not allow_diverged:
+            faults.append(f"{row.backend}: {row.diverged} of its cases diverged, and {row.skipped} skipped a write.")
     return faults
 
 
 def _table(found: report.Report) -> str:
+    rows = [_cells(row, found.scoring) for row in (found.original, *found.candidates)]
+    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
     lines = [
-        [
-            "backend",
-            "cases",
-            "success",
-            "valid",
-            f"agreement ({found.scoring})",
-            "diverged",
-            "steps",
-            "median",
-            "slowest",
-            "cost",
-        ]
+        "  ".join(row.get(name, name).ljust(width) for name, width in widths.items()).rstrip() for row in ({}, *rows)
     ]
-    for row in (found.original, *found.candidates):
-        agreement = f"{percent(row.agreement)} ({' to '.join(map(percent, row.interval))})" if row.interval else ""
-        shares = [percent(row.success_rate), percent(row.schema_validity), agreement]
-        times = [duration(row.median_latency), duration(row.slowest_latency)]
-        lines.append(
-            [
-                row.backend,
-                f"{row.cases}",
-                *shares,
-                f"{row.diverged}",
-                f"{row.steps or 0:.1f}",
-                *times,
-                dollars(row.cost),
-            ]
-        )
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = ("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip() for line in lines)
+    lines += [f"The budget ran out during a case of {row.backend}." for row in found.candidates if row.cut_short]
     return "\n".join(
-        [*table, f"Spent: {dollars(found.spent)}. The differences are at {found.trial.get_absolute_url()}"]
+        [*lines, f"Spent: {dollars(found.spent)}. The differences are at {found.trial.get_absolute_url()}"]
     )
+
+
+def _cells(row: report.Row, scoring: str) -> dict[str, str]:
+    agreement = f"{percent(row.agreement)} ({' to '.join(map(percent, row.interval))})" if row.interval else ""
+    return {
+        "backend": row.backend,
+        "cases": f"{row.cases}",
+        f"agreement ({scoring})": agreement,
+        "success": percent(row.success_rate),
+        "valid": percent(row.schema_validity),
+        "diverged": f"{row.diverged}",
+        "skipped": f"{row.skipped}",
+        "steps": f"{row.steps or 0:.1f}",
+        "median": duration(row.median_latency),
+        "slowest": duration(row.slowest_latency),
+        "cost a case": dollars(row.cost_per_case),
+    }

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from ...core.backend import Backend
 from ...core.budget import Budget
 from ...core.errors import InvalidRequest, suggest
 from ...core.jsonvalues import JSONObject, as_text, dumps
@@ -44,6 +45,7 @@ class Plan:
     candidates: list[Entrant]
     judge: Entrant | None
     asked: Budget | None
+    edge_budget: Budget | None
 
     @property
     def cases(self) -> int:
@@ -82,7 +84,7 @@ def plan(
         raise InvalidRequest(f"A trial takes from 1 to {MAX_RUNS} runs.")
     if not 1 <= len(backends) <= MAX_CANDIDATES:
         raise InvalidRequest(f"A trial takes from 1 to {MAX_CANDIDATES} backends.")
-    subject = _subject(agent, delegation)
+    subject, edge_budget = _subject(agent, delegation)
     starting.check_active(subject.name)
     found = visible.filter(agent=subject.name, status=Run.Status.SUCCEEDED, trial=None, origin=None)
     if delegation:
@@ -93,12 +95,18 @@ def plan(
     requests = ModelCall.objects.filter(run__in=sources, error_code="").values_list("input_tokens", "output_tokens")
     usages = [Usage(input_tokens=sent, output_tokens=received) for sent, received in requests]
     specs = pinning.reachable(subject)
-    candidates = [_entrant(specs, subject.name, backend, limits, usages) for backend in backends]
+    priced = edge_budget if edge_budget and edge_budget.max_cost is not None else limits
+    candidates = [_entrant(specs, subject.name, backend, priced, usages) for backend in backends]
     if len({each.name for each in candidates}) < len(candidates):
         raise InvalidRequest("A backend is named twice.")
     texts = [] if specs[subject.name].output_schema else [run for run in sources if isinstance(run.output, str)]
-    judging = _judge(judge, limits, texts * len(candidates)) if judge and texts else None
-    return Plan(agent, delegation, subject.name, sources, candidates, judging, limits)
+    judging = _judge(judge, limits, texts * len(candidates)) if judge else None
+    return Plan(agent, delegation, subject.name, sources, candidates, judging if texts else None, limits, edge_budget)
+
+
+def alone(backend: Backend) -> Backend:
+    """Without fallbacks, whose answers would be credited to it."""
+    return Backend(backend.provider, {**backend.options, "fallbacks": []})
 
 
 def total(costs: Sequence[Decimal | None]) -> Decimal | None:
@@ -107,20 +115,27 @@ def total(costs: Sequence[Decimal | None]) -> Decimal | None:
 
 def _limits(budget: Any) -> Budget | None:
     limits = Budget.parse(budget, "budget") if budget else None
-    if limits and (not limits.limits_spend or limits.to_dict().keys() - {"max_tokens", "max_cost"}):
-        raise InvalidRequest("A trial's budget takes max_cost, max_tokens or both.")
+    if limits and (
+        not limits.limits_spend or limits.reached(0, Decimal(0)) or limits.to_dict().keys() - {"max_tokens", "max_cost"}
+    ):
+        raise InvalidRequest("A trial's budget takes max_cost, max_tokens or both, above zero.")
     return limits
 
 
-def _subject(agent: str, delegation: str) -> definitions.Source:
+def _subject(agent: str, delegation: str) -> tuple[definitions.Source, Budget | None]:
+    """The agent that is run, and the limits that one call to it has."""
     source = definitions.find_agent(agent)
     if not delegation:
-        return source
+        return source, None
     spec, targets = definitions.agent_spec(source)
-    edges = {each.tool_name: target for each, target in zip(spec.delegations, targets, strict=True)}
+    edges = {each.tool_name: (target, each.budget) for each, target in zip(spec.delegations, targets, strict=True)}
     if delegation not in edges:
         raise InvalidRequest(f'"{agent}" has no delegation "{delegation}". {suggest(delegation, edges)}')
-    return edges[delegation]
+    target, budget = edges[delegation]
+    if budget is None:
+        return target, None
+    seconds = min(filter(None, [budget.max_duration, budget.timeout]), default=None)
+    return target, Budget(max_tokens=budget.max_tokens, max_cost=budget.max_cost, max_duration=seconds)
 
 
 def _judge(backend: Any, limits: Budget | None, cases: list[Run]) -> Entrant:
@@ -135,7 +150,9 @@ def _entrant(
 ) -> Entrant:
     """The estimate is the original's tokens at this model's prices, without any cache."""
     backend, saved = definitions.find_backend(named)
-    pins = pinning.pin_specs(specs, agent, backend, limits).pins
+    if not (saved or backend.overrides):
+        raise InvalidRequest("A backend must be a saved one, or name a provider, a model or an option.")
+    pins = pinning.pin_specs(specs, agent, alone(backend), limits).pins
     served = serving.serve(agent_class(specs[agent]), backend, pins)
     name, model = saved or as_text(named), f"{served.model.provider.name}:{served.model.model_id}"
     stored = {"name": name, "model": model, "backend": backend.to_dict(), "saved": saved, "pins": pins}

@@ -13,7 +13,7 @@ from ...core.tools.builtin import FINAL_ANSWER, OFF_SCHEMA
 from ...models import ModelCall, Run, Step, ToolCall, Trial, TrialCase
 from . import running, scoring
 from .planning import total
-from .replay import DIVERGED
+from .replay import DIVERGED, Record
 
 _ABSENT = object()
 
@@ -33,6 +33,8 @@ class Row:
     agreement: float | None = None
     interval: tuple[float, float] | None = None
     diverged: int = 0
+    skipped: int = 0
+    cut_short: int = 0
     field_agreement: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -54,6 +56,7 @@ class Difference:
     differing_fields: list[str]
     reason: str
     diverged: list[ToolCall]
+    skipped: list[str]
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,13 @@ def build(trial: Trial, visible: QuerySet[Run]) -> Report:
     ended = (Run.Status.SUCCEEDED, Run.Status.FAILED)
     done = [(case, case.run) for case in cases if case.run and case.run.status in ended and case.run.pk not in cut]
     sources = list({case.source_id: case.source for case, _ in done}.values())
-    facts = _Facts(trial, [*sources, *(run for _, run in done)])
+    facts = _Facts(trial, sources, [run for _, run in done])
     rows = [
         _candidate(facts, entrant, [pair for pair in done if pair[0].candidate == place])
         for place, entrant in enumerate(trial.candidates)
     ]
+    for case in (case for case in cases if case.run_id in cut):
+        rows[case.candidate].cut_short += 1
     exact = all(scoring.is_exact(trial, case) for case in cases)
     made = [run for case in cases for run in (case.run, case.judge_run) if run]
     return Report(
@@ -95,8 +100,8 @@ def build(trial: Trial, visible: QuerySet[Run]) -> Report:
 class _Facts:
     """What is read about all of the runs at once."""
 
-    def __init__(self, trial: Trial, runs: list[Run]) -> None:
-        self.trial = trial
+    def __init__(self, trial: Trial, sources: list[Run], cases: list[Run]) -> None:
+        self.trial, self.record, runs = trial, Record(sources), [*sources, *cases]
         steps = list(Step.objects.filter(run__in=runs, kind=Step.Kind.ACTION).values_list("run", "prompt"))
         self.steps = Counter(run_id for run_id, _ in steps)
         refused = ToolCall.objects.filter(run__in=runs, name=FINAL_ANSWER).exclude(error_code="")
@@ -110,12 +115,22 @@ class _Facts:
             self.diverged[call.run.root_id].append(call)
         # A sub-agent's recorded answer came free, and would not in earnest.
         replayed = calls.exclude(replay_of=None)
-        prices: dict[Any, Decimal | None] = dict(
+        self.prices: dict[Any, Decimal | None] = dict(
             Run.objects.filter(parent_call__in=replayed.values("replay_of")).values_list("parent_call", "total_cost")
         )
-        self.borrowed: dict[Any, list[Decimal | None]] = defaultdict(list)
+        self.replayed: dict[Any, list[Any]] = defaultdict(list)
         for root_id, recorded in replayed.values_list("run__root", "replay_of"):
-            self.borrowed[root_id].append(prices.get(recorded, Decimal(0)))
+            self.replayed[root_id].append(recorded)
+
+    def skipped(self, source: Run, run: Run) -> list[str]:
+        """The original's side effects that a case which succeeded never asked for."""
+        if run.status != Run.Status.SUCCEEDED:
+            return []
+        left = self.record.of(source.pk) - self.record.with_all_below(self.replayed[run.pk])
+        return sorted(name for pk in left if (name := self.record.writes.get(pk)))
+
+    def cost(self, run: Run) -> Decimal | None:
+        return total([run.total_cost, *(self.prices.get(pk, Decimal(0)) for pk in self.replayed[run.pk])])
 
     def row(self, backend: str, model: str, runs: list[Run]) -> Row:
         succeeded = [run.status == Run.Status.SUCCEEDED for run in runs]
@@ -130,7 +145,7 @@ class _Facts:
             steps=_mean([self.steps[run.pk] for run in runs]),
             median_latency=median(seconds) if runs else None,
             slowest_latency=max(seconds, default=None),
-            cost=total([cost for run in runs for cost in (run.total_cost, *self.borrowed[run.pk])]),
+            cost=total([self.cost(run) for run in runs]),
         )
 
 
@@ -140,6 +155,7 @@ def _candidate(facts: _Facts, entrant: dict[str, Any], done: list[tuple[TrialCas
     row.scored, row.agreement = len(verdicts), _mean(verdicts)
     row.interval = scoring.interval(sum(verdicts), len(verdicts)) if verdicts else None
     row.diverged = sum(run.pk in facts.diverged for _, run in done)
+    row.skipped = sum(bool(facts.skipped(case.source, run)) for case, run in done)
     matches = defaultdict(list)
     for case, run in done:
         for name, match in _compared(case.source, run).items():
@@ -151,13 +167,14 @@ def _candidate(facts: _Facts, entrant: dict[str, Any], done: list[tuple[TrialCas
 def _difference(facts: _Facts, case: TrialCase, run: Run) -> Difference | None:
     agrees, diverged = scoring.agrees(facts.trial, case), facts.diverged.get(run.pk, [])
     alike = run.status == Run.Status.SUCCEEDED and same(run.output, case.source.output)
-    if (agrees or alike) and not diverged:
+    skipped = facts.skipped(case.source, run)
+    if (agrees or alike) and not (diverged or skipped):
         return None
     judged = case.judge_run
     reason = "" if judged is None else judged.output["reason"] if agrees is not None else judged.error_message
     differing = [name for name, match in _compared(case.source, run).items() if not match]
     return Difference(
-        facts.trial.candidates[case.candidate]["name"], case.source, run, agrees, differing, reason, diverged
+        facts.trial.candidates[case.candidate]["name"], case.source, run, agrees, differing, reason, diverged, skipped
     )
 
 

@@ -1,10 +1,13 @@
 """Moving a trial on: one recorded run at a time, on all candidates together, until the cases or the budget end."""
 
+import logging
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.db import InterfaceError, OperationalError
 from django.db.models import QuerySet, Sum
 from django.db.models.functions import Now
 
@@ -13,11 +16,14 @@ from ...core.budget import Budget
 from ...core.errors import AgentsError
 from ...core.jsonvalues import JSONObject
 from ...models import Allowance, Run, Trial, TrialCase
-from .. import budgets, lifecycle, pinning, starting
+from .. import budgets, lifecycle, pinning, starting, threads
 from ..compile import pinned_spec
 from ..database import short_transaction
+from ..tree import Tree
 from . import scoring
-from .planning import Plan
+from .planning import Plan, alone
+
+logger = logging.getLogger(__name__)
 
 
 def start(plan: Plan, user: Any) -> Trial:
@@ -31,6 +37,7 @@ def start(plan: Plan, user: Any) -> Trial:
             candidates=[each.stored for each in plan.candidates],
             judge=plan.judge and plan.judge.stored,
             budget=plan.budget.to_dict(),
+            edge_budget=plan.edge_budget and plan.edge_budget.to_dict(),
         )
         places = range(len(plan.candidates))
         TrialCase.objects.bulk_create(
@@ -52,13 +59,20 @@ def advance(trial_id: UUID) -> None:
                 running.update(status=_next_wave(running.get()))
         except AgentsError as error:
             running.update(status=Trial.Status.FAILED, problem=error.message)
+        except (InterfaceError, OperationalError):
+            raise
+        except Exception as error:  # Otherwise every sweep would meet it again.
+            logger.exception("Trial %s could not go on.", trial_id)
+            running.update(status=Trial.Status.FAILED, problem=f"{type(error).__name__}. The traceback is in the log.")
 
 
 def drive(trial: Trial, execute: Callable[[UUID], None]) -> None:
     """Carry the trial to its end in this process."""
     while trial.status == Trial.Status.RUNNING:
-        for run_id in unfinished(trial.pk).values_list("pk", flat=True):
-            execute(run_id)
+        # Together, since a worker would take a run that was left queued for long.
+        wave = list(unfinished(trial.pk).values_list("pk", flat=True))
+        for thread in [threads.spawn(f"case {run_id}", partial(execute, run_id)) for run_id in wave]:
+            thread.join()
         advance(trial.pk)
         trial.refresh_from_db()
 
@@ -135,9 +149,17 @@ def _launch(
     pins = entrant["pins"]
     spec = pinned_spec(pins["agents"][agent])
     task, given = ("", inputs) if inputs else (source.task, source.inputs)
-    # Its owner is the source's, so that exactly those who may see that may see this.
+    # Its owner is the source's, so that only those who may see that may see this.
     values = {"backend_name": entrant["saved"], "owner_id": source.owner_id, "trial": trial}
-    run = starting.prepare(spec, Backend.build(entrant["backend"]), pins, task, given, **values)
+    run = starting.prepare(spec, alone(Backend.build(entrant["backend"])), pins, task, given, **values)
     if not inputs:
         run.origin, run.origin_step, run.files = source, 1, source.files
-    return starting.create(run, pinning.Pinned({agent: spec}, pins), share)
+
+    def limit_like_the_delegation(tree: Tree) -> None:
+        budget = Budget.parse(trial.edge_budget) if trial.edge_budget and not inputs else None
+        for own in budgets.open_allowance(
+            tree, tree.root, budget, "delegation", "", f'the delegation "{trial.delegation}"'
+        ):
+            tree.update(tree.root, allowances=[*tree.root.allowances, own.pk])
+
+    return starting.create(run, pinning.Pinned({agent: spec}, pins), share, limit_like_the_delegation)

@@ -1,0 +1,14 @@
+import sys
+
+from . import scale, speed, watching
+from .rig import Rig
+
+ALL = (speed.steps, speed.long_runs, speed.crowd, speed.backlog, watching.latency, watching.watchers, scale.scale)
+BY_NAME = {each.__name__: each for each in ALL}
+
+if unknown := set(sys.argv[1:]) - BY_NAME.keys():
+    sys.exit(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(BY_NAME)}.")
+for name in sys.argv[1:] or BY_NAME:
+    print(f"\n{name}", flush=True)
+    with Rig() as rig:
+        BY_NAME[name](rig)

@@ -1,0 +1,46 @@
+"""Pages and the sweep, with 100,000 runs and a million steps."""
+
+from .rig import Ours, Rig, task
+from .speed import page_milliseconds
+
+_PAGES = ("/runs/", "/runs/?status=failed", "/runs/inbox/", "/api/v1/runs/", "/api/v1/runs/?status=cancelled")
+_PAGES_OF_THE_ADMIN = ("run/", "run/?status__exact=failed", "usage/")
+_SWEEP = (
+    "import timeit; from agents_app.runtime import sweeper; print(sorted(timeit.repeat(sweeper.sweep, number=1))[2])"
+)
+# All within the 30 days that the usage page shows, of 20 agents, and one in 20 failed.
+_RUN = {
+    "id": "copy.id",
+    "root_id": "copy.id",
+    "thread": "copy.id",
+    "agent": "'agent' || n % 20",
+    "status": "CASE WHEN n % 20 = 7 THEN 'failed' ELSE 'succeeded' END",
+    "created_at": "created_at - n * interval '25 s'",
+    "finished_at": "finished_at - n * interval '25 s'",
+}
+
+
+def scale(rig: Rig) -> None:
+    ours = Ours(rig)
+    ours.run(task(7))
+    ours.query("CREATE TABLE copy AS SELECT gen_random_uuid() AS id, n FROM generate_series(1, 99999) n")
+    _multiply(ours, "run", _RUN)
+    _multiply(ours, "step", {"id": "", "run_id": "copy.id"})
+    ours.query("VACUUM ANALYZE")
+    [[runs, steps]] = ours.query("SELECT (SELECT count(*) FROM agents_app_run), count(*) FROM agents_app_step")
+    print(f"With {runs:,} runs and {steps:,} steps:")
+    for path in (*_PAGES, "/api/v1/threads/", *(f"/admin/agents_app/{each}" for each in _PAGES_OF_THE_ADMIN)):
+        print(f"  {path:<48} {page_milliseconds(ours, path):4.0f} ms")
+    print(f"  {'The sweep':<48} {float(ours.site.manage('shell', '-v0', '-c', _SWEEP).stdout) * 1000:4.0f} ms")
+
+
+def _multiply(ours: Ours, table: str, changes: dict[str, str]) -> None:
+    """Copy the one real run's rows for each row of `copy`. A column with an empty change takes its default."""
+    found = ours.query(
+        "SELECT column_name FROM information_schema.columns WHERE table_name = %s", f"agents_app_{table}"
+    )
+    values = {name: value for [name] in found if (value := changes.get(name, f'real."{name}"'))}
+    names = ", ".join(f'"{name}"' for name in values)
+    ours.query(
+        f"INSERT INTO agents_app_{table} ({names}) SELECT {', '.join(values.values())} FROM agents_app_{table} real, copy"
+    )
