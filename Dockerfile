@@ -7,4 +7,4 @@ RUN pip install --no-cache-dir -r requirements.txt
 COPY . .
 USER agents
 EXPOSE 8000
-CMD ["uvicorn", "agentsite.asgi:application", "--host", "0.0.0.0", "--port", "8000"]
+CMD ["uvicorn", "agentsite.asgi:application", "--host", "0.0.0.0", "--port", "8000", "--timeout-graceful-shutdown", "5"]

@@ -1,17 +1,21 @@
 PYTHON ?= python3
 PORT ?= 8000
+JOBS ?= 2
 BIN := .venv/bin
 
-.PHONY: run test bench lint requirements
+.PHONY: run test bench faults lint requirements
 
 run: .venv/run.installed
 	$(BIN)/python manage.py agents_demo --port $(PORT)
 
 test: .venv/test.installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) $(ARGS)
 
-bench: .venv/test.installed
-	$(BIN)/pytest -m benchmark -q -s --show-capture=no $(ARGS)
+bench: .venv/test.installed .venv/peers/installed
+	AGENTS_BENCH_PEERS=.venv/peers/bin/python $(BIN)/python -m benchmarks $(ARGS)
+
+faults: .venv/test.installed
+	$(BIN)/pytest -m benchmark -q -s --show-capture=no
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -36,4 +40,9 @@ $(BIN)/python:
 
 .venv/test.installed: requirements-dev.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q --disable-pip-version-check -r requirements-dev.txt
+	@touch $@
+
+.venv/peers/installed: benchmarks/peers.txt .venv/test.installed
+	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python .venv/peers
+	$(BIN)/uv pip install -q --compile-bytecode --python .venv/peers/bin/python -r benchmarks/peers.txt
 	@touch $@

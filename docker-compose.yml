@@ -40,6 +40,10 @@ services:
     command: celery -A agentsite worker
     # Time to finish the step in hand and give the runs back.
     stop_grace_period: 2m
+    healthcheck:
+      test: [CMD-SHELL, 'celery -A agentsite inspect ping --timeout 10 --destination "celery@$$(hostname)"']
+      interval: 1m
+      timeout: 30s
 
   postgres:
     image: postgres:17
@@ -53,6 +57,7 @@ services:
       test: [CMD, pg_isready, -h, 127.0.0.1, -U, agents]
       interval: 5s
 
+  # No volume: it holds only wake-ups, which the workers send again.
   redis:
     image: redis:7
     restart: unless-stopped

@@ -13,6 +13,7 @@ class AgentsConfig(AppConfig):
 
     def ready(self) -> None:
         # Importing tasks here means that a host's Celery app need not discover them.
-        from . import checks, tasks  # noqa: F401
+        from . import checks, logs, tasks  # noqa: F401
 
+        logs.install()
         autodiscover_modules("agents")

@@ -1,21 +1,82 @@
-"""System checks for a host project's settings."""
+"""System checks for a host project's likely mistakes."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from celery import current_app
+from django.apps import apps
 from django.conf import settings
 from django.core import checks
+from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.shortcuts import resolve_url
+from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, reverse
 
 from . import conf
 from .core.errors import ConfigurationError
+from .models import Run
+
+Problems = Iterator[tuple[str, str]]
 
 
 @checks.register()
 def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
-    found: list[checks.CheckMessage] = []
+    problems = (*_settings(), *_database(), *_pages())
+    return [
+        (checks.Error if code[0] == "E" else checks.Warning)(text, id=f"agents_app.{code}") for code, text in problems
+    ]
+
+
+def _settings() -> Problems:
     try:
         conf.providers()
     except ConfigurationError as error:
-        found.append(checks.Error(error.message, id="agents_app.E001"))
+        yield "E001", error.message
     if not settings.USE_TZ:
-        found.append(checks.Error("Leases compare times across hosts. Set USE_TZ = True.", id="agents_app.E002"))
-    return found
+        yield "E002", "Leases compare times across hosts. Set USE_TZ = True."
+    if not apps.is_installed("rest_framework.authtoken"):
+        yield (
+            "W001",
+            'The API takes only sessions. For tokens and MCP, add "rest_framework.authtoken" to INSTALLED_APPS.',
+        )
+    if current_app.conf.task_time_limit or current_app.conf.task_soft_time_limit:
+        yield (
+            "W002",
+            "Celery's time limits kill long runs under prefork. Serve agents from a worker with --pool threads.",
+        )
+
+
+def _database() -> Problems:
+    database = connections[DEFAULT_DB_ALIAS]
+    options = database.settings_dict["OPTIONS"]
+    if {router.db_for_read(Run), router.db_for_write(Run)} != {DEFAULT_DB_ALIAS}:
+        yield "E003", 'A router sends agents_app to another database. Its reads and writes must go to "default".'
+    if database.vendor not in ("postgresql", "sqlite"):
+        yield (
+            "E004",
+            "The guarantees rest on partial unique indexes, so the default database must be PostgreSQL or SQLite.",
+        )
+    if database.vendor == "postgresql" and not options.get("pool"):
+        yield (
+            "W003",
+            'A run gives its connection back before every wait. Set "OPTIONS": {"pool": True} on the database.',
+        )
+    if database.vendor == "sqlite" and str(options.get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
+        yield (
+            "W004",
+            'Concurrent runs fail with "database is locked" unless OPTIONS has "transaction_mode": "IMMEDIATE".',
+        )
+
+
+def _pages() -> Problems:
+    try:
+        reverse("agents_app:runs")
+    except (NoReverseMatch, AttributeError):
+        yield "W005", 'The API and the pages are not served. Add path("", include("agents_app.urls")) to your URLs.'
+        return
+    try:
+        login = resolve_url(settings.LOGIN_URL).partition("?")[0]
+        found = not login.startswith("/") or is_valid_path(f"/{login.removeprefix(get_script_prefix()).lstrip('/')}")
+    except NoReverseMatch:
+        found = False
+    if not found:
+        yield "W006", 'LOGIN_URL leads to no page. If you have no login of your own, set LOGIN_URL = "admin:login".'

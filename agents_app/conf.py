@@ -1,7 +1,9 @@
-"""The `AGENTS` setting. It is read on each use, so keys and limits are always live."""
+"""The `AGENTS` setting. It is read anew for each request and each turn of a worker, so keys and limits are live."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -55,15 +57,30 @@ class Config(Checked):
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
+_held: ContextVar[Config | None] = ContextVar("config", default=None)
+
+
 def has_settings() -> bool:
     """False in a plain script, where tools and models work without Django."""
     return settings.configured or "DJANGO_SETTINGS_MODULE" in os.environ
 
 
 def config() -> Config:
+    if found := _held.get():
+        return found
     environment = {key: value for key in _FROM_ENVIRONMENT if (value := os.environ.get(f"AGENTS_{key}"))}
     given = getattr(settings, "AGENTS", {}) if has_settings() else {}
     return Config.parse({**environment, **given} if isinstance(given, Mapping) else given, "AGENTS")
+
+
+@contextmanager
+def held() -> Iterator[None]:
+    """Read the setting once for this block, in which every step asks for it many times."""
+    token = _held.set(config())
+    try:
+        yield
+    finally:
+        _held.reset(token)
 
 
 def providers() -> dict[str, Provider]:

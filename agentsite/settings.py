@@ -95,10 +95,11 @@ MEDIA_ROOT = DATA_DIR / "uploads"  # No URL leads here. The API serves each file
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # So there is no collectstatic to forget.
 
+_LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s run=%(agent_run)s: %(message)s"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "formatters": {"plain": {"()": "logging.Formatter", "fmt": _LOG_FORMAT, "defaults": {"agent_run": "-"}}},
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["console"], "level": "WARNING"},
     "loggers": {"django": {"level": "ERROR"}},
@@ -106,6 +107,7 @@ LOGGING = {
 
 CELERY_BROKER_URL = env.str("REDIS_URL", "") or "memory://localhost/"
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_WORKER_LOG_FORMAT = CELERY_WORKER_TASK_LOG_FORMAT = _LOG_FORMAT
 CELERY_WORKER_POOL = "threads"
 CELERY_WORKER_CONCURRENCY = 32
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,8 +20,8 @@ from tests.support.site import Site
 HERE = Path(__file__).parent
 _TELEMETRY_OFF = {"LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _TELEMETRY_OFF |= {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "PYDANTIC_AI_NO_BANNER": "1"}
-_SIZE = """SELECT coalesce(sum(pg_total_relation_size(c.oid)), 0) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind = 'r' AND nspname NOT IN ('pg_catalog', 'information_schema')"""
+_SIZE = """SELECT coalesce(sum(pg_total_relation_size(c.oid)), 0) FROM pg_class c
+    JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind = 'r' AND nspname NOT IN ('pg_catalog', 'information_schema')"""
 
 
 def task(steps: int, latency: float = 0) -> str:
@@ -54,6 +55,11 @@ class System:
         with psycopg.connect(self.database, autocommit=True, application_name="bench") as connection:
             cursor = connection.execute(sql, values or None)
             return cursor.fetchall() if cursor.description else []
+
+    def connections(self) -> int:
+        """To its database, apart from the benchmark's own."""
+        others = "datname = current_database() AND backend_type = 'client backend' AND application_name <> 'bench'"
+        return int(self.query(f"SELECT count(*) FROM pg_stat_activity WHERE {others}")[0][0])
 
     def stored_bytes(self) -> int:
         """Tables and indexes, without dead rows."""
@@ -95,17 +101,22 @@ class Ours(System):
         until(lambda: self.site.api.get(f"{self.site.url}/healthz").json()["worker"])
 
     def run(self, task: str, count: int = 1) -> float:
-        """From just before the first POST to the commit of the last run's end."""
-        started = time.time()
-        ids = [self.site.start("bench", task) for _ in range(count)]
+        """From the moment that the runs are queued, since the peers have no web server in front of them."""
+        if count == 1:
+            ended = self.finish([run_id := self.site.start("bench", task)])
+            [[created]] = self.query("SELECT created_at FROM agents_app_run WHERE id = %s", run_id)
+            return float(ended - created.timestamp())
+        self.site.signal(self.process, signal.SIGSTOP)
+        ids, started = [self.site.start("bench", task) for _ in range(count)], time.time()
+        self.site.signal(self.process, signal.SIGCONT)
         return self.finish(ids) - started
 
     def finish(self, ids: list[str]) -> float:
-        ended = """SELECT count(finished_at), count(*) FILTER (WHERE output = '"Done."'), extract(epoch FROM max(finished_at))
-            FROM agents_app_run WHERE id = ANY(%s::uuid[])"""
+        ended = """SELECT count(finished_at), count(*) FILTER (WHERE output = '"Done."'),
+            extract(epoch FROM max(finished_at)) FROM agents_app_run WHERE id = ANY(%s::uuid[])"""
         with psycopg.connect(self.database, autocommit=True, application_name="bench") as connection:
             while (row := connection.execute(ended, [ids]).fetchone()) and row[0] < len(ids):
-                time.sleep(0.1)
+                time.sleep(0.25)
         assert row is not None
         assert row[1] == len(ids), self.site.logs()
         return float(row[2])

@@ -25,7 +25,7 @@ def scale(rig: Rig) -> None:
     ours.run(task(7))
     ours.query("CREATE TABLE copy AS SELECT gen_random_uuid() AS id, n FROM generate_series(1, 99999) n")
     _multiply(ours, "run", _RUN)
-    _multiply(ours, "step", {"id": "", "run_id": "copy.id"})
+    _multiply(ours, "step", {"id": "gen_random_uuid()", "run_id": "copy.id"})
     ours.query("VACUUM ANALYZE")
     [[runs, steps]] = ours.query("SELECT (SELECT count(*) FROM agents_app_run), count(*) FROM agents_app_step")
     print(f"With {runs:,} runs and {steps:,} steps:")
@@ -35,12 +35,11 @@ def scale(rig: Rig) -> None:
 
 
 def _multiply(ours: Ours, table: str, changes: dict[str, str]) -> None:
-    """Copy the one real run's rows for each row of `copy`. A column with an empty change takes its default."""
+    """Copy the one real run's rows for each row of `copy`."""
     found = ours.query(
         "SELECT column_name FROM information_schema.columns WHERE table_name = %s", f"agents_app_{table}"
     )
-    values = {name: value for [name] in found if (value := changes.get(name, f'real."{name}"'))}
+    values = {name: changes.get(name, f'real."{name}"') for [name] in found}
     names = ", ".join(f'"{name}"' for name in values)
-    ours.query(
-        f"INSERT INTO agents_app_{table} ({names}) SELECT {', '.join(values.values())} FROM agents_app_{table} real, copy"
-    )
+    table = f"agents_app_{table}"
+    ours.query(f"INSERT INTO {table} ({names}) SELECT {', '.join(values.values())} FROM {table} real, copy")

@@ -7,7 +7,7 @@ from statistics import median
 from .rig import Ours, Peer, Rig, System, task
 
 PEERS = ("langgraph", "dbos", "pydantic_ai", "smolagents")
-_ROUNDS = {10: 21, 100: 7}
+_ROUNDS = {10: 15, 100: 5}
 
 
 def steps(rig: Rig) -> None:
@@ -21,9 +21,8 @@ def steps(rig: Rig) -> None:
         for name, system in systems.items():
             each = sorted(turn[name] / count * 1000 for turn in times)
             stored = (system.stored_bytes() - before[name]) / rounds / 1000
-            print(
-                f"{count:>4} steps  {name:<12} {median(each):5.1f} ms a step ({each[0]:.1f} to {each[-1]:.1f})  {stored:7.0f} kB a run"
-            )
+            spread = f"{each[0]:.1f} to {each[-1]:.1f}"
+            print(f"{count:>4} steps  {name:<12} {median(each):5.1f} ms a step ({spread})  {stored:.0f} kB a run")
 
 
 def long_runs(rig: Rig) -> None:
@@ -37,9 +36,8 @@ def long_runs(rig: Rig) -> None:
             f"SELECT avg(seconds) * 1000 FROM agents_app_modelcall WHERE run_id IN ({last})", rounds
         )
         stored = (ours.stored_bytes() - before) / rounds / 1000
-        print(
-            f"{count:>4} steps  {whole:.1f} ms a step, {whole - asking:.1f} without writing and sending the request  {stored:.0f} kB a run"
-        )
+        own = f"{whole - asking:.1f} without the request itself"
+        print(f"{count:>4} steps  {whole:.1f} ms a step, {own}  {stored:.0f} kB a run")
     [[run_id]] = ours.query(last, 1)
     print(f"The page of a run of 1,000 steps: {page_milliseconds(ours, f'/runs/{run_id}/'):.0f} ms")
 
@@ -52,9 +50,8 @@ def crowd(rig: Rig) -> None:
     rounds = [{name: _watched(system) for name, system in systems.items()} for _ in range(3)]
     for name, system in systems.items():
         seconds, connections = zip(*(turn[name] for turn in rounds), strict=True)
-        print(
-            f"200 at once  {name:<10} {median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})  {system.peak_megabytes():.0f} MB  {max(connections)} connections"
-        )
+        took = f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+        print(f"200 at once  {name:<10} {took}  {system.peak_megabytes():.0f} MB  {max(connections)} connections")
 
 
 def backlog(rig: Rig) -> None:
@@ -75,13 +72,12 @@ def page_milliseconds(ours: Ours, path: str) -> float:
 
 
 def _watched(system: System) -> tuple[float, int]:
-    """The wall time, and the most connections to its database, apart from the benchmark's own."""
+    """The wall time, and the most connections."""
     counts, done = [0], threading.Event()
-    others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name <> 'bench'"
 
     def watch() -> None:
         while not done.wait(0.5):
-            counts.append(system.query(others)[0][0])
+            counts.append(system.connections())
 
     threading.Thread(target=watch).start()
     try:

@@ -28,9 +28,7 @@ def latency(rig: Rig) -> None:
         posted[f"n{number}"] = time.time()
         ours.run(f"{task(1)} label=n{number}")
     seen = httpx2.get(rig.model_url).json()
-    print(
-        f"From POST to the first model request: {median(seen[label] - at for label, at in posted.items()) * 1000:.0f} ms"
-    )
+    print(f"POST to first request: {median(seen[label] - at for label, at in posted.items()) * 1000:.0f} ms")
     with sync_playwright() as playwright:
         page = chromium(playwright).new_page()
         page.context.add_cookies(
@@ -55,10 +53,7 @@ def watchers(rig: Rig) -> None:
         stream = rig.enter_context(socket.create_connection(("127.0.0.1", ours.site.port)))
         stream.sendall(f"{request}Authorization: {ours.site.api.headers['Authorization']}\r\n\r\n".encode())
         until(lambda stream=stream: b"data:" in stream.recv(65536))  # type: ignore[misc]
-    others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name <> 'bench'"
     time.sleep(7)
-    [[pooled]] = ours.query(others)
+    pooled = ours.connections()
     waited = httpx2.get(f"{ours.site.url}/healthz").elapsed.total_seconds()
-    print(
-        f"200 idle watchers: {pooled} connections open in the web process's pool, and a request takes {waited * 1000:.0f} ms"
-    )
+    print(f"200 idle watchers: {pooled} connections open in the pool, and a request takes {waited * 1000:.0f} ms")

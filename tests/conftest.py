@@ -24,6 +24,13 @@ def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Keep the tests' own data in PostgreSQL, not SQLite.")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"postgres", "mariadb", "redis", "page", "install"} & set(item.fixturenames):
+            item.add_marker("services")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

@@ -47,7 +47,7 @@ def transcript(memory: AgentMemory, context_size: int | None) -> str:
 
 
 def _size(messages: tuple[Message, ...] | list[Message]) -> int:
-    return sum(len(message.text) + sum(len(dumps(call.arguments)) for call in message.calls) for message in messages)
+    return sum(message.size for message in messages)
 
 
 def _entry(message: Message) -> str:

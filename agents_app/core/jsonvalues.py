@@ -18,11 +18,13 @@ JSONObject = dict[str, Any]
 
 MAX_DEPTH = 64
 MAX_LAZY_ITEMS = 1000
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+_PLAIN = (dict, list, int, float, bool, type(None))
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return _ENCODER.encode(value)
 
 
 def loads(text: str) -> Any:
@@ -39,7 +41,7 @@ def as_text(value: Any) -> str:
 
 def clean(text: str) -> str:
     """Join surrogate pairs, which a stream can split, and replace the halves that UTF-8 cannot encode."""
-    if not _SURROGATE.search(text):
+    if text.isascii() or not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
@@ -48,7 +50,9 @@ def jsonable(value: Any, _depth: int = 0) -> Any:
     """Convert any Python value to plain JSON. Decimals become strings, so that no digit is lost."""
     if _depth > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
-    value = _unwrap(value)
+    if type(value) is str:
+        return clean(value)
+    value = value if type(value) in _PLAIN else _unwrap(value)
     if isinstance(value, Mapping):
         return {as_text(jsonable(key)): jsonable(item, _depth + 1) for key, item in value.items()}
     if isinstance(value, list):

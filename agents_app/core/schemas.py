@@ -10,16 +10,30 @@ from .errors import ConfigurationError, shorten
 from .jsonvalues import JSONObject, dumps
 
 _PROBLEMS_SHOWN = 5
+_REMEMBERED = 1000
+_valid: set[str] = set()
 _NESTED = ("items", "additionalProperties", "not", "if", "then", "else", "contains")
 _NESTED_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _NESTED_MAPS = ("properties", "$defs", "definitions", "patternProperties")
 
 
 def check_schema(schema: JSONObject) -> JSONObject:
+    try:
+        text = dumps(schema)
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"not a valid JSON Schema: {error}") from None
+    if text not in _valid:  # Every request checks the schemas of every tool that it can reach.
+        _check(schema)
+        if len(_valid) >= _REMEMBERED:
+            _valid.clear()
+        _valid.add(text)
+    return schema
+
+
+def _check(schema: JSONObject) -> None:
     from jsonschema import Draft202012Validator, SchemaError
 
     try:
-        dumps(schema)
         Draft202012Validator.check_schema(schema)
     except SchemaError as error:
         raise ConfigurationError(f"not a valid JSON Schema: {shorten(error.message)}") from None
@@ -28,7 +42,6 @@ def check_schema(schema: JSONObject) -> JSONObject:
     for part in walk(schema):
         if "$ref" in part and not _resolves(schema, part["$ref"]):
             raise ConfigurationError(f'"$ref": "{part["$ref"]}" does not point to a part of this schema')
-    return schema
 
 
 Schema = Annotated[JSONObject, AfterValidator(check_schema)]

@@ -65,7 +65,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Step",
             fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
                 ("number", models.PositiveIntegerField()),
                 (
                     "kind",
@@ -742,7 +742,12 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Event",
             fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "root_id", "number", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
                 ("number", models.PositiveIntegerField()),
                 (
                     "kind",
@@ -1324,10 +1329,6 @@ class Migration(migrations.Migration):
             model_name="step", constraint=models.UniqueConstraint(fields=("run", "number"), name="agents_step_unique")
         ),
         migrations.AddConstraint(
-            model_name="event",
-            constraint=models.UniqueConstraint(fields=("root", "number"), name="agents_event_unique"),
-        ),
-        migrations.AddConstraint(
             model_name="allowance",
             constraint=models.UniqueConstraint(fields=("run", "scope", "key"), name="agents_allowance_unique"),
         ),
@@ -1373,6 +1374,10 @@ class Migration(migrations.Migration):
                 ),
                 name="agents_approval_decided",
             ),
+        ),
+        migrations.AddIndex(
+            model_name="tooldefinition",
+            index=models.Index(condition=models.Q(("is_active", False)), fields=["id"], name="agents_tool_off"),
         ),
         migrations.AddConstraint(
             model_name="tooldefinition",

@@ -100,6 +100,7 @@ class ToolDefinition(Named):
 
     class Meta(Named.Meta):
         verbose_name = "tool"
+        indexes = [models.Index(fields=["id"], condition=Q(is_active=False), name="agents_tool_off")]
         constraints = [
             models.CheckConstraint(
                 condition=Q(kind__in=["python", "model"]) | Q(connection__isnull=False),

@@ -24,6 +24,7 @@ class Step(models.Model):
         SUMMARY = "summary"
         FINAL_ANSWER = "final_answer"
 
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     run = models.ForeignKey(Run, models.CASCADE, related_name="steps", db_index=False)
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=Kind)
@@ -194,6 +195,7 @@ class Event(models.Model):
         CODE = "code"
         RETRY = "retry"
 
+    pk = models.CompositePrimaryKey("root_id", "number")
     root = models.ForeignKey(Run, models.CASCADE, related_name="events", db_index=False)
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=Kind)
@@ -207,7 +209,6 @@ class Event(models.Model):
     class Meta:
         ordering = ["number"]
         default_permissions = ()
-        constraints = [models.UniqueConstraint(fields=["root", "number"], name="agents_event_unique")]
 
     def __str__(self) -> str:
         return f"Event {self.number}"

@@ -46,7 +46,7 @@ class ModelRequest:
     def estimate(self) -> Usage:
         request = self.action.request
         size = len(request.instructions) + sum(len(t.description) + len(dumps(t.parameters)) for t in request.tools)
-        size += sum(len(m.text) + sum(len(dumps(call.arguments)) for call in m.calls) for m in request.messages)
+        size += sum(message.size for message in request.messages)
         usage = Usage(input_tokens=size // 4, output_tokens=self.options.get("max_tokens") or _ASSUMED_OUTPUT_TOKENS)
         return replace(usage, cost=cost_of(usage, self.job.profile))
 
@@ -135,7 +135,7 @@ class ModelRequest:
             for name, value in journal.fields(self.outcome.usage, journal.USAGE_FIELDS).items():
                 setattr(self.attempt, name, value)
             budgets.charge(tree, run, self.outcome.usage)
-        self.attempt.save(force_insert=True)
+        tree.insert(self.attempt)
 
     def _after_failure(self, tree: Tree, run: Run, error: ModelError) -> Operation | None:
         job = self.job

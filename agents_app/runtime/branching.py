@@ -54,7 +54,7 @@ def _shared_steps(origin: Run, step: Any) -> list[Step]:
 def _copy(tree: Tree, steps: list[Step], keep_reasoning: bool) -> None:
     run = tree.root
     copies = Step.objects.bulk_create(
-        _like(step, id=None, run_id=run.pk, opaque=step.opaque if keep_reasoning else None) for step in steps
+        _like(step, id=uuid4(), run_id=run.pk, opaque=step.opaque if keep_reasoning else None) for step in steps
     )
     pairs = list(zip(steps, copies, strict=True))
     # With no attempts, since this run made none of them.

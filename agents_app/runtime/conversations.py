@@ -5,8 +5,6 @@ from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
-from django.db.models import QuerySet
-
 from ..core import memory
 from ..core.errors import InvalidRequest
 from ..models import Allowance, DelegationBackend, Run
@@ -29,13 +27,12 @@ def place(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
     return {"thread": thread, "turn": last.turn + 1 if last else 1}
 
 
-def earlier(run: Run) -> QuerySet[Run]:
-    found = Run.objects.filter(thread=run.thread, turn__lt=run.turn).order_by("turn")
-    return found if run.turn > 1 else found.none()
+def earlier(run: Run) -> list[Run]:
+    return list(Run.objects.filter(thread=run.thread, turn__lt=run.turn).order_by("turn")) if run.turn > 1 else []
 
 
 def is_blocked(run: Run) -> bool:
-    return earlier(run).filter(status__in=Run.UNFINISHED).exists()
+    return run.turn > 1 and Run.objects.filter(thread=run.thread, turn__lt=run.turn, finished_at=None).exists()
 
 
 def ancestry(run: Run) -> tuple[list[Run], list[Run]]:
@@ -44,7 +41,7 @@ def ancestry(run: Run) -> tuple[list[Run], list[Run]]:
     origins: list[Run] = []
     at: Run | None = run
     while at:
-        before[:0] = found = list(earlier(at))
+        before[:0] = found = earlier(at)
         if at := (found[0] if found else at).origin:
             origins.append(at)
     return before, origins

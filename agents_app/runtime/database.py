@@ -6,17 +6,22 @@ from contextlib import contextmanager
 from django.db import connection, connections, transaction
 
 from .. import conf
+from .statements import Statement, send
+
+
+def idle_limit() -> list[Statement]:
+    """What makes PostgreSQL end the next transaction if this process freezes inside it, so that its locks come free."""
+    if connection.in_atomic_block or connection.vendor != "postgresql":
+        return []
+    return [(f"SET LOCAL idle_in_transaction_session_timeout = {int(conf.config().lease_seconds * 1000)}", [])]
 
 
 @contextmanager
 def short_transaction() -> Iterator[None]:
-    """A transaction that PostgreSQL ends if this process freezes inside it, so that its locks come free."""
-    outermost = not connection.in_atomic_block
+    opening = idle_limit()
     with transaction.atomic():
-        if outermost and connection.vendor == "postgresql":
-            with connection.cursor() as cursor:
-                limit = int(conf.config().lease_seconds * 1000)
-                cursor.execute(f"SET LOCAL idle_in_transaction_session_timeout = {limit}")
+        if opening:
+            send(opening)
         yield
 
 

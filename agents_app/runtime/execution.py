@@ -88,7 +88,7 @@ class Attempt:
 
     def __init__(self, job: Job, call: ToolCall, timeout: float) -> None:
         self.job, self.call, self.tool, self.timeout = job, call, job.tool(call), timeout
-        self.number = call.attempts
+        self.number, self.user = call.attempts, job.user
         self.outcome: JSONObject | None = None
         self.done = threading.Event()
         self._lock = threading.Lock()
@@ -97,10 +97,7 @@ class Attempt:
     def run(self) -> None:
         run = self.job.run
         context = ToolContext(
-            user=self.job.user,
-            run_id=str(run.pk),
-            idempotency_key=str(self.call.pk),
-            deadline=time.time() + self.timeout,
+            user=self.user, run_id=str(run.pk), idempotency_key=str(self.call.pk), deadline=time.time() + self.timeout
         )
         outcome = call_tool(self.tool, self.call.effective_arguments, context)
         with self._lock:
@@ -111,7 +108,8 @@ class Attempt:
         self.note_late(outcome)
 
     def wait(self, started: float) -> None:
-        while not self.done.wait(0.05):
+        while not self.done.wait(0.02):
+            release_connections()
             if time.monotonic() > started + self.timeout or self.job.lease.lost.is_set():
                 with self._lock:
                     self._abandoned = True
@@ -148,7 +146,6 @@ class ToolBatch:
         # Signal receivers and the broker had their turn since the commit, and a cancel may have come meanwhile.
         if not all(attempt.tool.read_only for attempt in self.attempts):
             leases.confirm(self.job.lease)
-            release_connections()
         if not threads_share_data():
             for attempt in self.attempts:
                 attempt.run()

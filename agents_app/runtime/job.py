@@ -1,7 +1,8 @@
 """What a worker knows about the run that it holds."""
 
 from dataclasses import replace
-from typing import Protocol
+from functools import cached_property
+from typing import Any, Protocol
 
 from ..core.backend import Backend
 from ..core.memory import ActionStep
@@ -11,7 +12,10 @@ from ..models import Run, Step, ToolCall
 from . import conversations, journal, serving
 from .compile import agent_class, pinned_spec
 from .leases import Lease
+from .statements import Lookup
 from .tree import Tree
+
+_WHOLE_RUN = Lookup(lambda pk: Run.objects.filter(pk=pk).order_by())
 
 
 class Operation(Protocol):
@@ -32,9 +36,7 @@ class Operation(Protocol):
 class Job:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        self.run = Run.objects.select_related("owner").get(pk=lease.run_id)
-        # Whoever starts a trial must not come to act as the people whose runs it repeats.
-        self.user = self.run.trial.owner if self.run.trial else self.run.owner
+        [self.run] = _WHOLE_RUN(lease.run_id)
         self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
         self.spec = pinned_spec(self.run.version_id)
         self._class = agent_class(self.spec)
@@ -47,13 +49,20 @@ class Job:
         self.block: Block | None = None
         """The step's code, paused at a call. Without it, the code is replayed."""
         self.answered = 0
+        self.last_event = 0
+        """The tree's, as this worker's last transaction left it."""
         self.step: Step = steps[-1]
-        self.calls = list(self.step.tool_calls.all())
+        self.calls = list(self.step.tool_calls.all()) if len(steps) > 1 else []
 
     def use_backend(self, index: int) -> None:
         served = serving.prepared(self._class, self.backends[index], self.pins, self.run.instructions)
         self.agent, self.model, self.profile = served.agent, served.model, served.profile
         self.fallback, self.decisions = index, served.decisions
+
+    @cached_property
+    def user(self) -> Any:
+        """As whom tools act. Whoever starts a trial must not come to act as the people whose runs it repeats."""
+        return self.run.trial.owner if self.run.trial else self.run.owner
 
     @property
     def with_effects(self) -> set[str]:
@@ -67,9 +76,9 @@ class Job:
     def tool(self, call: ToolCall) -> Tool:
         return self.agent.toolbox[call.name]
 
-    def reload_calls(self) -> None:
-        """Children and people settle calls too, so open ones are read again under the lock."""
-        if any(call.is_open for call in self.calls):
+    def reload_calls(self, tree: Tree) -> None:
+        """Children and people settle calls too, and each such change has an event."""
+        if tree.root.last_event != self.last_event and any(call.is_open for call in self.calls):
             self.calls = list(ToolCall.objects.filter(step=self.step))
             for call in self.calls:
                 call.step = self.step

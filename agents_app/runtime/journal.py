@@ -9,19 +9,21 @@ from django.db.models import Max
 from ..core import memory
 from ..core.llm.types import Decision, Usage
 from ..models import Event, Run, Step, ToolCall
+from .statements import Lookup
 from .tree import Tree
 
 _STEP_FIELDS = ("prompt", "text", "answer_start", "thinking", "stop", "issuer", "opaque")
 _CALL_FIELDS = ("id", "wire_id", "name", "arguments", "edited_arguments", "resolved", "result")
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost")
+_FIRST_STEPS = Lookup(lambda pk: Step.objects.filter(run=pk)[:2])
 
 
 def last_number(run: Run) -> int:
     return Step.objects.filter(run=run).aggregate(last=Max("number"))["last"] or 0
 
 
-def add_marker(tree: Tree, run: Run, kind: str) -> None:
-    _add_step(tree, run, number=1 if kind == Step.Kind.TASK else last_number(run) + 1, kind=kind)
+def add_marker(tree: Tree, run: Run, number: int, kind: str) -> None:
+    _add_step(tree, run, number=number, kind=kind)
 
 
 def add_reply(tree: Tree, run: Run, number: int, reply: memory.ReplyStep) -> Step:
@@ -46,10 +48,12 @@ def add_calls(
         )
         for position, call in enumerate(calls, first)
     ]
-    return ToolCall.objects.bulk_create(rows)
+    return [tree.insert(row) for row in rows]
 
 
 def read_steps(run: Run) -> list[Step]:
+    if len(first := _FIRST_STEPS(run.pk)) == 1:  # A new run, whose task has nothing attached.
+        return first
     return list(run.steps.select_related("model_call", "observation").prefetch_related("tool_calls"))
 
 
@@ -70,7 +74,7 @@ def fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _add_step(tree: Tree, run: Run, **values: Any) -> Step:
-    step = Step.objects.create(run=run, **values)
+    step = tree.insert(Step(run_id=run.pk, **values))
     tree.emit(run.pk, Event.Kind.STEP, step_number=step.number)
     return step
 

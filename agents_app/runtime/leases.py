@@ -10,13 +10,13 @@ from datetime import timedelta
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import F
 from django.db.models.functions import Now
 
 from .. import conf, signals
 from ..models import Event, Run
 from . import threads
 from .database import release_connections, short_transaction, threads_share_data
+from .statements import Lookup
 from .tree import Tree, locked
 
 
@@ -37,19 +37,21 @@ class Lease:
         self.busy_until = time.monotonic() + seconds
 
 
+_STATE = Lookup(lambda pk: Run.objects.filter(pk=pk).order_by().only("root", "status", "epoch"))
+
+
 def claim(run_id: UUID) -> Lease | None:
     """Take the run for this worker, or return None if it is not there to take."""
-    queued = Run.objects.filter(pk=run_id, status=Run.Status.QUEUED)
-    root_id = queued.values_list("root_id", flat=True).first()
-    if root_id is None:
+    if not (found := _STATE(run_id)) or found[0].status != Run.Status.QUEUED:
         return None
+    root_id = found[0].root_id
     with locked(root_id) as tree:
         run = tree.run(run_id)
-        due_at = tree.after(conf.config().lease_seconds)
-        # A message may be delivered twice; the row count decides who won.
-        if not queued.update(status=Run.Status.RUNNING, epoch=F("epoch") + 1, due_at=due_at):
+        # A message may be delivered twice; whoever has the lock first wins.
+        if run.status != Run.Status.QUEUED:
             return None
-        run.status, run.epoch = Run.Status.RUNNING, run.epoch + 1
+        due_at = tree.after(conf.config().lease_seconds)
+        tree.update(run, status=Run.Status.RUNNING, epoch=run.epoch + 1, due_at=due_at)
         tree.emit(run_id, Event.Kind.RUN, status=run.status)
         if run.started_at is None:
             tree.update(run, started_at=tree.now)
@@ -58,7 +60,7 @@ def claim(run_id: UUID) -> Lease | None:
 
 
 def confirm(lease: Lease) -> None:
-    if not Run.objects.filter(pk=lease.run_id, epoch=lease.epoch).exists():
+    if not any(run.epoch == lease.epoch for run in _STATE(lease.run_id)):
         raise LeaseLost
 
 

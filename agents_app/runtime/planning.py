@@ -33,7 +33,7 @@ def plan(tree: Tree, run: Run, job: Job, *, draining: bool) -> Operation | None:
         job.update_memory()
         action = job.agent.next_action(job.memory)
         if isinstance(action, Finish):
-            _finish(tree, run, action)
+            _finish(tree, run, job, action)
         elif (found := budgets.exhausted(tree, budgets.covering(tree, run))) or run.stopping:
             _wind_down(tree, run, job, found)
         elif draining:
@@ -55,11 +55,11 @@ def _await_turn(tree: Tree, run: Run) -> None:
         transitions.queue(tree, run)
 
 
-def _finish(tree: Tree, run: Run, action: Finish) -> None:
+def _finish(tree: Tree, run: Run, job: Job, action: Finish) -> None:
     if action.failure:
         transitions.fail(tree, run, action.failure, action.output)
     else:
-        transitions.succeed(tree, run, action.output)
+        transitions.succeed(tree, run, action.output, job.step.number + 1)
 
 
 def _wind_down(tree: Tree, run: Run, job: Job, found: budgets.Exhausted | None) -> None:
@@ -113,7 +113,7 @@ def _start_call(tree: Tree, run: Run, job: Job, call: ToolCall) -> execution.Att
     if isinstance(tool, Delegation):
         children.delegate(tree, run, job, call, tool)
         return None
-    if not definitions.is_active(ToolDefinition, tool.name):
+    if tree.any_tool_is_off and not definitions.is_active(ToolDefinition, tool.name):
         calls.fail(tree, call, Failure("inactive", f'The tool "{tool.name}" is switched off.'))
         return None
     calls.start(tree, call)

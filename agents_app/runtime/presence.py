@@ -70,9 +70,9 @@ def missing_worker_notice() -> str:
 def notice(run: Run) -> str:
     """Why a run may not be moving."""
     needs_worker = not run.is_finished and run.waiting_for != Run.Wait.PERSON
-    if not needs_worker:
+    if not needs_worker or not (missing := missing_worker_notice()):
         return ""
     stalled = Run.objects.filter(root_id=run.root_id, due_at__isnull=False).exclude(
         status=Run.Status.RUNNING, due_at__gt=Now()
     )
-    return missing_worker_notice() if stalled.exists() else ""
+    return missing if stalled.exists() else ""

@@ -28,6 +28,7 @@ from .tree import Tree, locked
 MAX_REQUEST_CHARACTERS = 1_000_000
 
 
+@conf.held()
 def start(
     agent: str | type[MultiStepAgent],
     task: str,
@@ -127,7 +128,7 @@ def launch(tree: Tree, run: Run, spec: AgentSpec, inherited: list[int], requeste
     own = budgets.open_allowance(tree, run, spec.budget, Allowance.RUN, "agent", f'the agent "{spec.name}"')
     own += budgets.open_allowance(tree, run, requested, Allowance.RUN, "request", "this run")
     transitions.queue(tree, run, allowances=[*inherited, *(allowance.pk for allowance in own)])
-    journal.add_marker(tree, run, Step.Kind.TASK)
+    journal.add_marker(tree, run, 1, Step.Kind.TASK)
 
 
 def _read_request(task: Any, inputs: Any) -> tuple[str, JSONObject]:

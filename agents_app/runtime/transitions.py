@@ -10,6 +10,7 @@ from .. import conf, signals
 from ..core.errors import Failure
 from ..models import Event, Run, SandboxState, Step, ToolCall, Trial
 from . import calls, dispatch, effects, journal, webhooks
+from .compile import pinned_spec
 from .tree import Tree, locked
 
 Status = Run.Status
@@ -30,8 +31,8 @@ def nudge(tree: Tree, run: Run) -> None:
         queue(tree, run)
 
 
-def succeed(tree: Tree, run: Run, output: Any) -> None:
-    journal.add_marker(tree, run, Step.Kind.FINAL_ANSWER)
+def succeed(tree: Tree, run: Run, output: Any, step_number: int) -> None:
+    journal.add_marker(tree, run, step_number, Step.Kind.FINAL_ANSWER)
     _finish(tree, run, Status.SUCCEEDED, output, None)
 
 
@@ -83,7 +84,8 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
         for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
             cancel(tree, child)
     _tell_of_end(tree, run)
-    if status != Status.FAILED:  # A failed run may be resumed.
+    # A failed run may be resumed.
+    if status != Status.FAILED and pinned_spec(run.version_id).kind != "tool_calling":
         SandboxState.objects.filter(run=run).delete()
     if run.thread:
         transaction.on_commit(lambda: _wake_thread(run.thread), robust=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
 
@@ -13,9 +13,10 @@ from django.db.models import F
 from django.db.models.functions import Now
 from django.dispatch import Signal
 
-from ..models import Allowance, Event, Run
+from ..models import Allowance, Event, Run, ToolDefinition, Webhook
 from . import dispatch, live
-from .database import short_transaction
+from .database import idle_limit
+from .statements import Lookup, Writes
 
 _PAYLOADS = ("task", "inputs", "output", "pins", "instructions")
 _WORKING = models.Q(status=Run.Status.RUNNING) | models.Q(waiting_for__in=[Run.Wait.RETRY, Run.Wait.BUDGET])
@@ -26,10 +27,15 @@ class TreeBusy(Exception):
 
 
 class Tree:
-    def __init__(self, root: Run, now: datetime) -> None:
-        self.root = root
-        self.now = now
+    def __init__(self, root: Any) -> None:
+        self.root: Run = root
+        self.any_tool_is_off: bool = root.any_off
+        self.has_webhooks: bool = root.any_hook
+        """These two are read with the lock, which mostly saves a query."""
+        self.now: datetime = root.now
         """The database's time, which is the only clock that all workers share."""
+        self.writes = Writes()
+        self.insert, self.update = self.writes.insert, self.writes.update
         self._runs = {root.pk: root}
         self._events: list[Event] = []
         self._to_wake: list[UUID] = []
@@ -37,7 +43,7 @@ class Tree:
     def run(self, run_id: UUID) -> Run:
         """One object per run, so that every part of a transition sees the others' changes."""
         if run_id not in self._runs:
-            self._runs[run_id] = Run.objects.defer(*_PAYLOADS).get(pk=run_id, root=self.root)
+            [self._runs[run_id]] = _RUN(run_id)
         return self._runs[run_id]
 
     def runs(self, **filters: Any) -> list[Run]:
@@ -50,24 +56,25 @@ class Tree:
 
     @cached_property
     def allowances(self) -> dict[int, Allowance]:
-        return Allowance.objects.filter(root=self.root).in_bulk()
+        return {allowance.pk: allowance for allowance in _ALLOWANCES(self.root.pk)}
 
     def after(self, seconds: float) -> datetime:
         return self.now + timedelta(seconds=seconds)
-
-    def update(self, row: models.Model, **values: Any) -> None:
-        for name, value in values.items():
-            setattr(row, name, value)
-        type(row)._base_manager.filter(pk=row.pk).update(**values)
 
     def spend(self, allowance: Allowance, tokens: int, cost: Decimal) -> None:
         self.update(allowance, tokens=allowance.tokens + tokens, cost=allowance.cost + cost)
 
     def emit(self, run_id: UUID, kind: str, **details: Any) -> None:
-        number = self.root.last_event + len(self._events) + 1
-        self._events.append(
-            Event(root=self.root, number=number, run_id=run_id, kind=kind, created_at=self.now, **details)
+        event = Event(
+            root_id=self.root.pk,
+            number=self.root.last_event + 1,
+            run_id=run_id,
+            kind=kind,
+            created_at=self.now,
+            **details,
         )
+        self._events.append(self.insert(event))
+        self.update(self.root, last_event=event.number)
 
     def wake(self, run: Run) -> None:
         self._to_wake.append(run.pk)
@@ -80,10 +87,9 @@ class Tree:
         if self.root.has_clocks and any(event.kind == Event.Kind.RUN for event in self._events):
             self._keep_time()
         if self._events:
-            Event.objects.bulk_create(self._events)
-            self.update(self.root, last_event=self._events[-1].number)
             transaction.on_commit(lambda: live.channel().wake(self.root.pk), robust=True)
-        transaction.on_commit(lambda: dispatch.wake(self._to_wake), robust=True)
+        if self._to_wake:
+            transaction.on_commit(lambda: dispatch.wake(self._to_wake), robust=True)
 
     def _keep_time(self) -> None:
         """A clock runs while any run under it works. So it stops when they all wait for a person."""
@@ -97,22 +103,30 @@ class Tree:
                 self.update(allowance, deadline=None, seconds_left=(allowance.deadline - self.now).total_seconds())
 
 
+def _roots(root_id: UUID, wait: bool) -> models.QuerySet[Run]:
+    no_key = connection.features.has_select_for_no_key_update
+    roots = Run.objects.filter(pk=root_id).order_by().defer(*_PAYLOADS)
+    roots = roots.annotate(now=Now(), any_off=models.Exists(ToolDefinition.objects.filter(is_active=False)))
+    roots = roots.annotate(any_hook=models.Exists(Webhook.objects.all()))
+    return roots.select_for_update(no_key=no_key, skip_locked=not wait)
+
+
+_ROOT = {wait: Lookup(partial(_roots, wait=wait)) for wait in (True, False)}
+_RUN = Lookup(lambda pk: Run.objects.filter(pk=pk).order_by().defer(*_PAYLOADS))
+_ALLOWANCES = Lookup(lambda pk: Allowance.objects.filter(root=pk))
+
+
 @contextmanager
 def locked(root_id: UUID, *, wait: bool = True) -> Iterator[Tree]:
-    with short_transaction():
-        roots = Run.objects.filter(pk=root_id).order_by()
-        features = connection.features
-        if features.has_select_for_update:
-            roots = roots.select_for_update(no_key=features.has_select_for_no_key_update, skip_locked=not wait)
-        else:
+    opening = idle_limit()
+    with transaction.atomic():
+        if not connection.features.has_select_for_update:
             # SQLite locks on the first write. Reading first would fail at once if another writer got there.
-            roots.update(last_event=F("last_event"))
-        try:
-            root = roots.defer(*_PAYLOADS).annotate(now=Now()).get()
-        except Run.DoesNotExist:
-            if wait:
-                raise
-            raise TreeBusy from None
-        tree = Tree(root, root.now)
-        yield tree
-        tree.close()
+            Run.objects.filter(pk=root_id).update(last_event=F("last_event"))
+        found = _ROOT[wait](root_id, *opening)
+        if not found:
+            raise Run.DoesNotExist if wait else TreeBusy
+        tree = Tree(found[0])
+        with tree.writes.held():
+            yield tree
+            tree.close()

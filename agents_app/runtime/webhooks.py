@@ -42,7 +42,7 @@ def note_wait(tree: Tree, approval: Approval) -> None:
 def _note(tree: Tree, wanted: Q, event: str, details: JSONObject) -> None:
     root = tree.root
     wanted &= Q(agent=None) | Q(agent__name=root.agent)
-    hooks = [] if root.trial_id else list(Webhook.objects.filter(wanted, is_active=True))
+    hooks = [] if root.trial_id or not tree.has_webhooks else list(Webhook.objects.filter(wanted, is_active=True))
     if hooks:
         about = {"run": str(root.pk), "agent": root.agent, "thread": root.thread, "path": root.get_absolute_url()}
         status = root.status if event == FINISHED else Run.Status.WAITING

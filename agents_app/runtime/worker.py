@@ -9,11 +9,12 @@ from uuid import UUID
 from django.db import Error as DatabaseError
 from django.db import connections
 
-from .. import conf
+from .. import conf, logs
 from ..core.errors import AgentsError, Failure, shorten
 from ..models import Run
 from . import dispatch, leases, planning, transitions
 from .database import release_connections
+from .execution import ToolBatch
 from .job import Job, Operation
 from .leases import Lease, LeaseLost
 
@@ -33,8 +34,10 @@ def _is_draining() -> bool:
     return bool(_draining[0]) and not dispatch.inline.get()
 
 
+@conf.held()
 def advance(run_id: UUID) -> None:
     """Take the run as far as it goes without waiting. Does nothing unless the run is queued."""
+    token = logs.current_run.set(str(run_id))
     try:
         if _is_draining():
             dispatch.leave_to_sweep([run_id])
@@ -47,6 +50,7 @@ def advance(run_id: UUID) -> None:
         logger.warning("Run %s is left to the sweep, because the database failed: %s", run_id, error)
     finally:
         release_connections()
+        logs.current_run.reset(token)
 
 
 def _work_or_fail(lease: Lease) -> None:
@@ -72,7 +76,8 @@ def _work_or_fail(lease: Lease) -> None:
 def _work(job: Job) -> None:
     operation = _commit(job, None)
     while operation:
-        release_connections()
+        if not isinstance(operation, ToolBatch):  # That gives its connection back once a tool proves slow.
+            release_connections()
         job.lease.expect(operation.timeout)
         operation.perform()
         job.lease.expect(conf.config().lease_seconds)
@@ -88,7 +93,7 @@ def _work(job: Job) -> None:
 def _commit(job: Job, done: Operation | None) -> Operation | None:
     """One transaction records what was done and what comes next."""
     with leases.fenced(job.lease) as (tree, run):
-        job.reload_calls()
+        job.reload_calls(tree)
         following = None
         if done is None:
             planning.recover(tree, job)
@@ -101,6 +106,7 @@ def _commit(job: Job, done: Operation | None) -> Operation | None:
         seconds = conf.config().lease_seconds
         if following and run.due_at and run.due_at < tree.after(seconds * 0.75):
             tree.update(run, due_at=tree.after(seconds))
+        job.last_event = tree.root.last_event
         return following
 
 

@@ -25,6 +25,7 @@ def test_a_new_user_follows_the_demos_link_and_approves_a_refund(demo, page):
     page.keyboard.press("Control+Enter")
     expect(page.locator(".earlier")).to_contain_text("cracked lid")
     page.get_by_role("link", name="Inbox").click()
+    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
     page.get_by_role("button", name="Approve").press("Enter")
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()
     page.get_by_role("link", name="Agent runs").click()

@@ -16,7 +16,7 @@ from .loopback import until
 from .services import free_port
 
 ROOT = Path(__file__).parents[2]
-_LOGIN = """
+CREATE_ADMIN = """
 from django.contrib.auth.models import User
 from rest_framework.authtoken.models import Token
 user = User.objects.create_superuser("admin", password="admin-password")
@@ -25,6 +25,8 @@ Token.objects.create(user=user, key="a" * 40)
 
 
 class Site:
+    python, manager = sys.executable, ROOT / "manage.py"
+
     def __init__(self, folder, **environment):
         self.folder, self.processes = Path(folder), []
         inherited = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
@@ -37,7 +39,7 @@ class Site:
         )
 
     def manage(self, *arguments, check=True):
-        command = [sys.executable, ROOT / "manage.py", *arguments]
+        command = [self.python, self.manager, *arguments]
         done = subprocess.run(
             command, env=self.environment, cwd=self.folder, capture_output=True, text=True, timeout=90
         )
@@ -46,7 +48,7 @@ class Site:
 
     def set_up(self):
         self.manage("migrate")
-        self.manage("shell", "-c", _LOGIN)
+        self.manage("shell", "-c", CREATE_ADMIN)
 
     def load(self, text):
         (path := self.folder / "definitions.toml").write_text(textwrap.dedent(text))
@@ -56,7 +58,7 @@ class Site:
         log = self.folder / f"{len(self.processes)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                [sys.executable, *arguments],
+                [self.python, *arguments],
                 env=self.environment,
                 cwd=self.folder,
                 stdout=output,
@@ -69,10 +71,10 @@ class Site:
 
     def serve(self, command="agents_serve"):
         where = [f"127.0.0.1:{self.port}", "--noreload"] if command == "runserver" else ["--port", str(self.port)]
-        return self._listening(self.spawn(ROOT / "manage.py", command, *where))
+        return self.listening(self.spawn(self.manager, command, *where))
 
     def web(self):
-        return self._listening(
+        return self.listening(
             self.spawn("-m", "uvicorn", "agentsite.asgi:application", "--port", str(self.port), "--no-access-log")
         )
 
@@ -132,11 +134,11 @@ class Site:
     def logs(self):
         return "".join(f"--- {process.args}\n{process.log.read_text()[-6000:]}" for process in self.processes)
 
-    def _listening(self, process):
+    def listening(self, process, health="/healthz"):
         def healthy():
             assert process.poll() is None, process.log.read_text()
             with suppress(httpx2.TransportError):
-                return self.api.get(f"{self.url}/healthz").status_code == 200
+                return self.api.get(self.url + health).status_code == 200
 
         until(healthy, 60, "the web server")
         return process

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, Literal
 
 from ..errors import AgentsError
@@ -81,6 +82,11 @@ class CallRequest:
         """What to show in history: hosts reject a whole request over one call that does not parse."""
         return self.arguments if isinstance(self.arguments, dict) else {}
 
+    @cached_property
+    def valid_json(self) -> str:
+        """Kept, since every later request repeats it."""
+        return dumps(self.valid_arguments)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
@@ -93,6 +99,11 @@ class Message:
     issuer: str = ""
     opaque: Any = None
     """Reasoning and signatures. They go back unchanged, and only to `issuer`."""
+
+    @cached_property
+    def size(self) -> int:
+        """In characters."""
+        return len(self.text) + sum(len(call.valid_json) for call in self.calls)
 
     def opaque_for(self, issuer: str) -> Any:
         return self.opaque if self.issuer == issuer else None

@@ -21,6 +21,8 @@ _TOPIC, _DRAFT = "agents_app:live:{}", "agents_app:draft:{}"
 _DRAFT_SECONDS = 900
 _BACKLOG = 100_000
 _BATCH = 1000
+# Each round trip takes the interpreter from the runs, so a busy worker sends in batches.
+_GATHERING_SECONDS = 0.05
 _IMPATIENT: dict[str, Any] = {"socket_connect_timeout": 1, "socket_timeout": 1, "retry": None}
 _lock = threading.Lock()
 
@@ -84,7 +86,9 @@ class _Remote:
 
     def _send_all(self) -> None:
         while True:
-            commands = [self._outbox.get(), *(self._outbox.get() for _ in range(self._outbox.qsize()))]
+            waiting = [self._outbox.get(), *(self._outbox.get() for _ in range(self._outbox.qsize()))]
+            # Of repeated wake-ups and expiries, the last is enough.
+            commands = reversed(dict.fromkeys(reversed(waiting)))
             try:
                 with self._client.pipeline(transaction=False) as pipeline:
                     for command in commands:
@@ -93,6 +97,7 @@ class _Remote:
             except self._errors as error:
                 logger.debug("Watchers are left to poll, because Redis failed: %s", error)
                 time.sleep(0.25)
+            time.sleep(_GATHERING_SECONDS)
 
 
 @cache

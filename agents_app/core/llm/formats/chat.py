@@ -4,7 +4,7 @@ import re
 from itertools import groupby
 from typing import Any
 
-from ...jsonvalues import JSONObject, dumps
+from ...jsonvalues import JSONObject
 from .. import failures
 from ..normalizer import Fitted
 from ..options import body_options
@@ -155,7 +155,7 @@ def _assistant(message: Message, ids: dict[str, str], issuer: str, vendor: str) 
             {
                 "id": ids[call.id],
                 "type": "function",
-                "function": {"name": tool_name(call.name), "arguments": dumps(call.valid_arguments)},
+                "function": {"name": tool_name(call.name), "arguments": call.valid_json},
                 **extra,
             }
             for call, extra in zip(message.calls, opaque["calls"], strict=True)

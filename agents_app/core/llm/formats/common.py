@@ -3,6 +3,7 @@
 import hashlib
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from ...jsonvalues import JSONObject
@@ -26,6 +27,7 @@ def call_ids(messages: tuple[Message, ...], issuer: str) -> dict[str, str]:
     }
 
 
+@lru_cache(maxsize=1024)
 def tool_name(name: str) -> str:
     """A model can make up a name that its own provider then rejects in the history."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"

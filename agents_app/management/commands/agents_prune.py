@@ -1,0 +1,22 @@
+from datetime import timedelta
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+from django.utils import timezone
+
+from ...runtime import pruning
+from ..base import AgentsCommand
+
+_MOST_DAYS = 36_500
+
+
+class Command(AgentsCommand):
+    help = "Deletes the run trees and trials that ended more than N days ago, with their files."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--days", type=int, required=True, metavar="N")
+
+    def handle(self, *args: Any, days: int, **options: Any) -> None:
+        if not 0 <= days <= _MOST_DAYS:
+            raise CommandError(f"--days must be from 0 to {_MOST_DAYS}.")
+        self.say(f"Run trees deleted: {sum(pruning.prune(timezone.now() - timedelta(days=days))):,}.")

@@ -1,0 +1,140 @@
+"""The few statements that every step repeats.
+
+Building them through the ORM, and sending each on its own, took most of a step's time. Here their SQL is made once
+from the models, and a transaction's writes travel together. The fields still convert every value.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+from django.db import DEFAULT_DB_ALIAS, connections, models
+
+Row = TypeVar("Row", bound=models.Model)
+_KEY: Any = models.UUIDField()
+Statement = tuple[str, list[Any]]
+
+
+def send(statements: Sequence[Statement], *, fetch: bool = False) -> list[Any]:
+    """With `fetch`, returns the rows of the last statement."""
+    database = connections[DEFAULT_DB_ALIAS]
+    together = database.vendor == "postgresql" and not database.settings_dict["OPTIONS"].get("server_side_binding")
+    with database.cursor() as cursor:
+        for sql, values in _joined(statements) if together else statements:
+            cursor.execute(sql, values)
+        while fetch and together and cursor.cursor.nextset():
+            pass
+        return list(cursor.fetchall()) if fetch else []
+
+
+def _joined(statements: Sequence[Statement]) -> list[Statement]:
+    return [(";".join(sql for sql, _ in statements), [each for _, values in statements for each in values])]
+
+
+class Writes:
+    """Inserts and updates, held back until something is read or the transaction ends. Those of one row become one."""
+
+    def __init__(self) -> None:
+        self._inserts: list[models.Model] = []
+        self._updates: dict[tuple[type[models.Model], Any], dict[str, Any]] = {}
+
+    def insert(self, row: Row) -> Row:
+        """The row must have its key. It is written as it is when the writes are sent."""
+        self._inserts.append(row)
+        return row
+
+    def update(self, row: models.Model, **values: Any) -> None:
+        for name, value in values.items():
+            setattr(row, name, value)
+        if not any(row is new for new in self._inserts):
+            self._updates.setdefault((type(row), row.pk), {}).update(values)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with connections[DEFAULT_DB_ALIAS].execute_wrapper(self._send_first):
+            yield
+        self._flush()
+
+    def _send_first(self, execute: Callable[..., Any], *query: Any) -> Any:
+        self._flush()
+        return execute(*query)
+
+    def _flush(self) -> None:
+        if not (self._inserts or self._updates):
+            return
+        database, inserts, updates = connections[DEFAULT_DB_ALIAS], self._inserts, self._updates
+        self._inserts, self._updates = [], {}
+        statements = []
+        for row in inserts:
+            sql, fields = _insert(type(row), database.vendor)
+            statements.append((sql, [each.get_db_prep_save(each.pre_save(row, True), database) for each in fields]))
+            row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+        for (model, pk), values in updates.items():
+            sql, fields = _update(model, tuple(values), database.vendor)
+            given = zip(fields, [*values.values(), pk], strict=True)
+            statements.append((sql, [each.get_db_prep_save(value, database) for each, value in given]))
+        send(statements)
+
+
+@lru_cache(maxsize=64)
+def _insert(model: type[models.Model], vendor: str) -> tuple[str, list[Any]]:
+    quote, fields = connections[DEFAULT_DB_ALIAS].ops.quote_name, list(model._meta.concrete_fields)
+    columns = ", ".join(quote(str(field.column)) for field in fields)
+    return f"INSERT INTO {quote(model._meta.db_table)} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})", fields
+
+
+@lru_cache(maxsize=512)
+def _update(model: type[models.Model], names: tuple[str, ...], vendor: str) -> tuple[str, list[Any]]:
+    quote = connections[DEFAULT_DB_ALIAS].ops.quote_name
+    fields: list[Any] = [*map(model._meta.get_field, names), model._meta.pk]
+    *changes, key = (f"{quote(field.column)} = %s" for field in fields)
+    return f"UPDATE {quote(model._meta.db_table)} SET {', '.join(changes)} WHERE {key}", fields
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    model: Any
+    sql: str
+    names: list[str]
+    annotations: list[str]
+    converters: list[tuple[int, Any, Any]]
+    parameters: list[Any]
+    """The last is the one that varies."""
+
+    def values(self, value: Any) -> list[Any]:
+        return [*self.parameters[:-1], value]
+
+
+class Lookup(Generic[Row]):
+    """A query that filters last on one UUID. `build` is asked for it once for each kind of database."""
+
+    def __init__(self, build: Callable[[Any], models.QuerySet[Row]]) -> None:
+        self.build = build
+        self._compiled: dict[str, _Compiled] = {}
+
+    def __call__(self, key: UUID, *before: Statement) -> list[Row]:
+        """`before` is sent with it."""
+        database = connections[DEFAULT_DB_ALIAS]
+        query = self._compiled.get(database.vendor) or self._compiled.setdefault(database.vendor, self._compile())
+        found = []
+        for values in map(
+            list, send([*before, (query.sql, query.values(_KEY.get_db_prep_value(key, database)))], fetch=True)
+        ):
+            for place, convert, expression in query.converters:
+                values[place] = convert(values[place], expression, database)
+            row = query.model.from_db(DEFAULT_DB_ALIAS, query.names, values[: len(query.names)])
+            vars(row).update(zip(query.annotations, values[len(query.names) :], strict=True))
+            found.append(row)
+        return found
+
+    def _compile(self) -> _Compiled:
+        compiler: Any = self.build(UUID(int=0)).query.get_compiler(DEFAULT_DB_ALIAS)
+        sql, parameters = compiler.as_sql()
+        selected = [expression for expression, _, _ in compiler.select]
+        names = [selected[place].target.attname for place in compiler.klass_info["select_fields"]]
+        converters = compiler.get_converters(selected).items()
+        steps = [(place, convert, expression) for place, (each, expression) in converters for convert in each]
+        return _Compiled(compiler.query.model, sql, names, list(compiler.annotation_col_map), steps, list(parameters))

@@ -1,0 +1,62 @@
+import logging
+
+import pytest
+from celery import current_app
+from django.db import connection
+
+from agents_app import runs, tool
+from agents_app.checks import check_settings
+from tests.support.wire import use
+
+urlpatterns = []
+
+
+class Replicas:
+    def db_for_read(self, model, **hints):
+        return "replica"
+
+
+def codes():
+    return [message.id.removeprefix("agents_app.") for message in check_settings()]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "code"),
+    [
+        ("AGENTS", {"QUEU": "x"}, "E001"),
+        ("USE_TZ", False, "E002"),
+        ("DATABASE_ROUTERS", [Replicas()], "E003"),
+        ("ROOT_URLCONF", __name__, "W005"),
+        ("LOGIN_URL", "/nowhere/", "W006"),
+        ("LOGIN_URL", "no-such-name", "W006"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(settings, name, value, code):
+    assert codes() == []
+    setattr(settings, name, value)
+    assert codes() == [code]
+
+
+@pytest.mark.parametrize(("vendor", "code"), [("mysql", "E004"), ("postgresql", "W003"), ("sqlite", "W004")])
+def test_a_database_with_djangos_defaults_is_named(monkeypatch, vendor, code):
+    monkeypatch.setattr(connection, "vendor", vendor)
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {})
+    assert codes() == [code]
+
+
+def test_celerys_time_limit_and_missing_tokens_are_named(monkeypatch, settings):
+    settings.INSTALLED_APPS = [name for name in settings.INSTALLED_APPS if "authtoken" not in name]
+    monkeypatch.setattr(current_app.conf, "task_time_limit", 60)
+    assert codes() == ["W001", "W002"]
+
+
+def test_the_deploy_check_is_clean_with_https(site):
+    site.environment["HTTPS"] = "1"
+    assert "no issues" in site.manage("check", "--deploy", "--fail-level=WARNING").stdout
+
+
+def test_what_a_tool_logs_carries_its_runs_id(llm, agent, caplog):
+    llm.script(use("note"), "Done.")
+    run = runs.run(agent(tools=[tool(lambda: logging.getLogger("shop").warning("In"), name="note")]), "Go")
+    logging.getLogger("shop").warning("Out")
+    assert [(record.message, record.agent_run) for record in caplog.records] == [("In", str(run.pk)), ("Out", "-")]

@@ -1,0 +1,51 @@
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from agents_app import runs, tool
+from agents_app.models import Run, Step
+from agents_app.runtime import worker
+from agents_app.runtime.tree import locked
+from tests.support.runs import fresh
+from tests.support.wire import use
+
+ODD = "%s; -- '%(x)s' \\ \0 é"
+
+
+@pytest.fixture
+def run(llm, agent):
+    return runs.start(agent(tools=[tool(lambda n: ODD, name="echo", read_only=True)]), "Go")
+
+
+def test_a_query_sees_the_writes_that_were_held_back_and_an_error_drops_them(run):
+    def change(error):
+        with locked(run.pk) as tree:
+            tree.update(tree.insert(Step(run=run, number=2, kind="action")), text=ODD)
+            tree.update(tree.root, attempts=1)
+            assert (run.steps.last().text, fresh(run).attempts) == (ODD, 1)
+            tree.update(tree.root, attempts=2, output={ODD: [1e22, None]})
+            if error:
+                raise KeyError
+
+    with pytest.raises(KeyError):
+        change(error=True)
+    assert (run.steps.count(), fresh(run).attempts) == (1, 0)
+    change(error=False)
+    assert (fresh(run).attempts, fresh(run).output) == (2, {ODD: [1e22, None]})
+
+
+def test_the_locked_row_is_what_the_orm_would_read(run):
+    with locked(run.pk) as tree:
+        names = [field.attname for field in Run._meta.fields]
+        assert [getattr(tree.root, name) for name in names] == [getattr(run, name) for name in names]
+        assert tree.now.tzinfo is not None
+
+
+def test_a_tool_step_takes_two_commits_however_long_the_run(run, llm):
+    def commits(run, steps):
+        llm.script(*(use("echo", n=n) for n in range(steps)), "Done.")
+        with CaptureQueriesContext(connection) as queries:
+            worker.advance(run.pk)
+        return sum(query["sql"] == "COMMIT" for query in queries)
+
+    assert commits(runs.start("helper", "Go"), 9) - commits(run, 1) == 16
