@@ -1,4 +1,4 @@
-"""One peer, in its own environment: `peers.py NAME DATABASE_URL`. A line in asks for runs, and a line out times them."""
+"""One peer, in its own environment: `peers.py NAME DATABASE_URL`. It reads tasks by the line, and prints times."""
 
 import json
 import sys

@@ -20,8 +20,7 @@ from tests.support.site import Site
 HERE = Path(__file__).parent
 _TELEMETRY_OFF = {"LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _TELEMETRY_OFF |= {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "PYDANTIC_AI_NO_BANNER": "1"}
-_SIZE = """SELECT coalesce(sum(pg_total_relation_size(c.oid)), 0) FROM pg_class c
-    JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind = 'r' AND nspname NOT IN ('pg_catalog', 'information_schema')"""
+_SIZE = """SELECT coalesce(sum(pg_total_relation_size(relid)), 0) FROM pg_stat_user_tables"""
 
 
 def task(steps: int, latency: float = 0) -> str:

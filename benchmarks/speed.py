@@ -47,7 +47,7 @@ def crowd(rig: Rig) -> None:
     systems: dict[str, System] = {"ours": Ours(rig), "langgraph": Peer(rig, "langgraph")}
     for system in systems.values():
         system.run(task(4), 5)
-    rounds = [{name: _watched(system) for name, system in systems.items()} for _ in range(3)]
+    rounds = [{name: _watched(system) for name, system in systems.items()} for _ in range(2)]
     for name, system in systems.items():
         seconds, connections = zip(*(turn[name] for turn in rounds), strict=True)
         took = f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"

@@ -52,7 +52,7 @@ def watchers(rig: Rig) -> None:
     for _ in range(200):
         stream = rig.enter_context(socket.create_connection(("127.0.0.1", ours.site.port)))
         stream.sendall(f"{request}Authorization: {ours.site.api.headers['Authorization']}\r\n\r\n".encode())
-        until(lambda stream=stream: b"data:" in stream.recv(65536))  # type: ignore[misc]
+        until(lambda stream=stream: b"data:" in stream.recv(65536))
     time.sleep(7)
     pooled = ours.connections()
     waited = httpx2.get(f"{ours.site.url}/healthz").elapsed.total_seconds()

@@ -27,7 +27,9 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"postgres", "mariadb", "redis", "page", "install"} & set(item.fixturenames):
+        # Some tests ask for a database server by a parameter.
+        named = [each for each in getattr(getattr(item, "callspec", None), "params", {}).values() if type(each) is str]
+        if {"postgres", "mariadb", "mysql", "redis", "page", "install"} & {*item.fixturenames, *named}:
             item.add_marker("services")
 
 

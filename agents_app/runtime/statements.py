@@ -50,7 +50,8 @@ class Writes:
         for name, value in values.items():
             setattr(row, name, value)
         if not any(row is new for new in self._inserts):
-            self._updates.setdefault((type(row), row.pk), {}).update(values)
+            keys = {name: value.pk for name, value in values.items() if isinstance(value, models.Model)}
+            self._updates.setdefault((type(row), row.pk), {}).update(values | keys)
 
     @contextmanager
     def held(self) -> Iterator[None]:

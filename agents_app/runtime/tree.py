@@ -36,7 +36,7 @@ class Tree:
         """The database's time, which is the only clock that all workers share."""
         self.writes = Writes()
         self.insert, self.update = self.writes.insert, self.writes.update
-        self._runs = {root.pk: root}
+        self._runs = {self.root.pk: self.root}
         self._events: list[Event] = []
         self._to_wake: list[UUID] = []
 

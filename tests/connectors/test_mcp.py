@@ -51,7 +51,7 @@ def test_an_agent_uses_a_server_that_was_added_in_the_admin(url, admin_client, l
 def test_importing_again_updates_schemas_and_keeps_what_staff_decided(url, admin_client):
     admin_client.post(f"{CONNECTIONS}add/", {"name": "stock", "kind": "mcp", "location": url})
     row = ToolDefinition.objects.get(name="stock_count")
-    form = {"name": "mine", "requires_approval": "true", "annotations": "", "on_unknown": "ask"}
+    form = {"name": "mine", "requires_approval-$always": "true", "annotations": "", "on_unknown": "ask"}
     assert admin_client.post(f"/admin/agents_app/tooldefinition/{row.pk}/change/", form).status_code == 302
     ToolDefinition.objects.filter(pk=row.pk).update(remote_schema=None)
 

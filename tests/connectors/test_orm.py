@@ -76,7 +76,7 @@ def test_credentials_relations_and_mistakes_are_refused_at_load(declare, changes
 def test_a_lookup_made_in_the_admin_shows_an_agent_only_its_users_rows(admin_client, customer, llm, agent):
     form = {"name": "my_orders", "kind": "model", "model": "shop.Order", "on_unknown": "ask", "is_active": "on"}
     offered = admin_client.post("/admin/agents_app/tooldefinition/add/", form).text
-    assert "Now choose the fields" in offered
+    assert "Choose the fields" in offered
     assert 'value="total__gte"' in offered
     admin_client.post("/admin/agents_app/tooldefinition/add/", {**form, **ORDERS, "owner_field": "owner"})
     assert ToolDefinition.objects.get(name="my_orders").fields == ["item", "total"]

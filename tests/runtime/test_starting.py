@@ -26,7 +26,7 @@ instructions = "Clerk, first version."
         ({}, {"agent": "helpr"}, 'Unknown agent "helpr". Did you mean "helper"?'),
         ({}, {"task": " \n"}, "The task is empty"),
         ({}, {"task": "x" * 1_000_001}, "at most 1,000,000 characters"),
-        ({}, {"backend": "antropic"}, 'Unknown provider "antropic". Did you mean "anthropic"?'),
+        ({}, {"backend": "antropic"}, 'Unknown backend or provider "antropic". Did you mean "anthropic"?'),
         ({}, {"budget": {"max_token": 1}}, 'Did you mean "max_tokens"?'),
         ({"provider": "groq"}, {}, 'Agent "helper": The provider "groq" has no API key. Set GROQ_API_KEY'),
         ({"provider": "ollama", "model": None}, {}, "has no default model"),

@@ -37,7 +37,7 @@ def test_a_query_sees_the_writes_that_were_held_back_and_an_error_drops_them(run
 def test_the_locked_row_is_what_the_orm_would_read(run):
     with locked(run.pk) as tree:
         names = [field.attname for field in Run._meta.fields]
-        assert [getattr(tree.root, name) for name in names] == [getattr(run, name) for name in names]
+        assert [getattr(tree.root, name) for name in names] == [getattr(fresh(run), name) for name in names]
         assert tree.now.tzinfo is not None
 
 
