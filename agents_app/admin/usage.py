@@ -1,6 +1,7 @@
 """Runs, failures, latency, tokens and cost, by agent, backend and day."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -8,6 +9,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
+from django.db import connection, transaction
 from django.db.models import Count, F, Max, Q, QuerySet, Sum
 from django.db.models.functions import TruncDate
 from django.http import HttpRequest, HttpResponse
@@ -67,12 +69,21 @@ def measure(runs: QuerySet[Run], days: list[date]) -> dict[str, Any]:
     )
     total, by_agent, by_backend = Figures(), defaultdict[str, Figures](Figures), defaultdict[str, Figures](Figures)
     by_day = defaultdict(Figures, {day: Figures() for day in days})
-    for row in rows:
+    for row in _without_sorting(rows):
         served = f"{row['provider']}:{row['model']}"
         backend = f"{row['backend_name']} ({served})" if row["backend_name"] else served
         for figures in (total, by_agent[row["agent"]], by_backend[backend], by_day[row["day"]]):
             figures.add(row)
     return {"total": total, "by_agent": _busiest(by_agent), "by_backend": _busiest(by_backend), "by_day": dict(by_day)}
+
+
+@transaction.atomic
+def _without_sorting(rows: Iterable[Any]) -> list[Any]:
+    """PostgreSQL cannot tell how few days there are, and would sort every run on disk to group them."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT set_config('enable_sort', 'off', true), set_config('jit', 'off', true)")
+    return list(rows)
 
 
 def _busiest(groups: dict[str, Figures]) -> list[tuple[str, Figures]]:
