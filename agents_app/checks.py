@@ -38,10 +38,11 @@ def _settings() -> Problems:
             "W001",
             'The API takes only sessions. For tokens and MCP, add "rest_framework.authtoken" to INSTALLED_APPS.',
         )
-    if current_app.conf.task_time_limit or current_app.conf.task_soft_time_limit:
+    celery = current_app.conf
+    if (celery.task_time_limit or celery.task_soft_time_limit) and celery.worker_pool != "threads":
         yield (
             "W002",
-            "Celery's time limits kill long runs under prefork. Serve agents from a worker with --pool threads.",
+            "Celery's time limits kill long runs under prefork. Set worker_pool to threads, or silence this check.",
         )
 
 

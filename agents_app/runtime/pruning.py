@@ -15,10 +15,11 @@ def prune(before: datetime) -> Iterator[int]:
     """Yields how many trees each batch held."""
     old = Trial.objects.filter(created_at__lt=before).exclude(status=Trial.Status.RUNNING)
     for trial in old.exclude(Exists(Run.objects.filter(_recent(before), trial=OuterRef("pk")))):
-        with transaction.atomic():
-            count = _delete(Run.objects.filter(trial=trial, parent=None))
-            trial.delete()
-        yield count
+        while roots := list(Run.objects.filter(trial=trial, parent=None).values_list("pk", flat=True)[:BATCH]):
+            with transaction.atomic():
+                count = _delete(Run.objects.filter(pk__in=roots))
+            yield count
+        trial.delete()
     # Newest first, because deleting a branch frees its origin.
     while threads := list(_finished(before).order_by("-created_at").values_list("thread", flat=True)[:BATCH]):
         with transaction.atomic():

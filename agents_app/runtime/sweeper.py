@@ -9,7 +9,7 @@ from django.db import InterfaceError, OperationalError
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from .. import conf
+from .. import conf, logs
 from ..core.errors import Failure
 from ..models import Allowance, Approval, Run
 from . import approvals, budgets, transitions
@@ -40,7 +40,8 @@ def sweep(root_id: UUID | None = None) -> None:
         except (InterfaceError, OperationalError):
             raise
         except Exception:  # One bad tree must not starve those behind it.
-            logger.exception("Run %s could not be swept.", each)
+            with logs.about(each):
+                logger.exception("Run %s could not be swept.", each)
     for trial_id in () if root_id else running.due():
         running.advance(trial_id)
 
@@ -56,7 +57,8 @@ def _sweep_tree(tree: Tree) -> None:
         approvals.expire(tree, approval)
     for run in tree.runs(due_at__lte=tree.now):
         if run.due_at and run.due_at <= tree.now:
-            _revive(tree, run)
+            with logs.about(run.pk):
+                _revive(tree, run)
 
 
 def _revive(tree: Tree, run: Run) -> None:

@@ -1,5 +1,6 @@
 """The one lock per run tree. Every change to a run happens under it, and never across other I/O."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -19,6 +20,7 @@ from .database import idle_limit
 from .statements import Lookup, Writes
 
 _PAYLOADS = ("task", "inputs", "output", "pins", "instructions")
+_NOTICEABLE_WAIT = 0.1
 _WORKING = models.Q(status=Run.Status.RUNNING) | models.Q(waiting_for__in=[Run.Wait.RETRY, Run.Wait.BUDGET])
 
 
@@ -36,7 +38,7 @@ class Tree:
         """The database's time, which is the only clock that all workers share."""
         self.writes = Writes()
         self.insert, self.update = self.writes.insert, self.writes.update
-        self._runs = {self.root.pk: self.root}
+        self._runs: dict[UUID, Run] = {root.pk: root}
         self._events: list[Event] = []
         self._to_wake: list[UUID] = []
 
@@ -123,7 +125,11 @@ def locked(root_id: UUID, *, wait: bool = True) -> Iterator[Tree]:
         if not connection.features.has_select_for_update:
             # SQLite locks on the first write. Reading first would fail at once if another writer got there.
             Run.objects.filter(pk=root_id).update(last_event=F("last_event"))
+        asked = time.monotonic()
         found = _ROOT[wait](root_id, *opening)
+        if found and time.monotonic() - asked > _NOTICEABLE_WAIT:
+            # Its time is from before the wait for the lock, which would come off every lease.
+            found = _ROOT[wait](root_id)
         if not found:
             raise Run.DoesNotExist if wait else TreeBusy
         tree = Tree(found[0])

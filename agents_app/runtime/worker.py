@@ -34,10 +34,13 @@ def _is_draining() -> bool:
     return bool(_draining[0]) and not dispatch.inline.get()
 
 
-@conf.held()
 def advance(run_id: UUID) -> None:
     """Take the run as far as it goes without waiting. Does nothing unless the run is queued."""
-    token = logs.current_run.set(str(run_id))
+    with conf.held(), logs.about(run_id):
+        _advance(run_id)
+
+
+def _advance(run_id: UUID) -> None:
     try:
         if _is_draining():
             dispatch.leave_to_sweep([run_id])
@@ -50,7 +53,6 @@ def advance(run_id: UUID) -> None:
         logger.warning("Run %s is left to the sweep, because the database failed: %s", run_id, error)
     finally:
         release_connections()
-        logs.current_run.reset(token)
 
 
 def _work_or_fail(lease: Lease) -> None:

@@ -33,6 +33,7 @@ def test_its_commands_and_health_checks_work(site, postgres, redis, llm):
     given = {"SECRET_KEY": "k" * 50, "DATABASE_URL": postgres.url(postgres.new_database()), "REDIS_URL": redis.url}
     assert SERVICES["web"]["environment"].keys() == given.keys()
     site.environment |= {**given, **llm.environment, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    site.environment["ALLOWED_HOSTS"] = "agents.example.com"
     assert site.spawn(*arguments("migrate")).wait(90) == 0
     site.manage("shell", "-c", CREATE_ADMIN)
     site.load('[[agents]]\nname = "solo"')

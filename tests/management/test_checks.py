@@ -47,6 +47,8 @@ def test_a_database_with_djangos_defaults_is_named(monkeypatch, vendor, code):
 def test_celerys_time_limit_and_missing_tokens_are_named(monkeypatch, settings):
     settings.INSTALLED_APPS = [name for name in settings.INSTALLED_APPS if "authtoken" not in name]
     monkeypatch.setitem(current_app.conf, "task_time_limit", 60)
+    assert codes() == ["W001"]
+    settings.CELERY_WORKER_POOL = "prefork"
     assert codes() == ["W001", "W002"]
 
 

@@ -1,10 +1,13 @@
+import threading
+import time
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from agents_app import runs, tool
 from agents_app.models import Run, Step
-from agents_app.runtime import worker
+from agents_app.runtime import threads, worker
 from agents_app.runtime.tree import locked
 from tests.support.runs import fresh
 from tests.support.wire import use
@@ -39,6 +42,21 @@ def test_the_locked_row_is_what_the_orm_would_read(run):
         names = [field.attname for field in Run._meta.fields]
         assert [getattr(tree.root, name) for name in names] == [getattr(fresh(run), name) for name in names]
         assert tree.now.tzinfo is not None
+
+
+def test_the_wait_for_the_lock_does_not_come_off_a_lease(run):
+    holding, released = threading.Event(), []
+
+    def hold():
+        with locked(run.pk) as tree:
+            holding.set()
+            time.sleep(0.5)
+            released.append(tree.after(0.49))
+
+    threads.spawn("holder", hold)
+    holding.wait(10)
+    with locked(run.pk) as tree:
+        assert tree.now >= released[0]
 
 
 def test_a_tool_step_takes_two_commits_however_long_the_run(run, llm):
