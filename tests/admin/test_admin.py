@@ -60,7 +60,6 @@ def test_an_agent_made_in_the_admin_delegates_through_its_backend(admin_client, 
         ("tooldefinition", TOOL, "Choose the connection"),
         ("connection", {"name": "c", "kind": "sqlite", "location": "/etc/other.db"}, "SQLITE_DIRS"),
         ("connection", {"name": "c", "kind": "sqlite", "location": "../other.db"}, "SQLITE_DIRS"),
-        ("connection", {"name": "c", "kind": "sqlite", "location": "test.sqlite3"}, "own database"),
         ("connection", {"name": "c", "kind": "postgres", "location": "postgresql://a:b@127.0.0.1/c"}, "never stored"),
         ("connection", {"name": "c", "kind": "http", "location": "file:///etc"}, "http://"),
         ("modelprofile", {"pattern": "*", "input_price": 1}, "both an input and an output price"),
@@ -69,6 +68,13 @@ def test_an_agent_made_in_the_admin_delegates_through_its_backend(admin_client, 
 )
 def test_a_form_says_what_is_wrong(admin_client, model, data, said):
     assert said in problems(admin_client.post(f"{ADMIN}{model}/add/", data))
+
+
+def test_a_connection_cannot_be_the_projects_own_sqlite_file(admin_client):
+    if "sqlite" not in site_settings.DATABASES["default"]["ENGINE"]:
+        pytest.skip("The project's own database is no file.")
+    form = {"name": "c", "kind": "sqlite", "location": "test.sqlite3"}
+    assert "own database" in problems(admin_client.post(f"{ADMIN}connection/add/", form))
 
 
 def test_a_tool_is_checked_like_one_in_a_file(admin_client):
