@@ -9,14 +9,14 @@ from .connectors.web import visit_webpage, web_search
 from .core.agents import MultiStepAgent
 from .core.backend import Backend
 from .core.budget import Budget
-from .core.code_agent import CodeAgent
+from .core.code.agent import CodeAgent
 from .core.delegation import delegate_to
 from .core.errors import AgentsError, ConfigurationError, Conflict, InvalidRequest, OutcomeUnknown, ToolError, TooMany
 from .core.llm.gateway import LiteLLMModel
 from .core.llm.model import Model
 from .core.llm.profiles import Profile
+from .core.llm.sdk_models import AnthropicModel, OpenAIModel
 from .core.llm.types import CallRequest, Media, Message, ModelError, Reply, Request, ToolSchema, Usage
-from .core.llm.vendors import AnthropicModel, OpenAIModel
 from .core.memory import ActionStep, AgentMemory, FinalAnswerStep, PlanningStep, SummaryStep, TaskStep, ToolCall
 from .core.tool_calling import ToolCallingAgent
 from .core.tools.builtin import ask_user, final_answer

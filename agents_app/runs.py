@@ -9,7 +9,11 @@ from .core.backend import Backend
 from .core.budget import Budget
 from .core.memory import AgentMemory
 from .models import Approval, Run
-from .runtime import approvals, branching, inline, journal, lifecycle, starting
+from .runtime.control import cancel_resume
+from .runtime.control.branch import branch_run
+from .runtime.control.start import start_run
+from .runtime.state import approvals, journal
+from .workers import inline
 
 __all__ = ["branch", "cancel", "decide", "finish", "memory", "resume", "run", "start"]
 
@@ -32,7 +36,7 @@ class _Options(TypedDict, total=False):
 def start(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:
     """Queue a run. A worker is woken when the current transaction commits."""
     given: dict[str, Any] = {**dict.fromkeys(_Options.__annotations__), **options}
-    return starting.start(agent, task, **given)
+    return start_run(agent, task, **given)
 
 
 def run(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:
@@ -51,13 +55,13 @@ def finish(run: _Run) -> Run:
 
 def cancel(run: _Run) -> Run:
     """Stop the run and its descendants. A run that has ended stays as it is."""
-    lifecycle.cancel(_load(run))
+    cancel_resume.cancel(_load(run))
     return _load(run)
 
 
 def resume(run: _Run, *, budget: _Budget = None, note: str = "") -> Run:
     """Queue a failed run again, to carry on after its last step. `budget` replaces the limits that it names."""
-    lifecycle.resume(_load(run), budget, note)
+    cancel_resume.resume(_load(run), budget, note)
     return _load(run)
 
 
@@ -65,7 +69,7 @@ def branch(
     run: _Run, step: int, *, user: Any = None, backend: _Backend = None, latest: bool = False, note: str = ""
 ) -> Run:
     """Queue a new run that begins with steps 1 to `step` of one that has ended. Its later calls are real."""
-    return branching.branch(_load(run), step, user=user, backend=backend, latest=latest, note=note)
+    return branch_run(_load(run), step, user=user, backend=backend, latest=latest, note=note)
 
 
 def decide(

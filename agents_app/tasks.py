@@ -8,15 +8,17 @@ from django.contrib.auth import get_user_model
 
 from . import conf, runs
 from .core.errors import InvalidRequest
-from .runtime import dispatch, presence, worker
+from .runtime.engine import loop
+from .runtime.infra import wakeups
+from .workers import presence
 
 _present: list[presence.Presence] = []
 
 
 # Acknowledged early and never retried: recovery is the sweep's job, not the broker's.
-@shared_task(name=dispatch.TASK, ignore_result=True, acks_late=False)
+@shared_task(name=wakeups.TASK, ignore_result=True, acks_late=False)
 def advance(run_id: str) -> None:
-    worker.advance(UUID(run_id))
+    loop.advance(UUID(run_id))
 
 
 @shared_task(name="agents_app.start_run", bind=True)
@@ -33,7 +35,7 @@ def start_run(self: Any, /, agent: str, task: str = "", *, user: str | None = No
 @signals.worker_ready.connect
 def _arrive(sender: Any, **kwargs: Any) -> None:
     app = sender.app
-    queue = conf.config().queue or app.amqp.router.route({}, dispatch.TASK)["queue"].name
+    queue = conf.config().queue or app.amqp.router.route({}, wakeups.TASK)["queue"].name
     # A host's workers for other queues are no sign that agents will run.
     if queue in app.amqp.queues.consume_from:
         _present.append(presence.Presence(app))

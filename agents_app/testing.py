@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from .core.llm.model import Model
 from .core.llm.scripted import ScriptedModel, call
-from .runtime import inline, serving
+from .definitions import model_selection
+from .workers import inline
 
 __all__ = ["ScriptedModel", "allow_transaction", "call", "use_model"]
 
@@ -13,15 +14,15 @@ __all__ = ["ScriptedModel", "allow_transaction", "call", "use_model"]
 @contextmanager
 def use_model(default: Model | None = None, /, **by_agent: Model) -> Iterator[None]:
     """Serve every agent from `default`, and the agents that are named from their own models, in this process."""
-    before = dict(serving.stand_ins)
-    serving.stand_ins.update(by_agent.items())
+    before = dict(model_selection.stand_ins)
+    model_selection.stand_ins.update(by_agent.items())
     if default:
-        serving.stand_ins[None] = default
+        model_selection.stand_ins[None] = default
     try:
         yield
     finally:
-        serving.stand_ins.clear()
-        serving.stand_ins.update(before)
+        model_selection.stand_ins.clear()
+        model_selection.stand_ins.update(before)
 
 
 @contextmanager

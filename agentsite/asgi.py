@@ -4,6 +4,6 @@ from agents_app.asgi import limit_bodies
 
 application = limit_bodies(get_asgi_application())
 
-from agents_app.runtime import embedded  # noqa: E402
+from agents_app.workers import embedded  # noqa: E402
 
 embedded.start_unless_brokered()

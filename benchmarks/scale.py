@@ -6,7 +6,7 @@ from .speed import page_milliseconds
 _PAGES = ("/runs/", "/runs/?status=failed", "/runs/inbox/", "/api/v1/runs/", "/api/v1/runs/?status=cancelled")
 _PAGES_OF_THE_ADMIN = ("run/", "run/?status__exact=failed", "usage/")
 _SWEEP = (
-    "import timeit; from agents_app.runtime import sweeper; print(sorted(timeit.repeat(sweeper.sweep, number=1))[2])"
+    "import timeit; from agents_app.workers import sweeper; print(sorted(timeit.repeat(sweeper.sweep, number=1))[2])"
 )
 # All within the 30 days that the usage page shows, of 20 agents, and one in 20 failed.
 _RUN = {

@@ -9,7 +9,8 @@ from hypothesis import settings as hypothesis_settings
 from agents_app import ToolCallingAgent
 from agents_app.core.agents import AGENTS
 from agents_app.core.tools.tool import TOOLS
-from agents_app.runtime import dispatch, loading
+from agents_app.definitions import importing
+from agents_app.runtime.infra import wakeups
 
 from .support.loopback import Loopback
 from .support.model_server import ModelServer
@@ -120,7 +121,7 @@ def agent(transactional_db):
 def load(transactional_db, tmp_path):
     def load(text, name="tools.toml", **options):
         (path := tmp_path / name).write_text(textwrap.dedent(text), encoding="utf-8")
-        return loading.load(path, **options)
+        return importing.load(path, **options)
 
     return load
 
@@ -141,7 +142,7 @@ def person(transactional_db):
 def woken(monkeypatch):
     """The runs for which a worker would have been woken."""
     seen = []
-    monkeypatch.setattr(dispatch, "wake", seen.extend)
+    monkeypatch.setattr(wakeups, "wake", seen.extend)
     return seen
 
 

@@ -11,8 +11,8 @@ from django.utils.html import format_html
 
 from .. import access
 from ..core.errors import ConfigurationError
+from ..definitions import graph, lookup
 from ..models import AgentDefinition, Delegation
-from ..runtime import definitions, overview
 from . import forms, versions
 from .base import Columns, MirroringAdmin, folded, page_of
 
@@ -70,7 +70,7 @@ class AgentAdmin(MirroringAdmin):
         ]
 
     def get_inlines(self, request: HttpRequest, obj: Any = None) -> Any:
-        return [] if obj and obj.kind == definitions.PYTHON else [DelegationInline]
+        return [] if obj and obj.kind == lookup.PYTHON else [DelegationInline]
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.many_to_many:
@@ -84,7 +84,7 @@ class AgentAdmin(MirroringAdmin):
         # Read again, since a form with errors has changed the row in hand.
         if row := kwargs.get("obj") and AgentDefinition.objects.filter(pk=kwargs["obj"].pk).first():
             try:
-                context["graph"] = overview.graph(definitions.find_agent(row.name))
+                context["graph"] = graph.graph(lookup.find_agent(row.name))
             except ConfigurationError as error:
                 context["graph_problem"] = error.message
         return super().render_change_form(request, context, *args, **kwargs)

@@ -9,7 +9,7 @@ from django.urls import URLPattern, reverse
 from django.utils.html import format_html_join
 
 from ..models import DelegationBackend, ModelProfile, Provider
-from . import forms, trying
+from . import forms, try_out
 from .base import DefinitionAdmin, NamedAdmin, PagesAdmin, ReadOnly, folded, page_of
 
 
@@ -28,7 +28,7 @@ class BackendAdmin(NamedAdmin):
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
         url = reverse("admin:agents_app_provider_changelist", query={"backend": row.name})
-        return [*([("Try it", url, False)] if trying.may_try_models(request) else []), *super().tools(request, row)]
+        return [*([("Try it", url, False)] if try_out.may_try_models(request) else []), *super().tools(request, row)]
 
     @admin.display(description="Delegations", ordering="uses")
     def uses(self, backend: Any) -> int:
@@ -42,10 +42,10 @@ class BackendAdmin(NamedAdmin):
 @admin.register(Provider)
 class ProviderAdmin(ReadOnly, PagesAdmin):
     def get_urls(self) -> list[URLPattern]:
-        return [self.route("", trying.provider_page, "provider_changelist")]
+        return [self.route("", try_out.provider_page, "provider_changelist")]
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return trying.may_try_models(request)
+        return try_out.may_try_models(request)
 
 
 @admin.register(ModelProfile)

@@ -12,8 +12,8 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 
+from ..definitions import editing, lookup, revisions
 from ..models import AgentDefinition
-from ..runtime import definitions, editing, revisions
 from . import fields, transfer
 
 CODE_FIELDS = ("name", "description", "kind")
@@ -117,7 +117,7 @@ class NamedAdmin(DefinitionAdmin):
         ]
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
-        if getattr(row, "kind", "") == definitions.PYTHON:
+        if getattr(row, "kind", "") == lookup.PYTHON:
             return []
         copy = [("Duplicate", page_of(row, "duplicate"), True)] if self.has_add_permission(request) else []
         return [*copy, ("Export", page_of(row, "export"), False)]
@@ -137,7 +137,7 @@ class NamedAdmin(DefinitionAdmin):
 
     def _duplicate(self, request: HttpRequest, pk: str) -> HttpResponse:
         row = self.row(request, pk, self.has_view_permission)
-        if request.method != "POST" or not self.has_add_permission(request) or definitions.is_code(row):
+        if request.method != "POST" or not self.has_add_permission(request) or lookup.is_code(row):
             raise PermissionDenied
         delegates = isinstance(row, AgentDefinition) and row.delegations.exists()
         if delegates and not request.user.has_perm("agents_app.add_delegation"):
@@ -155,20 +155,20 @@ class MirroringAdmin(NamedAdmin):
     for_code: tuple[str, ...] = ("is_active", "serve_mcp")
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        definitions.mirror_python()
+        lookup.mirror_python()
         return super().changelist_view(request, extra_context)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        definitions.mirror_python()
+        lookup.mirror_python()
         return super().changeform_view(request, *args, **kwargs)
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
-        if obj and obj.kind == definitions.PYTHON:
+        if obj and obj.kind == lookup.PYTHON:
             return [("Defined in Python", {"fields": [*CODE_FIELDS, *self.for_code]})]
         return super().get_fieldsets(request, obj)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return CODE_FIELDS if obj and obj.kind == definitions.PYTHON else self.readonly_fields
+        return CODE_FIELDS if obj and obj.kind == lookup.PYTHON else self.readonly_fields
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return super().has_delete_permission(request, obj) and not definitions.is_code(obj)
+        return super().has_delete_permission(request, obj) and not lookup.is_code(obj)

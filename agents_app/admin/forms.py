@@ -12,14 +12,14 @@ from ..connectors import orm
 from ..connectors.sql import allowed_sqlite_path
 from ..connectors.tools import check_tool, connection_warnings
 from ..core.backend import Backend
+from ..core.declared.entry import METHODS
 from ..core.delegation import Delegation as DelegationTool
 from ..core.errors import ConfigurationError
 from ..core.jsonvalues import as_text
 from ..core.llm.options import EFFORTS
 from ..core.tools.builtin import FINAL_ANSWER
-from ..core.tools.declared import METHODS
+from ..definitions import from_rows, instructions, lookup, model_selection, profile_overrides
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
-from ..runtime import definitions, profiles, prompts, rows, serving
 from . import fields
 
 
@@ -38,7 +38,7 @@ class DefinitionForm(forms.ModelForm[Any]):
         super().__init__(*args, **kwargs)
         if "kind" in self.fields:
             # Rows of these kinds come from code, from a server or from a file.
-            hidden = {definitions.PYTHON, "athena", "mcp" if isinstance(self.instance, ToolDefinition) else ""} - {
+            hidden = {lookup.PYTHON, "athena", "mcp" if isinstance(self.instance, ToolDefinition) else ""} - {
                 self.instance.kind,
                 "",
             }
@@ -56,7 +56,7 @@ class DefinitionForm(forms.ModelForm[Any]):
         for name in self.cleaned_data.keys() & fields.BY_COLUMN.keys() - set(self.changed_data):
             self.cleaned_data[name] = getattr(self.instance, name)  # In its own order, so that no digest changes.
         super()._post_clean()  # type: ignore[misc]
-        if self.errors or getattr(self.instance, "kind", "") == definitions.PYTHON:
+        if self.errors or getattr(self.instance, "kind", "") == lookup.PYTHON:
             return
         try:
             self.check(self.instance)
@@ -97,22 +97,22 @@ class AgentForm(ServedForm):
         return super().clean()
 
     def check(self, row: AgentDefinition) -> None:
-        settings = rows.read_agent(row)
-        prompts.check(settings.instructions, settings.name)
-        serving.check_providers(Backend(settings.provider, {"fallbacks": settings.fallbacks}))
+        settings = from_rows.read_agent(row)
+        instructions.check(settings.instructions, settings.name)
+        model_selection.check_providers(Backend(settings.provider, {"fallbacks": settings.fallbacks}))
         self.instance.chosen_tools = [tool.name for tool in self.cleaned_data.get("tools", ())]
 
 
 class BackendForm(ServedForm):
     def check(self, row: DelegationBackend) -> None:
-        serving.check_saved_backend(row.name, rows.read_backend(row))
+        model_selection.check_saved_backend(row.name, from_rows.read_backend(row))
 
 
 class DelegationForm(DefinitionForm):
     def check(self, row: Delegation) -> None:
-        delegation = DelegationTool(row.agent.name, **rows.read_delegation(row))
-        serving.check_providers(delegation.backend)
-        definitions.delegation_spec(delegation)
+        delegation = DelegationTool(row.agent.name, **from_rows.read_delegation(row))
+        model_selection.check_providers(delegation.backend)
+        lookup.delegation_spec(delegation)
 
 
 class DelegationFormSet(forms.BaseInlineFormSet[Any, Any, Any]):
@@ -164,7 +164,7 @@ class ToolForm(DefinitionForm):
             raise ConfigurationError("Choose the fields that the tool may read, and its filters.")
         if not any((row.sql, row.path, row.python, row.script, row.model, row.remote_name)):
             raise ConfigurationError(f"Fill in the section for a {row.get_kind_display()} tool.")
-        spec = rows.read_tool(row)
+        spec = from_rows.read_tool(row)
         if spec.declared and spec.declared.kind != row.kind:
             raise ConfigurationError(f"The kind is {row.get_kind_display()}, but another kind's fields are filled in.")
         self.warnings = check_tool(spec)
@@ -175,12 +175,12 @@ class ConnectionForm(DefinitionForm):
         # A path that came from a file was an operator's choice, and may stay.
         if row.kind == Connection.Kind.SQLITE and {"location", "kind"} & set(self.changed_data):
             row.location = str(allowed_sqlite_path(row.location))
-        self.warnings = connection_warnings(rows.read_connection(row))
+        self.warnings = connection_warnings(from_rows.read_connection(row))
         for tool in row.tools.all() if row.pk else ():
-            rows.read_tool(tool)
+            from_rows.read_tool(tool)
 
 
 class ProfileForm(DefinitionForm):
     def check(self, row: ModelProfile) -> None:
-        for level in set(profiles.split_efforts(row.efforts)).difference(EFFORTS):
+        for level in set(profile_overrides.split_efforts(row.efforts)).difference(EFFORTS):
             raise ConfigurationError(f'"{level}" is not a level of effort. Choose from: {", ".join(EFFORTS)}.')

@@ -18,7 +18,7 @@ from ..core.errors import AgentsError
 from ..core.jsonvalues import as_text
 from ..display import values
 from ..models import AgentDefinition, DelegationBackend, Run
-from ..runtime import presence
+from ..workers import presence
 from .base import PagesAdmin, ReadOnly
 
 _MOST_AT_ONCE, _REFUSALS_SHOWN = 1000, 10

@@ -8,9 +8,9 @@ from django.urls import URLPattern
 
 from ..core.errors import AgentsError
 from ..core.tools.tool import ToolContext
+from ..definitions import mcp_import
 from ..models import Connection, ToolDefinition
-from ..runtime import mcp_import
-from . import forms, trying
+from . import forms, try_out
 from .base import DefinitionAdmin, MirroringAdmin, folded, links, page_of
 
 _REMOTE_FIELDS = ("connection", "remote_name", "remote_schema")
@@ -39,7 +39,7 @@ class ToolAdmin(MirroringAdmin):
     ]
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.route("<int:pk>/try/", trying.tool_page, "tooldefinition_try"), *super().get_urls()]
+        return [self.route("<int:pk>/try/", try_out.tool_page, "tooldefinition_try"), *super().get_urls()]
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
         trial = [("Try it", page_of(row, "try"), False)] if self.has_change_permission(request) else []

@@ -12,8 +12,8 @@ from django.shortcuts import redirect
 from .. import access
 from ..core.errors import AgentsError, ConfigurationError, blaming
 from ..core.tomlfiles import LARGEST_FILE, decoded, parse_toml
+from ..definitions import exporting, importing
 from ..models import AgentDefinition, DelegationBackend, ToolDefinition
-from ..runtime import exporting, loading
 
 _MODELS = {
     "agents": "agentdefinition",
@@ -65,7 +65,7 @@ def import_page(admin: Any, request: HttpRequest) -> HttpResponse:
                 form = ImportForm(initial={"text": decoded(raw), "name": name})
                 data = parse_toml(raw)
             saving = "save" in request.POST
-            report = loading.load_for(request.user, data, name=name, note=f"Imported {name}", check=not saving)
+            report = importing.load_for(request.user, data, name=name, note=f"Imported {name}", check=not saving)
             if saving:
                 admin.message_user(request, f"Imported {name}: {'; '.join(report.lines())}.")
                 for warning in report.warnings:

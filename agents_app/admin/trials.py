@@ -13,10 +13,11 @@ from django.urls import URLPattern
 from .. import access, limits
 from ..core.agents import AGENTS
 from ..core.errors import AgentsError
+from ..definitions import lookup
 from ..display import charts
 from ..models import Delegation, DelegationBackend, Trial
-from ..runtime import definitions, presence
-from ..runtime.trials import applying, planning, report, running
+from ..trials import applying, report, running, setup
+from ..workers import presence
 from .base import PagesAdmin, ReadOnly, page_of
 from .forms import Checklist
 
@@ -29,7 +30,7 @@ class TrialForm(forms.Form):
     others = forms.CharField(
         required=False, label="Other candidates", help_text="As provider:model, separated by commas."
     )
-    runs = forms.IntegerField(initial=20, min_value=1, max_value=planning.MAX_RUNS, label="Recent runs")
+    runs = forms.IntegerField(initial=20, min_value=1, max_value=setup.MAX_RUNS, label="Recent runs")
     judge = forms.CharField(
         required=False,
         help_text="A saved backend or provider:model that compares free-text answers. Without one they are not scored.",
@@ -41,7 +42,7 @@ class TrialForm(forms.Form):
 
     def __init__(self, user: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        definitions.mirror_python()
+        lookup.mirror_python()
         agents = list(access.runnable_agents(user).values_list("name", flat=True))
         edges = [(row.parent.name, str(row)) for row in Delegation.objects.select_related("parent", "agent")]
         edges += [
@@ -54,13 +55,13 @@ class TrialForm(forms.Form):
         choices: Any = [("Delegations", delegations), ("Agents", [(name, name) for name in agents])]
         self.fields["target"].choices = choices  # type: ignore[attr-defined]
 
-    def plan(self, user: Any) -> planning.Plan:
+    def plan(self, user: Any) -> setup.Plan:
         data = self.cleaned_data
         agent, _, delegation = data["target"].partition("/")
         backends = [*(row.name for row in data["backends"]), *data["others"].replace(",", " ").split()]
         budget = {name: data[name] for name in ("max_cost", "max_tokens") if data[name] is not None}
         chosen = {"delegation": delegation, "runs": data["runs"], "judge": data["judge"], "budget": budget}
-        return planning.plan(access.visible_runs(user), agent, backends, **chosen)
+        return setup.plan(access.visible_runs(user), agent, backends, **chosen)
 
 
 @admin.register(Trial)
@@ -98,7 +99,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
                     f"{[each.name for each in plan.entrants]} {plan.subject} {plan.cases} {plan.budget.describe()}"
                 )
                 if "start" in request.POST and request.POST.get("estimated") == estimated:
-                    return redirect(page_of(running.start(plan, request.user)))
+                    return redirect(page_of(running.start_trial(plan, request.user)))
             except AgentsError as error:
                 context["problem"] = error.message
         return self.page(request, "trial_start", "Try other backends", **context)

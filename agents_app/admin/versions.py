@@ -13,8 +13,8 @@ from .. import access
 from ..core.errors import AgentsError
 from ..core.jsonvalues import JSONObject
 from ..core.tomlfiles import write_toml
+from ..definitions import editing, revisions
 from ..models import AgentDefinition, AgentVersion, Revision
-from ..runtime import editing, revisions
 from .base import PagesAdmin, page_of
 
 _PAGE = 20

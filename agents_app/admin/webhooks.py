@@ -7,12 +7,11 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 
-from .. import access, conf
+from .. import access, conf, webhooks
+from ..core.declared.connections import check_receiver
 from ..core.errors import ConfigurationError
 from ..core.secrets import reference
-from ..core.tools.connections import check_receiver
 from ..models import Delivery, Webhook
-from ..runtime import webhooks
 from .base import Columns, PagesAdmin, ReadOnly
 from .forms import DefinitionForm
 

@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from .. import access, runs
-from . import inputs, shapes
+from . import inputs, outputs
 from .base import View
 from .describing import PAGING, page_of, route
 
@@ -15,21 +15,21 @@ _ID = OpenApiParameter("id", OpenApiTypes.UUID, "path")
 
 
 class Approvals(View):
-    @route("List what waits for a person", {200: page_of(shapes.ApprovalDetail)}, inputs.ApprovalFilters, *PAGING)
+    @route("List what waits for a person", {200: page_of(outputs.ApprovalDetail)}, inputs.ApprovalFilters, *PAGING)
     def list(self, request: Request) -> Response:
         found = self._visible().filter(decision="", **self.query(inputs.ApprovalFilters))
-        return self.page(found, shapes.ApprovalDetail, "created_at")
+        return self.page(found, outputs.ApprovalDetail, "created_at")
 
-    @route("Read an approval, and how it was decided", {200: shapes.ApprovalDetail}, _ID)
+    @route("Read an approval, and how it was decided", {200: outputs.ApprovalDetail}, _ID)
     def retrieve(self, request: Request, pk: str) -> Response:
-        return Response(shapes.ApprovalDetail(get_object_or_404(self._visible(), pk=pk)).data)
+        return Response(outputs.ApprovalDetail(get_object_or_404(self._visible(), pk=pk)).data)
 
-    @route("Decide", {200: shapes.ApprovalDetail}, _ID, body=inputs.Decide, example={"decision": "approve"})
+    @route("Decide", {200: outputs.ApprovalDetail}, _ID, body=inputs.Decide, example={"decision": "approve"})
     def decide(self, request: Request, pk: str) -> Response:
         approval = get_object_or_404(self._visible(), pk=pk)
         access.require_decide(request.user, approval)
         decided = runs.decide(approval, **self.body(inputs.Decide), user=request.user)
-        return Response(shapes.ApprovalDetail(decided).data)
+        return Response(outputs.ApprovalDetail(decided).data)
 
     def _visible(self) -> Any:
         return access.visible_approvals(self.request.user).select_related("call")

@@ -12,14 +12,14 @@ from rest_framework.response import Response
 
 from .. import access
 from ..connectors.tools import build_tool
+from ..core.definition_files import AgentEntry, BackendEntry, FileTool
 from ..core.errors import ConfigurationError, Conflict, InvalidRequest, suggest
-from ..core.files import AgentEntry, BackendEntry, FileTool
 from ..core.jsonvalues import JSONObject
+from ..definitions import editing, exporting, importing, lookup
 from ..models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
-from ..runtime import definitions, editing, exporting, loading
 from .base import View
 from .describing import PAGING, page_of, route
-from .shapes import Shape, value
+from .outputs import Shape, value
 
 _ENTRY = "As in a definition file. Null for Python code, and without the permission to view it."
 
@@ -45,7 +45,7 @@ class Agent(_Definition):
     output_schema = value()
 
     def to_representation(self, instance: AgentDefinition) -> JSONObject:
-        source = definitions.behind(instance)
+        source = lookup.behind(instance)
         contract = {"input_schema": source.input_schema, "output_schema": source.output_schema}
         return {**super().to_representation(instance), **contract}
 
@@ -59,7 +59,7 @@ class Tool(_Definition):
 
     def to_representation(self, instance: ToolDefinition) -> JSONObject:
         try:
-            tool = build_tool(definitions.find_tool(instance))
+            tool = build_tool(lookup.find_tool(instance))
             published: JSONObject = {"input_schema": tool.input_schema, "annotations": tool.annotations}
         except ConfigurationError as error:
             published = {"annotations": None, "problem": error.message}
@@ -113,7 +113,7 @@ class _Definitions(View):
 
     def rows(self) -> QuerySet[Any]:
         access.require(self.request.user, _permission("view", self.model))
-        definitions.mirror_python()
+        lookup.mirror_python()
         return self.model.objects.all()  # type: ignore[no-any-return]
 
     def document(self, entry: JSONObject) -> JSONObject:
@@ -122,7 +122,7 @@ class _Definitions(View):
     def _own(self, name: str, action: str) -> Any:
         access.require(self.request.user, _permission(action, self.model))
         row = get_object_or_404(self.model, name=name)
-        if definitions.is_code(row):
+        if lookup.is_code(row):
             raise Conflict(f'"{name}" is written in Python, and can be changed only there.')
         return row
 
@@ -143,7 +143,7 @@ class _Definitions(View):
         if not all(isinstance(given, bool) for given in switch.values()):
             raise InvalidRequest("is_active must be true or false.")
         with transaction.atomic():
-            loading.load_for(self.request.user, self.document(entry), note="Changed through the API")
+            importing.load_for(self.request.user, self.document(entry), note="Changed through the API")
             row = self.model.objects.filter(name=entry["name"])
             if self.model is AgentDefinition and self._entry().get("groups", ()) is None:
                 switch["is_restricted"] = False
@@ -179,9 +179,9 @@ class Agents(_Definitions):
     def rows(self) -> QuerySet[Any]:
         user, view = self.request.user, _permission("view", self.model)
         access.require(user, access.START, view)
-        definitions.mirror_python()
+        lookup.mirror_python()
         found = self.model.objects.all() if user.has_perm(view) else access.runnable_agents(user)
-        return found.prefetch_related("groups", *definitions.linked())
+        return found.prefetch_related("groups", *lookup.linked())
 
 
 @_described(

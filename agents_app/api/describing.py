@@ -14,7 +14,7 @@ from drf_spectacular.utils import (
 )
 from rest_framework import serializers
 
-from . import shapes
+from . import outputs
 
 Handler = TypeVar("Handler")
 _ERRORS = {
@@ -52,7 +52,7 @@ def route(
         description="",
         request=body,
         parameters=list(parameters),
-        responses={**responses, **{status: OpenApiResponse(shapes.Error, text) for status, text in errors.items()}},
+        responses={**responses, **{status: OpenApiResponse(outputs.Error, text) for status, text in errors.items()}},
         examples=[OpenApiExample("Example", example, request_only=True)] if example else [],
     )
 

@@ -12,9 +12,9 @@ from rest_framework import renderers
 
 from ..core.jsonvalues import JSONObject, clean, dumps
 from ..models import Event, Run
-from ..runtime import live
-from ..runtime.database import release_connections
-from .shapes import TreeEvent
+from ..runtime.infra import live
+from ..runtime.infra.db import release_connections
+from .outputs import TreeEvent
 
 BATCH = 500
 _HEARTBEAT_SECONDS = 15

@@ -13,7 +13,7 @@ from .. import access
 from ..connectors.mcp import MISSING
 from ..core.errors import ConfigurationError
 from ..core.jsonvalues import JSONObject, as_text, jsonable
-from . import served
+from . import mcp_tools
 from .base import View, read_body
 
 
@@ -64,7 +64,7 @@ def _server(request: Request) -> Any:
     from mcp.server.lowlevel import Server
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        tools = await sync_to_async(served.offered)(request.user)
+        tools = await sync_to_async(mcp_tools.offered)(request.user)
         listed = [
             types.Tool(
                 name=name,
@@ -77,7 +77,9 @@ def _server(request: Request) -> Any:
         return types.ListToolsResult(tools=listed)
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        outcome: JSONObject = await sync_to_async(served.call)(request, params.name, jsonable(params.arguments or {}))
+        outcome: JSONObject = await sync_to_async(mcp_tools.call)(
+            request, params.name, jsonable(params.arguments or {})
+        )
         if "error" in outcome:
             return types.CallToolResult(content=[types.TextContent(text=outcome["error"]["message"])], is_error=True)
         result = outcome["result"]

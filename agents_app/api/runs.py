@@ -14,26 +14,27 @@ from rest_framework.utils.urls import replace_query_param
 
 from .. import access, runs
 from ..models import Run
-from ..runtime import attachments, conversations, requests, waiting
-from . import events, inputs, shapes
+from ..runtime.control import wait
+from ..runtime.history import attachments, conversations, rebuild_request
+from . import events, inputs, outputs
 from .base import JSONParser, UploadParser, View
 from .describing import PAGING, PREFER, page_of, route
 
 MAX_WAIT_SECONDS = 120
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
 _ID = OpenApiParameter("id", OpenApiTypes.UUID, "path")
-_STARTED = {202: shapes.RunDetail, 200: OpenApiResponse(shapes.RunDetail, "With Prefer, the run has ended.")}
+_STARTED = {202: outputs.RunDetail, 200: OpenApiResponse(outputs.RunDetail, "With Prefer, the run has ended.")}
 
 
 class Runs(View):
     parser_classes = [JSONParser, UploadParser]
 
-    @route("List runs, newest first", {200: page_of(shapes.RunSummary)}, inputs.RunFilters, *PAGING)
+    @route("List runs, newest first", {200: page_of(outputs.RunSummary)}, inputs.RunFilters, *PAGING)
     def list(self, request: Request) -> Response:
         filters = self.query(inputs.RunFilters)
         about_one = filters.keys() & {"trial", "root", "parent"}
         found = (access.visible_runs if about_one else access.listed_runs)(request.user).filter(**filters)
-        return self.page(found.defer("pins", "instructions"), shapes.RunSummary, "-created_at")
+        return self.page(found.defer("pins", "instructions"), outputs.RunSummary, "-created_at")
 
     @route(
         "Start a run",
@@ -51,26 +52,26 @@ class Runs(View):
         key = request.headers.get("Idempotency-Key")
         return self._show(runs.start(**data, user=request.user, idempotency_key=key), 202)
 
-    @route("Read a run", {200: shapes.RunDetail}, _ID, PREFER)
+    @route("Read a run", {200: outputs.RunDetail}, _ID, PREFER)
     def retrieve(self, request: Request, pk: str) -> Response:
         return self._show(self._run(pk))
 
-    @route("Read a run's history, oldest first", {200: page_of(shapes.StepDetail)}, _ID, *PAGING)
+    @route("Read a run's history, oldest first", {200: page_of(outputs.StepDetail)}, _ID, *PAGING)
     @action(detail=True)
     def steps(self, request: Request, pk: str) -> Response:
         children = Prefetch("tool_calls__child_run", Run.objects.only("parent_call"))
         steps = self._run(pk).steps.select_related("model_call", "observation").prefetch_related(children)
-        return self.page(steps, shapes.StepDetail, "number")
+        return self.page(steps, outputs.StepDetail, "number")
 
-    @route("Read the request behind a step", {200: shapes.SentRequest}, _ID, OpenApiParameter("number", int, "path"))
+    @route("Read the request behind a step", {200: outputs.SentRequest}, _ID, OpenApiParameter("number", int, "path"))
     @action(detail=True, url_path="steps/(?P<number>[0-9]{1,9})/request", url_name="request")
     def sent(self, request: Request, pk: str, number: str) -> Response:
-        return Response(shapes.SentRequest(requests.rebuild(self._run(pk), int(number))).data)
+        return Response(outputs.SentRequest(rebuild_request.rebuild(self._run(pk), int(number))).data)
 
     @route(
         "Follow the events of a run's tree",
         {
-            (200, "application/json"): page_of(shapes.TreeEvent),
+            (200, "application/json"): page_of(outputs.TreeEvent),
             (200, "text/event-stream"): OpenApiTypes.STR,
             204: OpenApiResponse(description="For a stream: the tree has ended, and nothing is left."),
         },
@@ -87,7 +88,7 @@ class Runs(View):
         found = events.events_after(root_id, query["after"])
         more = len(found) == events.BATCH
         following = replace_query_param(request.build_absolute_uri(), "after", found[-1].number) if more else None
-        return Response({"results": shapes.TreeEvent(found, many=True).data, "next": following})
+        return Response({"results": outputs.TreeEvent(found, many=True).data, "next": following})
 
     @route(
         "Download an image or a sound",
@@ -105,7 +106,7 @@ class Runs(View):
         except FileNotFoundError:
             raise exceptions.NotFound("The file is no longer in storage.") from None
 
-    @route("Cancel a run and its descendants", {200: shapes.RunDetail}, _ID, write=True)
+    @route("Cancel a run and its descendants", {200: outputs.RunDetail}, _ID, write=True)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, pk: str) -> Response:
         run = self._run(pk)
@@ -136,21 +137,21 @@ class Runs(View):
         headers = {}
         if asked := _WAIT.search(self.request.headers.get("Prefer", "")):
             seconds = min(int(asked[1]), MAX_WAIT_SECONDS)
-            status = status if waiting.wait_for(run, seconds) else 200
+            status = status if wait.wait_for(run, seconds) else 200
             headers["Preference-Applied"] = f"wait={seconds}"
-        return Response(shapes.RunDetail(run, context={"request": self.request}).data, status, headers=headers)
+        return Response(outputs.RunDetail(run, context={"request": self.request}).data, status, headers=headers)
 
 
 class Threads(View):
     lookup_value_regex = conversations.THREAD_ID
 
-    @route("List conversations, latest first", {200: page_of(shapes.Thread)}, inputs.ThreadFilters, *PAGING)
+    @route("List conversations, latest first", {200: page_of(outputs.Thread)}, inputs.ThreadFilters, *PAGING)
     def list(self, request: Request) -> Response:
-        return self.page(self._latest().filter(**self.query(inputs.ThreadFilters)), shapes.Thread, "-created_at")
+        return self.page(self._latest().filter(**self.query(inputs.ThreadFilters)), outputs.Thread, "-created_at")
 
-    @route("Read a conversation. Its runs are at runs/?thread=", {200: shapes.Thread})
+    @route("Read a conversation. Its runs are at runs/?thread=", {200: outputs.Thread})
     def retrieve(self, request: Request, pk: str) -> Response:
-        return Response(shapes.Thread(get_object_or_404(self._latest(), thread=pk)).data)
+        return Response(outputs.Thread(get_object_or_404(self._latest(), thread=pk)).data)
 
     def _latest(self) -> Any:
         later = Run.objects.filter(thread=OuterRef("thread"), turn__gt=OuterRef("turn"))

@@ -10,11 +10,11 @@ from rest_framework.response import Response
 
 from .. import access
 from ..models import Trial
-from ..runtime.trials import applying, planning, report, running
+from ..trials import applying, report, running, setup
 from . import definitions, inputs
 from .base import View
 from .describing import PAGING, page_of, route
-from .shapes import OrNull, Shape, value
+from .outputs import OrNull, Shape, value
 
 _ID = OpenApiParameter("id", OpenApiTypes.UUID, "path")
 _EXAMPLE = {"agent": "shop_support", "delegation": "classify", "backends": ["shop_tiny"], "budget": {"max_cost": 1}}
@@ -27,8 +27,8 @@ def _number(**kwargs: Any) -> s.FloatField:
 class StartTrial(inputs.Input):
     agent = inputs.Text()
     delegation = inputs.Text(default="", allow_blank=True, help_text="The tool name of one of the agent's delegations.")
-    backends = s.ListField(child=inputs.BackendChoice(), min_length=1, max_length=planning.MAX_CANDIDATES)
-    runs = s.IntegerField(default=20, min_value=1, max_value=planning.MAX_RUNS)
+    backends = s.ListField(child=inputs.BackendChoice(), min_length=1, max_length=setup.MAX_CANDIDATES)
+    runs = s.IntegerField(default=20, min_value=1, max_value=setup.MAX_RUNS)
     judge = inputs.BackendChoice(default=None, allow_null=True, help_text="The backend that compares free text.")
     budget = s.DictField(default=None, allow_null=True, help_text="max_cost, max_tokens or both.")
 
@@ -122,7 +122,7 @@ class Trials(View):
 
     @route("Start a trial", {202: TrialReport}, body=StartTrial, example=_EXAMPLE)
     def create(self, request: Request) -> Response:
-        return self._show(running.start(self._plan(), request.user), 202)
+        return self._show(running.start_trial(self._plan(), request.user), 202)
 
     @route("Estimate a trial without starting it", {200: Estimate}, body=StartTrial, example=_EXAMPLE)
     @action(detail=False, methods=["post"])
@@ -149,11 +149,11 @@ class Trials(View):
         row.refresh_from_db()
         return Response(definitions.Agent(row, context={"request": request}).data)
 
-    def _plan(self) -> planning.Plan:
+    def _plan(self) -> setup.Plan:
         access.require(self.request.user, access.TRY)
         data = self.body(StartTrial)
         access.require_run(self.request.user, data["agent"])
-        return planning.plan(access.visible_runs(self.request.user), **data)
+        return setup.plan(access.visible_runs(self.request.user), **data)
 
     def _trial(self, pk: str) -> Trial:
         return get_object_or_404(access.visible_trials(self.request.user), pk=pk)

@@ -8,8 +8,8 @@ import httpx2
 from django.utils.module_loading import import_string
 
 from .. import conf
+from ..core.declared.connections import Auth, Service
 from ..core.errors import ConfigurationError, ToolError
-from ..core.tools.connections import Auth, Service
 from ..core.tools.tool import ToolContext
 
 # Renewed this much early, so that a token does not expire on its way.

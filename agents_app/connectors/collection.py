@@ -7,10 +7,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..core.declared.connections import MCPServer
+from ..core.definition_files import Source, read_definitions
 from ..core.errors import ConfigurationError, suggest
-from ..core.files import Source, read_definitions
 from ..core.spec import ToolSpec
-from ..core.tools.connections import MCPServer
 from ..core.tools.tool import TOOLS, Tool, as_tool
 from . import mcp
 from .tools import build_tool, check_tool

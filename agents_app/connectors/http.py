@@ -11,10 +11,10 @@ from urllib.parse import quote, unquote, urlencode
 import httpx2
 
 from .. import conf
+from ..core.declared.connections import Service
 from ..core.errors import OutcomeUnknown, ToolError, shorten
 from ..core.jsonvalues import dumps, loads
 from ..core.secrets import redact
-from ..core.tools.connections import Service
 from ..core.tools.tool import ToolContext
 from . import auth
 

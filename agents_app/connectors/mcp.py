@@ -9,12 +9,12 @@ from importlib.util import find_spec
 from typing import Any
 
 from .. import conf
+from ..core.declared.connections import SECRET_NAME, MCPServer, Service
+from ..core.declared.entry import ToolEntry
 from ..core.errors import AgentsError, ConfigurationError, OutcomeUnknown, ToolError, shorten, suggest
 from ..core.jsonvalues import JSONObject, jsonable
 from ..core.schemas import closed_object, definitions_of
 from ..core.secrets import redact
-from ..core.tools.connections import SECRET_NAME, MCPServer, Service
-from ..core.tools.declared import ToolEntry
 from ..core.tools.tool import ToolContext
 
 logger = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ from django.core.exceptions import FieldDoesNotExist, ValidationError
 from django.db import models
 from django.utils import timezone
 
+from ..core.declared.entry import ToolEntry
 from ..core.errors import ConfigurationError, ToolError, suggest
 from ..core.jsonvalues import Cut, JSONObject
 from ..core.schemas import closed_object
-from ..core.tools.declared import ToolEntry
 from ..core.tools.tool import ToolContext
 
 DEFAULT_ROWS, MAX_ROWS = 20, 200

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from ..core.declared.connections import Service
+from ..core.declared.entry import ToolEntry
 from ..core.errors import ConfigurationError, OutcomeUnknown, ToolError
 from ..core.jsonvalues import JSONObject, jsonable
 from ..core.sandbox import Abort, Limits, javascript, python
-from ..core.tools.connections import Service
-from ..core.tools.declared import ToolEntry
 from ..core.tools.tool import ToolContext
 from .urls import script_request
 

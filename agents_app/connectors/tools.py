@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from .. import conf
+from ..core.declared.connections import AnyConnection, Database, MCPServer, Service
+from ..core.declared.entry import ToolEntry
+from ..core.declared.placeholders import path_placeholders
 from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject
 from ..core.schemas import unchecked_formats
 from ..core.spec import ToolSpec
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.compatibility import Compatibility
-from ..core.tools.connections import AnyConnection, Database, MCPServer, Service
-from ..core.tools.declared import ToolEntry
-from ..core.tools.placeholders import path_placeholders
 from ..core.tools.tool import TOOLS, Tool, ToolContext, as_tool
 from . import mcp, scripts, sql
 from .urls import fill_path, query_value

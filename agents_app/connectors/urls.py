@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote, unquote
 
+from ..core.declared.placeholders import path_placeholder, path_placeholders
 from ..core.errors import ToolError
 from ..core.jsonvalues import JSONObject, as_text
-from ..core.tools.placeholders import path_placeholder, path_placeholders
 
 _LONGEST_SEGMENT = 256
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
 from .. import conf
+from ..core.declared.connections import Service
 from ..core.errors import ConfigurationError, ToolError
-from ..core.tools.connections import Service
 from ..core.tools.function import tool
 from ..core.tools.tool import ToolContext
 

@@ -6,7 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
-from . import history
+from . import summaries
+from .actions import Action, AskModel, Finish, RunCalls, RunCode, ready_calls, repeats, trailing
 from .backend import check_fallbacks
 from .budget import Budget
 from .delegation import Delegation
@@ -16,7 +17,6 @@ from .llm.model import Model
 from .llm.options import check_options
 from .llm.types import Message, Reply, Request
 from .memory import ActionStep, AgentMemory, PlanningStep, ReplyStep, SummaryStep, ToolCall
-from .react import Action, AskModel, Finish, RunCalls, RunCode, ready_calls, repeats, trailing
 from .registry import Registry
 from .tools.builtin import FINAL_ANSWER, FinalAnswer
 from .tools.tool import as_tool, flatten
@@ -124,7 +124,7 @@ class MultiStepAgent:
     def request_for(self, memory: AgentMemory, step: type[ReplyStep], prompt: str) -> Request:
         """The request whose reply is a step of this kind. A stored step's request is rebuilt here too."""
         if step is SummaryStep:
-            record = Message(role="user", text=history.transcript(memory, self.context_size))
+            record = Message(role="user", text=summaries.transcript(memory, self.context_size))
             return Request(instructions=self.summary_prompt, messages=(record,), options=dict(self.options))
         messages = memory.to_messages()
         request = self.build_request((*messages, Message(role="user", text=prompt)) if prompt else messages)
@@ -140,7 +140,7 @@ class MultiStepAgent:
             return self.read_action(step, reply, memory)
         if isinstance(step, SummaryStep) and (step.stop == "refusal" or not step.answer_text):
             # An empty summary would wipe the history, so the shortened record stands in for it.
-            step = replace(step, text=history.transcript(memory, (self.context_size or 8000) // 2), answer_start=0)
+            step = replace(step, text=summaries.transcript(memory, (self.context_size or 8000) // 2), answer_start=0)
         return replace(step, opaque=None) if reply.calls else step
 
     def system_prompt(self, *parts: str) -> str:
@@ -188,8 +188,8 @@ class MultiStepAgent:
             prompt = "Continue with the task."  # Providers reject a history that ends on a reply.
         step = PlanningStep if plan else ActionStep
         request = self.request_for(memory, step, prompt)
-        crowded = memory.overflows or history.is_nearly_full(request, memory, self.context_size)
-        if crowded and history.can_summarise(memory):
+        crowded = memory.overflows or summaries.is_nearly_full(request, memory, self.context_size)
+        if crowded and summaries.can_summarise(memory):
             return AskModel(self.request_for(memory, SummaryStep, ""), step=SummaryStep)
         return AskModel(request, prompt, step)
 
@@ -218,4 +218,4 @@ class MultiStepAgent:
 
 def _folders() -> Any:
     # Saving looks up rows and templates, which the core knows nothing of.
-    return import_module("agents_app.runtime.folders")
+    return import_module("agents_app.definitions.folders")

@@ -7,14 +7,14 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from .backend import Fallbacks
 from .budget import Budget
+from .declared.connections import AnyConnection, Database, MCPServer, Service
+from .declared.entry import ToolEntry
+from .declared.placeholders import sql_placeholders
 from .errors import ConfigurationError
 from .jsonvalues import JSONObject, dumps, jsonable
 from .llm.options import Options
 from .schemas import Schema
 from .tools.builtin import FINAL_ANSWER, READ_RESULT
-from .tools.connections import AnyConnection, Database, MCPServer, Service
-from .tools.declared import ToolEntry
-from .tools.placeholders import sql_placeholders
 from .validation import Checked, Label, Name, Seconds, Text
 
 _CONNECTIONS: dict[str, tuple[str, type, str]] = {

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from .actions import Finish
 from .agents import MultiStepAgent
 from .errors import Failure, ToolError
 from .llm.types import Message, Reply, Request
 from .memory import LONGEST_OBSERVATION, ActionStep, AgentMemory
-from .react import Finish
 from .screening import screen_calls
 from .tools.builtin import FINAL_ANSWER
-from .tools.reader import ReadResult
+from .tools.read_result import ReadResult
 from .tools.tool import Tool
 
 

@@ -18,7 +18,7 @@ from django.db import connection
 from ..asgi import limit_bodies
 from ..core.errors import AgentsError
 from ..models import Run
-from ..runtime import embedded
+from ..workers import embedded
 
 HOST = "127.0.0.1"
 

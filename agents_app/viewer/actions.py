@@ -16,7 +16,8 @@ from django.views.decorators.http import require_http_methods, require_POST
 from .. import access, limits, runs
 from ..core.errors import AgentsError, Forbidden, InvalidRequest
 from ..models import Run, ToolCall
-from ..runtime import conversations, journal
+from ..runtime.history import conversations
+from ..runtime.state import journal
 from . import pages
 from .forms import BranchForm, DecisionForm, MessageForm, ResumeForm, StartForm
 

@@ -7,8 +7,8 @@ from django.utils.text import Truncator
 from .. import access
 from ..core import jsonvalues
 from ..core.jsonvalues import JSONObject
+from ..definitions import lookup
 from ..models import DelegationBackend
-from ..runtime import definitions
 
 
 class JSONText(forms.CharField):
@@ -54,12 +54,12 @@ def _outline(schema: JSONObject) -> str:
 class StartForm(MessageForm):
     def __init__(self, user: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        definitions.mirror_python()
+        lookup.mirror_python()
         rows = list(
             access.runnable_agents(user).filter(is_active=True).only("name", "description", "kind", "input_schema")
         )
         self.agents = {row.name: f"{row.name}: {Truncator(row.description).chars(70)}".rstrip(": ") for row in rows}
-        schemas = {row.name: definitions.behind(row).input_schema for row in rows}
+        schemas = {row.name: lookup.behind(row).input_schema for row in rows}
         outlines = {name: _outline(schema) for name, schema in schemas.items() if schema}
         widget = forms.Select({"data-outlines": json.dumps(outlines)})
         self.fields["agent"] = forms.ChoiceField(choices=self.agents, widget=widget)

@@ -18,7 +18,9 @@ from ..core.errors import AgentsError, shorten
 from ..core.jsonvalues import map_text
 from ..display import values
 from ..models import Approval, Run
-from ..runtime import budgets, presence, requests
+from ..runtime.history import rebuild_request
+from ..runtime.state import budgets
+from ..workers import presence
 from . import timeline, trace
 from .forms import MessageForm, StartForm
 
@@ -122,7 +124,7 @@ def sent_request(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
     run = get_object_or_404(access.visible_runs(request.user), pk=pk)
     context: dict[str, Any] = {"run": run, "number": number}
     try:
-        rebuilt = requests.rebuild(run, number)
+        rebuilt = rebuild_request.rebuild(run, number)
         body = map_text(rebuilt.body, lambda text: shorten(text, values.LONGEST_TEXT))
         context |= {"exact": rebuilt.exact, "body": values.text_of(body, 2_000_000)}
     except AgentsError as error:

@@ -9,8 +9,8 @@ from django.db.models import F
 
 from agents_app import delegate_to, runs, tool
 from agents_app.admin.base import page_of
+from agents_app.definitions import exporting
 from agents_app.models import AgentDefinition, Connection, DelegationBackend, Revision, Run, ToolDefinition
-from agents_app.runtime import exporting
 from tests.support.forms import as_shown, text_of
 from tests.support.model_server import error
 from tests.support.wire import use

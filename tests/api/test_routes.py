@@ -20,8 +20,8 @@ from agents_app.models import (
     Trial,
     Webhook,
 )
-from agents_app.runtime import inline
-from agents_app.runtime.trials import planning, running
+from agents_app.trials import running, setup
+from agents_app.workers import inline
 from tests.support.runs import open_approvals
 from tests.support.wire import Say, use
 
@@ -101,7 +101,7 @@ def grow(load, llm, person):
         for _ in range(more):
             runs.run("clerk0", "Go", user=owner)
         with inline.without_workers():
-            trial = running.start(planning.plan(Run.objects.filter(parent=None), "clerk0", ["cheap0"]), owner)
+            trial = running.start_trial(setup.plan(Run.objects.filter(parent=None), "clerk0", ["cheap0"]), owner)
             running.drive(trial, inline.drive)
         llm.script(Say(calls=[(f"clerk{n}", {"task": "x"}) for n in range(size)]), model="boss")
         return runs.run("boss", "Go", user=owner, files=[b"GIF89a"])

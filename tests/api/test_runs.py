@@ -5,7 +5,7 @@ from django.test.utils import CaptureQueriesContext
 
 from agents_app import delegate_to, runs, tool
 from agents_app.models import DelegationBackend, Run
-from agents_app.runtime import dispatch
+from agents_app.runtime.infra import wakeups
 from tests.support.model_server import error
 from tests.support.runs import in_a_worker, work_off
 from tests.support.wire import Say, use
@@ -199,7 +199,7 @@ def test_a_client_can_wait_for_the_answer_even_under_atomic_requests(client, llm
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
     early = client.post(RUNS, GO, headers={"Prefer": "wait=0"})
     assert (early.status_code, early.json()["status"]) == (202, "queued")
-    monkeypatch.setattr(dispatch, "wake", lambda ids: [in_a_worker(Run(pk=each)) for each in ids])
+    monkeypatch.setattr(wakeups, "wake", lambda ids: [in_a_worker(Run(pk=each)) for each in ids])
 
     done = client.post(RUNS, GO, headers={"Prefer": "respond-async, wait=9999"})
 

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from agents_app.connectors.tools import build_tool
-from agents_app.runtime.definitions import find_tool
+from agents_app.definitions.lookup import find_tool
 
 
 def toml(value):

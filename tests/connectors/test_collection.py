@@ -8,8 +8,8 @@ import pytest
 from agents_app import ConfigurationError, ToolCollection, ToolContext, calculate, runs, synthesize_from_config, tool
 from agents_app.connectors.tools import build_tool
 from agents_app.core.jsonvalues import jsonable
-from agents_app.runtime import loading
-from agents_app.runtime.definitions import find_tool
+from agents_app.definitions import importing
+from agents_app.definitions.lookup import find_tool
 from tests.support.data import SHARED, needs_shared
 from tests.support.runs import calls
 from tests.support.site import ROOT
@@ -94,7 +94,7 @@ def test_a_files_validation_rules_apply_but_cannot_loosen_the_schema(load):
 @needs_shared
 @pytest.mark.parametrize("path", sorted(SHARED.glob("tool-configs/*.toml")), ids=lambda path: path.name)
 def test_real_files_pass_a_check(db, path):
-    report = loading.load(path, check=True)
+    report = importing.load(path, check=True)
     assert sum(line.startswith("created tool") for line in report.lines()) == path.read_text().count("\n[[tools]]")
     assert any("Athena is not supported" in warning for warning in report.warnings) == ("imdb" in path.name)
 
@@ -114,7 +114,7 @@ def test_the_london_tube_tools_work_unchanged(load, loopback, monkeypatch):
     server = loopback(lambda seen: lines if "Status" in seen.path else [{"description": "Signals"}])
     for name, value in {"TFL_BASE_URL": server.url, "TFL_APP_KEY": "k", "AGENTS_ALLOWED_SECRETS": "TFL_*"}.items():
         monkeypatch.setenv(name, value)
-    assert loading.load(SHARED / "tool-configs/london-tube.toml").warnings == []
+    assert importing.load(SHARED / "tool-configs/london-tube.toml").warnings == []
 
     assert build_tool(find_tool("get-tube-status"))() == lines
     assert build_tool(find_tool("disrupted-lines-with-detail"))() == {

@@ -9,7 +9,7 @@ from agents_app import ConfigurationError, OutcomeUnknown, ToolContext, ToolErro
 from agents_app.connectors import http
 from agents_app.connectors.auth import Credentials
 from agents_app.connectors.urls import fill_path
-from agents_app.core.tools.connections import Service
+from agents_app.core.declared.connections import Service
 from tests.support.loopback import Raw
 
 TEXT = [{"name": "id"}, {"name": "q"}]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from agents_app import ConfigurationError, ToolError
 from agents_app.connectors.tools import build_tool
+from agents_app.core.declared.placeholders import bind_sql, sql_placeholders
 from agents_app.core.jsonvalues import jsonable
-from agents_app.core.tools.placeholders import bind_sql, sql_placeholders
-from agents_app.runtime.definitions import find_tool
+from agents_app.definitions.lookup import find_tool
 from tests.support.data import SHARED, needs_shared
 
 SETUP = "CREATE TABLE items (id integer, name text); INSERT INTO items VALUES (1, 'pot'), (2, 'pan'), (3, '50% off')"

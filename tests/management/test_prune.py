@@ -7,8 +7,9 @@ from django.utils import timezone
 
 from agents_app import delegate_to, runs
 from agents_app.models import Attachment, Event, ModelCall, Run, Step, ToolCall, Trial, Webhook
-from agents_app.runtime import inline, pruning
-from agents_app.runtime.trials import planning, running
+from agents_app.runtime.control import prune
+from agents_app.trials import running, setup
+from agents_app.workers import inline
 from tests.support.wire import use
 
 
@@ -27,7 +28,7 @@ def left():
 
 
 def test_old_trees_go_in_batches_with_their_files_and_the_rest_stays(llm, agent, monkeypatch, capsys):
-    monkeypatch.setattr(pruning, "BATCH", 2)
+    monkeypatch.setattr(prune, "BATCH", 2)
     llm.script(use("child", task="x"), "Done.", model="helper")
     agent(delegations=[delegate_to(agent("child"))])
     age(*(runs.run("helper", "old", files=[b"GIF89a"]) for _ in range(5)))
@@ -47,7 +48,7 @@ def test_what_a_conversation_a_branch_a_trial_or_a_webhook_still_needs_is_kept(l
     first, origin, source = (runs.run("helper", task) for task in ("first", "origin", "source"))
     with inline.without_workers():
         running.drive(
-            trial := running.start(planning.plan(Run.objects.all(), "helper", ["anthropic"], runs=1), None),
+            trial := running.start_trial(setup.plan(Run.objects.all(), "helper", ["anthropic"], runs=1), None),
             inline.drive,
         )
     second, branch = runs.run("helper", "second", thread=first.thread), runs.finish(runs.branch(origin, 1))

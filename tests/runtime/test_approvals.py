@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from agents_app import Conflict, InvalidRequest, Tool, ask_user, delegate_to, runs, tool
 from agents_app.models import Approval
-from agents_app.runtime import sweeper
+from agents_app.workers import sweeper
 from tests.support.runs import calls, fresh, open_approvals, outcomes
 from tests.support.wire import Say, use
 

@@ -7,7 +7,7 @@ import pytest
 
 from agents_app import Budget, ConfigurationError, Conflict, delegate_to, runs, tool
 from agents_app.models import Allowance, ModelProfile, Run
-from agents_app.runtime import worker
+from agents_app.runtime.engine import loop
 from tests.support.runs import calls, fresh, open_approvals, outcomes, pass_deadlines, work_off
 from tests.support.wire import Say, use
 
@@ -143,7 +143,7 @@ def test_a_deadline_ends_a_run_in_the_middle_of_a_request(llm, agent):
 def test_a_calls_timeout_ends_that_child_and_the_parent_goes_on(llm, agent):
     llm.script(delegating(1), delegating(1), "Done.", model="helper")
     run = runs.start(agent(delegations=[delegate_to(agent("child"), budget=Budget(timeout=600))]), "Go")
-    worker.advance(run.pk)
+    loop.advance(run.pk)
 
     pass_deadlines()
     work_off()
@@ -165,9 +165,9 @@ def test_the_clock_stops_while_the_whole_tree_waits_for_a_person(llm, agent):
         return Allowance.objects.exclude(deadline=None).count()
 
     assert ticking() == 0
-    worker.advance(run.pk)
+    loop.advance(run.pk)
     assert ticking() == 3
-    worker.advance(calls(run)[0].child_run.pk)
+    loop.advance(calls(run)[0].child_run.pk)
     assert ticking() == 2  # The other child still works, so the run's own clock does too.
     work_off()
     assert ticking() == 0

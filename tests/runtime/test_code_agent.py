@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from agents_app import CodeAgent, Compatibility, OutcomeUnknown, ToolResult, delegate_to, runs, tool
-from agents_app.core.code_blocks import code_blocks
+from agents_app.core.code.blocks import code_blocks
 from agents_app.models import SandboxState, ToolCall
 from tests.support.formats import every_format
 from tests.support.model_server import error

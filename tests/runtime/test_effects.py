@@ -8,7 +8,7 @@ import pytest
 
 from agents_app import Budget, Conflict, ask_user, delegate_to, runs, signals, tool
 from agents_app.models import Allowance, Run
-from agents_app.runtime import worker
+from agents_app.runtime.engine import loop
 from tests.support.loopback import until
 from tests.support.runs import calls, fresh, in_a_worker, open_approvals, outcomes, pass_deadlines, work_off
 from tests.support.wire import Say, use
@@ -19,8 +19,8 @@ def test_a_delegations_deadline_lets_a_running_side_effect_finish_and_tells_the_
     llm.script(Say(calls=[("child", {"task": "x"})] * 2), model="middle")
     middle = agent("middle", delegations=[delegate_to(agent("child", tools=[gate.tool()]))])
     run = runs.start(agent(delegations=[delegate_to(middle, budget=Budget(timeout=600))]), "Go")
-    worker.advance(run.pk)
-    worker.advance(calls(run)[0].child_run.pk)
+    loop.advance(run.pk)
+    loop.advance(calls(run)[0].child_run.pk)
     busy, idle = Run.objects.filter(agent="child")
     thread = in_a_worker(busy)
     until(lambda: gate.keys)
@@ -39,7 +39,7 @@ def test_a_side_effect_that_times_out_in_a_child_waits_for_a_person(gate, agent,
     llm.script(use("child", task="x"), "Done.", model="helper")
     child = agent("child", tools=[gate.tool()])
     run = runs.start(agent(delegations=[delegate_to(child)], budget=Budget(timeout=2)), "Go")
-    worker.advance(run.pk)
+    loop.advance(run.pk)
     thread = in_a_worker(calls(run)[0].child_run)
     until(lambda: gate.keys)
     pass_deadlines()
@@ -124,7 +124,7 @@ def test_a_request_that_a_timeout_abandons_is_charged_its_estimate_once(llm, age
     llm.script(lambda turn: answer.wait(30) and "Late.", model="child")
     child = agent("child", options={"stream": False, "max_tokens": 1000})
     run = runs.start(agent(delegations=[delegate_to(child, budget=Budget(max_tokens=1, timeout=600))]), "Go")
-    worker.advance(run.pk)
+    loop.advance(run.pk)
     thread = in_a_worker(calls(run)[0].child_run)
     until(lambda: llm.turns_of("child"))
 

@@ -10,7 +10,7 @@ from django.db import connections
 
 from agents_app import CodeAgent, Conflict, InvalidRequest, Media, runs, tool
 from agents_app.models import ModelProfile, Run
-from agents_app.runtime import worker
+from agents_app.runtime.engine import loop
 from tests.support.formats import every_format
 from tests.support.model_server import error
 from tests.support.runs import calls, fresh, open_approvals, work_off
@@ -120,7 +120,7 @@ def test_messages_that_arrive_together_run_in_order(llm, agent):
     with ThreadPoolExecutor(4) as pool:
         started = sorted(pool.map(send, "abcd"), key=lambda run: run.turn)
     for run in reversed(started[1:]):
-        worker.advance(run.pk)
+        loop.advance(run.pk)
     assert ({fresh(run).waiting_for for run in started[1:]}, llm.turns) == ({"thread"}, [])
 
     work_off()

@@ -3,8 +3,8 @@ import codecs
 import pytest
 
 from agents_app import ConfigurationError, tool
+from agents_app.definitions import importing
 from agents_app.models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
-from agents_app.runtime import loading
 
 FILE = """
 [backend]
@@ -125,7 +125,7 @@ def test_a_faulty_file_names_the_cause_and_loads_nothing(load, old, new, said):
 def test_a_file_saved_on_windows_loads_the_same(load, tmp_path, content):
     load(FILE)
     (tmp_path / "tools.toml").write_bytes(content)
-    assert {line.split()[0] for line in loading.load(tmp_path / "tools.toml").lines()} == {"unchanged"}
+    assert {line.split()[0] for line in importing.load(tmp_path / "tools.toml").lines()} == {"unchanged"}
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_an_unreadable_file_is_named(db, tmp_path, content, said):
     if content is not None:
         (tmp_path / "bad.toml").write_bytes(content)
     with pytest.raises(ConfigurationError, match=rf"bad\.toml: {said}"):
-        loading.load(tmp_path / "bad.toml")
+        importing.load(tmp_path / "bad.toml")
 
 
 def test_a_file_can_use_python_tools_but_not_take_their_names(load):

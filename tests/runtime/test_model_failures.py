@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from agents_app import Compatibility, ModelError, OpenAIModel, delegate_to, runs, tool
 from agents_app.models import ModelProfile
-from agents_app.runtime import backoff
+from agents_app.runtime.engine import backoff
 from tests.support.formats import every_format, every_format_streamed_or_not
 from tests.support.loopback import Raw
 from tests.support.model_server import error, stream

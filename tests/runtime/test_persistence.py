@@ -6,8 +6,8 @@ from django.core.management import call_command
 from agents_app import Budget, CodeAgent, ConfigurationError, MultiStepAgent, OpenAIModel, delegate_to, runs, tool
 from agents_app.core.agents import AGENTS
 from agents_app.core.tools.tool import TOOLS
+from agents_app.definitions import exporting, importing
 from agents_app.models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
-from agents_app.runtime import exporting, loading
 from agents_app.testing import ScriptedModel
 from tests.runtime.test_loading import FILE
 from tests.support.site import ROOT
@@ -55,7 +55,7 @@ def test_a_saved_folder_holds_no_secret_and_runs_in_an_empty_database(saved, llm
     AGENTS.entries.clear()
     llm.script("<code>final_answer([double(two()[0]['n']), script(), child('x')])</code>", model="gpt-5.4")
 
-    loading.load(saved)
+    importing.load(saved)
 
     assert runs.run("analyst", "Go").output == [4, 1, "Done."]
     assert llm.turns_of("gpt-4o")[0].body["max_completion_tokens"] == 9
@@ -81,7 +81,7 @@ def test_a_missing_python_tool_is_named_and_no_code_in_the_folder_runs(saved):
 def test_a_newer_manifest_is_refused_for_its_version(saved):
     manifest = saved / "agent.toml"
     manifest.write_text(manifest.read_text().replace("version = 1", "version = 2") + "\n[novelty]\n")
-    for read in (MultiStepAgent.from_folder, loading.load):
+    for read in (MultiStepAgent.from_folder, importing.load):
         with pytest.raises(ConfigurationError, match="format version 2, and this release reads up to 1"):
             read(saved)
 
@@ -95,7 +95,7 @@ def test_a_secret_pasted_into_a_definition_is_not_written(llm, agent, tmp_path):
 def test_export_and_load_round_trip(load, capsys):
     load(FILE)
     load(OTHER)
-    loading.load(ROOT / "agentsite/demo/shop.toml")
+    importing.load(ROOT / "agentsite/demo/shop.toml")
     AgentDefinition.objects.filter(name="classifier").update(input_schema=NULLABLE, instructions='a\r\n"""b\\')
     call_command("agents_export")
     text = capsys.readouterr().out
@@ -124,6 +124,6 @@ def test_exporting_one_agent_brings_what_it_uses_and_no_more(load):
 def test_a_folder_saved_from_rows_loads_back_onto_the_same_connections_and_backends(load, tmp_path):
     load(FILE)
     call_command("agents_export", "triage", "--folder", tmp_path / "out")
-    assert {line.split()[0] for line in loading.load(tmp_path / "out").lines()} == {"unchanged"}
+    assert {line.split()[0] for line in importing.load(tmp_path / "out").lines()} == {"unchanged"}
     with pytest.raises(ConfigurationError, match="provider:model"):
         MultiStepAgent.from_folder(tmp_path / "out", model="gpt-4o")

@@ -7,8 +7,9 @@ from django.db import IntegrityError, OperationalError, connection, transaction
 
 from agents_app import Conflict, InvalidRequest, OutcomeUnknown, delegate_to, runs, signals, tool
 from agents_app.models import Run, ToolCall
-from agents_app.runtime import calls as call_states
-from agents_app.runtime import leases, sweeper, worker
+from agents_app.runtime.engine import loop
+from agents_app.runtime.state import call_states, leases
+from agents_app.workers import sweeper
 from tests.support.formats import every_format
 from tests.support.loopback import Raw, until
 from tests.support.model_server import error
@@ -22,7 +23,7 @@ def test_a_second_delivery_does_nothing(gate, agent, llm):
     until(lambda: gate.keys and sum(each.is_alive() for each in workers) == 1)
     gate.open.set()
     until(lambda: fresh(run).is_finished)
-    worker.advance(run.pk)
+    loop.advance(run.pk)
     assert (len(gate.keys), len(llm.turns), run.steps.count()) == (1, 2, 4)
 
 
@@ -161,7 +162,7 @@ def test_a_result_that_a_database_failure_nearly_lost_is_adopted(gate, agent, mo
     monkeypatch.setattr(call_states, "succeed", fail_once)
     gate.open.set()
     run = runs.start(agent(tools=[gate.tool()]), "Go")
-    worker.advance(run.pk)
+    loop.advance(run.pk)
     assert outcomes(run) == [("work", "running")]
 
     expire_leases()
@@ -175,8 +176,8 @@ def test_cancelling_a_parent_stops_every_descendant_and_keeps_a_late_result(gate
     llm.script(use("grandchild", task="x"), model="child")
     child = agent("child", delegations=[delegate_to(agent("grandchild", tools=[gate.tool()]))])
     run = runs.start(agent(delegations=[delegate_to(child)]), "Go")
-    worker.advance(run.pk)
-    worker.advance(calls(run)[0].child_run.pk)
+    loop.advance(run.pk)
+    loop.advance(calls(run)[0].child_run.pk)
     thread = in_a_worker(grandchild := Run.objects.get(agent="grandchild"))
     until(lambda: gate.keys)
 
@@ -194,7 +195,7 @@ def test_cancelling_a_parent_stops_every_descendant_and_keeps_a_late_result(gate
 def test_a_cancelled_childs_parent_is_told_and_goes_on(llm, agent):
     llm.script(use("child", task="x"), "Without it.")
     run = runs.start(agent(delegations=[delegate_to(agent("child"))]), "Go")
-    worker.advance(run.pk)
+    loop.advance(run.pk)
     runs.cancel(child := calls(run)[0].child_run)
     assert (runs.finish(run).output, outcomes(run)) == ("Without it.", [("child", "cancelled")])
     with pytest.raises(Conflict, match="at the top"):
@@ -250,8 +251,8 @@ def test_the_database_refuses_a_run_that_nothing_would_look_at_again(llm, agent)
 
 
 def test_an_inline_run_finishes_in_a_worker_that_is_shutting_down(llm, agent):
-    worker.drain()
+    loop.drain()
     try:
         assert runs.run(agent(), "Go").status == "succeeded"
     finally:
-        worker.drain(False)
+        loop.drain(False)

@@ -7,8 +7,9 @@ from django.test.utils import CaptureQueriesContext
 
 from agents_app import runs, tool
 from agents_app.models import Run, Step
-from agents_app.runtime import threads, worker
-from agents_app.runtime.tree import locked
+from agents_app.runtime.engine import loop
+from agents_app.runtime.infra import background
+from agents_app.runtime.state.transaction import locked
 from tests.support.runs import fresh
 from tests.support.wire import use
 
@@ -53,7 +54,7 @@ def test_the_wait_for_the_lock_does_not_come_off_a_lease(run):
             time.sleep(0.5)
             released.append(tree.after(0.49))
 
-    threads.spawn("holder", hold)
+    background.spawn("holder", hold)
     holding.wait(10)
     with locked(run.pk) as tree:
         assert tree.now >= released[0]
@@ -63,7 +64,7 @@ def test_a_tool_step_takes_two_commits_however_long_the_run(run, llm):
     def commits(run, steps):
         llm.script(*(use("echo", n=n) for n in range(steps)), "Done.")
         with CaptureQueriesContext(connection) as queries:
-            worker.advance(run.pk)
+            loop.advance(run.pk)
         return sum(query["sql"] == "COMMIT" for query in queries)
 
     assert commits(runs.start("helper", "Go"), 9) - commits(run, 1) == 16

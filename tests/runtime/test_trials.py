@@ -7,8 +7,8 @@ from django.core.management import CommandError, call_command
 from agents_app import CodeAgent, InvalidRequest, ask_user, delegate_to, runs, signals, tool
 from agents_app.core.errors import ConfigurationError, Conflict
 from agents_app.models import AgentDefinition, Approval, DelegationBackend, Delivery, Run, Trial, Webhook
-from agents_app.runtime import inline, sweeper
-from agents_app.runtime.trials import planning, report, running, scoring
+from agents_app.trials import report, running, scoring, setup
+from agents_app.workers import inline, sweeper
 from tests.support.model_server import error
 from tests.support.runs import open_approvals, outcomes, work_off
 from tests.support.wire import Say, use
@@ -39,7 +39,7 @@ def sorts(wrong=()):
 
 def tried(agent, *backends, user=None, **options):
     with inline.without_workers():
-        trial = running.start(planning.plan(Run.objects.all(), agent, backends, **options), user)
+        trial = running.start_trial(setup.plan(Run.objects.all(), agent, backends, **options), user)
         running.drive(trial, inline.drive)
     return report.build(trial, Run.objects.all())
 
@@ -59,7 +59,7 @@ def sorted_ten(load, llm):
 
 
 def test_the_report_gives_the_known_share_and_the_right_costs(sorted_ten):
-    estimate = planning.plan(Run.objects.all(), "sorter", ["mini"])
+    estimate = setup.plan(Run.objects.all(), "sorter", ["mini"])
     found = tried("sorter", "mini", "anthropic:claude-haiku-4-5")
 
     mini, haiku = found.candidates

@@ -7,9 +7,8 @@ from django.db import transaction
 from django.utils import timezone
 from standardwebhooks import Webhook as Verifier
 
-from agents_app import InvalidRequest, delegate_to, runs, tool
+from agents_app import InvalidRequest, delegate_to, runs, tool, webhooks
 from agents_app.models import AgentDefinition, Delivery, Run, Webhook
-from agents_app.runtime import webhooks
 from agents_app.tasks import start_run
 from tests.support.forms import text_of
 from tests.support.loopback import Raw, until

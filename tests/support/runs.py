@@ -5,7 +5,9 @@ from datetime import timedelta
 from django.utils import timezone
 
 from agents_app.models import Allowance, Approval, Run, ToolCall
-from agents_app.runtime import sweeper, threads, worker
+from agents_app.runtime.engine import loop
+from agents_app.runtime.infra import background
+from agents_app.workers import sweeper
 
 
 def calls(run):
@@ -33,11 +35,11 @@ def expire_leases():
 def work_off():
     """Be a worker with one slot until nothing is queued."""
     while run := Run.objects.filter(status="queued").order_by("created_at").first():
-        worker.advance(run.pk)
+        loop.advance(run.pk)
 
 
 def in_a_worker(run):
-    return threads.spawn("worker", lambda: worker.advance(run.pk))
+    return background.spawn("worker", lambda: loop.advance(run.pk))
 
 
 def pass_deadlines():

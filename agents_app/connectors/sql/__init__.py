@@ -10,8 +10,8 @@ from django.conf import settings
 from django.db import connections
 
 from ... import conf
+from ...core.declared.connections import Database
 from ...core.errors import ConfigurationError
-from ...core.tools.connections import Database
 from . import mysql, postgres, sqlite
 from .query import Query
 

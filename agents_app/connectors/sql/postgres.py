@@ -4,9 +4,9 @@ from contextlib import closing
 from decimal import Decimal
 from typing import Any
 
+from ...core.declared.placeholders import bind_sql
 from ...core.errors import ConfigurationError, ToolError
 from ...core.secrets import redact
-from ...core.tools.placeholders import bind_sql
 from .query import Query, failed
 
 _CASTS = {"string": "text", "integer": "bigint", "number": "numeric", "boolean": "boolean"}

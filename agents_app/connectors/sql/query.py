@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from ...core.declared.placeholders import bind_sql, sql_placeholders
 from ...core.errors import OutcomeUnknown, ToolError
 from ...core.jsonvalues import Cut, JSONObject, dumps
-from ...core.tools.placeholders import bind_sql, sql_placeholders
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 
 from ..jsonvalues import JSONObject, dumps, jsonable
 from ..secrets import redact
-from . import events, failures
+from . import failures, reply_body
 from .providers import Provider, preset
 from .types import ModelError, OnText, Reply
 
@@ -61,10 +61,12 @@ def exchange(
             stream_cls=sdk.Stream[object],
         )
         with closing(stream.response) as response:
-            streamed, body_lines = events.sniff(events.lines(_limited(response.iter_bytes(), deadline)))
+            streamed, body_lines = reply_body.sniff(reply_body.lines(_limited(response.iter_bytes(), deadline)))
             reply = read_reply(
                 wire,
-                lambda: wire.assemble(events.events(body_lines), on_text) if streamed else events.whole(body_lines),
+                lambda: (
+                    wire.assemble(reply_body.events(body_lines), on_text) if streamed else reply_body.whole(body_lines)
+                ),
             )
     return replace(reply, request_digest=fingerprint(content))
 

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from ...runtime import exporting, folders
+from ...definitions import exporting, folders
 from ..base import AgentsCommand
 
 

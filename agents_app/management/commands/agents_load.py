@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from ...runtime import loading
+from ...definitions import importing
 from ..base import AgentsCommand
 
 
@@ -15,7 +15,7 @@ class Command(AgentsCommand):
         parser.add_argument("--check", action="store_true", help="Show the changes and warnings without saving.")
 
     def handle(self, *args: Any, path: Path, check: bool, **options: Any) -> None:
-        report = loading.load(path, check=check)
+        report = importing.load(path, check=check)
         for line in [*report.lines(), *(f"warning: {warning}" for warning in report.warnings)]:
             self.say(line)
         if check:

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 from django.utils import timezone
 
-from ...runtime import pruning
+from ...runtime.control import prune
 from ..base import AgentsCommand
 
 _MOST_DAYS = 36_500
@@ -19,4 +19,4 @@ class Command(AgentsCommand):
     def handle(self, *args: Any, days: int, **options: Any) -> None:
         if not 0 <= days <= _MOST_DAYS:
             raise CommandError(f"--days must be from 0 to {_MOST_DAYS}.")
-        self.say(f"Run trees deleted: {sum(pruning.prune(timezone.now() - timedelta(days=days))):,}.")
+        self.say(f"Run trees deleted: {sum(prune.prune(timezone.now() - timedelta(days=days))):,}.")

@@ -4,10 +4,10 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from ... import runs
-from ...api.shapes import RunSummary
+from ...api.outputs import RunSummary
 from ...core import jsonvalues
 from ...models import Run
-from ...runtime import inline
+from ...workers import inline
 from ..base import AgentsCommand, find_user
 from ..progress import Progress
 

@@ -7,8 +7,9 @@ from django.core.management.base import CommandError, CommandParser
 from ...connectors.tools import build_tool
 from ...core import jsonvalues
 from ...core.tools.tool import ToolContext
+from ...definitions import lookup
 from ...models import ToolDefinition
-from ...runtime import definitions, execution
+from ...runtime.engine import tool_batch
 from ..base import AgentsCommand, find_user
 
 
@@ -25,10 +26,10 @@ class Command(AgentsCommand):
             values = jsonvalues.loads(arguments)
         except ValueError as error:
             raise CommandError(f"The arguments are not valid JSON: {error}.") from None
-        tool = build_tool(definitions.find_tool(name))
-        if not definitions.is_active(ToolDefinition, name):
+        tool = build_tool(lookup.find_tool(name))
+        if not lookup.is_active(ToolDefinition, name):
             raise CommandError(f'The tool "{name}" is switched off.')
-        outcome = execution.call_tool(
+        outcome = tool_batch.call_tool(
             tool, values, ToolContext(user=find_user(options["user"]), deadline=time.time() + tool.timeout)
         )
         if "error" in outcome:

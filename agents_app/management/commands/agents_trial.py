@@ -7,8 +7,8 @@ from ... import access
 from ...api.trials import Estimate, shown
 from ...display.values import dollars, duration, percent
 from ...models import Run, Trial
-from ...runtime import inline
-from ...runtime.trials import planning, report, running
+from ...trials import report, running, setup
+from ...workers import inline
 from ..base import AgentsCommand, find_user
 
 
@@ -37,7 +37,7 @@ class Command(AgentsCommand):
         visible = access.visible_runs(user) if user else Run.objects.all()
         budget = {name: options[name] for name in ("max_cost", "max_tokens") if options[name] is not None}
         chosen = {name: options[name] for name in ("delegation", "runs", "judge")}
-        plan = planning.plan(visible, agent, options["backend"], budget=budget, **chosen)
+        plan = setup.plan(visible, agent, options["backend"], budget=budget, **chosen)
         if options["estimate"] and options["json"]:
             self.say(json.dumps(Estimate(plan).data, indent=2))
         elif not options["json"]:
@@ -46,7 +46,7 @@ class Command(AgentsCommand):
         if options["estimate"]:
             return
         with inline.without_workers():
-            trial = running.start(plan, user)
+            trial = running.start_trial(plan, user)
             try:
                 running.drive(trial, inline.drive)
             except KeyboardInterrupt:

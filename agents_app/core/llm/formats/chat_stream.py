@@ -7,7 +7,7 @@ from typing import Any
 
 from ...jsonvalues import JSONObject
 from .. import failures
-from ..events import DONE
+from ..reply_body import DONE
 from ..types import OnText
 
 _JOINED = ("content", "refusal", "reasoning_content", "reasoning")

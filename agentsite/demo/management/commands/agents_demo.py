@@ -12,9 +12,9 @@ from django.db import transaction
 from rest_framework.authtoken.models import Token
 
 from agents_app import AgentsError, runs
+from agents_app.definitions import importing
 from agents_app.management.base import AgentsCommand, listen, serve
 from agents_app.models import AgentDefinition, Connection, Run
-from agents_app.runtime import loading
 from agents_app.testing import use_model
 from agentsite.demo.script import DemoModel
 from agentsite.private import stored_secret
@@ -90,7 +90,7 @@ def _install_shop(folder: Path) -> None:
     # Loaded only once, so that edits, renames and deletions all stay.
     connection = Connection.objects.filter(name="shop", kind=Connection.Kind.SQLITE).first()
     if connection is None and not AgentDefinition.objects.filter(name=AGENT).exists():
-        loading.load(definitions)
+        importing.load(definitions)
     elif connection and not Path(connection.location).exists():  # The data folder has moved.
         connection.location = str(database)
         connection.save()

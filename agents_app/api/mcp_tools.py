@@ -1,0 +1,68 @@
+"""The tools and agents that are offered over MCP, and what calling one does."""
+
+import logging
+from typing import Any
+
+from .. import access, conf, runs
+from ..connectors.tools import build_tool
+from ..core.delegation import Delegation
+from ..core.errors import AgentsError, ConfigurationError, ToolError, suggest
+from ..core.jsonvalues import JSONObject
+from ..core.tools.tool import Tool
+from ..definitions import lookup
+from ..models import AgentDefinition, Run, ToolDefinition
+from ..runtime.control import wait
+from ..runtime.engine import tool_batch
+from ..workers import presence
+
+logger = logging.getLogger(__name__)
+
+
+def offered(user: Any) -> dict[str, Tool]:
+    """Nothing, until rows say so. Where an agent and a tool share a name, the tool is offered."""
+    chosen = {"serve_mcp": True, "is_active": True}
+    found: dict[str, Tool] = {}
+    row: Any
+    for row in (*access.runnable_agents(user).filter(**chosen), *ToolDefinition.objects.filter(**chosen)):
+        try:
+            tool = _agent_as_tool(row) if isinstance(row, AgentDefinition) else build_tool(lookup.find_tool(row))
+        except ConfigurationError as error:
+            logger.warning('"%s" is not served over MCP: %s', row.name, error)
+            continue
+        if isinstance(tool, Delegation) or not tool.needs_run:
+            found[tool.name] = tool
+    return found
+
+
+def call(request: Any, name: str, arguments: JSONObject) -> JSONObject:
+    """The outcome, as `{"result": ...}` or `{"error": {"code", "message"}}`."""
+    try:
+        tools = offered(request.user)
+        if name not in tools:
+            raise ToolError(f'Unknown tool "{name}". {suggest(name, tools)}', code="unknown_tool")
+        tool = tools[name]
+        if isinstance(tool, Delegation):
+            return {"result": _run_agent(request, tool, arguments)}
+        tool.validate(arguments)
+        if tool.needs_approval(arguments):
+            raise ToolError("This call needs a person's approval, so only an agent can make it.", code="needs_approval")
+        return tool_batch.call_outside_run(tool, arguments, request.user)
+    except AgentsError as error:
+        return {"error": vars(error.failure)}
+
+
+def _agent_as_tool(row: AgentDefinition) -> Delegation:
+    delegation = Delegation(row.name)
+    delegation.description = lookup.delegation_spec(delegation)[0].description
+    return delegation
+
+
+def _run_agent(request: Any, agent: Delegation, arguments: JSONObject) -> Any:
+    task, inputs = agent.brief(arguments)
+    run = runs.start(agent.name, task, inputs=inputs, user=request.user)
+    if reason := presence.notice(run) or wait.wait_for(run, conf.config().mcp_wait_seconds):
+        page = request.build_absolute_uri(run.get_absolute_url())
+        raise ToolError(f"{reason} The run goes on at {page}, so do not start it again.", code="unfinished")
+    if run.status != Run.Status.SUCCEEDED:
+        raise ToolError(run.error_message or "The run was cancelled.", code=run.error_code or "cancelled")
+    return run.output

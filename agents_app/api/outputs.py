@@ -1,0 +1,171 @@
+"""The JSON that the API gives. The OpenAPI schema is made from these."""
+
+from typing import Any
+
+from rest_framework import serializers as s
+
+from ..core.jsonvalues import JSONObject
+from ..core.memory import CallStatus
+from ..models import Approval, Event, ModelCall, Run, Step, ToolCall
+from ..workers import presence
+
+Shape = s.Serializer[Any]
+
+
+class OrNull(s.CharField):
+    """Text that is stored as empty, and given as null."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(allow_null=True, **kwargs)
+
+    def to_representation(self, value: Any) -> Any:
+        return value or None
+
+
+def value(**kwargs: Any) -> s.JSONField:
+    return s.JSONField(allow_null=True, **kwargs)
+
+
+class Failure(Shape):
+    code = s.CharField()
+    message = s.CharField()
+
+
+class Error(Shape):
+    error = Failure()
+
+
+class Usage(Shape):
+    input_tokens = s.IntegerField(help_text="Cached ones included.")
+    output_tokens = s.IntegerField()
+    cost = s.FloatField(allow_null=True, help_text="US dollars, or null if unknown.")
+
+
+class TotalUsage(Shape):
+    input_tokens = s.IntegerField(source="total_input_tokens")
+    output_tokens = s.IntegerField(source="total_output_tokens")
+    cost = s.FloatField(source="total_cost", allow_null=True)
+
+
+class File(Shape):
+    attachment = s.UUIDField()
+    media_type = s.CharField()
+
+
+class RunSummary(Shape):
+    id = s.UUIDField()
+    agent = s.CharField()
+    status = s.ChoiceField(Run.Status.values)
+    waiting_for = OrNull(help_text=f"One of: {', '.join(Run.Wait.values)}.")
+    task = s.CharField()
+    inputs = s.DictField()
+    files = File(many=True)
+    output = value()
+    error = Failure(allow_null=True)
+    provider = s.CharField()
+    model = s.CharField()
+    backend = OrNull(source="backend_name", help_text="The saved backend that serves it.")
+    version = s.CharField(source="version_id", help_text="The digest of the agent's definition.")
+    parent = s.UUIDField(source="parent_id", allow_null=True)  # type: ignore[assignment]
+    root = s.UUIDField(source="root_id")  # type: ignore[assignment]
+    thread = OrNull(help_text="Null for a child.")
+    origin = s.UUIDField(source="origin_id", allow_null=True, help_text="The run that it branches or tries again.")
+    trial = s.UUIDField(source="trial_id", allow_null=True)
+    usage = Usage(source="*")
+    total_usage = TotalUsage(source="*", help_text="With its descendants.")
+    url = s.SerializerMethodField(help_text="Its page.")
+    created_at = s.DateTimeField(format="iso-8601")
+    finished_at = s.DateTimeField(format="iso-8601", allow_null=True)
+
+    def get_url(self, run: Run) -> str | None:
+        url, request = run.get_absolute_url(), self.context.get("request")
+        return (request.build_absolute_uri(url) if request else url) if url else None
+
+
+class RunDetail(RunSummary):
+    notice = s.SerializerMethodField(help_text="Says so when no worker is alive to move it.")
+
+    def get_notice(self, run: Run) -> str | None:
+        return presence.notice(run) or None
+
+
+class Call(Shape):
+    id = s.UUIDField()
+    name = s.CharField()
+    arguments = value(source="effective_arguments")
+    status = s.ChoiceField([status.value for status in CallStatus])
+    result = value()
+    error = Failure(allow_null=True)
+    child_run = s.SerializerMethodField()
+    attempts = s.IntegerField()
+    late_outcome = value(help_text="What the tool returned after the run had stopped waiting.")
+
+    def get_child_run(self, call: ToolCall) -> str | None:
+        return str(child.pk) if (child := getattr(call, "child_run", None)) else None
+
+
+class Adjustment(Shape):
+    action = s.CharField()
+    subject = s.CharField()
+    reason = s.CharField()
+
+
+class StepDetail(Shape):
+    number = s.IntegerField()
+    kind = s.ChoiceField(Step.Kind.values)
+    prompt = s.CharField(help_text="What the model was told just before this reply.")
+    text = s.CharField(source="full_text")
+    thinking = s.CharField()
+    code = OrNull()
+    observation = s.CharField(source="observation.text", allow_null=True, help_text="How the code ended.")
+    usage = Usage(source="model_call", allow_null=False)
+    decisions = Adjustment(many=True)
+    tool_calls = Call(many=True)
+    created_at = s.DateTimeField(format="iso-8601")
+
+    def to_representation(self, instance: Step) -> JSONObject:
+        shown: JSONObject = super().to_representation(instance)
+        return {**shown, "usage": shown["usage"] or Usage(ModelCall(cost=0)).data}
+
+
+class SentRequest(Shape):
+    body = s.DictField()
+    exact = s.BooleanField(allow_null=True, help_text="Whether it matches the digest of what was sent, if one is kept.")
+
+
+class TreeEvent(Shape):
+    number = s.IntegerField()
+    kind = s.ChoiceField(Event.Kind.values)
+    run = s.UUIDField(source="run_id")
+    step = s.IntegerField(source="step_number", allow_null=True)
+    call = s.UUIDField(source="call_id", allow_null=True)
+    status = s.CharField()
+    created_at = s.DateTimeField(format="iso-8601")
+
+
+class ApprovalDetail(Shape):
+    id = s.UUIDField()
+    run = s.UUIDField(source="run_id")
+    call = s.UUIDField(source="call_id")
+    kind = s.ChoiceField(Approval.Kind.values)
+    tool = s.CharField(source="call.name")
+    arguments = value(source="call.effective_arguments")
+    reason = s.CharField()
+    late_outcome = value(source="call.late_outcome")
+    decision = OrNull()
+    note = s.CharField()
+    decided_by = OrNull(source="decided_by_name")
+    created_at = s.DateTimeField(format="iso-8601")
+    expires_at = s.DateTimeField(format="iso-8601", allow_null=True)
+    decided_at = s.DateTimeField(format="iso-8601", allow_null=True)
+
+
+class Thread(Shape):
+    """Read from its latest run."""
+
+    id = s.CharField(source="thread")
+    agent = s.CharField()
+    turns = s.IntegerField(source="turn")
+    status = s.ChoiceField(Run.Status.values, help_text="Of its latest run.")
+    latest_run = s.UUIDField(source="id")
+    updated_at = s.DateTimeField(source="created_at", format="iso-8601")

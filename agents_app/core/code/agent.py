@@ -1,0 +1,87 @@
+"""An agent that writes its actions as Python. It needs no native tool calling from the model."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from ..actions import Finish
+from ..agents import MultiStepAgent
+from ..errors import Failure, ToolError
+from ..jsonvalues import JSONObject
+from ..llm.types import Message, Reply, Request
+from ..memory import ActionStep, AgentMemory, CallStatus, ToolCall
+from ..screening import refused, screen
+from ..tools.builtin import FINAL_ANSWER
+from . import signatures
+from .blocks import code_blocks
+
+MAX_CALLS_PER_STEP = 200
+
+
+class CodeAgent(MultiStepAgent):
+    kind = "code"
+    code_prompt: ClassVar[str] = """\
+You work by writing Python. In each reply, think briefly and then write exactly one block of code:
+
+<code>
+rows = some_tool("an argument", limit=5)
+print(len(rows), rows[0])
+</code>
+
+You then see what it printed, its last value and any error. Variables last from one block to the next.
+When you have the answer, call final_answer(answer) in a block.
+
+- The functions below return plain lists, dicts and strings. A failed call raises ToolError, which you can catch.
+- To make calls at the same time: a, b = parallel((tool_a, {"x": 1}), (tool_b, {"y": 2})).
+  All of them run. One that fails gives a ToolError object in its place, and does not raise.
+- ToolResult(rows) chains select, reject, map, sort_by, group_by, unique, take, drop, pluck and first.
+  Its .data is a plain value again.
+- This is a subset of Python, without files or network. You can import json, re, math, datetime, random, collections
+  and itertools. There is no yield, del or property, and you cannot subclass Exception or list.
+- Call the functions below from loops and comprehensions, not from map() or a sort key.
+- A call that has been made stays made, even if the block then fails. Do not repeat one that changes something."""
+    last_chance_prompt = "You have no steps left. Call final_answer with your best answer now, and nothing else."
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.functions = signatures.functions(self.toolbox.values())
+
+    def build_request(self, messages: tuple[Message, ...]) -> Request:
+        usable = [tool for name, tool in self.toolbox.items() if name not in self.unavailable]
+        listed = "\n\n".join(map(signatures.signature, usable))
+        instructions = self.system_prompt(self.code_prompt, f"Your functions:\n\n{listed}")
+        return Request(instructions=instructions, messages=messages, options=dict(self.options))
+
+    def read_action(self, step: ActionStep, reply: Reply, memory: AgentMemory) -> ActionStep:
+        blocks = code_blocks(step.answer_text) if step.stop == "end" else []
+        # Native calls were never offered, so the record of the reply must not keep places for them.
+        return replace(step, code=blocks[0] if len(blocks) == 1 else "", opaque=None if reply.calls else step.opaque)
+
+    def read_call(self, name: str, positional: list[Any], named: JSONObject, memory: AgentMemory) -> ToolCall:
+        """A call that the running code asks for, screened like any other."""
+        earlier = memory.actions[-1].tool_calls
+        call = ToolCall(wire_id="", name=name, arguments={"args": positional, **named})
+        try:
+            if name in self.toolbox:
+                call = replace(call, arguments=signatures.bind(self.toolbox[name], positional, named))
+            if len(memory.actions) > self.max_steps and name != FINAL_ANSWER:
+                raise ToolError("Not run: there were no steps left.", code="max_steps")
+            if name == FINAL_ANSWER and any(each.edited_arguments is not None for each in earlier):
+                raise ToolError(self.answer_again_prompt, code="answer_again")
+        except ToolError as error:
+            return refused(call, error)
+        return screen(call, self.toolbox, self.unavailable)
+
+    def ending(self, step: ActionStep) -> Finish | None:
+        answers = (
+            call for call in step.tool_calls if call.name == FINAL_ANSWER and call.status == CallStatus.SUCCEEDED
+        )
+        return next((Finish(call.result) for call in answers), None)
+
+    def unusable(self, step: ActionStep) -> Failure | None:
+        if step.code:
+            return None
+        found = "several blocks of code" if code_blocks(step.answer_text) else "no code"
+        return Failure(
+            "no_code",
+            f"The reply held {found}. Write exactly one <code>...</code> block, and answer with final_answer().",
+        )

@@ -1,0 +1,219 @@
+"""Reading a definition file. Each error names the file, the entry and the key."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, StrictBool
+
+from .backend import Fallbacks
+from .declared.connections import AnyConnection, Database, MCPServer, Service, parse_connection
+from .declared.entry import DEFAULT_MAX_LENGTH, ToolEntry
+from .errors import ConfigurationError, blaming, suggest
+from .jsonvalues import JSONObject
+from .llm.options import Options
+from .spec import AgentSettings, DelegationSettings, ToolSpec
+from .tomlfiles import read_toml
+from .validation import Checked, Label, Name, Text
+
+_SECTIONS = ("server", "database", "backend", "connections", "tools", "delegation_backends", "agents")
+# Parts of the [[tools]] format that describe a server of its own, and mean nothing here.
+_IGNORED = ("metadata", "code_mode", "shared_policy_store", "config_slots", "prompts", "resources")
+FORMAT_VERSION = 1
+MANIFEST = "agent.toml"
+_LONGEST_URL = 65_536
+
+Source = str | Path | Mapping[str, Any]
+Entry = TypeVar("Entry", "FileTool", "BackendEntry", "AgentEntry")
+
+
+class _Validation(Checked):
+    enforce_input_schema: bool = True
+    additional_properties: bool = False
+    default_max_length: Annotated[int, Field(ge=0)] = DEFAULT_MAX_LENGTH
+    strict: bool = False
+
+
+class _Server(Checked):
+    name: Label = ""
+    version: Any = None
+    id: Any = None
+    description: Any = None
+    type: Any = None
+    is_reference: Any = None
+    validation: _Validation = Field(default_factory=_Validation)
+
+
+class FileTool(ToolEntry):
+    serve_mcp: StrictBool = False
+    ui_resource_uri: Any = None
+    connection: Label = ""
+
+
+class _ConnectionEntry(Checked):
+    name: Annotated[Label, Field(min_length=1)]
+    kind: str
+    location: Text
+    settings: JSONObject = {}
+
+
+class BackendEntry(Checked):
+    name: Name
+    description: Text = ""
+    provider: Label = ""
+    model: Label = ""
+    options: Options = {}
+    fallbacks: Fallbacks = []
+
+
+class DelegationEntry(DelegationSettings):
+    agent: Name
+    backend: Any = None
+
+
+class AgentEntry(AgentSettings):
+    kind: Literal["tool_calling", "code"] = "tool_calling"
+    serve_mcp: StrictBool = False
+    groups: list[Label] | None = None
+    """Who may run it. Left out, that stays as it is, so that loading a file opens nothing up."""
+    tools: list[Name] = []
+    delegations: list[DelegationEntry] = []
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefinitionFile:
+    name: str
+    is_named: bool
+    """False if the name is only the file's stem."""
+    main_agent: str
+    connections: list[tuple[str, AnyConnection]]
+    tools: list[FileTool]
+    backends: list[BackendEntry]
+    agents: list[AgentEntry]
+    warnings: list[str]
+
+    def connection_for(self, tool: FileTool) -> tuple[str, AnyConnection] | None:
+        shape: Any = {"sql": Database, "mcp": MCPServer, "model": type(None)}.get(tool.kind, Service)
+        return next(
+            (
+                each
+                for each in self.connections
+                if each[0] == (tool.connection or self.name) and isinstance(each[1], shape)
+            ),
+            None,
+        )
+
+    def tool_spec(self, tool: FileTool) -> ToolSpec:
+        with blaming(f'tool "{tool.name}"'):
+            found = self.connection_for(tool)
+            if found is None and tool.kind != "model":
+                section = f"[{'database' if tool.sql else 'backend'}] section"
+                missing = f'fitting connection "{tool.connection}"' if tool.connection else section
+                raise ConfigurationError(f"the file has no {missing} for it to use.")
+            return ToolSpec.of(tool, found[1] if found else None)
+
+
+def read_definitions(
+    source: Source, replaced: JSONObject | None = None, place: Path = Path("config"), **context: Any
+) -> DefinitionFile:
+    """From a file, a saved folder, or a parsed file that counts as lying at `place`.
+
+    `replaced` holds sections to use instead of its own.
+    """
+    path = place if isinstance(source, Mapping) else Path(source)
+    path = path / MANIFEST if not isinstance(source, Mapping) and path.is_dir() else path
+    with blaming(path.name if isinstance(source, Mapping) else str(path)):
+        data = source if isinstance(source, Mapping) else read_toml(path)
+        file = _definitions({**data, **(replaced or {})}, path, context)
+        for tool in file.tools:
+            file.tool_spec(tool)
+        return file
+
+
+def _definitions(data: JSONObject, path: Path, context: JSONObject) -> DefinitionFile:
+    main_agent = _read_manifest(data.pop("manifest", {}))
+    for key in data.keys() - {*_SECTIONS, *_IGNORED}:
+        raise ConfigurationError(f'unknown section "{key}". {suggest(key, _SECTIONS)}')
+    if not any(data.get(section) for section in _SECTIONS if section != "server"):
+        raise ConfigurationError("defines nothing. Add [[agents]], [[tools]] or [[delegation_backends]].")
+    server = _Server.parse(data.get("server", {}), "[server]")
+    name, rules = server.name.strip() or path.stem[:200], server.validation
+    loosened = not rules.enforce_input_schema or rules.additional_properties
+    return DefinitionFile(
+        name=name,
+        is_named=bool(server.name.strip()) or "connections" in data,
+        main_agent=main_agent,
+        connections=list(_connections(data, name, path, context)),
+        tools=[_with_lengths(tool, rules) for tool in _entries(data, "tools", "tool", FileTool)],
+        backends=_entries(data, "delegation_backends", "backend", BackendEntry),
+        agents=_entries(data, "agents", "agent", AgentEntry),
+        warnings=["[server.validation]: schema checks cannot be switched off, and stay on."] if loosened else [],
+    )
+
+
+def _read_manifest(manifest: Any) -> str:
+    """Read first, so that a newer format is refused for its version, and not for some key that it added."""
+    version = manifest.get("version", 1) if isinstance(manifest, dict) else None
+    if type(version) is not int or version < 1:
+        raise ConfigurationError("[manifest] needs a version, which is a whole number from 1.")
+    if version > FORMAT_VERSION:
+        raise ConfigurationError(
+            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+    return str(manifest.get("agent", ""))
+
+
+def _connections(data: JSONObject, name: str, path: Path, context: JSONObject) -> Iterator[tuple[str, AnyConnection]]:
+    if "database" in data:
+        yield name, _database(data["database"], path, context)
+    if "backend" in data:
+        yield name, Service.parse(data["backend"], "[backend]", **context)
+    listed = data.get("connections", [])
+    for item in listed if isinstance(listed, list) else [None]:
+        entry = _ConnectionEntry.parse(item, "[[connections]]")
+        with blaming(f'connection "{entry.name}"'):
+            yield entry.name, _placed(parse_connection(entry.kind, entry.location, entry.settings), path)
+
+
+def _database(section: Any, path: Path, context: JSONObject) -> AnyConnection:
+    if isinstance(section, dict):
+        unused = ("pool", "tables", *(("database", "output_location") if section.get("type") == "athena" else ()))
+        section = {key: value for key, value in section.items() if key not in unused}
+        if section.get("type") == "sqlite" and "database" in section:
+            section.setdefault("file_path", section.pop("database"))
+    return _placed(Database.parse(section, "[database]", **context), path)
+
+
+def _placed(config: AnyConnection, path: Path) -> AnyConnection:
+    """Relative paths start at the file."""
+    if not isinstance(config, Database) or config.type != "sqlite" or config.file_path == ":memory:":
+        return config
+    return config.model_copy(update={"file_path": str((path.parent / config.file_path).resolve())})
+
+
+def _with_lengths(tool: FileTool, rules: _Validation) -> FileTool:
+    """The file's rules on the length of strings, written into the tool so that they are stored with it."""
+    parameters = []
+    for parameter in tool.parameters:
+        unlimited = parameter.type == "string" and parameter.max_length is None
+        by_default = parameter.name in tool.in_url and rules.default_max_length
+        if unlimited and rules.strict and not by_default:
+            raise ConfigurationError(f'tool "{tool.name}": under strict, "{parameter.name}" needs a max_length.')
+        if unlimited and parameter.name in tool.in_url and rules.default_max_length != DEFAULT_MAX_LENGTH:
+            parameter = parameter.model_copy(update={"max_length": rules.default_max_length or _LONGEST_URL})
+        parameters.append(parameter)
+    return tool.model_copy(update={"parameters": parameters})
+
+
+def _entries(data: JSONObject, section: str, noun: str, shape: type[Entry]) -> list[Entry]:
+    given = data.get(section, [])
+    if not isinstance(given, list) or not all(isinstance(item, dict) for item in given):
+        raise ConfigurationError(f"write each {noun} under [[{section}]], with two pairs of brackets.")
+    entries: dict[str, Entry] = {}
+    for number, item in enumerate(given, 1):
+        where = f'{noun} "{item["name"]}"' if item.get("name") else f"{noun} number {number}"
+        entry = shape.parse(item, where)
+        if entries.setdefault(entry.name, entry) is not entry:
+            raise ConfigurationError(f"{where} is defined twice.")
+    return list(entries.values())

@@ -1,0 +1,69 @@
+"""Specs as agent classes. Both are cached by digest, so an edit needs no invalidation."""
+
+from functools import lru_cache
+from typing import Any
+
+from ..connectors.tools import build_tool
+from ..core.agents import AGENTS, MultiStepAgent
+from ..core.code.agent import CodeAgent
+from ..core.delegation import Delegation
+from ..core.spec import AgentSettings, AgentSpec, DelegationSettings, DelegationSpec
+from ..core.tool_calling import ToolCallingAgent
+from ..core.tools.tool import TOOLS, as_tool, flatten
+from ..models import AgentVersion
+
+KINDS: dict[str, type[MultiStepAgent]] = {"tool_calling": ToolCallingAgent, "code": CodeAgent}
+
+
+@lru_cache(maxsize=512)
+def pinned_spec(digest: str) -> AgentSpec:
+    return AgentSpec.parse(AgentVersion.objects.get(pk=digest).spec, f"Version {digest[:8]}")
+
+
+class _Key:
+    """A spec that hashes by digest."""
+
+    def __init__(self, spec: AgentSpec) -> None:
+        self.spec, self.digest = spec, spec.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and other.digest == self.digest
+
+
+def agent_class(spec: AgentSpec) -> type[MultiStepAgent]:
+    base: Any = AGENTS.get(spec.name, spec.module) if spec.kind == "python" else KINDS[spec.kind]
+    own = {tool.name: tool for tool in flatten(base.tools) if not isinstance(tool, str)}
+    # Code is not part of the digest, so it is part of the key.
+    code: Any = tuple(
+        None if tool.declared else own.get(tool.name) or TOOLS.get(tool.name, tool.module) for tool in spec.tools
+    )
+    return _compile(_Key(spec), base, code)
+
+
+@lru_cache(maxsize=256)
+def _compile(key: _Key, base: type[MultiStepAgent], code: tuple[object, ...]) -> type[MultiStepAgent]:
+    spec = key.spec
+    body = {name: getattr(spec, name) for name in AgentSettings.model_fields}
+    body |= {f"{name}_prompt": text for name, text in spec.prompts.items()}
+    body |= {
+        "__module__": base.__module__,
+        "provider": spec.provider or None,
+        "model": base.model if spec.own_model else spec.model or None,
+        "tools": [as_tool(made) if made else build_tool(tool) for tool, made in zip(spec.tools, code, strict=True)],
+        "delegations": [_delegation(delegation, base) for delegation in spec.delegations],
+    }
+    return type(base.__name__, (base,), body, register=False)
+
+
+def _delegation(spec: DelegationSpec, base: type[MultiStepAgent]) -> Delegation:
+    settings = {name: getattr(spec, name) for name in DelegationSettings.model_fields}
+    delegation = Delegation(spec.agent, backend=spec.backend, **settings)
+    delegation.backend_name = spec.backend_name
+    delegation.accept(spec.input_schema)
+    for written in base.delegations:
+        if written.name == spec.tool_name and callable(written.requires_approval):
+            delegation.requires_approval = written.requires_approval
+    return delegation

@@ -1,0 +1,65 @@
+"""Changes to definitions that the admin and the API share. Each is checked as a file would be."""
+
+from typing import Any
+
+from django.db import models, transaction
+
+from ..core.agents import AGENTS
+from ..core.errors import Conflict
+from ..core.tools.tool import flatten
+from ..models import AgentDefinition, Connection, DelegationBackend, Revision, ToolDefinition
+from . import exporting, importing, revisions
+
+
+def restore(agent: AgentDefinition, revision: Revision, user: Any) -> None:
+    """The agent's own fields, its choice of tools and its delegations. What it shares with others stays as it is."""
+    access = {key: value for key, value in exporting.agent_entry(agent).items() if key in revisions.ACCESS}
+    entry = {**revisions.entry_today(revision), **access, "name": agent.name}
+    importing.load_for(user, {"agents": [entry]}, note=f"Restored version {revision.number}")
+
+
+@transaction.atomic
+def duplicate(row: Any, user: Any) -> Any:
+    model = type(row)
+    copy = model.objects.get(pk=row.pk)
+    copy.pk, copy._state.adding, copy.name = None, True, free_name(model, f"{row.name[:55]}_copy")
+    if hasattr(copy, "serve_mcp"):
+        copy.serve_mcp = False
+    copy.save()
+    if isinstance(row, AgentDefinition):
+        copy.tools.set(row.tools.all())
+        copy.groups.set(row.groups.all())
+        for delegation in row.delegations.model.objects.filter(parent=row):
+            delegation.pk, delegation.parent = None, copy
+            delegation.save(force_insert=True)
+        revisions.record([copy], user, f"Copied from {row.name}")
+    return copy
+
+
+def free_name(model: Any, wanted: str, *reserved: str) -> str:
+    name, number = wanted, 1
+    while name in reserved or model.objects.filter(name=name).exists():
+        number += 1
+        name = f"{wanted[:60]}_{number}"
+    return name
+
+
+def users_of(row: models.Model) -> list[str]:
+    """The names of the agents, or of a connection's tools, that would break without this row."""
+    if isinstance(row, Connection):
+        return [tool.name for tool in row.tools.all()]
+    stored = {agent.name for agent in revisions.affected_by(row) if agent != row}
+    classes = [cls for name in AGENTS.names() for cls in AGENTS.entries[name].values()]
+    if isinstance(row, ToolDefinition):
+        stored |= {cls.name for cls in classes if row.name in flatten(cls.tools)}
+    elif isinstance(row, AgentDefinition):
+        stored |= {cls.name for cls in classes if any(each.agent == row.name for each in cls.delegations)}
+        stored |= {f"the webhook {hook}" for hook in row.webhooks.all()}
+    return sorted(stored)
+
+
+@transaction.atomic
+def delete(row: AgentDefinition | ToolDefinition | DelegationBackend) -> None:
+    if users := users_of(row):
+        raise Conflict(f'"{row.name}" is used by: {", ".join(users)}.', code="in_use")
+    row.delete()

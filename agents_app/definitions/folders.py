@@ -1,0 +1,102 @@
+"""An agent as a folder, which holds data and no code."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import conf
+from ..connectors.tools import build_tool
+from ..core.agents import MultiStepAgent
+from ..core.definition_files import (
+    FORMAT_VERSION,
+    MANIFEST,
+    AgentEntry,
+    DefinitionFile,
+    DelegationEntry,
+    read_definitions,
+)
+from ..core.delegation import Delegation
+from ..core.errors import ConfigurationError, blaming
+from ..core.jsonvalues import JSONObject, jsonable
+from ..core.llm.model import Model
+from ..core.llm.options import portable
+from ..core.llm.providers import ALIASES
+from ..core.registry import UNLISTED
+from ..core.spec import AgentSettings, AgentSpec, DelegationSettings
+from ..core.tools.tool import TOOLS
+from ..models import AgentDefinition, ToolDefinition
+from . import lookup, pinning
+from .compile import KINDS, agent_class
+from .exporting import Document, add_agent, add_rows
+
+
+def save(agent: Any, folder: Path, metadata: Mapping[str, Any]) -> Path:
+    source = lookup.find_agent(agent)
+    document = Document()
+    for spec in pinning.reachable(source).values():
+        if spec.kind == lookup.PYTHON:
+            _add_class(document, spec)
+        else:  # From its row, so that loading it back keeps it on its saved connections and backends.
+            add_agent(document, AgentDefinition.objects.get(name=spec.name))
+            document.sections["agents"][spec.name]["instructions"] = spec.instructions
+    text = document.as_toml(manifest={"version": FORMAT_VERSION, "agent": source.name}, metadata=jsonable(metadata))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Renamed into place, so that a failure cannot leave half of it over an earlier save.
+        (draft := folder / f"{MANIFEST}.new").write_text(text, encoding="utf-8")
+        draft.replace(folder / MANIFEST)
+    except OSError as error:
+        raise ConfigurationError(f"{folder}: cannot be written: {error.strerror}.") from None
+    return folder
+
+
+def load(folder: Path, model: Model | str | None) -> type[MultiStepAgent]:
+    if isinstance(model, str) and model.partition(":")[0] not in (*conf.providers(), *ALIASES):
+        raise ConfigurationError(f'model must be a Model or "provider:model", and "{model}" names no provider.')
+    file = read_definitions(folder)
+    module = f"{UNLISTED}{folder.resolve()}"
+    with blaming(str(folder)):
+        classes = {entry.name: _class(entry, file, module, model) for entry in file.agents}
+        if file.main_agent not in classes:
+            raise ConfigurationError("its [manifest] names no agent that it defines.")
+        for entry in file.agents:  # Afterwards, because delegations may form a cycle.
+            classes[entry.name].delegations = [_delegation(each, file, classes) for each in entry.delegations]
+    return classes[file.main_agent]
+
+
+def _add_class(document: Document, spec: AgentSpec) -> None:
+    document.sections["agents"][spec.name] = _entry(spec, agent_class(spec))
+    for tool in spec.tools:
+        if tool.declared is None and tool.name not in TOOLS:
+            raise ConfigurationError(f'The tool "{tool.name}" has no registered name. Register its collection first.')
+    add_rows(document, ToolDefinition.objects.filter(name__in=[tool.name for tool in spec.tools if tool.declared]), [])
+
+
+def _entry(spec: AgentSpec, cls: type[MultiStepAgent]) -> JSONObject:
+    stored = spec.to_dict()
+    entry = {name: value for name, value in stored.items() if name in AgentSettings.model_fields}
+    if isinstance(model := cls.model, Model):  # Its name, but never its host or its key.
+        entry |= {"provider": model.provider.name, "model": model.model_id}
+        entry["options"] = {**portable(model.options), **spec.options}
+    kept = (*DelegationSettings.model_fields, "agent", "backend")
+    delegations = [{name: v for name, v in each.items() if name in kept} for each in stored.get("delegations", ())]
+    return {**entry, "kind": cls.kind, "tools": [tool.name for tool in spec.tools], "delegations": delegations}
+
+
+def _class(entry: AgentEntry, file: DefinitionFile, module: str, model: Model | str | None) -> type[MultiStepAgent]:
+    declared = {tool.name: build_tool(file.tool_spec(tool)) for tool in file.tools}
+    body = {name: getattr(entry, name) for name in AgentSettings.model_fields}
+    body |= {"__module__": module, "tools": [declared.get(name) or TOOLS.get(name) for name in entry.tools]}
+    if model is not None:
+        provider, _, name = model.partition(":") if isinstance(model, str) else (None, None, model)
+        body |= {"provider": provider, "model": name, "options": portable(entry.options), "fallbacks": []}
+    return type(entry.name, (KINDS[entry.kind],), body)
+
+
+def _delegation(entry: DelegationEntry, file: DefinitionFile, classes: dict[str, type[MultiStepAgent]]) -> Delegation:
+    backends = {
+        each.name: each.model_dump(exclude={"name", "description"}, exclude_defaults=True) for each in file.backends
+    }
+    backend = backends.get(entry.backend, entry.backend) if isinstance(entry.backend, str) else entry.backend
+    settings = {name: getattr(entry, name) for name in DelegationSettings.model_fields}
+    return Delegation(classes.get(entry.agent, entry.agent), backend=backend, **settings)

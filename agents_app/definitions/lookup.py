@@ -1,0 +1,190 @@
+"""Finding agents and tools, whether rows or Python, and turning them into specs."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from django.db.models import Prefetch, prefetch_related_objects
+
+from .. import conf
+from ..core.agents import AGENTS, MultiStepAgent
+from ..core.backend import Backend
+from ..core.delegation import Delegation
+from ..core.errors import ConfigurationError, shorten, suggest
+from ..core.llm.model import Model
+from ..core.llm.providers import ALIASES
+from ..core.registry import Registry
+from ..core.spec import AgentSettings, AgentSpec, DelegationSpec, ToolSpec
+from ..core.tools.builtin import FINAL_ANSWER
+from ..core.tools.tool import TOOLS, Tool, as_tool, flatten
+from ..core.validation import check_name
+from ..models import AgentDefinition, DelegationBackend, ToolDefinition
+from ..models import Delegation as DelegationRow
+from . import from_rows, instructions
+
+Source = AgentDefinition | type[MultiStepAgent]
+PYTHON = "python"
+
+
+def find_agent(agent: str | type[MultiStepAgent]) -> Source:
+    if isinstance(agent, type) and issubclass(agent, MultiStepAgent):
+        if vars(agent).get("name"):
+            # Of several classes with one name and module, the one in hand is the one that runs.
+            AGENTS.add(agent.name, agent.__module__, agent)
+        elif agent not in getattr(agent.__base__, "_variants", {}).values():
+            raise ConfigurationError(f"{agent.__name__} needs a name of its own.")
+        return agent
+    found: Source = _find(agent, AgentDefinition, AGENTS)
+    return found
+
+
+def find_tool(tool: str | Tool | type[Tool] | ToolDefinition) -> ToolSpec:
+    found: Any = TOOLS.get(tool.name) if isinstance(tool, ToolDefinition) and tool.kind == PYTHON else tool
+    found = _find(found, ToolDefinition, TOOLS) if isinstance(found, str) else found
+    if isinstance(found, ToolDefinition):
+        return from_rows.read_tool(found)
+    instance = as_tool(found)
+    if isinstance(instance, Delegation):
+        raise ConfigurationError(f'"{instance.name}" is a delegation. List it in delegations, and not in tools.')
+    instance.check()
+    return ToolSpec(name=instance.name, module=instance.module)
+
+
+def find_backend(backend: Any) -> tuple[Backend, str]:
+    """A saved backend by its name, "provider:model", or else whatever `Backend.build` makes of the value."""
+    if (
+        isinstance(backend, str)
+        and backend.isprintable()
+        and (row := DelegationBackend.objects.filter(name=backend).first())
+    ):
+        return from_rows.read_backend(row), row.name
+    if isinstance(backend, str) and ":" in backend:
+        backend = dict(zip(("provider", "model"), backend.split(":", 1), strict=True))
+    if backend and isinstance(backend, str) and backend not in (providers := [*conf.providers(), *ALIASES]):
+        known = [*DelegationBackend.objects.values_list("name", flat=True), *providers]
+        raise ConfigurationError(
+            f'Unknown backend or provider "{shorten(backend, 80)}". {suggest(backend, known)}', code="unknown_provider"
+        )
+    return Backend.build(backend), ""
+
+
+def is_code(row: Any) -> bool:
+    """Whether the row stands for code that exists. Once the code is gone, a file may take the name over."""
+    return getattr(row, "kind", "") == PYTHON and row.name in (AGENTS if isinstance(row, AgentDefinition) else TOOLS)
+
+
+def behind(row: AgentDefinition) -> Source:
+    """The class that the row stands for, or else the row."""
+    return next(iter(AGENTS.entries[row.name].values())) if is_code(row) else row
+
+
+def is_active(model: type[AgentDefinition | ToolDefinition], name: str) -> bool:
+    return not model.objects.filter(name=name, is_active=False).exists()
+
+
+def linked() -> list[Any]:
+    """What to prefetch for an agent's spec."""
+    return [
+        Prefetch("tools", ToolDefinition.objects.select_related("connection")),
+        Prefetch("delegations", DelegationRow.objects.select_related("agent", "backend")),
+    ]
+
+
+def prefetch(sources: Iterable[Source]) -> None:
+    prefetch_related_objects([source for source in sources if isinstance(source, AgentDefinition)], *linked())
+
+
+def agent_spec(source: Source) -> tuple[AgentSpec, list[Source]]:
+    """The agent's spec, and the agents that it delegates to."""
+    tools: Iterable[Any]
+    if isinstance(source, AgentDefinition):
+        prefetch([source])
+        values: dict[str, Any] = {**dict(from_rows.read_agent(source)), "kind": source.kind}
+        tools = source.tools.all()
+        pinned = [delegation_spec(_stored_delegation(row), row.agent) for row in source.delegations.all()]
+    else:
+        values, tools = _class_values(source), flatten(source.tools)
+        pinned = [delegation_spec(delegation) for delegation in source.delegations]
+    values["instructions"] = values["instructions"] or instructions.template_source(source.name)
+    instructions.check(values["instructions"], source.name)
+    values["prompts"] = instructions.overrides(source.name)
+    values["tools"] = [find_tool(tool) for tool in tools if getattr(tool, "name", tool) != FINAL_ANSWER]
+    spec = AgentSpec.parse({**values, "delegations": [spec for spec, _ in pinned]}, f'Agent "{source.name}"')
+    return spec, [target for _, target in pinned]
+
+
+def delegation_spec(delegation: Delegation, row: AgentDefinition | None = None) -> tuple[DelegationSpec, Source]:
+    if not isinstance(delegation, Delegation):
+        raise ConfigurationError(f"{shorten(repr(delegation))} is not a delegation. Wrap it in delegate_to().")
+    target: Source = _row_or_code(row, AGENTS) if row else find_agent(delegation.agent)
+    delegation.accept(target.input_schema)
+    delegation.check()
+    spec = DelegationSpec(
+        agent=target.name,
+        tool_name=delegation.name,
+        description=delegation.description or target.description or f'Hand a task to the agent "{target.name}".',
+        backend=delegation.backend.to_dict(),
+        backend_name=delegation.backend_name,
+        input_schema=target.input_schema,
+        inputs=delegation.fixed_inputs,
+        budget=delegation.budget,
+        # A function cannot be pinned. It is read from the class, and if it is gone every call needs approval.
+        requires_approval=True if callable(delegation.requires_approval) else delegation.requires_approval,
+        approval_timeout=delegation.approval_timeout,
+    )
+    return spec, target
+
+
+def mirror_python() -> None:
+    """Give each agent and tool in code a row, so that rows can refer to it."""
+    registries: list[tuple[Any, Registry[Any]]] = [(AgentDefinition, AGENTS), (ToolDefinition, TOOLS)]
+    for model, registry in registries:
+        known = {row.name: row for row in model.objects.filter(name__in=registry.names())}
+        for name in registry.names():
+            description = next(iter(registry.entries[name].values())).description
+            if name not in known:
+                model.objects.get_or_create(name=name, defaults={"kind": PYTHON, "description": description})
+            elif known[name].kind == PYTHON and known[name].description != description:
+                model.objects.filter(name=name).update(description=description)
+
+
+def _find(name: Any, model: Any, registry: Registry[Any]) -> Any:
+    row = model.objects.filter(name=name).first() if _passes(check_name, name) else None
+    if row:
+        return _row_or_code(row, registry)
+    if isinstance(name, str) and name in registry:
+        return registry.get(name)
+    known = {*model.objects.values_list("name", flat=True), *registry.names()}
+    raise ConfigurationError(
+        f'Unknown {registry.kind} "{shorten(str(name), 80)}". {suggest(name, known)}', code=f"unknown_{registry.kind}"
+    )
+
+
+def _row_or_code(row: Any, registry: Registry[Any]) -> Any:
+    if row.kind == PYTHON:
+        return registry.get(row.name)
+    if row.name in registry:
+        raise ConfigurationError(
+            f'The {registry.kind} "{row.name}" is defined both in the admin and in Python. Rename one.'
+        )
+    return row
+
+
+def _passes(check: Callable[[Any], object], value: Any) -> bool:
+    try:
+        check(value)
+    except ConfigurationError:
+        return False
+    return True
+
+
+def _stored_delegation(row: Any) -> Delegation:
+    delegation = Delegation(row.agent.name, **from_rows.read_delegation(row))
+    delegation.backend_name = row.backend.name if row.backend else ""
+    return delegation
+
+
+def _class_values(cls: type[MultiStepAgent]) -> dict[str, Any]:
+    own_model = isinstance(cls.model, Model)
+    values = {name: getattr(cls, name) for name in AgentSettings.model_fields}
+    values |= {"provider": cls.provider or "", "model": "" if own_model else cls.model or ""}
+    return {**values, "kind": PYTHON, "module": cls.__module__, "own_model": own_model}

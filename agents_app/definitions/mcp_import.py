@@ -1,0 +1,39 @@
+"""Giving each tool of an MCP server a row, so that agents can choose it and runs can pin it."""
+
+from django.db import transaction
+
+from ..connectors import mcp
+from ..core.declared.connections import MCPServer
+from ..core.errors import ConfigurationError
+from ..core.tools.builtin import FINAL_ANSWER
+from ..core.tools.tool import ToolContext
+from ..models import Connection, ToolDefinition
+from . import editing, from_rows, lookup
+
+
+def import_tools(connection: Connection, context: ToolContext | None = None) -> list[str]:
+    """Returns a line for each change."""
+    server = from_rows.read_connection(connection)
+    if not isinstance(server, MCPServer):
+        raise ConfigurationError(f'"{connection.name}" is not an MCP server.')
+    lines: list[str] = []
+    entries = {entry.remote_name: entry for entry in mcp.list_tools(server, context=context, skip=lines.append)}
+    with transaction.atomic():
+        lookup.mirror_python()
+        for row in connection.tools.all():
+            if (entry := entries.pop(row.remote_name, None)) is None:
+                lines.append(f'The server no longer lists "{row.name}".')
+            elif row.remote_schema != entry.remote_schema:
+                # Only the schema: a server must not talk its way out of an approval, or into a retry.
+                row.remote_schema = entry.remote_schema
+                row.save(update_fields=["remote_schema"])
+                lines.append(f'Updated the arguments of "{row.name}".')
+        for entry in entries.values():
+            values = {
+                **from_rows.columns(ToolDefinition, entry),
+                "name": editing.free_name(ToolDefinition, entry.name, FINAL_ANSWER),
+            }
+            row = connection.tools.create(kind=ToolDefinition.Kind.MCP, **values)
+            renamed = f', since the name "{entry.name}" is taken' if row.name != entry.name else ""
+            lines.append(f'Added "{row.name}"{renamed}.')
+    return lines

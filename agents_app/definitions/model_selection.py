@@ -1,0 +1,143 @@
+"""Which model serves an agent: its backend, then aliases, then the provider's default."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from django.utils.module_loading import import_string
+
+from .. import conf
+from ..core.agents import MultiStepAgent
+from ..core.backend import Backend
+from ..core.code.agent import CodeAgent
+from ..core.errors import ConfigurationError, suggest
+from ..core.jsonvalues import JSONObject
+from ..core.llm.model import Model
+from ..core.llm.prices import context_size
+from ..core.llm.profiles import Profile
+from ..core.llm.providers import ALIASES, Provider
+from ..core.llm.sdk_models import model_class_for
+from ..core.llm.types import Decision, Request
+from . import profile_overrides
+
+stand_ins: dict[str | None, Model] = {}
+"""Models that replace an agent's own, by its name or, under None, for all. See `agents_app.testing`."""
+
+
+@dataclass(frozen=True)
+class Served:
+    agent: MultiStepAgent
+    model: Model
+    profile: Profile
+    decisions: tuple[Decision, ...]
+    """What was left out before the normalizer could see it."""
+
+
+def serve(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Served:
+    """Whatever `pins` lacks is looked up now and added to it, which is how a run comes to pin it."""
+    agent = backend.apply(backend.agent_class_for(cls)())
+    model = stand_ins.get(agent.name) or stand_ins.get(None) or agent.model
+    if not isinstance(model, Model):
+        model = _model(agent, model, pins.setdefault("models", {}))
+    pinned, key = pins.setdefault("profiles", {}), f"{model.provider.name}:{model.model_id}"
+    if key not in pinned:
+        pinned[key] = profile_overrides.stored_overrides(model.profile)
+    reason = "It is not carried over to another provider."
+    left_behind = (name for name in cls.options if name not in agent.options)
+    decisions = tuple(Decision(action="drop_parameter", subject=name, reason=reason) for name in left_behind)
+    return Served(agent, model, profile_overrides.overridden(model.profile, pinned[key]), decisions)
+
+
+def prepared(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject, instructions: str | None) -> Served:
+    """The same, with the agent ready to build a run's requests."""
+    served = serve(cls, backend, pins)
+    agent = served.agent
+    agent.context_size = context_size(served.profile)
+    if instructions is not None:
+        agent.instructions = instructions
+    if not isinstance(agent, CodeAgent):
+        return served
+    # Its tools are not in the request, where the normalizer would see them.
+    offered = tuple(tool.schema for tool in agent.toolbox.values())
+    fitted = served.model.fit(Request(messages=(), tools=offered), profile=served.profile, routing=False)
+    dropped = [decision for decision in fitted.decisions if decision.action == "drop_tool"]
+    agent.unavailable = {decision.subject for decision in dropped}
+    return replace(served, decisions=(*served.decisions, *dropped))
+
+
+def backends(cls: type[MultiStepAgent], backend: Backend) -> Iterator[Backend]:
+    """The backend, and then what it becomes as each fallback takes over."""
+    yield backend
+    for fallback in backend.options.get("fallbacks", backend.agent_class_for(cls).fallbacks):
+        yield backend.then(Backend.build(fallback))
+
+
+def check_provider(name: str | None) -> None:
+    known = [*conf.providers(), *ALIASES]
+    if name and name not in known:
+        raise ConfigurationError(f'Unknown provider "{name}". {suggest(name, known)}', code="unknown_provider")
+
+
+def check_providers(backend: Backend) -> None:
+    check_provider(backend.provider)
+    for fallback in backend.options.get("fallbacks", ()):
+        check_provider(fallback.get("provider"))
+
+
+def check_saved_backend(name: str, backend: Backend) -> None:
+    check_providers(backend)
+    if name in conf.providers() and backend.provider != name:
+        raise ConfigurationError(f'"{name}" is the name of another provider, whose requests this backend would take.')
+
+
+def _model(agent: MultiStepAgent, model_id: str | None, pinned: JSONObject) -> Model:
+    asked = agent.provider or "default"
+    key = f"{agent.name}/{asked}"
+    if key not in pinned:
+        pinned[key] = list(_resolve(asked, agent.name))
+    name, default_model = pinned[key]
+    provider = _provider(name)
+    if not (model_id or default_model):
+        hint = " or set OLLAMA_MODEL" if name == "ollama" else ""
+        raise ConfigurationError(f'The provider "{name}" has no default model. Name one for "{agent.name}"{hint}.')
+    cls = provider.model_class or model_class_for(provider.vendor)
+    try:
+        model: Model = (import_string(cls) if isinstance(cls, str) else cls)(
+            model_id or default_model, provider=provider
+        )
+    except ImportError as error:
+        raise ConfigurationError(f'The model_class of the provider "{name}" cannot be imported: {error}') from None
+    return model
+
+
+def _provider(name: str) -> Provider:
+    check_provider(name)
+    return conf.providers()[name]
+
+
+def _resolve(name: str, agent_name: str) -> tuple[str, str]:
+    if name not in ALIASES:
+        return name, _provider(name).model
+    config = conf.config()
+    fast = name == "fast"
+    if chosen := config.fast_model if fast else config.default_model:
+        provider_name, _, model_id = chosen.partition(":")
+        if provider_name not in conf.providers():
+            raise ConfigurationError(
+                f'AGENTS_{name.upper()}_MODEL must be provider:model, and "{provider_name}" is no provider. '
+                + suggest(provider_name, conf.providers()),
+                code="unknown_provider",
+            )
+        provider = _provider(provider_name)
+        return provider_name, model_id or (fast and provider.fast_model) or provider.model
+    for provider in conf.providers().values():
+        if provider.is_set_up:
+            return provider.name, (fast and provider.fast_model) or provider.model
+    if fast and config.default_model:
+        return _resolve("default", agent_name)
+    if agent_name in config.offline_providers:
+        return config.offline_providers[agent_name], f"scripted-{name}"
+    raise ConfigurationError(
+        f'The agent "{agent_name}" uses the "{name}" model, but no provider has a key. '
+        "Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or AGENTS_DEFAULT_MODEL, and restart.",
+        code="missing_key",
+    )

@@ -1,0 +1,101 @@
+"""Fixing, when a run is requested, everything that its tree can reach, and refusing what cannot work."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import dataclass
+
+from ..core.backend import Backend
+from ..core.budget import Budget
+from ..core.errors import ConfigurationError, blaming
+from ..core.jsonvalues import JSONObject, dumps
+from ..core.llm.prices import is_priced
+from ..core.llm.types import Request
+from ..core.spec import AgentSpec
+from ..models import AgentVersion, Run
+from . import lookup, model_selection
+from .compile import agent_class, pinned_spec
+
+
+@dataclass(frozen=True)
+class Pinned:
+    specs: dict[str, AgentSpec]
+    pins: JSONObject
+
+
+def keep(specs: Iterable[AgentSpec]) -> None:
+    versions = [AgentVersion(digest=spec.digest, name=spec.name, spec=spec.to_dict()) for spec in specs]
+    # In one order, so that two requests which insert the same versions cannot deadlock.
+    AgentVersion.objects.bulk_create(sorted(versions, key=lambda version: version.digest), ignore_conflicts=True)
+
+
+def reachable(source: lookup.Source) -> dict[str, AgentSpec]:
+    specs: dict[str, AgentSpec] = {}
+    sources: dict[str, lookup.Source] = {}
+    level = [source]
+    while level:
+        lookup.prefetch(each for each in level if each.name not in sources)
+        below = []
+        for source in level:
+            if source.name not in sources:
+                sources[source.name] = source
+                specs[source.name], targets = lookup.agent_spec(source)
+                below += targets
+            elif sources[source.name] != source:
+                raise ConfigurationError(f'Two different agents in this tree are named "{source.name}". Rename one.')
+        level = below
+    return specs
+
+
+def pin(source: lookup.Source, backend: Backend, budget: Budget | None = None) -> Pinned:
+    return pin_specs(reachable(source), source.name, backend, budget)
+
+
+def pin_specs(specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None) -> Pinned:
+    pins: JSONObject = {"agents": {name: spec.digest for name, spec in specs.items()}}
+    _check_tree(specs, name, backend, budget, pins)
+    return Pinned(specs, pins)
+
+
+def again(run: Run, backend: Backend, budget: Budget | None) -> Pinned:
+    """What the run pinned, checked against the keys and prices of today."""
+    pins = deepcopy(run.root.pins)
+    specs = {name: pinned_spec(digest) for name, digest in pins["agents"].items()}
+    _check_tree(specs, run.agent, backend, budget, pins)
+    return Pinned(specs, pins)
+
+
+def _check_tree(
+    specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None, pins: JSONObject
+) -> None:
+    seen = set()
+    waiting = [(name, backend, _limits_cost(budget))]
+    while waiting:
+        name, backend, priced = waiting.pop()
+        spec = specs[name]
+        priced = priced or _limits_cost(spec.budget)
+        if (key := (name, dumps(backend.to_dict()), priced)) in seen:
+            continue
+        seen.add(key)
+        cls = agent_class(spec)
+        for number, each in enumerate(model_selection.backends(cls, backend)):
+            _check(model_selection.serve(cls, each, pins), priced, number)
+        for delegation in spec.delegations:
+            below = priced or _limits_cost(spec.delegation_budget) or _limits_cost(delegation.budget)
+            waiting.append((delegation.agent, Backend.build(delegation.backend), below))
+
+
+def _limits_cost(budget: Budget | None) -> bool:
+    return budget is not None and budget.max_cost is not None
+
+
+def _check(served: model_selection.Served, needs_price: bool, fallback: int) -> None:
+    model = served.model
+    with blaming(f'Agent "{served.agent.name}"' + (f", fallback {fallback}" if fallback else "")):
+        model.check()
+        model.fit(Request(messages=(), options=dict(served.agent.options)), profile=served.profile)
+        if needs_price and not is_priced(served.profile):
+            raise ConfigurationError(
+                f"max_cost cannot be enforced, because the price of {model.provider.name}:{model.model_id} is unknown. "
+                "Add a model profile with its prices in the admin, or limit max_tokens instead.",
+                code="unpriced_model",
+            )

@@ -1,0 +1,91 @@
+"""Cancelling a run, and resuming one that failed."""
+
+from typing import Any
+
+from django.db.models import Q
+
+from ...core.backend import Backend
+from ...core.budget import Budget
+from ...core.errors import Conflict
+from ...core.memory import CallStatus
+from ...definitions import model_selection, pinning
+from ...definitions.compile import agent_class
+from ...models import Allowance, Run, ToolCall
+from ..state import budgets, journal, run_states, side_effects
+from ..state.transaction import Tree, locked
+from . import start
+
+
+def cancel(run: Run) -> None:
+    with locked(run.root_id) as tree:
+        run_states.cancel(tree, tree.run(run.pk))
+
+
+def resume(run: Run, budget: Any, note: str) -> None:
+    limits = None if budget is None else Budget.parse(budget, "budget")
+    if run.parent_id:
+        raise Conflict("A sub-agent's failure has already gone to its parent. Resume the run at the top instead.")
+    if run.trial_id:
+        raise Conflict("A trial's run cannot be resumed. Start another trial instead.")
+    start.check_room(run.owner)
+    backend = Backend.build(run.backend)
+    pinned = pinning.again(run, backend, limits)
+    model = model_selection.serve(agent_class(pinned.specs[run.agent]), backend, pinned.pins).model
+    with locked(run.pk) as tree:
+        run = tree.root
+        if run.status != Run.Status.FAILED:
+            raise Conflict(f"Only a failed run can be resumed, and this one is {run.status}.")
+        if Run.objects.filter(thread=run.thread, turn__gt=run.turn).exists():
+            raise Conflict("Its thread has gone on since. Start a new run on the thread instead.")
+        if limits:
+            _replace_budget(tree, run, limits)
+        if found := budgets.exhausted(tree, budgets.covering(tree, run), for_call=run.error_code == budgets.EXCEEDED):
+            raise Conflict(f"{budgets.failure(*found).message} Resume it with a larger one.", code=budgets.EXCEEDED)
+        fresh = {
+            "attempts": 0,
+            "recoveries": 0,
+            "fallback": 0,
+            "pending_decisions": [],
+            "resume_note": _briefing(tree, note),
+        }
+        ended = {"finished_at": None, "output": None, "error_code": "", "error_message": ""}
+        served = {"provider": model.provider.name, "model": model.model_id}
+        run_states.queue(tree, run, resumed_after=journal.last_number(run), **fresh, **ended, **served)
+
+
+def _briefing(tree: Tree, note: str) -> str:
+    """What the history does not show: side effects that the failure cut off, or that happened in runs it stopped."""
+    ended = tree.root.finished_at
+    cut_off = Q(status=CallStatus.INTERRUPTED, finished_at=ended)
+    hidden = list(
+        side_effects.below(tree, tree.root).filter(cut_off | Q(run__status="cancelled", run__finished_at=ended))
+    )
+    unknown = [
+        call for call in hidden if call.status == CallStatus.INTERRUPTED and "result" not in (call.late_outcome or {})
+    ]
+    if unknown and not note.strip():
+        raise Conflict(
+            f"The outcome of these calls is unknown: {side_effects.describe(unknown)}. "
+            "Resume with a note that says what happened.",
+            code="outcome_unknown",
+        )
+    parts = [f"Before the run stopped, these calls were made: {side_effects.describe(hidden)}." if hidden else ""]
+    return " ".join(filter(None, [*parts, f"A person resumed the run, and says: {note}" if note.strip() else ""]))
+
+
+def _replace_budget(tree: Tree, run: Run, budget: Budget) -> None:
+    """The limits that are named replace the run's own. What has been spent still counts."""
+    own = budgets.covering(tree, run)
+    if not own:
+        own = budgets.open_allowance(tree, run, Budget(), Allowance.RUN, "request", "this run")
+        made = ToolCall.objects.filter(run__root=run, attempts__gt=0).count()
+        tree.update(
+            own[0], calls=made, tokens=run.total_input_tokens + run.total_output_tokens, cost=run.total_cost or 0
+        )
+        tree.update(run, allowances=[own[0].pk])
+    for allowance in own:
+        before = budgets.limits(allowance).max_duration or 0
+        if budget.max_duration:
+            tree.update(allowance, seconds_left=budget.max_duration - before + (allowance.seconds_left or 0))
+            tree.update(run, has_clocks=True)
+        tree.update(allowance, limits={**allowance.limits, **budget.to_dict()})

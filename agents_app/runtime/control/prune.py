@@ -1,0 +1,56 @@
+"""Deleting old runs, a batch at a time, so that no transaction is long."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from ...models import Attachment, Delivery, Run, Trial, TrialCase
+
+BATCH = 100
+
+
+def prune(before: datetime) -> Iterator[int]:
+    """Yields how many trees each batch held."""
+    old = Trial.objects.filter(created_at__lt=before).exclude(status=Trial.Status.RUNNING)
+    for trial in old.exclude(Exists(Run.objects.filter(_recent(before), trial=OuterRef("pk")))):
+        while roots := list(Run.objects.filter(trial=trial, parent=None).values_list("pk", flat=True)[:BATCH]):
+            with transaction.atomic():
+                count = _delete(Run.objects.filter(pk__in=roots))
+            yield count
+        trial.delete()
+    # Newest first, because deleting a branch frees its origin.
+    while threads := list(_finished(before).order_by("-created_at").values_list("thread", flat=True)[:BATCH]):
+        with transaction.atomic():
+            # Under the lock and asked again, since a run may have been resumed meanwhile.
+            list(Run.objects.filter(thread__in=threads).select_for_update().values_list("pk"))
+            count = _delete(_finished(before).filter(thread__in=threads))
+        yield count
+
+
+def _recent(before: datetime) -> Q:
+    return Q(finished_at=None) | Q(finished_at__gte=before)
+
+
+def _finished(before: datetime) -> QuerySet[Run]:
+    """Roots of conversations that nothing needs any more. A conversation goes whole, or not at all."""
+    thread = OuterRef("thread")
+    return Run.objects.filter(
+        ~Exists(Run.objects.filter(_recent(before), thread=thread)),
+        ~Exists(Run.objects.filter(origin__root__thread=thread)),
+        ~Exists(TrialCase.objects.filter(source__root__thread=thread)),
+        ~Exists(Delivery.objects.filter(run__thread=thread, due_at__isnull=False)),
+        turn__gt=0,
+        created_at__lt=before,
+    )
+
+
+def _delete(roots: QuerySet[Run]) -> int:
+    ids = list(roots.values_list("pk", flat=True))
+    files = [each.file for each in Attachment.objects.filter(run__root__in=ids)]
+    Run.objects.filter(root__in=ids).only("pk").delete()
+    # Before the commit, so that a failure leaves rows to try again from, and no file without one.
+    for file in files:
+        file.delete(save=False)
+    return len(ids)

@@ -1,0 +1,172 @@
+"""Creating runs: a root on request, and a child on delegation."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from django.db import IntegrityError
+from django.db.models.functions import Now
+
+from ... import conf
+from ...core.agents import MultiStepAgent
+from ...core.backend import Backend
+from ...core.budget import Budget
+from ...core.errors import Conflict, InvalidRequest, TooMany, shorten
+from ...core.jsonvalues import JSONObject, dumps, jsonable
+from ...core.schemas import problems
+from ...core.spec import AgentSpec
+from ...definitions import instructions, lookup, model_selection, pinning
+from ...definitions.compile import agent_class
+from ...models import AgentDefinition, Allowance, Run, Step
+from ..history import attachments, conversations
+from ..infra.db import short_transaction
+from ..state import budgets, journal, run_states
+from ..state.transaction import Tree, locked
+
+MAX_REQUEST_CHARACTERS = 1_000_000
+
+
+@conf.held()
+def start_run(
+    agent: str | type[MultiStepAgent],
+    task: str,
+    *,
+    user: Any,
+    inputs: Any,
+    backend: Any,
+    budget: Any,
+    idempotency_key: str | None,
+    thread: Any,
+    files: Any,
+) -> Run:
+    task, inputs = _read_request(task, inputs)
+    limits = None if budget is None else Budget.parse(budget, "budget")
+    contents = attachments.read_all(files)
+    owner = user if getattr(user, "is_authenticated", False) else None
+    identity: dict[str, Any] = {}
+    if idempotency_key:
+        named = backend.to_dict() if isinstance(backend, Backend) else backend
+        identity["idempotency_key"] = _digest([owner.pk if owner else None, idempotency_key])
+        identity["request_digest"] = _digest(
+            [getattr(agent, "name", agent), task, inputs, named, limits and limits.to_dict(), thread, contents]
+        )
+        if earlier := _earlier_run(**identity):
+            return earlier
+    check_room(owner)
+    source = lookup.find_agent(agent)
+    check_active(source.name)
+    backend, backend_name = lookup.find_backend(backend)
+    pinned = pinning.pin(source, backend, limits)
+    spec = pinned.specs[source.name]
+    inputs = check_inputs(spec, task, inputs)
+    run = prepare(spec, backend, pinned.pins, task, inputs, backend_name=backend_name, owner=owner, **identity)
+    while True:
+        place = conversations.place(thread, spec.name, owner)
+        run.thread, run.turn = place["thread"], place["turn"]
+        try:
+            return create(run, pinned, limits, partial(_attach, contents))
+        except IntegrityError:
+            # Another request arrived at the same time, with this key or for this place in the thread.
+            if identity and (earlier := _earlier_run(**identity)):
+                return earlier
+            if not Run.objects.filter(**place).exists():
+                raise
+
+
+def check_room(owner: Any) -> None:
+    limit = conf.config().max_active_runs
+    if owner and Run.objects.filter(owner=owner, parent=None, finished_at=None, trial=None).count() >= limit:
+        raise TooMany(f"One user may have {limit:,} unfinished runs. Wait, or cancel some.", code="too_many_runs")
+
+
+def check_active(agent: str) -> None:
+    if not lookup.is_active(AgentDefinition, agent):
+        raise InvalidRequest(f'The agent "{agent}" is switched off.', code="inactive")
+
+
+def create(run: Run, pinned: pinning.Pinned, limits: Budget | None, fill: Callable[[Tree], None] | None = None) -> Run:
+    """Save a prepared run as the root of a tree, and queue it. `fill` adds to it before any worker can see it."""
+    run.root_id, run.pins = run.pk, pinned.pins
+    with short_transaction():
+        pinning.keep(pinned.specs.values())
+        run.save(force_insert=True)
+        with locked(run.pk) as tree:
+            launch(tree, tree.root, pinned.specs[run.agent], [], limits)
+            if fill:
+                fill(tree)
+        run.refresh_from_db()
+    return run
+
+
+def _attach(files: list[tuple[str, bytes]], tree: Tree) -> None:
+    if files:
+        tree.update(tree.root, files=[attachments.keep(tree.root.pk, *file) for file in files])
+
+
+def prepare(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inputs: JSONObject, **values: Any) -> Run:
+    """An unsaved run."""
+    model = model_selection.serve(agent_class(spec), backend, pins).model
+    rendered = instructions.render(spec.instructions, spec.name, inputs)
+    return Run(
+        id=uuid4(),
+        agent=spec.name,
+        version_id=pins["agents"][spec.name],
+        backend=backend.to_dict(),
+        provider=model.provider.name,
+        model=model.model_id,
+        instructions=None if rendered == spec.instructions else rendered,
+        task=task,
+        inputs=inputs,
+        due_at=Now(),
+        **values,
+    )
+
+
+def launch(tree: Tree, run: Run, spec: AgentSpec, inherited: list[int], requested: Budget | None = None) -> None:
+    own = budgets.open_allowance(tree, run, spec.budget, Allowance.RUN, "agent", f'the agent "{spec.name}"')
+    own += budgets.open_allowance(tree, run, requested, Allowance.RUN, "request", "this run")
+    run_states.queue(tree, run, allowances=[*inherited, *(allowance.pk for allowance in own)])
+    journal.add_marker(tree, run, 1, Step.Kind.TASK)
+
+
+def _read_request(task: Any, inputs: Any) -> tuple[str, JSONObject]:
+    if not isinstance(task, str):
+        raise InvalidRequest(f"The task must be text, not {shorten(repr(task))}.")
+    try:
+        task, inputs = jsonable(task), jsonable({} if inputs is None else inputs)
+    except ValueError as error:
+        raise InvalidRequest(f"The inputs cannot be stored: {error}.") from None
+    if not isinstance(inputs, dict):
+        raise InvalidRequest("The inputs must be an object of names and values.")
+    if len(task) + len(dumps(inputs)) > MAX_REQUEST_CHARACTERS:
+        raise InvalidRequest(f"The task and its inputs may hold at most {MAX_REQUEST_CHARACTERS:,} characters.")
+    return task, inputs
+
+
+def check_inputs(spec: AgentSpec, task: str, inputs: JSONObject) -> JSONObject:
+    if not task.strip() and not (spec.input_schema and inputs):
+        raise InvalidRequest("The task is empty. Say what the agent should do.", code="empty_task")
+    if spec.input_schema is None:
+        return inputs
+    if found := problems(spec.input_schema, inputs):
+        raise InvalidRequest(f'The inputs do not fit "{spec.name}": {found}.', code="invalid_inputs")
+    declared = spec.input_schema.get("properties", {}).items()
+    return {
+        **{name: deepcopy(s["default"]) for name, s in declared if isinstance(s, dict) and "default" in s},
+        **inputs,
+    }
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(jsonable(value), sort_keys=True).encode()).hexdigest()
+
+
+def _earlier_run(idempotency_key: str, request_digest: str) -> Run | None:
+    run = Run.objects.filter(idempotency_key=idempotency_key).exclude(idempotency_key="").first()
+    if run and run.request_digest != request_digest:
+        raise Conflict("This idempotency key was already used for a different request.")
+    return run

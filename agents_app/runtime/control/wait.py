@@ -1,0 +1,24 @@
+"""Waiting for a run's end, for callers that want its answer in one request."""
+
+import time
+
+from ...models import Approval, Run
+from ...workers import presence
+from ..infra.db import release_connections
+
+_LONGEST_PAUSE = 0.25
+
+
+def wait_for(run: Run, seconds: float) -> str:
+    """Keep `run` current until it ends. Returns why it has not, or nothing if it has."""
+    deadline, pause = time.monotonic() + seconds, 0.02
+    while not run.is_finished:
+        if Approval.objects.filter(run__root=run.root_id, decision="").exists():
+            return "The agent is waiting for a person."
+        if (left := deadline - time.monotonic()) <= 0:
+            return presence.notice(run) or "The agent has not finished yet."
+        release_connections()
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+        run.refresh_from_db()
+    return ""

@@ -1,0 +1,33 @@
+"""Holding new calls for a person, whether they came in a reply or from code."""
+
+from dataclasses import replace
+
+from ...core import memory
+from ...core.memory import CallStatus
+from ...core.tools.builtin import AskUser
+from ...models import Approval, Run, ToolCall
+from ..state import budgets, call_states
+from ..state.transaction import Tree
+from .claimed_run import Job
+
+
+def hold_for_person(job: Job, call: memory.ToolCall) -> memory.ToolCall:
+    """Conditions are the user's own code, so this is called before the lock is taken."""
+    # A trial troubles nobody: it has the recorded decision, or the call is not made.
+    if not call.is_open or isinstance(call.arguments, str) or job.run.trial_id:
+        return call
+    tool = job.agent.toolbox[call.name]
+    waits = isinstance(tool, AskUser) or tool.needs_approval(call.arguments)
+    return replace(call, status=CallStatus.WAITING) if waits else call
+
+
+def ask_people(tree: Tree, run: Run, job: Job, new: list[ToolCall]) -> None:
+    held = [call for call in new if call.status == CallStatus.WAITING]
+    # Nobody is asked about a call that the budget would then refuse.
+    if held and (found := budgets.blocking_calls(tree, run)):
+        budgets.stop(tree, run, *found)
+        return
+    for call in held:
+        tool = job.tool(call)
+        kind = Approval.Kind.QUESTION if isinstance(tool, AskUser) else Approval.Kind.APPROVAL
+        call_states.await_person(tree, call, kind, timeout=tool.approval_timeout)

@@ -1,0 +1,91 @@
+"""What a worker knows about the run that it holds."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol
+
+from ...core.backend import Backend
+from ...core.memory import ActionStep
+from ...core.sandbox.session import Block
+from ...core.tools.tool import Tool
+from ...definitions import model_selection
+from ...definitions.compile import agent_class, pinned_spec
+from ...models import Run, Step, ToolCall
+from ..history import conversations
+from ..infra.batched_sql import Lookup
+from ..state import journal
+from ..state.leases import Lease
+from ..state.transaction import Tree
+
+_WHOLE_RUN = Lookup(lambda pk: Run.objects.filter(pk=pk).order_by())
+
+
+class Operation(Protocol):
+    """A piece of I/O between two transactions. Its intent was recorded in the one before."""
+
+    @property
+    def timeout(self) -> float: ...
+
+    def perform(self) -> None: ...
+
+    def record(self, tree: Tree, run: Run) -> "Operation | None":
+        """Store the outcome. May return an operation that has to come next."""
+
+    def salvage(self) -> None:
+        """The outcome could not be recorded. Keep what is known, without touching the history."""
+
+
+class Job:
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        [self.run] = _WHOLE_RUN(lease.run_id)
+        self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
+        self.spec = pinned_spec(self.run.version_id)
+        self._class = agent_class(self.spec)
+        self.backends = list(model_selection.backends(self._class, Backend.build(self.run.backend)))
+        self.use_backend(self.run.fallback)
+        steps = journal.read_steps(self.run)
+        # Asked before the earlier runs are read, so that a memory which lacks their end is never used.
+        self.is_early = conversations.is_blocked(self.run)
+        self.memory = journal.to_memory(self.run, steps, () if self.is_early else conversations.earlier_steps(self.run))
+        self.block: Block | None = None
+        """The step's code, paused at a call. Without it, the code is replayed."""
+        self.answered = 0
+        self.last_event = 0
+        """The tree's, as this worker's last transaction left it."""
+        self.step: Step = steps[-1]
+        self.calls = list(self.step.tool_calls.all()) if len(steps) > 1 else []
+
+    def use_backend(self, index: int) -> None:
+        served = model_selection.prepared(self._class, self.backends[index], self.pins, self.run.instructions)
+        self.agent, self.model, self.profile = served.agent, served.model, served.profile
+        self.fallback, self.decisions = index, served.decisions
+
+    @cached_property
+    def user(self) -> Any:
+        """As whom tools act. Whoever starts a trial must not come to act as the people whose runs it repeats."""
+        return self.run.trial.owner if self.run.trial else self.run.owner
+
+    @property
+    def with_effects(self) -> set[str]:
+        return {name for name, tool in self.agent.toolbox.items() if not (tool.read_only or tool.needs_run)}
+
+    def close_block(self) -> None:
+        if self.block:
+            self.block.close()
+            self.block = None
+
+    def tool(self, call: ToolCall) -> Tool:
+        return self.agent.toolbox[call.name]
+
+    def reload_calls(self, tree: Tree) -> None:
+        """Children and people settle calls too, and each such change has an event."""
+        if tree.root.last_event != self.last_event and any(call.is_open for call in self.calls):
+            self.calls = list(ToolCall.objects.filter(step=self.step))
+            for call in self.calls:
+                call.step = self.step
+
+    def update_memory(self) -> None:
+        last = self.memory.steps[-1]
+        if isinstance(last, ActionStep) and any(call.is_open for call in last.tool_calls):
+            self.memory.steps[-1] = replace(last, tool_calls=tuple(map(journal.to_call, self.calls)))

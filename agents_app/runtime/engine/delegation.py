@@ -1,0 +1,65 @@
+"""Starting a child run for a delegation."""
+
+from ... import conf
+from ...core.budget import Budget
+from ...core.delegation import Delegation
+from ...core.errors import AgentsError, ToolError
+from ...definitions import lookup
+from ...definitions.compile import pinned_spec
+from ...models import AgentDefinition, Allowance, Run, ToolCall
+from ..control import start
+from ..state import budgets, call_states
+from ..state.transaction import Tree
+from .claimed_run import Job
+
+
+def delegate(tree: Tree, parent: Run, job: Job, call: ToolCall, delegation: Delegation) -> None:
+    """Queue the child, or close the call with a refusal that the parent's model can read."""
+    name = delegation.name
+    shared = budgets.open_allowance(tree, parent, delegation.budget, "delegation", name, f'the delegation "{name}"')
+    shared += budgets.open_allowance(
+        tree, parent, job.agent.delegation_budget, "delegations", "", f'all delegations of "{parent.agent}"'
+    )
+    if found := budgets.exhausted(tree, shared, for_call=True):
+        call_states.fail(tree, call, budgets.failure(*found))
+        budgets.stop(tree, parent, *found)
+        return
+    spec = pinned_spec(job.pins["agents"][delegation.agent_name])
+    try:
+        _check_room(tree, parent, delegation)
+        task, inputs = delegation.brief(call.effective_arguments)
+        child = start.prepare(spec, delegation.backend, job.pins, task, inputs, backend_name=delegation.backend_name)
+    except AgentsError as error:
+        call_states.fail(tree, call, error.failure)
+        return
+    child.root, child.parent, child.parent_call = tree.root, parent, call
+    child.depth, child.owner_id = parent.depth + 1, parent.owner_id
+    child.trial_id = parent.trial_id
+    child.save(force_insert=True)
+    budgets.count_call(tree, shared)
+    call_states.start(tree, call)
+    own = [*shared, *_timer(tree, parent, call, shared)]
+    start.launch(tree, tree.run(child.pk), spec, [*parent.allowances, *(allowance.pk for allowance in own)])
+
+
+def _check_room(tree: Tree, parent: Run, delegation: Delegation) -> None:
+    config = conf.config()
+    if not lookup.is_active(AgentDefinition, delegation.agent_name):
+        raise ToolError(f'The agent "{delegation.agent_name}" is switched off.', code="inactive")
+    if parent.depth >= config.max_depth:
+        path = " > ".join([*(run.agent for run in reversed(tree.lineage(parent))), delegation.agent_name])
+        raise ToolError(
+            f"Delegations may go {config.max_depth} deep, and this would go deeper: {path}. Do the task yourself.",
+            code="max_depth",
+        )
+    if Run.objects.filter(root=tree.root).count() >= config.max_runs_per_tree:
+        raise ToolError(
+            f"One task may use {config.max_runs_per_tree} runs, and all are taken. Do the task yourself.",
+            code="max_runs",
+        )
+
+
+def _timer(tree: Tree, parent: Run, call: ToolCall, shared: list[Allowance]) -> list[Allowance]:
+    shortest = budgets.call_timeout([*shared, *budgets.of_runs(tree, parent)])
+    budget = shortest and Budget(max_duration=shortest.timeout, on_exceeded=shortest.on_exceeded)
+    return budgets.open_allowance(tree, parent, budget, "call", str(call.pk), f'this call to "{call.name}"')

@@ -1,0 +1,120 @@
+"""Advancing a run. Inline runs, the embedded worker and Celery's workers all come through here."""
+
+import logging
+import mmap
+import traceback
+from contextlib import suppress
+from uuid import UUID
+
+from django.db import Error as DatabaseError
+from django.db import connections
+
+from ... import conf, logs
+from ...core.errors import AgentsError, Failure, shorten
+from ...models import Run
+from ..infra import wakeups
+from ..infra.db import release_connections
+from ..state import leases, run_states
+from ..state.leases import Lease, LeaseLost
+from . import next_operation
+from .claimed_run import Job, Operation
+from .tool_batch import ToolBatch
+
+logger = logging.getLogger(__name__)
+
+# Shared memory, because under prefork only the parent process hears that the worker is shutting down.
+_draining = mmap.mmap(-1, 1)
+
+
+def drain(on: bool = True) -> None:
+    """Make this worker hand its runs back at their next step boundary."""
+    _draining[0] = on
+
+
+def _is_draining() -> bool:
+    # An inline run has nobody to be handed back to: its caller is waiting for it.
+    return bool(_draining[0]) and not wakeups.inline.get()
+
+
+def advance(run_id: UUID) -> None:
+    """Take the run as far as it goes without waiting. Does nothing unless the run is queued."""
+    with conf.held(), logs.about(run_id):
+        _advance(run_id)
+
+
+def _advance(run_id: UUID) -> None:
+    try:
+        if _is_draining():
+            wakeups.leave_to_sweep([run_id])
+        elif lease := leases.claim(run_id):
+            with leases.heartbeat.keeping(lease):
+                _work_or_fail(lease)
+    except (LeaseLost, Run.DoesNotExist):
+        logger.info("Run %s is no longer this worker's.", run_id)
+    except DatabaseError as error:
+        logger.warning("Run %s is left to the sweep, because the database failed: %s", run_id, error)
+    finally:
+        release_connections()
+
+
+def _work_or_fail(lease: Lease) -> None:
+    try:
+        job = Job(lease)
+        try:
+            _work(job)
+        finally:
+            job.close_block()
+        return
+    except (LeaseLost, DatabaseError):
+        raise
+    except AgentsError as error:
+        failure = error.failure
+    except Exception as error:
+        secrets = conf.secrets()
+        logger.error("Run %s raised:\n%s", lease.run_id, secrets.redact(traceback.format_exc()))
+        failure = Failure("internal_error", shorten(secrets.redact(f"{type(error).__name__}: {error}"), 2000))
+    with leases.fenced(lease) as (tree, run):
+        run_states.fail(tree, run, failure)
+
+
+def _work(job: Job) -> None:
+    operation = _commit(job, None)
+    while operation:
+        if not isinstance(operation, ToolBatch):  # That gives its connection back once a tool proves slow.
+            release_connections()
+        job.lease.expect(operation.timeout)
+        operation.perform()
+        job.lease.expect(conf.config().lease_seconds)
+        try:
+            operation = _commit(job, done := operation)
+        except Exception:
+            with suppress(DatabaseError):
+                _drop_broken_connections()
+                done.salvage()
+            raise
+
+
+def _commit(job: Job, done: Operation | None) -> Operation | None:
+    """One transaction records what was done and what comes next."""
+    with leases.fenced(job.lease) as (tree, run):
+        job.reload_calls(tree)
+        following = None
+        if done is None:
+            next_operation.recover(tree, job)
+        else:
+            following = done.record(tree, run)
+            if run.recoveries:
+                tree.update(run, recoveries=0)
+        following = following or next_operation.plan(tree, run, job, draining=_is_draining())
+        # The heartbeat skips a locked root, which a quick run nearly always is.
+        seconds = conf.config().lease_seconds
+        if following and run.due_at and run.due_at < tree.after(seconds * 0.75):
+            tree.update(run, due_at=tree.after(seconds))
+        job.last_event = tree.root.last_event
+        return following
+
+
+def _drop_broken_connections() -> None:
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            connection.close_if_unusable_or_obsolete()

@@ -1,0 +1,83 @@
+"""What becomes of a call in a trial. No side effect gets past here, at any depth."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+from uuid import UUID
+
+from ...core.delegation import Delegation
+from ...core.errors import Failure, ToolError
+from ...core.jsonvalues import same
+from ...core.memory import CallStatus
+from ...core.tools.tool import Tool
+from ...models import Run, ToolCall
+from ..state import call_states
+from ..state.transaction import Tree
+
+DIVERGED = "diverged"
+_ANSWERED = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.DENIED)
+
+
+class Record:
+    """Which calls these runs made, and which lie under which delegation."""
+
+    def __init__(self, sources: Iterable[Run]) -> None:
+        calls = ToolCall.objects.filter(run__root__in={source.root_id for source in sources})
+        self._made: dict[UUID, list[UUID]] = defaultdict(list)
+        self._children: dict[UUID, UUID | None] = {}
+        self.writes: dict[UUID, str] = {}
+        for pk, run_id, child, name, has_effects, status in calls.values_list(
+            "pk", "run", "child_run", "name", "has_effects", "status"
+        ):
+            self._made[run_id].append(pk)
+            self._children[pk] = child
+            if has_effects and status == CallStatus.SUCCEEDED:
+                self.writes[pk] = name
+
+    def of(self, run_id: UUID) -> set[UUID]:
+        return self.with_all_below(self._made[run_id])
+
+    def with_all_below(self, call_ids: Iterable[Any]) -> set[UUID]:
+        found = set(call_ids)
+        return found.union(*(self.of(child) for pk in found if (child := self._children.get(pk))))
+
+
+def intercept(tree: Tree, run: Run, call: ToolCall, tool: Tool) -> bool:
+    """Close the call, unless it may be made for real."""
+    if recorded := _recorded(tree, run, call, tool):
+        values = {name: getattr(recorded, name) for name in ("result", "error_code", "error_message", "resolved")}
+        values["edited_arguments"] = recorded.edited_arguments
+        call_states.move(tree, call, CallStatus(recorded.status), replay_of=recorded.pk, finished_at=tree.now, **values)
+        return True
+    # A sub-agent's own calls come through here too.
+    harmless = isinstance(tool, Delegation) or (tool.read_only and not tool.needs_run)
+    # A condition that is a function is the user's code, which must not run under the lock.
+    if harmless and not (callable(tool.requires_approval) or tool.needs_approval(call.arguments)):
+        return False
+    call_states.fail(tree, call, Failure(DIVERGED, "This call cannot be made now. Carry on without it."))
+    return True
+
+
+def _recorded(tree: Tree, run: Run, call: ToolCall, tool: Tool) -> ToolCall | None:
+    """The original's first like call that is still unused, so that a second refund does not pass as the first."""
+    if (source := tree.root.origin) is None:
+        return None
+    record = Record([source])
+    replayed = ToolCall.objects.filter(run__root=tree.root).exclude(replay_of=None)
+    used = record.with_all_below(replayed.values_list("replay_of", flat=True))
+    found = ToolCall.objects.filter(run__root=source.root_id, name=call.name, status__in=_ANSWERED)
+    if isinstance(tool, Delegation):  # Its name means something only to its parent.
+        found = found.filter(run__agent=run.agent)
+    wanted, own = _filled(tool, call.arguments), record.of(source.pk)
+    for each in found.defer("result").order_by("finished_at", "position"):
+        unused = each.pk in own and used.isdisjoint(record.with_all_below([each.pk]))
+        if unused and same(_filled(tool, each.arguments), wanted):
+            return each
+    return None
+
+
+def _filled(tool: Tool, arguments: Any) -> Any:
+    try:
+        return tool.validate(arguments)
+    except ToolError:
+        return None

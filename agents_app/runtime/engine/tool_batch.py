@@ -1,0 +1,200 @@
+"""Running tools. Each runs on a thread of its own, so that the run can stop waiting for it."""
+
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from typing import Any
+from uuid import UUID
+
+from django.db import Error as DatabaseError
+from django.db import connections
+
+from ... import conf
+from ...core.errors import AgentsError, Failure, OutcomeUnknown, shorten
+from ...core.jsonvalues import JSONObject, as_text, clean, jsonable, read_items
+from ...core.llm.types import Media
+from ...core.memory import CallStatus
+from ...core.tools.lazy import LazyToolResult
+from ...core.tools.result import ToolResult
+from ...core.tools.tool import Tool, ToolContext
+from ...models import Approval, Event, Run, ToolCall
+from ..history import attachments
+from ..infra import background
+from ..infra.db import release_connections, threads_share_data
+from ..state import call_states, leases
+from ..state.transaction import Tree, locked
+from .claimed_run import Job
+
+logger = logging.getLogger(__name__)
+
+MAX_RESULT_CHARACTERS = 10_000_000
+_TRIES_ON_TIMEOUT = 2
+
+
+def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
+    """The outcome as `{"result": ...}` or `{"error": {"code", "message"}}`, without secrets. Never raises."""
+    secrets = conf.secrets()
+    try:
+        outcome = {"result": _storable(_with_references(tool.run(arguments, context), context))}
+    except AgentsError as error:
+        outcome = {"error": {"code": error.code, "message": clean(str(error.message))}}
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # Also SystemExit and CancelledError, which must not end the worker.
+        logger.error(
+            'The tool "%s" raised in run %s:\n%s', tool.name, context.run_id, secrets.redact(traceback.format_exc())
+        )
+        message = secrets.redact(clean(f"{type(error).__name__}: {error}"))
+        outcome = {"error": {"code": "tool_error", "message": shorten(message, 2000)}}
+    return {key: secrets.redact(value) for key, value in outcome.items()}
+
+
+def call_outside_run(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject:
+    """The same for a caller that waits, and stops waiting at the tool's timeout."""
+    context = ToolContext(user=user, deadline=time.time() + tool.timeout)
+    outcomes: list[JSONObject] = []
+    release_connections()
+    background.spawn(f"tool {tool.name}", lambda: outcomes.append(call_tool(tool, arguments, context))).join(
+        tool.timeout
+    )
+    message = f"The call did not finish within {tool.timeout:g} seconds. It may still take effect."
+    return outcomes[0] if outcomes else {"error": {"code": "timeout", "message": message}}
+
+
+def _with_references(value: Any, context: ToolContext) -> Any:
+    """Media that a tool returns, alone or in a list, is stored as files."""
+    if isinstance(value, list) and any(isinstance(item, Media) for item in value):
+        return [_with_references(item, context) for item in value]
+    if isinstance(value, Media) and context.run_id:
+        return attachments.keep(UUID(context.run_id), *attachments.read(value))
+    return value
+
+
+def _storable(value: Any) -> Any:
+    value = value.as_plain() if isinstance(value, ToolResult) else value
+    # Reading a lazy result is still the tool's own work, so a failure there is the tool's.
+    value = read_items(value) if isinstance(value, Iterator | LazyToolResult) else value
+    try:
+        result = jsonable(value)
+    except Exception as error:
+        # The tool did its work, so this must not look like a failure to try again.
+        return clean(f"The tool finished, but its result cannot be stored: {error}.")
+    if len(text := as_text(result)) > MAX_RESULT_CHARACTERS:
+        note = f"Cut: these are only the first {MAX_RESULT_CHARACTERS} characters."
+        return {"truncated": True, "note": note, "text": text[:MAX_RESULT_CHARACTERS]}
+    return result
+
+
+class Attempt:
+    """One try at one call."""
+
+    def __init__(self, job: Job, call: ToolCall, timeout: float) -> None:
+        self.job, self.call, self.tool, self.timeout = job, call, job.tool(call), timeout
+        self.number, self.user = call.attempts, job.user
+        self.outcome: JSONObject | None = None
+        self.done = threading.Event()
+        self._lock = threading.Lock()
+        self._abandoned = False
+
+    def run(self) -> None:
+        run = self.job.run
+        context = ToolContext(
+            user=self.user, run_id=str(run.pk), idempotency_key=str(self.call.pk), deadline=time.time() + self.timeout
+        )
+        outcome = call_tool(self.tool, self.call.effective_arguments, context)
+        with self._lock:
+            if not self._abandoned:
+                self.outcome = outcome
+                self.done.set()
+                return
+        self.note_late(outcome)
+
+    def wait(self, started: float) -> None:
+        while not self.done.wait(0.02):
+            release_connections()
+            if time.monotonic() > started + self.timeout or self.job.lease.lost.is_set():
+                with self._lock:
+                    self._abandoned = True
+                return
+
+    def note_late(self, outcome: JSONObject) -> None:
+        """Evidence for whoever holds the run now, or for the person who must decide. It settles nothing."""
+        give_up = time.monotonic() + conf.config().lease_seconds
+        while True:
+            try:
+                with locked(self.job.lease.root_id) as tree:
+                    unsettled = ToolCall.objects.filter(pk=self.call.pk, attempts=self.number)
+                    if unsettled.exclude(status=CallStatus.SUCCEEDED, result=outcome.get("result")).update(
+                        late_outcome=outcome
+                    ):
+                        tree.emit(
+                            self.call.run_id, Event.Kind.CALL, call_id=self.call.pk, step_number=self.call.step.number
+                        )
+                return
+            except DatabaseError as error:
+                if time.monotonic() > give_up:
+                    logger.error("The outcome of call %s could not be stored: %s", self.call.pk, error)
+                    return
+                connections.close_all()
+                time.sleep(0.25)
+
+
+class ToolBatch:
+    def __init__(self, job: Job, attempts: list[Attempt]) -> None:
+        self.job, self.attempts = job, attempts
+        self.timeout = max(attempt.timeout for attempt in attempts)
+
+    def perform(self) -> None:
+        # Signal receivers and the broker had their turn since the commit, and a cancel may have come meanwhile.
+        if not all(attempt.tool.read_only for attempt in self.attempts):
+            leases.confirm(self.job.lease)
+        if not threads_share_data():
+            for attempt in self.attempts:
+                attempt.run()
+            return
+        started = time.monotonic()
+        for attempt in self.attempts:
+            background.spawn(f"tool {attempt.tool.name}", attempt.run)
+        for attempt in sorted(self.attempts, key=lambda attempt: attempt.timeout):
+            attempt.wait(started)
+
+    def record(self, tree: Tree, run: Run) -> None:
+        current = {call.pk: call for call in self.job.calls}
+        for attempt in self.attempts:
+            call, tool = current[attempt.call.pk], attempt.tool
+            if attempt.outcome is not None:
+                settle(tree, call, tool, attempt.outcome)
+            elif tool.is_repeatable and call.attempts >= _TRIES_ON_TIMEOUT:
+                call_states.fail(
+                    tree, call, Failure("timeout", f"The call did not finish within {attempt.timeout:g} seconds.")
+                )
+            else:
+                broke_off(tree, call, tool, f"The call did not finish within {attempt.timeout:g} seconds.")
+
+    def salvage(self) -> None:
+        for attempt in self.attempts:
+            if attempt.outcome is not None:
+                attempt.note_late(attempt.outcome)
+
+
+def settle(tree: Tree, call: ToolCall, tool: Tool, outcome: JSONObject) -> None:
+    if "error" not in outcome:
+        call_states.succeed(tree, call, outcome["result"])
+    elif outcome["error"]["code"] == OutcomeUnknown.code and not tool.is_repeatable:
+        broke_off(tree, call, tool, outcome["error"]["message"])
+    else:
+        call_states.fail(tree, call, Failure(**outcome["error"]))
+
+
+def broke_off(tree: Tree, call: ToolCall, tool: Tool, reason: str) -> None:
+    """Nobody knows whether the call took effect. It runs again only if that does no harm."""
+    if tool.is_repeatable:
+        call_states.move(tree, call, CallStatus.PENDING)
+    elif tool.on_unknown == "tell_model":
+        advice = "It may or may not have taken effect. Find out before you make the call again."
+        call_states.fail(tree, call, Failure(OutcomeUnknown.code, f"{reason} {advice}"))
+    else:
+        call_states.move(tree, call, CallStatus.UNKNOWN)
+        call_states.await_person(tree, call, Approval.Kind.UNKNOWN_OUTCOME, reason=reason)

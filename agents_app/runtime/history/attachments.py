@@ -1,0 +1,90 @@
+"""Images and audio, kept in Django's storage. The history holds only references."""
+
+import base64
+import binascii
+from dataclasses import replace
+from typing import Any
+from uuid import UUID
+
+from django.core.files.base import ContentFile
+from django.db.models import QuerySet
+
+from ...core.errors import InvalidRequest
+from ...core.jsonvalues import JSONObject
+from ...core.llm.types import Media, Message
+from ...models import Attachment, Run
+from . import conversations
+
+MAX_BYTES = 20_000_000
+MAX_FILES = 10
+# By content, since the stated type would let a page be served as if it were ours.
+_SIGNS = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"ID3": "audio/mpeg"}
+_RIFF = {b"WEBP": "image/webp", b"WAVE": "audio/wav"}
+
+
+def read(file: Any) -> tuple[str, bytes]:
+    """The type and content of bytes, an open file or a Media."""
+    try:
+        content = (
+            base64.b64decode(file.data)
+            if isinstance(file, Media)
+            else file.read(MAX_BYTES + 1)
+            if hasattr(file, "read")
+            else file
+        )
+    except binascii.Error:
+        raise InvalidRequest("The data of a Media must be base64.") from None
+    if not isinstance(content, bytes) or len(content) > MAX_BYTES:
+        raise InvalidRequest(
+            f"A file must be bytes, an open binary file or a Media, of at most {MAX_BYTES // 10**6} MB."
+        )
+    kind = next((kind for sign, kind in _SIGNS.items() if content.startswith(sign)), None)
+    if content.startswith(b"RIFF"):
+        kind = _RIFF.get(content[8:12])
+    elif kind is None and content[:1] == b"\xff" and content[1:2] >= b"\xe0":  # An MP3 frame, without a tag.
+        kind = "audio/mpeg"
+    if kind is None:
+        raise InvalidRequest("A file must be a PNG, JPEG, GIF or WebP image, or WAV or MP3 audio.")
+    return kind, content
+
+
+def read_all(files: Any) -> list[tuple[str, bytes]]:
+    if len(files := list(files or ())) > MAX_FILES:
+        raise InvalidRequest(f"A task may have at most {MAX_FILES} files.")
+    return list(map(read, files))
+
+
+def keep(run_id: UUID, media_type: str, content: bytes) -> JSONObject:
+    """Store it, and return its reference."""
+    attachment = Attachment(run_id=run_id, media_type=media_type)
+    attachment.file.save(str(attachment.pk), ContentFile(content))
+    return {"attachment": str(attachment.pk), "media_type": media_type}
+
+
+def seen_by(run: Run) -> QuerySet[Attachment]:
+    """The files of its tree, and of the trees whose history it shares."""
+    before, origins = conversations.ancestry(run)
+    return Attachment.objects.filter(run__root__in=[each.root_id for each in (run, *before, *origins)])
+
+
+def loaded(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """The messages with their files' content. Any JSON can look like a reference, so only the run's own resolve."""
+    wanted = {media.attachment for message in messages for media in message.media if media.attachment}
+    if not wanted:
+        return messages
+    found = {str(each.pk): _media(each) for each in seen_by(run) if str(each.pk) in wanted}
+    return tuple(_with_content(message, found) for message in messages)
+
+
+def _with_content(message: Message, found: dict[str, Media | None]) -> Message:
+    media = [found.get(each.attachment) if each.attachment else each for each in message.media]
+    note = "" if all(media) else "\n[A file was attached, which is not available.]"
+    return replace(message, text=message.text + note, media=tuple(filter(None, media)))
+
+
+def _media(attachment: Attachment) -> Media | None:
+    try:
+        with attachment.file.open("rb") as file:
+            return Media.from_bytes(file.read(), attachment.media_type)
+    except FileNotFoundError:  # Otherwise one lost file would fail every later run on its thread.
+        return None

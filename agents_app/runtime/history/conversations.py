@@ -1,0 +1,67 @@
+"""Threads: runs that share their memory, and so run in order."""
+
+import re
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from ...core import memory
+from ...core.errors import InvalidRequest
+from ...models import Allowance, DelegationBackend, Run
+from ..state import journal
+
+THREAD_ID = "[A-Za-z0-9_.:-]{1,64}"
+
+
+def place(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
+    """Where a new run goes: at the end of the thread, or at the start of a new one."""
+    if thread is None:
+        return {"thread": str(uuid4()), "turn": 1}
+    if not re.fullmatch(THREAD_ID, thread := str(thread)):
+        raise InvalidRequest("A thread's id is 1 to 64 letters, digits or _ . : - characters.")
+    last = Run.objects.filter(thread=thread).order_by("turn").only("turn", "agent", "owner").last()
+    if last and last.owner_id != getattr(owner, "pk", None):
+        raise InvalidRequest(f'The thread "{thread}" is not yours.', code="unknown_thread")
+    if last and last.agent != agent:
+        raise InvalidRequest(f'The thread "{thread}" is a conversation with "{last.agent}".')
+    return {"thread": thread, "turn": last.turn + 1 if last else 1}
+
+
+def earlier(run: Run) -> list[Run]:
+    return list(Run.objects.filter(thread=run.thread, turn__lt=run.turn).order_by("turn")) if run.turn > 1 else []
+
+
+def is_blocked(run: Run) -> bool:
+    return run.turn > 1 and Run.objects.filter(thread=run.thread, turn__lt=run.turn, finished_at=None).exists()
+
+
+def ancestry(run: Run) -> tuple[list[Run], list[Run]]:
+    """The runs whose steps come before its own, and the origins from which it or they were branched."""
+    before: list[Run] = []
+    origins: list[Run] = []
+    at: Run | None = run
+    while at:
+        before[:0] = found = earlier(at)
+        if at := (found[0] if found else at).origin:
+            origins.append(at)
+    return before, origins
+
+
+def earlier_steps(run: Run) -> list[memory.Step]:
+    # Without their reasoning, which some providers bind to instructions that may have changed since.
+    return [
+        replace(step, opaque=None) if isinstance(step, memory.ReplyStep) else step
+        for each in ancestry(run)[0]
+        for step in journal.to_memory(each, journal.read_steps(each))
+    ]
+
+
+def carried_over(run: Run) -> dict[str, Any]:
+    """What a reply to this run is started with, so that it goes on as the conversation began."""
+    asked = Allowance.objects.filter(run=run, scope=Allowance.RUN, key="request").first()
+    saved = run.backend_name and DelegationBackend.objects.filter(name=run.backend_name).exists()
+    return {
+        "thread": run.thread,
+        "backend": run.backend_name if saved else run.backend,
+        "budget": asked and asked.limits,
+    }

@@ -1,0 +1,64 @@
+"""The request behind a step. It is rebuilt from the history, since storing each one would grow with the square."""
+
+from dataclasses import dataclass, replace
+
+from ... import conf
+from ...core.actions import AskModel
+from ...core.backend import Backend
+from ...core.errors import InvalidRequest
+from ...core.jsonvalues import JSONObject, dumps, jsonable
+from ...core.llm.transport import fingerprint
+from ...core.memory import ReplyStep
+from ...definitions import model_selection
+from ...definitions.compile import agent_class, pinned_spec
+from ...models import ModelCall, Run
+from ..state import journal
+from . import attachments, conversations
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    body: JSONObject
+    exact: bool | None
+    """Whether it matches the digest of what was sent. None for a model that does not report one."""
+
+
+def rebuild(run: Run, number: int) -> Rebuilt:
+    """`number` is a step's, or the one after the last for a request that got no reply."""
+    steps = journal.read_steps(run)[:number]
+    before = steps[: max(number - 1, 0)]
+    since = run.model_calls.filter(started_at__gte=before[-1].created_at) if before else run.model_calls.none()
+    answered = len(steps) == number
+    attempt = getattr(steps[-1], "model_call", None) if before and answered else since.last()
+    if attempt is None or len(before) != number - 1:
+        raise _none(number)
+    memory = journal.to_memory(run, steps, conversations.earlier_steps(run))
+    reply = memory.steps.pop() if answered else None
+    memory.overflows = since.filter(started_at__lt=attempt.started_at, error_code="context_overflow").count()
+    served = _served(run, attempt)
+    if isinstance(reply, ReplyStep):
+        request = served.agent.request_for(memory, type(reply), reply.prompt)
+    elif isinstance(action := served.agent.next_action(memory), AskModel):
+        request = action.request
+    else:
+        raise _none(number)
+    decisions = getattr(reply or memory.steps[-1], "decisions", ())
+    rejected = {each.subject: None for each in decisions if each.action == "self_correct"}
+    request = replace(
+        request, options={**request.options, **rejected}, messages=attachments.loaded(run, request.messages)
+    )
+    body = served.model.write(
+        served.model.fit(request, profile=served.profile, routing=conf.config().routing == "auto")
+    )
+    exact = fingerprint(dumps(body).encode()) == attempt.request_digest if attempt.request_digest else None
+    return Rebuilt(conf.secrets().redact(jsonable(body)), exact)
+
+
+def _none(number: int) -> InvalidRequest:
+    return InvalidRequest(f"This run made no request for step {number}.", code="not_found")
+
+
+def _served(run: Run, attempt: ModelCall) -> model_selection.Served:
+    cls, pins = agent_class(pinned_spec(run.version_id)), run.root.pins
+    backends = list(model_selection.backends(cls, Backend.build(run.backend)))
+    return model_selection.prepared(cls, backends[attempt.fallback], pins, run.instructions)

@@ -1,0 +1,96 @@
+"""An agent's memory, as rows and back."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from django.db.models import Max
+
+from ...core import memory
+from ...core.llm.types import Decision, Usage
+from ...models import Event, Run, Step, ToolCall
+from ..infra.batched_sql import Lookup
+from .transaction import Tree
+
+_STEP_FIELDS = ("prompt", "text", "answer_start", "thinking", "stop", "issuer", "opaque")
+_CALL_FIELDS = ("id", "wire_id", "name", "arguments", "edited_arguments", "resolved", "result")
+USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost")
+_FIRST_STEPS = Lookup(lambda pk: Step.objects.filter(run=pk)[:2])
+
+
+def last_number(run: Run) -> int:
+    return Step.objects.filter(run=run).aggregate(last=Max("number"))["last"] or 0
+
+
+def add_marker(tree: Tree, run: Run, number: int, kind: str) -> None:
+    _add_step(tree, run, number=number, kind=kind)
+
+
+def add_reply(tree: Tree, run: Run, number: int, reply: memory.ReplyStep) -> Step:
+    own = {"decisions": [asdict(decision) for decision in reply.decisions], "code": getattr(reply, "code", "")}
+    return _add_step(tree, run, number=number, kind=reply.kind, **own, **fields(reply, _STEP_FIELDS))
+
+
+def add_calls(
+    tree: Tree, step: Step, calls: Iterable[memory.ToolCall], first: int, with_effects: set[str]
+) -> list[ToolCall]:
+    rows = [
+        ToolCall(
+            run_id=step.run_id,
+            step=step,
+            position=position,
+            status=call.status,
+            has_effects=call.name in with_effects,
+            error_code=call.error.code[:64] if call.error else "",
+            error_message=call.error.message if call.error else "",
+            finished_at=None if call.is_open else tree.now,
+            **fields(call, _CALL_FIELDS),
+        )
+        for position, call in enumerate(calls, first)
+    ]
+    return [tree.insert(row) for row in rows]
+
+
+def read_steps(run: Run) -> list[Step]:
+    if len(first := _FIRST_STEPS(run.pk)) == 1:  # A new run, whose task has nothing attached.
+        return first
+    return list(run.steps.select_related("model_call", "observation").prefetch_related("tool_calls"))
+
+
+def to_memory(run: Run, steps: list[Step], earlier: Sequence[memory.Step] = ()) -> memory.AgentMemory:
+    """`earlier` holds the steps of the runs before it on its thread."""
+    own = (_to_step(run, step) for step in steps)
+    return memory.AgentMemory(
+        [*earlier, *own], resumed_after=len(earlier) + run.resumed_after, resume_note=run.resume_note
+    )
+
+
+def to_call(row: ToolCall) -> memory.ToolCall:
+    return memory.ToolCall(status=memory.CallStatus(row.status), error=row.error, **fields(row, _CALL_FIELDS))
+
+
+def fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _add_step(tree: Tree, run: Run, **values: Any) -> Step:
+    step = tree.insert(Step(run_id=run.pk, **values))
+    tree.emit(run.pk, Event.Kind.STEP, step_number=step.number)
+    return step
+
+
+def _to_step(run: Run, step: Step) -> memory.Step:
+    if step.kind == Step.Kind.TASK:
+        return memory.TaskStep(task=run.task, inputs=run.inputs, media=memory.references(run.files))
+    if step.kind == Step.Kind.FINAL_ANSWER:
+        return memory.FinalAnswerStep(output=run.output)
+    values = fields(step, _STEP_FIELDS)
+    # A step that a branch began with was paid for by its origin.
+    values["usage"] = Usage(**fields(step.model_call, USAGE_FIELDS)) if hasattr(step, "model_call") else Usage()
+    values["decisions"] = tuple(Decision(**decision) for decision in step.decisions)
+    if step.kind != Step.Kind.ACTION:
+        return (memory.PlanningStep if step.kind == Step.Kind.PLANNING else memory.SummaryStep)(**values)
+    observation = step.observation.text if hasattr(step, "observation") else None
+    return memory.ActionStep(
+        tool_calls=tuple(map(to_call, step.tool_calls.all())), code=step.code, observation=observation, **values
+    )

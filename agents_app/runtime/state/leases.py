@@ -1,0 +1,134 @@
+"""Leases with fencing: a claim raises the run's epoch, and every later write checks it."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from uuid import UUID
+
+from django.db import connection
+from django.db.models.functions import Now
+
+from ... import conf, signals
+from ...models import Event, Run
+from ..infra import background
+from ..infra.batched_sql import Lookup
+from ..infra.db import release_connections, short_transaction, threads_share_data
+from .transaction import Tree, locked
+
+
+class LeaseLost(Exception):
+    """The run was cancelled, ran out of time, or went to another worker."""
+
+
+@dataclass(eq=False)
+class Lease:
+    run_id: UUID
+    root_id: UUID
+    epoch: int
+    lost: threading.Event = field(default_factory=threading.Event)
+    busy_until: float = 0.0
+
+    def expect(self, seconds: float) -> None:
+        """The heartbeat keeps the run only for as long as the operation in hand may take."""
+        self.busy_until = time.monotonic() + seconds
+
+
+_STATE = Lookup(lambda pk: Run.objects.filter(pk=pk).order_by().only("root", "status", "epoch"))
+
+
+def claim(run_id: UUID) -> Lease | None:
+    """Take the run for this worker, or return None if it is not there to take."""
+    if not (found := _STATE(run_id)) or found[0].status != Run.Status.QUEUED:
+        return None
+    root_id = found[0].root_id
+    with locked(root_id) as tree:
+        run = tree.run(run_id)
+        # A message may be delivered twice; whoever has the lock first wins.
+        if run.status != Run.Status.QUEUED:
+            return None
+        due_at = tree.after(conf.config().lease_seconds)
+        tree.update(run, status=Run.Status.RUNNING, epoch=run.epoch + 1, due_at=due_at)
+        tree.emit(run_id, Event.Kind.RUN, status=run.status)
+        if run.started_at is None:
+            tree.update(run, started_at=tree.now)
+            tree.announce(signals.run_started, run=run)
+        return Lease(run_id, root_id, run.epoch)
+
+
+def confirm(lease: Lease) -> None:
+    if not any(run.epoch == lease.epoch for run in _STATE(lease.run_id)):
+        raise LeaseLost
+
+
+@contextmanager
+def fenced(lease: Lease) -> Iterator[tuple[Tree, Run]]:
+    with locked(lease.root_id) as tree:
+        run = tree.run(lease.run_id)
+        if run.epoch != lease.epoch or run.status != Run.Status.RUNNING:
+            raise LeaseLost
+        yield tree, run
+
+
+class _Heartbeat:
+    """One thread and one transaction for all of a process's leases."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._held: set[Lease] = set()
+        self._stop = threading.Event()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._held
+
+    @contextmanager
+    def keeping(self, lease: Lease) -> Iterator[None]:
+        lease.expect(conf.config().lease_seconds)
+        if not threads_share_data():
+            yield
+            return
+        with self._lock:
+            if not self._held:
+                self._stop = threading.Event()
+                background.repeat(
+                    "heartbeat", self._beat, lambda: min(conf.config().lease_seconds / 4, 1.0), self._stop
+                )
+            self._held.add(lease)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._held.discard(lease)
+                if not self._held:
+                    self._stop.set()
+
+    def _beat(self) -> None:
+        with self._lock:
+            held = list(self._held)
+        running = Run.objects.filter(pk__in=[lease.run_id for lease in held], status=Run.Status.RUNNING).order_by()
+        current = set(running.values_list("pk", "epoch"))
+        for lease in held:
+            if (lease.run_id, lease.epoch) not in current:
+                lease.lost.set()
+        wanted = {(lease.run_id, lease.epoch) for lease in held if lease.busy_until > time.monotonic()}
+        if wanted & current:
+            with short_transaction():
+                if connection.features.has_select_for_update:
+                    # One locked tree must not hold up the leases of all the others.
+                    no_key = connection.features.has_select_for_no_key_update
+                    current = set(running.select_for_update(skip_locked=True, no_key=no_key).values_list("pk", "epoch"))
+                due_at = Now() + timedelta(seconds=conf.config().lease_seconds)
+                running.filter(pk__in=[run_id for run_id, _ in wanted & current]).update(due_at=due_at)
+        release_connections()
+
+
+heartbeat = _Heartbeat()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=heartbeat.reset)

@@ -1,0 +1,31 @@
+"""What a tree has done to the world, for whoever carries on after part of it was stopped."""
+
+from django.db.models import QuerySet
+
+from ...core.errors import shorten
+from ...core.jsonvalues import as_text
+from ...core.memory import CallStatus
+from ...models import Run, ToolCall
+from .transaction import Tree
+
+
+def below(tree: Tree, top: Run) -> QuerySet[ToolCall]:
+    """The calls with side effects that this run and its descendants have started."""
+    runs = [run.pk for run in tree.runs() if top in tree.lineage(run)]
+    return ToolCall.objects.filter(run__in=runs, has_effects=True, attempts__gt=0).order_by("started_at")
+
+
+def in_doubt(tree: Tree, top: Run) -> bool:
+    return below(tree, top).filter(status__in=[CallStatus.RUNNING, CallStatus.UNKNOWN]).exists()
+
+
+def describe(calls: list[ToolCall]) -> str:
+    return "; ".join(f"{call.name} {shorten(as_text(call.effective_arguments))} ({_outcome(call)})" for call in calls)
+
+
+def _outcome(call: ToolCall) -> str:
+    if call.status == CallStatus.SUCCEEDED:
+        return f"returned {shorten(as_text(call.result))}"
+    if call.late_outcome:
+        return f"ended with {shorten(as_text(call.late_outcome))}"
+    return f"{call.status}, and may have taken effect"

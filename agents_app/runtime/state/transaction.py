@@ -1,0 +1,138 @@
+"""The one lock per run tree. Every change to a run happens under it, and never across other I/O."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import cached_property, partial
+from typing import Any
+from uuid import UUID
+
+from django.db import connection, models, transaction
+from django.db.models import F
+from django.db.models.functions import Now
+from django.dispatch import Signal
+
+from ...models import Allowance, Event, Run, ToolDefinition, Webhook
+from ..infra import live, wakeups
+from ..infra.batched_sql import Lookup, Writes
+from ..infra.db import idle_limit
+
+_PAYLOADS = ("task", "inputs", "output", "pins", "instructions")
+_NOTICEABLE_WAIT = 0.1
+_WORKING = models.Q(status=Run.Status.RUNNING) | models.Q(waiting_for__in=[Run.Wait.RETRY, Run.Wait.BUDGET])
+
+
+class TreeBusy(Exception):
+    """Another transaction holds the lock, and the caller chose not to wait."""
+
+
+class Tree:
+    def __init__(self, root: Any) -> None:
+        self.root: Run = root
+        self.any_tool_is_off: bool = root.any_off
+        self.has_webhooks: bool = root.any_hook
+        """These two are read with the lock, which mostly saves a query."""
+        self.now: datetime = root.now
+        """The database's time, which is the only clock that all workers share."""
+        self.writes = Writes()
+        self.insert, self.update = self.writes.insert, self.writes.update
+        self._runs: dict[UUID, Run] = {root.pk: root}
+        self._events: list[Event] = []
+        self._to_wake: list[UUID] = []
+
+    def run(self, run_id: UUID) -> Run:
+        """One object per run, so that every part of a transition sees the others' changes."""
+        if run_id not in self._runs:
+            [self._runs[run_id]] = _RUN(run_id)
+        return self._runs[run_id]
+
+    def runs(self, **filters: Any) -> list[Run]:
+        found = Run.objects.defer(*_PAYLOADS).filter(root=self.root, **filters).order_by("created_at")
+        return [self._runs.setdefault(run.pk, run) for run in found]
+
+    def lineage(self, run: Run) -> list[Run]:
+        """The run and its ancestors, nearest first."""
+        return [run, *self.lineage(self.run(run.parent_id))] if run.parent_id else [run]
+
+    @cached_property
+    def allowances(self) -> dict[int, Allowance]:
+        return {allowance.pk: allowance for allowance in _ALLOWANCES(self.root.pk)}
+
+    def after(self, seconds: float) -> datetime:
+        return self.now + timedelta(seconds=seconds)
+
+    def spend(self, allowance: Allowance, tokens: int, cost: Decimal) -> None:
+        self.update(allowance, tokens=allowance.tokens + tokens, cost=allowance.cost + cost)
+
+    def emit(self, run_id: UUID, kind: str, **details: Any) -> None:
+        event = Event(
+            root_id=self.root.pk,
+            number=self.root.last_event + 1,
+            run_id=run_id,
+            kind=kind,
+            created_at=self.now,
+            **details,
+        )
+        self._events.append(self.insert(event))
+        self.update(self.root, last_event=event.number)
+
+    def wake(self, run: Run) -> None:
+        self._to_wake.append(run.pk)
+
+    def announce(self, signal: Signal, **details: Any) -> None:
+        if not self.root.trial_id:  # A receiver may well have side effects.
+            transaction.on_commit(lambda: signal.send_robust(sender=Run, **details), robust=True)
+
+    def close(self) -> None:
+        if self.root.has_clocks and any(event.kind == Event.Kind.RUN for event in self._events):
+            self._keep_time()
+        if self._events:
+            transaction.on_commit(lambda: live.channel().wake(self.root.pk), robust=True)
+        if self._to_wake:
+            transaction.on_commit(lambda: wakeups.wake(self._to_wake), robust=True)
+
+    def _keep_time(self) -> None:
+        """A clock runs while any run under it works. So it stops when they all wait for a person."""
+        queued = models.Q(status=Run.Status.QUEUED) & ~models.Q(parent=None, started_at=None)
+        working = Run.objects.filter(_WORKING | queued, root=self.root).values_list("allowances", flat=True)
+        ticking = {allowance_id for ids in working for allowance_id in ids}
+        for allowance in self.allowances.values():
+            if allowance.pk in ticking and allowance.seconds_left is not None and allowance.deadline is None:
+                self.update(allowance, deadline=self.after(allowance.seconds_left))
+            elif allowance.pk not in ticking and allowance.deadline is not None:
+                self.update(allowance, deadline=None, seconds_left=(allowance.deadline - self.now).total_seconds())
+
+
+def _roots(root_id: UUID, wait: bool) -> models.QuerySet[Run]:
+    no_key = connection.features.has_select_for_no_key_update
+    roots = Run.objects.filter(pk=root_id).order_by().defer(*_PAYLOADS)
+    roots = roots.annotate(now=Now(), any_off=models.Exists(ToolDefinition.objects.filter(is_active=False)))
+    roots = roots.annotate(any_hook=models.Exists(Webhook.objects.all()))
+    return roots.select_for_update(no_key=no_key, skip_locked=not wait)
+
+
+_ROOT = {wait: Lookup(partial(_roots, wait=wait)) for wait in (True, False)}
+_RUN = Lookup(lambda pk: Run.objects.filter(pk=pk).order_by().defer(*_PAYLOADS))
+_ALLOWANCES = Lookup(lambda pk: Allowance.objects.filter(root=pk))
+
+
+@contextmanager
+def locked(root_id: UUID, *, wait: bool = True) -> Iterator[Tree]:
+    opening = idle_limit()
+    with transaction.atomic():
+        if not connection.features.has_select_for_update:
+            # SQLite locks on the first write. Reading first would fail at once if another writer got there.
+            Run.objects.filter(pk=root_id).update(last_event=F("last_event"))
+        asked = time.monotonic()
+        found = _ROOT[wait](root_id, *opening)
+        if found and time.monotonic() - asked > _NOTICEABLE_WAIT:
+            # Its time is from before the wait for the lock, which would come off every lease.
+            found = _ROOT[wait](root_id)
+        if not found:
+            raise Run.DoesNotExist if wait else TreeBusy
+        tree = Tree(found[0])
+        with tree.writes.held():
+            yield tree
+            tree.close()

@@ -1,0 +1,43 @@
+"""Making a candidate the backend in use, as a new version of the agent."""
+
+from typing import Any
+
+from ..core.backend import Backend
+from ..core.errors import Conflict, InvalidRequest, suggest
+from ..core.jsonvalues import JSONObject
+from ..definitions import exporting, importing, lookup
+from ..definitions.compile import agent_class
+from ..models import AgentDefinition, Trial
+
+
+def apply(trial: Trial, name: str, user: Any) -> AgentDefinition:
+    candidates = {each["name"]: each for each in trial.candidates}
+    if name not in candidates:
+        raise InvalidRequest(f"This trial has no such candidate. {suggest(name, candidates)}")
+    tried, row = candidates[name], lookup.find_agent(trial.agent)
+    if not isinstance(row, AgentDefinition):
+        raise Conflict(f'"{trial.agent}" is written in Python, and can be changed only there.')
+    if tried["saved"] and lookup.find_backend(tried["saved"])[0].to_dict() != tried["backend"]:
+        raise Conflict(f'The backend "{name}" has been changed or deleted since it was tried.')
+    entry = exporting.agent_entry(row)
+    if trial.delegation:
+        _edge(entry, trial)["backend"] = tried["saved"] or tried["backend"]
+    else:
+        entry |= _own_settings(row, Backend.build(tried["backend"]))
+    importing.load_for(user, {"agents": [entry]}, note=f"Applied {name} from a trial")
+    return row
+
+
+def _edge(entry: JSONObject, trial: Trial) -> JSONObject:
+    edges: list[JSONObject] = entry.get("delegations", [])
+    for edge in edges:
+        if (edge.get("tool_name") or edge["agent"], edge["agent"]) == (trial.delegation, trial.subject):
+            return edge
+    raise Conflict(f'"{trial.agent}" no longer has the delegation "{trial.delegation}" to "{trial.subject}".')
+
+
+def _own_settings(row: AgentDefinition, backend: Backend) -> JSONObject:
+    """An agent has no backend, so it takes on what the backend would make of it."""
+    agent = backend.apply(backend.agent_class_for(agent_class(lookup.agent_spec(row)[0]))())
+    served = {"provider": agent.provider or "", "model": agent.model or ""}
+    return {**served, "options": dict(agent.options), "fallbacks": list(agent.fallbacks)}

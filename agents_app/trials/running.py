@@ -1,0 +1,168 @@
+"""Moving a trial on: one recorded run at a time, on all candidates together, until the cases or the budget end."""
+
+import logging
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.db import InterfaceError, OperationalError
+from django.db.models import QuerySet, Sum
+from django.db.models.functions import Now
+
+from ..core.backend import Backend
+from ..core.budget import Budget
+from ..core.errors import AgentsError
+from ..core.jsonvalues import JSONObject
+from ..definitions import pinning
+from ..definitions.compile import pinned_spec
+from ..models import Allowance, Run, Trial, TrialCase
+from ..runtime.control import cancel_resume, start
+from ..runtime.infra import background
+from ..runtime.infra.db import short_transaction
+from ..runtime.state import budgets
+from ..runtime.state.transaction import Tree
+from . import scoring
+from .setup import Plan, alone
+
+logger = logging.getLogger(__name__)
+
+
+def start_trial(plan: Plan, user: Any) -> Trial:
+    with short_transaction():
+        pinning.keep({spec.digest: spec for each in plan.entrants for spec in each.specs}.values())
+        trial = Trial.objects.create(
+            owner=user,
+            agent=plan.agent,
+            delegation=plan.delegation,
+            subject=plan.subject,
+            candidates=[each.stored for each in plan.candidates],
+            judge=plan.judge and plan.judge.stored,
+            budget=plan.budget.to_dict(),
+            edge_budget=plan.edge_budget and plan.edge_budget.to_dict(),
+        )
+        places = range(len(plan.candidates))
+        TrialCase.objects.bulk_create(
+            TrialCase(trial=trial, source=source, candidate=place) for source in plan.sources for place in places
+        )
+        advance(trial.pk)
+    trial.refresh_from_db()
+    return trial
+
+
+def advance(trial_id: UUID) -> None:
+    running = Trial.objects.filter(pk=trial_id, status=Trial.Status.RUNNING)
+    with short_transaction():
+        # This locks the row. Each of its runs sets the time again as it ends, so no turn is lost.
+        if not running.update(due_at=None) or unfinished(trial_id).exists():
+            return
+        try:
+            with short_transaction():
+                running.update(status=_next_wave(running.get()))
+        except AgentsError as error:
+            running.update(status=Trial.Status.FAILED, problem=error.message)
+        except (InterfaceError, OperationalError):
+            raise
+        except Exception as error:  # Otherwise every sweep would meet it again.
+            logger.exception("Trial %s could not go on.", trial_id)
+            running.update(status=Trial.Status.FAILED, problem=f"{type(error).__name__}. The traceback is in the log.")
+
+
+def drive(trial: Trial, execute: Callable[[UUID], None]) -> None:
+    """Carry the trial to its end in this process."""
+    while trial.status == Trial.Status.RUNNING:
+        # Together, since a worker would take a run that was left queued for long.
+        wave = list(unfinished(trial.pk).values_list("pk", flat=True))
+        for thread in [background.spawn(f"case {run_id}", partial(execute, run_id)) for run_id in wave]:
+            thread.join()
+        advance(trial.pk)
+        trial.refresh_from_db()
+
+
+def cancel(trial: Trial) -> None:
+    Trial.objects.filter(pk=trial.pk, status=Trial.Status.RUNNING).update(status=Trial.Status.CANCELLED, due_at=None)
+    for run in unfinished(trial.pk):
+        cancel_resume.cancel(run)
+    trial.refresh_from_db()
+
+
+def due() -> list[UUID]:
+    return list(Trial.objects.filter(due_at__lte=Now()).order_by().values_list("pk", flat=True))
+
+
+def unfinished(trial_id: UUID) -> QuerySet[Run]:
+    return Run.objects.filter(trial=trial_id, parent=None, finished_at=None)
+
+
+def cut_short(trial: Trial) -> set[UUID]:
+    """The runs that the trial's own budget stopped, which says nothing about their model."""
+    stopped = _shares(trial).filter(run__error_code=budgets.EXCEEDED)
+    return {share.run_id for share in stopped if budgets.limits(share).reached(share.tokens, share.cost)}
+
+
+def cases_of(trial: Trial) -> QuerySet[TrialCase]:
+    runs = ("source", "run", "judge_run")
+    return trial.cases.select_related(*runs).defer(
+        *(f"{run}__{big}" for run in runs for big in ("pins", "instructions"))
+    )
+
+
+def _shares(trial: Trial) -> QuerySet[Allowance]:
+    return Allowance.objects.filter(run__trial=trial, scope=Allowance.RUN, key="request")
+
+
+def _next_wave(trial: Trial) -> str:
+    """Start what comes next, and return the trial's status."""
+    latest = cases_of(trial).exclude(run=None).order_by("-pk")[: len(trial.candidates)]
+    to_judge = [case for case in latest if case.judge_run is None and scoring.needs_judge(trial, case)]
+    waiting = list(cases_of(trial).filter(run=None)[: len(trial.candidates)])
+    wave = to_judge or waiting
+    share = _share(trial, len(wave) or 1)
+    if cut_short(trial) or (wave and share is None):
+        return Trial.Status.EXHAUSTED
+    for case in wave:
+        if case.run:
+            asked = {"task": case.source.task, "inputs": case.source.inputs}
+            inputs = {**asked, "first_answer": case.source.output, "second_answer": case.run.output}
+            case.judge_run = _launch(trial, trial.judge, scoring.judge_spec().name, case.source, share, inputs)
+        else:
+            start.check_active(trial.subject)
+            case.run = _launch(trial, trial.candidates[case.candidate], trial.subject, case.source, share)
+        case.save(update_fields=["run", "judge_run"])
+    return Trial.Status.RUNNING if wave else Trial.Status.FINISHED
+
+
+def _share(trial: Trial, runs: int) -> Budget | None:
+    """An equal part of what is left, or None if nothing is."""
+    budget, spent = Budget.parse(trial.budget), _shares(trial).aggregate(tokens=Sum("tokens"), cost=Sum("cost"))
+    tokens, cost = spent["tokens"] or 0, spent["cost"] or Decimal(0)
+    if budget.reached(tokens, cost):
+        return None
+    return Budget(
+        max_tokens=budget.max_tokens and -((tokens - budget.max_tokens) // runs),
+        max_cost=budget.max_cost and (budget.max_cost - cost) / runs,
+    )
+
+
+def _launch(
+    trial: Trial, entrant: JSONObject, agent: str, source: Run, share: Budget | None, inputs: JSONObject | None = None
+) -> Run:
+    """The source's own task again or, with `inputs`, a question about it."""
+    pins = entrant["pins"]
+    spec = pinned_spec(pins["agents"][agent])
+    task, given = ("", inputs) if inputs else (source.task, source.inputs)
+    # Its owner is the source's, so that only those who may see that may see this.
+    values = {"backend_name": entrant["saved"], "owner_id": source.owner_id, "trial": trial}
+    run = start.prepare(spec, alone(Backend.build(entrant["backend"])), pins, task, given, **values)
+    if not inputs:
+        run.origin, run.origin_step, run.files = source, 1, source.files
+
+    def limit_like_the_delegation(tree: Tree) -> None:
+        budget = Budget.parse(trial.edge_budget) if trial.edge_budget and not inputs else None
+        for own in budgets.open_allowance(
+            tree, tree.root, budget, "delegation", "", f'the delegation "{trial.delegation}"'
+        ):
+            tree.update(tree.root, allowances=[*tree.root.allowances, own.pk])
+
+    return start.create(run, pinning.Pinned({agent: spec}, pins), share, limit_like_the_delegation)

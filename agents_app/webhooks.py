@@ -1,0 +1,130 @@
+"""Telling other systems, as Standard Webhooks specifies. A message is stored first, and any worker sends it."""
+
+import base64
+import hmac
+import json
+import random
+import threading
+import time
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
+
+from . import conf
+from .core.errors import ConfigurationError, shorten
+from .core.jsonvalues import JSONObject
+from .models import Approval, Delivery, Run, Webhook
+from .runtime.infra import background
+from .runtime.infra.db import release_connections
+from .runtime.state.transaction import Tree
+
+FINISHED, WAITING = "run.finished", "approval.requested"
+RETRY_SECONDS = (5, 30, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600)
+TIMEOUT = 10
+_SHORTEST_KEY = 24
+_senders: dict[int | None, threading.Thread] = {}
+
+
+def note_finish(tree: Tree, run: Run) -> None:
+    if run.parent_id is None:
+        _note(tree, Q(on_finish=True), FINISHED, {"output": run.output, "error": run.error and vars(run.error)})
+
+
+def note_wait(tree: Tree, approval: Approval) -> None:
+    call = {"tool": approval.call.name, "arguments": approval.call.effective_arguments}
+    about = {"id": str(approval.pk), "run": str(approval.run_id), "kind": approval.kind, **call}
+    _note(tree, Q(on_wait=True), WAITING, {"approval": about})
+
+
+def _note(tree: Tree, wanted: Q, event: str, details: JSONObject) -> None:
+    root = tree.root
+    wanted &= Q(agent=None) | Q(agent__name=root.agent)
+    hooks = [] if root.trial_id or not tree.has_webhooks else list(Webhook.objects.filter(wanted, is_active=True))
+    if hooks:
+        about = {"run": str(root.pk), "agent": root.agent, "thread": root.thread, "path": root.get_absolute_url()}
+        status = root.status if event == FINISHED else Run.Status.WAITING
+        body = json.dumps(
+            {"type": event, "timestamp": tree.now.isoformat(), "data": {**about, "status": status, **details}}
+        )
+        Delivery.objects.bulk_create(
+            Delivery(webhook=hook, run=root, event=event, body=body, due_at=tree.now) for hook in hooks
+        )
+
+
+def keys(secret: str) -> list[bytes]:
+    """A variable may hold several, separated by spaces, while a receiver moves to a new one."""
+    try:
+        found = [base64.b64decode(each.removeprefix("whsec_"), validate=True) for each in secret.split()]
+    except ValueError:
+        found = []
+    if min(map(len, found), default=0) < _SHORTEST_KEY:
+        raise ConfigurationError(f"The secret must be whsec_ and at least {_SHORTEST_KEY} random bytes in base64.")
+    return found
+
+
+def send_again(deliveries: QuerySet[Delivery]) -> int:
+    return deliveries.update(status=Delivery.Status.PENDING, due_at=Now(), attempts=0)
+
+
+def keep_sending() -> None:
+    """Called on each sweep. Each webhook has a sender of its own, so that a slow receiver holds up nothing else."""
+    for hook_id in _due().order_by().values_list("webhook", flat=True).distinct():
+        if not (hook_id in _senders and _senders[hook_id].is_alive()):
+            _senders[hook_id] = background.spawn("webhook sender", partial(send_due, webhook=hook_id))
+
+
+def send_due(**only: Any) -> None:
+    while delivery := _due().filter(**only).select_related("webhook").first():
+        # The claim expires, so that a sender's death only delays the message.
+        claimed_until = Now() + timedelta(seconds=TIMEOUT + conf.config().lease_seconds)
+        attempt = delivery.attempts + 1
+        if _due().filter(pk=delivery.pk, attempts=delivery.attempts).update(attempts=attempt, due_at=claimed_until):
+            release_connections()
+            outcome = _attempt(delivery, attempt)
+            Delivery.objects.filter(pk=delivery.pk, attempts=attempt).update(**outcome)
+
+
+def _due() -> QuerySet[Delivery]:
+    return Delivery.objects.filter(due_at__lte=Now()).order_by("due_at")
+
+
+def _attempt(delivery: Delivery, attempt: int) -> dict[str, Any]:
+    hook, gave_up = delivery.webhook, {"status": Delivery.Status.FAILED, "due_at": None}
+    if hook is None or not hook.is_active:
+        return {**gave_up, "outcome": "Not sent: the webhook is switched off or deleted."}
+    try:
+        status = _post(hook, delivery)
+        outcome = f"HTTP {status}"
+    except Exception as error:
+        status, outcome = 0, shorten(conf.secrets().redact(f"{type(error).__name__}: {error}").replace("\0", ""), 500)
+    if 200 <= status < 300:
+        return {"status": Delivery.Status.DELIVERED, "due_at": None, "outcome": outcome}
+    if status == 410:  # The specification's way for a receiver to ask for no more.
+        Webhook.objects.filter(pk=hook.pk).update(is_active=False)
+        return {**gave_up, "outcome": f"{outcome}, so the webhook was switched off."}
+    if attempt > len(RETRY_SECONDS):
+        return {**gave_up, "outcome": outcome}
+    return {
+        "due_at": Now() + timedelta(seconds=RETRY_SECONDS[attempt - 1] * random.uniform(0.8, 1)),
+        "outcome": outcome,
+    }
+
+
+def _post(hook: Webhook, delivery: Delivery) -> int:
+    import httpx2
+
+    secrets, body, now = conf.secrets(), delivery.body.encode(), int(time.time())
+    signed = f"{delivery.pk}.{now}.".encode() + body
+    signatures = (base64.b64encode(hmac.digest(key, signed, "sha256")) for key in keys(secrets.resolve(hook.secret)))
+    headers = {
+        "content-type": "application/json",
+        "webhook-id": str(delivery.pk),
+        "webhook-timestamp": str(now),
+        "webhook-signature": " ".join(f"v1,{each.decode()}" for each in signatures),
+    }
+    # As a stream, so that the answer's body is never read.
+    with httpx2.stream("POST", secrets.resolve(hook.url), content=body, headers=headers, timeout=TIMEOUT) as response:
+        return response.status_code
