@@ -2,7 +2,6 @@
 
 import base64
 import hmac
-import json
 import random
 import threading
 import time
@@ -10,48 +9,19 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from . import conf
 from .core.errors import ConfigurationError, shorten
-from .core.jsonvalues import JSONObject
-from .models import Approval, Delivery, Run, Webhook
+from .models import Delivery, Webhook
 from .runtime.infra import background
 from .runtime.infra.db import release_connections
-from .runtime.state.transaction import Tree
 
-FINISHED, WAITING = "run.finished", "approval.requested"
 RETRY_SECONDS = (5, 30, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600)
 TIMEOUT = 10
 _SHORTEST_KEY = 24
 _senders: dict[int | None, threading.Thread] = {}
-
-
-def note_finish(tree: Tree, run: Run) -> None:
-    if run.parent_id is None:
-        _note(tree, Q(on_finish=True), FINISHED, {"output": run.output, "error": run.error and vars(run.error)})
-
-
-def note_wait(tree: Tree, approval: Approval) -> None:
-    call = {"tool": approval.call.name, "arguments": approval.call.effective_arguments}
-    about = {"id": str(approval.pk), "run": str(approval.run_id), "kind": approval.kind, **call}
-    _note(tree, Q(on_wait=True), WAITING, {"approval": about})
-
-
-def _note(tree: Tree, wanted: Q, event: str, details: JSONObject) -> None:
-    root = tree.root
-    wanted &= Q(agent=None) | Q(agent__name=root.agent)
-    hooks = [] if root.trial_id or not tree.has_webhooks else list(Webhook.objects.filter(wanted, is_active=True))
-    if hooks:
-        about = {"run": str(root.pk), "agent": root.agent, "thread": root.thread, "path": root.get_absolute_url()}
-        status = root.status if event == FINISHED else Run.Status.WAITING
-        body = json.dumps(
-            {"type": event, "timestamp": tree.now.isoformat(), "data": {**about, "status": status, **details}}
-        )
-        Delivery.objects.bulk_create(
-            Delivery(webhook=hook, run=root, event=event, body=body, due_at=tree.now) for hook in hooks
-        )
 
 
 def keys(secret: str) -> list[bytes]:

@@ -18,7 +18,7 @@ from ..core.errors import AgentsError
 from ..core.jsonvalues import as_text
 from ..display import values
 from ..models import AgentDefinition, DelegationBackend, Run
-from ..workers import presence
+from ..runtime.infra import worker_health
 from .base import PagesAdmin, ReadOnly
 
 _MOST_AT_ONCE, _REFUSALS_SHOWN = 1000, 10
@@ -144,7 +144,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
 
     @admin.display(description="Status")
     def state(self, run: Run) -> str:
-        return f"{run.get_status_display()}. {presence.notice(run)}"
+        return f"{run.get_status_display()}. {worker_health.notice(run)}"
 
     @admin.display(description="Run")
     def summary(self, run: Run) -> str:

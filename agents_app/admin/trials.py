@@ -16,8 +16,8 @@ from ..core.errors import AgentsError
 from ..definitions import lookup
 from ..display import charts
 from ..models import Delegation, DelegationBackend, Trial
+from ..runtime.infra import worker_health
 from ..trials import applying, report, running, setup
-from ..workers import presence
 from .base import PagesAdmin, ReadOnly, page_of
 from .forms import Checklist
 
@@ -122,7 +122,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             report=found,
             plot=_plot(found),
             differences=found.differences[:_DIFFERENCES_SHOWN],
-            notice=is_running and presence.missing_worker_notice(),
+            notice=is_running and worker_health.missing_worker_notice(),
             is_running=is_running,
             may_cancel=may_cancel,
             may_apply=request.user.has_perm(access.EDIT_AGENTS) and trial.agent not in AGENTS,

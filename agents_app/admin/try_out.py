@@ -17,7 +17,7 @@ from ..core.tool_calling import ToolCallingAgent
 from ..core.tools.tool import Tool
 from ..definitions import lookup, model_selection
 from ..models import DelegationBackend
-from ..runtime.engine import tool_batch
+from ..runtime.engine import invoke_tool
 from ..runtime.infra.db import release_connections
 from . import fields
 from .base import PagesAdmin
@@ -44,7 +44,7 @@ def tool_page(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
                 access.require(request.user, access.DECIDE)
             admin.log_change(request, row, "Tried it.")
             started = time.monotonic()
-            context["outcome"] = tool_batch.call_outside_run(tool, arguments, request.user)
+            context["outcome"] = invoke_tool.call_outside_run(tool, arguments, request.user)
             context["seconds"] = time.monotonic() - started
     except AgentsError as error:
         context["problem"] = error.message

@@ -12,8 +12,8 @@ from ..core.tools.tool import Tool
 from ..definitions import lookup
 from ..models import AgentDefinition, Run, ToolDefinition
 from ..runtime.control import wait
-from ..runtime.engine import tool_batch
-from ..workers import presence
+from ..runtime.engine import invoke_tool
+from ..runtime.infra import worker_health
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def call(request: Any, name: str, arguments: JSONObject) -> JSONObject:
         tool.validate(arguments)
         if tool.needs_approval(arguments):
             raise ToolError("This call needs a person's approval, so only an agent can make it.", code="needs_approval")
-        return tool_batch.call_outside_run(tool, arguments, request.user)
+        return invoke_tool.call_outside_run(tool, arguments, request.user)
     except AgentsError as error:
         return {"error": vars(error.failure)}
 
@@ -60,7 +60,7 @@ def _agent_as_tool(row: AgentDefinition) -> Delegation:
 def _run_agent(request: Any, agent: Delegation, arguments: JSONObject) -> Any:
     task, inputs = agent.brief(arguments)
     run = runs.start(agent.name, task, inputs=inputs, user=request.user)
-    if reason := presence.notice(run) or wait.wait_for(run, conf.config().mcp_wait_seconds):
+    if reason := worker_health.notice(run) or wait.wait_for(run, conf.config().mcp_wait_seconds):
         page = request.build_absolute_uri(run.get_absolute_url())
         raise ToolError(f"{reason} The run goes on at {page}, so do not start it again.", code="unfinished")
     if run.status != Run.Status.SUCCEEDED:

@@ -7,7 +7,7 @@ from rest_framework import serializers as s
 from ..core.jsonvalues import JSONObject
 from ..core.memory import CallStatus
 from ..models import Approval, Event, ModelCall, Run, Step, ToolCall
-from ..workers import presence
+from ..runtime.infra import worker_health
 
 Shape = s.Serializer[Any]
 
@@ -86,7 +86,7 @@ class RunDetail(RunSummary):
     notice = s.SerializerMethodField(help_text="Says so when no worker is alive to move it.")
 
     def get_notice(self, run: Run) -> str | None:
-        return presence.notice(run) or None
+        return worker_health.notice(run) or None
 
 
 class Call(Shape):

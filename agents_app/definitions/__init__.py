@@ -1,0 +1,1 @@
+"""Finds, checks, pins, imports and exports agents, tools and backends. Nothing here changes a run."""

@@ -19,8 +19,8 @@ from ..core.jsonvalues import map_text
 from ..display import values
 from ..models import Approval, Run
 from ..runtime.history import rebuild_request
+from ..runtime.infra import worker_health
 from ..runtime.state import budgets
-from ..workers import presence
 from . import timeline, trace
 from .forms import MessageForm, StartForm
 
@@ -57,7 +57,7 @@ def list_page(
         "statuses": Run.Status.values,
         "form": form if request.user.has_perm(access.START) else None,
         "problem": problem,
-        "notice": stalled and presence.missing_worker_notice(),
+        "notice": stalled and worker_health.missing_worker_notice(),
     }
     return show(request, "runs", context, status)
 
@@ -100,7 +100,7 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
         "run": run,
         "cursor": cursor,
         "problem": problem,
-        "notice": presence.notice(run),
+        "notice": worker_health.notice(run),
         "bars": timeline.bars(node),
         "seconds": ((run.finished_at or timezone.now()) - run.created_at).total_seconds(),
         "budgets": budgets.remaining(run),
@@ -139,7 +139,7 @@ def sent_request(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
 @never_cache
 def health(request: HttpRequest) -> HttpResponse:
     try:
-        return JsonResponse({"status": "ok", "worker": presence.worker_alive()})
+        return JsonResponse({"status": "ok", "worker": worker_health.worker_alive()})
     except DatabaseError:
         return JsonResponse({"status": "error", "message": "The database is down or not migrated."}, status=503)
 

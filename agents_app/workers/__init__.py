@@ -1,0 +1,1 @@
+"""The places where runs are executed, and the sweep that recovers stalled ones."""

@@ -6,10 +6,10 @@ import threading
 import time
 from datetime import timedelta
 
-from celery import Celery, current_app
+from celery import Celery
 from django.db.models.functions import Now
 
-from .. import conf, webhooks
+from .. import webhooks
 from ..models import Run, Worker
 from ..runtime.engine import loop
 from ..runtime.infra import background, wakeups
@@ -18,7 +18,6 @@ from . import sweeper
 
 SWEEP_SECONDS = 0.5
 _CHECK_IN_SECONDS = 3
-_PRESUMED_DEAD = timedelta(seconds=10)
 
 
 class Presence:
@@ -55,26 +54,3 @@ class Presence:
         webhooks.keep_sending()
         sweeper.sweep()
         release_connections()
-
-
-def worker_alive() -> bool:
-    return Worker.objects.filter(seen_at__gte=Now() - _PRESUMED_DEAD).exists()
-
-
-def missing_worker_notice() -> str:
-    """What to tell someone whose run is queued, if nothing is there to run it."""
-    if worker_alive():
-        return ""
-    command = conf.config().worker_command if wakeups.has_broker(current_app) else "python manage.py agents_serve"
-    return f"No worker is running, so queued runs cannot start. Start one with: {command}"
-
-
-def notice(run: Run) -> str:
-    """Why a run may not be moving."""
-    needs_worker = not run.is_finished and run.waiting_for != Run.Wait.PERSON
-    if not needs_worker or not (missing := missing_worker_notice()):
-        return ""
-    stalled = Run.objects.filter(root_id=run.root_id, due_at__isnull=False).exclude(
-        status=Run.Status.RUNNING, due_at__gt=Now()
-    )
-    return missing if stalled.exists() else ""

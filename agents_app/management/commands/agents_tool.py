@@ -9,7 +9,7 @@ from ...core import jsonvalues
 from ...core.tools.tool import ToolContext
 from ...definitions import lookup
 from ...models import ToolDefinition
-from ...runtime.engine import tool_batch
+from ...runtime.engine import invoke_tool
 from ..base import AgentsCommand, find_user
 
 
@@ -29,7 +29,7 @@ class Command(AgentsCommand):
         tool = build_tool(lookup.find_tool(name))
         if not lookup.is_active(ToolDefinition, name):
             raise CommandError(f'The tool "{name}" is switched off.')
-        outcome = tool_batch.call_tool(
+        outcome = invoke_tool.call_tool(
             tool, values, ToolContext(user=find_user(options["user"]), deadline=time.time() + tool.timeout)
         )
         if "error" in outcome:

@@ -3,7 +3,7 @@
 import time
 
 from ...models import Approval, Run
-from ...workers import presence
+from ..infra import worker_health
 from ..infra.db import release_connections
 
 _LONGEST_PAUSE = 0.25
@@ -16,7 +16,7 @@ def wait_for(run: Run, seconds: float) -> str:
         if Approval.objects.filter(run__root=run.root_id, decision="").exists():
             return "The agent is waiting for a person."
         if (left := deadline - time.monotonic()) <= 0:
-            return presence.notice(run) or "The agent has not finished yet."
+            return worker_health.notice(run) or "The agent has not finished yet."
         release_connections()
         time.sleep(min(pause, left))
         pause = min(pause * 1.5, _LONGEST_PAUSE)

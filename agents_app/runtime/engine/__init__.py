@@ -1,0 +1,1 @@
+"""What a worker does with a run that it has claimed. Start reading at `loop`."""

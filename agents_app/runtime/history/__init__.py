@@ -1,0 +1,1 @@
+"""What a model is shown besides the run's own steps: earlier turns and attached files."""

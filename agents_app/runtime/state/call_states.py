@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from ... import signals, webhooks
+from ... import signals
 from ...core.errors import Failure
 from ...core.memory import OPEN_CALL, CallStatus
 from ...models import Approval, Event, Run, ToolCall
+from . import outbox
 from .transaction import Tree
 
 _NEXT = {
@@ -40,7 +41,7 @@ def await_person(tree: Tree, call: ToolCall, kind: str, *, reason: str = "", tim
     expires_at = tree.after(timeout) if timeout else None
     approval = Approval.objects.create(run_id=call.run_id, call=call, kind=kind, reason=reason, expires_at=expires_at)
     tree.announce(signals.approval_requested, run=tree.run(call.run_id), approval=approval)
-    webhooks.note_wait(tree, approval)
+    outbox.note_wait(tree, approval)
 
 
 def interrupt_all(tree: Tree, run: Run) -> None:

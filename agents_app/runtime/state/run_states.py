@@ -6,12 +6,12 @@ from typing import Any
 
 from django.db import transaction
 
-from ... import conf, signals, webhooks
+from ... import conf, signals
 from ...core.errors import Failure
 from ...definitions.compile import pinned_spec
 from ...models import Event, Run, SandboxState, Step, ToolCall, Trial
 from ..infra import wakeups
-from . import call_states, journal, side_effects
+from . import call_states, journal, outbox, side_effects
 from .transaction import Tree, locked
 
 Status = Run.Status
@@ -97,7 +97,7 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
 
 def _tell_of_end(tree: Tree, run: Run) -> None:
     tree.announce(signals.run_finished, run=run)
-    webhooks.note_finish(tree, run)
+    outbox.note_finish(tree, run)
     if run.trial_id and run.parent_id is None:
         # A command moves its own trial on, and workers step in only if it has died.
         due_at = tree.after(conf.config().lease_seconds if wakeups.inline.get() else 0)

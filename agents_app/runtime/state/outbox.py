@@ -1,0 +1,37 @@
+"""Stores a webhook message in the transaction of the change that it reports. `agents_app.webhooks` sends it."""
+
+import json
+
+from django.db.models import Q
+
+from ...core.jsonvalues import JSONObject
+from ...models import Approval, Delivery, Run, Webhook
+from .transaction import Tree
+
+FINISHED, WAITING = "run.finished", "approval.requested"
+
+
+def note_finish(tree: Tree, run: Run) -> None:
+    if run.parent_id is None:
+        _note(tree, Q(on_finish=True), FINISHED, {"output": run.output, "error": run.error and vars(run.error)})
+
+
+def note_wait(tree: Tree, approval: Approval) -> None:
+    call = {"tool": approval.call.name, "arguments": approval.call.effective_arguments}
+    about = {"id": str(approval.pk), "run": str(approval.run_id), "kind": approval.kind, **call}
+    _note(tree, Q(on_wait=True), WAITING, {"approval": about})
+
+
+def _note(tree: Tree, wanted: Q, event: str, details: JSONObject) -> None:
+    root = tree.root
+    wanted &= Q(agent=None) | Q(agent__name=root.agent)
+    hooks = [] if root.trial_id or not tree.has_webhooks else list(Webhook.objects.filter(wanted, is_active=True))
+    if hooks:
+        about = {"run": str(root.pk), "agent": root.agent, "thread": root.thread, "path": root.get_absolute_url()}
+        status = root.status if event == FINISHED else Run.Status.WAITING
+        body = json.dumps(
+            {"type": event, "timestamp": tree.now.isoformat(), "data": {**about, "status": status, **details}}
+        )
+        Delivery.objects.bulk_create(
+            Delivery(webhook=hook, run=root, event=event, body=body, due_at=tree.now) for hook in hooks
+        )
