@@ -9,7 +9,7 @@ from agents_app.core.tools.tool import TOOLS
 from agents_app.definitions import exporting, importing
 from agents_app.models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
 from agents_app.testing import ScriptedModel
-from tests.runtime.test_loading import FILE
+from tests.definitions.test_importing import FILE
 from tests.support.site import ROOT
 
 OTHER = """
