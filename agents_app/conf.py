@@ -57,7 +57,7 @@ class Config(Checked):
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
-_held: ContextVar[Config | None] = ContextVar("config", default=None)
+_cached: ContextVar[Config | None] = ContextVar("config", default=None)
 
 
 def has_settings() -> bool:
@@ -66,7 +66,7 @@ def has_settings() -> bool:
 
 
 def config() -> Config:
-    if found := _held.get():
+    if found := _cached.get():
         return found
     environment = {key: value for key in _FROM_ENVIRONMENT if (value := os.environ.get(f"AGENTS_{key}"))}
     given = getattr(settings, "AGENTS", {}) if has_settings() else {}
@@ -74,13 +74,13 @@ def config() -> Config:
 
 
 @contextmanager
-def held() -> Iterator[None]:
+def cached() -> Iterator[None]:
     """Read the setting once for this block, in which every step asks for it many times."""
-    token = _held.set(config())
+    token = _cached.set(config())
     try:
         yield
     finally:
-        _held.reset(token)
+        _cached.reset(token)
 
 
 def providers() -> dict[str, Provider]:

@@ -10,7 +10,7 @@ _current_run: ContextVar[str] = ContextVar("current_run", default="-")
 
 
 @contextmanager
-def about(run_id: object) -> Iterator[None]:
+def for_run(run_id: object) -> Iterator[None]:
     token = _current_run.set(str(run_id))
     try:
         yield

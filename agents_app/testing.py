@@ -14,15 +14,15 @@ __all__ = ["ScriptedModel", "allow_transaction", "call", "use_model"]
 @contextmanager
 def use_model(default: Model | None = None, /, **by_agent: Model) -> Iterator[None]:
     """Serve every agent from `default`, and the agents that are named from their own models, in this process."""
-    before = dict(model_selection.stand_ins)
-    model_selection.stand_ins.update(by_agent.items())
+    before = dict(model_selection.test_models)
+    model_selection.test_models.update(by_agent.items())
     if default:
-        model_selection.stand_ins[None] = default
+        model_selection.test_models[None] = default
     try:
         yield
     finally:
-        model_selection.stand_ins.clear()
-        model_selection.stand_ins.update(before)
+        model_selection.test_models.clear()
+        model_selection.test_models.update(before)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ..core.errors import ConfigurationError
 from ..definitions import graph, lookup
 from ..models import AgentDefinition, Delegation
 from . import forms, versions
-from .base import Columns, MirroringAdmin, folded, page_of
+from .base import ColumnWidgets, MirroringAdmin, admin_url, folded
 
 _ACCESS = ("is_active", "is_restricted", "groups", "serve_mcp")
 
@@ -26,7 +26,7 @@ def start_page(**query: str) -> str:
         return ""
 
 
-class DelegationInline(Columns, admin.StackedInline[Delegation, AgentDefinition]):
+class DelegationInline(ColumnWidgets, admin.StackedInline[Delegation, AgentDefinition]):
     model = Delegation
     fk_name = "parent"
     form = forms.DelegationForm
@@ -84,7 +84,7 @@ class AgentAdmin(MirroringAdmin):
         # Read again, since a form with errors has changed the row in hand.
         if row := kwargs.get("obj") and AgentDefinition.objects.filter(pk=kwargs["obj"].pk).first():
             try:
-                context["graph"] = graph.graph(lookup.find_agent(row.name))
+                context["graph"] = graph.build(lookup.find_agent(row.name))
             except ConfigurationError as error:
                 context["graph_problem"] = error.message
         return super().render_change_form(request, context, *args, **kwargs)
@@ -101,7 +101,7 @@ class AgentAdmin(MirroringAdmin):
     def _by_name(self, request: HttpRequest, name: str) -> HttpResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied
-        return redirect(page_of(get_object_or_404(AgentDefinition, name=name)))
+        return redirect(admin_url(get_object_or_404(AgentDefinition, name=name)))
 
     @admin.display(description="Run")
     def start(self, agent: AgentDefinition) -> str:

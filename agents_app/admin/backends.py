@@ -10,7 +10,7 @@ from django.utils.html import format_html_join
 
 from ..models import DelegationBackend, ModelProfile, Provider
 from . import forms, try_out
-from .base import DefinitionAdmin, NamedAdmin, PagesAdmin, ReadOnly, folded, page_of
+from .base import DefinitionAdmin, NamedAdmin, PagesAdmin, ReadOnly, admin_url, folded
 
 
 @admin.register(DelegationBackend)
@@ -35,7 +35,7 @@ class BackendAdmin(NamedAdmin):
         return int(backend.uses)
 
     def used_by(self, backend: DelegationBackend) -> str:
-        edges = ((page_of(each.parent), each.parent, each.agent) for each in backend.delegations.select_related())
+        edges = ((admin_url(each.parent), each.parent, each.agent) for each in backend.delegations.select_related())
         return format_html_join("", '<div><a href="{}">{}</a>, to delegate to {}</div>', edges) or "Nothing uses it."
 
 

@@ -23,12 +23,12 @@ def folded(title: str, *names: Any) -> Any:
     return title, {"fields": names, "classes": ["collapse"]}
 
 
-def page_of(row: Any, view: str = "change") -> str:
+def admin_url(row: Any, view: str = "change") -> str:
     return reverse(f"admin:agents_app_{row._meta.model_name}_{view}", args=[row.pk])
 
 
 def links(rows: Any, otherwise: str = "Nothing uses it.") -> str:
-    return format_html_join(", ", '<a href="{}">{}</a>', ((page_of(row), row) for row in rows)) or otherwise
+    return format_html_join(", ", '<a href="{}">{}</a>', ((admin_url(row), row) for row in rows)) or otherwise
 
 
 class PagesAdmin(admin.ModelAdmin[Any]):
@@ -70,12 +70,12 @@ class ReadOnly:
         return False
 
 
-class Columns(admin.options.BaseModelAdmin[Any]):
+class ColumnWidgets(admin.options.BaseModelAdmin[Any]):
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         return fields.for_column(db_field, partial(super().formfield_for_dbfield, db_field, request, **kwargs))
 
 
-class DefinitionAdmin(Columns, PagesAdmin):
+class DefinitionAdmin(ColumnWidgets, PagesAdmin):
     change_form_template = "agents_app/admin/change_form.html"
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
@@ -119,8 +119,8 @@ class NamedAdmin(DefinitionAdmin):
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
         if getattr(row, "kind", "") == lookup.PYTHON:
             return []
-        copy = [("Duplicate", page_of(row, "duplicate"), True)] if self.has_add_permission(request) else []
-        return [*copy, ("Export", page_of(row, "export"), False)]
+        copy = [("Duplicate", admin_url(row, "duplicate"), True)] if self.has_add_permission(request) else []
+        return [*copy, ("Export", admin_url(row, "export"), False)]
 
     @admin.action(description="Export the selected %(verbose_name_plural)s", permissions=["view"])
     def export(self, request: HttpRequest, rows: Any) -> HttpResponse:
@@ -137,7 +137,7 @@ class NamedAdmin(DefinitionAdmin):
 
     def _duplicate(self, request: HttpRequest, pk: str) -> HttpResponse:
         row = self.row(request, pk, self.has_view_permission)
-        if request.method != "POST" or not self.has_add_permission(request) or lookup.is_code(row):
+        if request.method != "POST" or not self.has_add_permission(request) or lookup.is_python(row):
             raise PermissionDenied
         delegates = isinstance(row, AgentDefinition) and row.delegations.exists()
         if delegates and not request.user.has_perm("agents_app.add_delegation"):
@@ -145,7 +145,7 @@ class NamedAdmin(DefinitionAdmin):
         copy = editing.duplicate(row, request.user)
         self.log_addition(request, copy, f"Copied from {row.name}.")
         self.message_user(request, f'This is a copy of "{row.name}".')
-        return redirect(page_of(copy))
+        return redirect(admin_url(copy))
 
 
 class MirroringAdmin(NamedAdmin):
@@ -171,4 +171,4 @@ class MirroringAdmin(NamedAdmin):
         return CODE_FIELDS if obj and obj.kind == lookup.PYTHON else self.readonly_fields
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return super().has_delete_permission(request, obj) and not lookup.is_code(obj)
+        return super().has_delete_permission(request, obj) and not lookup.is_python(obj)

@@ -64,7 +64,7 @@ class DefinitionForm(forms.ModelForm[Any]):
             self.add_error(None, error.message)
 
 
-class ServedForm(DefinitionForm):
+class ProviderModelForm(DefinitionForm):
     unset = "The agent's own"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -77,7 +77,7 @@ class ServedForm(DefinitionForm):
         self.fields["model"].help_text = "A model of the provider above. If empty, its default."
 
 
-class AgentForm(ServedForm):
+class AgentForm(ProviderModelForm):
     unset = "Not set (uses the default alias)"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -103,7 +103,7 @@ class AgentForm(ServedForm):
         self.instance.chosen_tools = [tool.name for tool in self.cleaned_data.get("tools", ())]
 
 
-class BackendForm(ServedForm):
+class BackendForm(ProviderModelForm):
     def check(self, row: DelegationBackend) -> None:
         model_selection.check_saved_backend(row.name, from_rows.read_backend(row))
 

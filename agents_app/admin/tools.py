@@ -11,7 +11,7 @@ from ..core.tools.tool import ToolContext
 from ..definitions import mcp_import
 from ..models import Connection, ToolDefinition
 from . import forms, try_out
-from .base import DefinitionAdmin, MirroringAdmin, folded, links, page_of
+from .base import DefinitionAdmin, MirroringAdmin, admin_url, folded, links
 
 _REMOTE_FIELDS = ("connection", "remote_name", "remote_schema")
 _SAFETY: Any = ("Safety", {"fields": ["requires_approval", "annotations"]})
@@ -42,7 +42,7 @@ class ToolAdmin(MirroringAdmin):
         return [self.route("<int:pk>/try/", try_out.tool_page, "tooldefinition_try"), *super().get_urls()]
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
-        trial = [("Try it", page_of(row, "try"), False)] if self.has_change_permission(request) else []
+        trial = [("Try it", admin_url(row, "try"), False)] if self.has_change_permission(request) else []
         return [*trial, *super().tools(request, row)]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:

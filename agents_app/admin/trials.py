@@ -18,7 +18,7 @@ from ..display import charts
 from ..models import Delegation, DelegationBackend, Trial
 from ..runtime.infra import worker_health
 from ..trials import applying, report, running, setup
-from .base import PagesAdmin, ReadOnly, page_of
+from .base import PagesAdmin, ReadOnly, admin_url
 from .forms import Checklist
 
 _DIFFERENCES_SHOWN = 200
@@ -99,7 +99,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
                     f"{[each.name for each in plan.entrants]} {plan.subject} {plan.cases} {plan.budget.describe()}"
                 )
                 if "start" in request.POST and request.POST.get("estimated") == estimated:
-                    return redirect(page_of(running.start_trial(plan, request.user)))
+                    return redirect(admin_url(running.start_trial(plan, request.user)))
             except AgentsError as error:
                 context["problem"] = error.message
         return self.page(request, "trial_start", "Try other backends", **context)
@@ -111,7 +111,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             if not may_cancel:
                 raise PermissionDenied
             running.cancel(trial)
-            return redirect(page_of(trial))
+            return redirect(admin_url(trial))
         found = report.build(trial, access.visible_runs(request.user))
         is_running = trial.status == Trial.Status.RUNNING
         return self.page(
@@ -137,14 +137,14 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             agent = applying.apply(trial, name, request.user)
         except AgentsError as error:
             self.message_user(request, error.message, messages.ERROR)
-            return redirect(page_of(trial))
+            return redirect(admin_url(trial))
         self.message_user(request, f"{trial} is now served by {name}. History can restore the version before.")
         edges = Delegation.objects.filter(agent=agent).select_related("parent", "agent")
         if not trial.delegation and (own := [f"{e.parent} > {e}" for e in edges if e.backend_id or e.inline_backend]):
             self.message_user(
                 request, f"These have a backend of their own, which still wins: {', '.join(own)}.", messages.WARNING
             )
-        return redirect(page_of(agent))
+        return redirect(admin_url(agent))
 
 
 def _plot(found: report.Report) -> charts.Plot | None:

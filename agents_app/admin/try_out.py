@@ -97,12 +97,12 @@ def provider_page(admin: PagesAdmin, request: HttpRequest) -> HttpResponse:
 def _ask(provider: str, model: str, backend: DelegationBackend | None, prompt: str) -> JSONObject:
     body = {"name": "try_it", "provider": provider or None, "model": model or None}
     agent = type("Trying", (ToolCallingAgent,), body, register=False)
-    served = model_selection.serve(agent, lookup.find_backend(backend.name)[0] if backend else Backend(), {})
-    served.model.check()
-    options = {**served.agent.options, "timeout": _MODEL_SECONDS}
+    selection = model_selection.select(agent, lookup.find_backend(backend.name)[0] if backend else Backend(), {})
+    selection.model.check()
+    options = {**selection.agent.options, "timeout": _MODEL_SECONDS}
     release_connections()
     started = time.monotonic()
-    reply = served.model.generate(
-        Request(messages=(Message(role="user", text=prompt),), options=options), profile=served.profile
+    reply = selection.model.generate(
+        Request(messages=(Message(role="user", text=prompt),), options=options), profile=selection.profile
     )
-    return {"reply": reply, "served": served.model, "seconds": time.monotonic() - started}
+    return {"reply": reply, "served": selection.model, "seconds": time.monotonic() - started}

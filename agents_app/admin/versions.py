@@ -15,7 +15,7 @@ from ..core.jsonvalues import JSONObject
 from ..core.tomlfiles import write_toml
 from ..definitions import editing, revisions
 from ..models import AgentDefinition, AgentVersion, Revision
-from .base import PagesAdmin, page_of
+from .base import PagesAdmin, admin_url
 
 _PAGE = 20
 _MARKS = {"+": "added", "-": "removed", "@": "gap"}
@@ -80,7 +80,7 @@ def restore(admin: PagesAdmin, request: HttpRequest, pk: str, number: int) -> Ht
         if agent.revisions.first().version_id != revision.version_id:
             shared = "A tool, backend, template or sub-agent has changed since, and was left as it is now."
             admin.message_user(request, shared, messages.WARNING)
-    return redirect(page_of(agent, "history"))
+    return redirect(admin_url(agent, "history"))
 
 
 def diff(before: JSONObject, after: JSONObject) -> list[tuple[str, str]]:

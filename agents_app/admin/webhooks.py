@@ -8,17 +8,17 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from .. import access, conf, webhooks
-from ..core.declared.connections import check_receiver
+from ..core.declared.connections import check_webhook_url
 from ..core.errors import ConfigurationError
 from ..core.secrets import reference
 from ..models import Delivery, Webhook
-from .base import Columns, PagesAdmin, ReadOnly
+from .base import ColumnWidgets, PagesAdmin, ReadOnly
 from .forms import DefinitionForm
 
 
 class WebhookForm(DefinitionForm):
     def check(self, row: Webhook) -> None:
-        check_receiver(row.url)
+        check_webhook_url(row.url)
         conf.secrets().resolve(row.url, required=False)
         if reference(row.secret) is None:
             raise ConfigurationError("Secrets are never stored: write ${AGENTS_SECRET_NAME} and set that variable.")
@@ -29,7 +29,7 @@ class WebhookForm(DefinitionForm):
 
 
 @admin.register(Webhook)
-class WebhookAdmin(Columns, PagesAdmin):
+class WebhookAdmin(ColumnWidgets, PagesAdmin):
     """A webhook is sent everyone's runs, so setting one up also takes the right to see them."""
 
     form = WebhookForm

@@ -45,7 +45,7 @@ class Agent(_Definition):
     output_schema = value()
 
     def to_representation(self, instance: AgentDefinition) -> JSONObject:
-        source = lookup.behind(instance)
+        source = lookup.class_or_row(instance)
         contract = {"input_schema": source.input_schema, "output_schema": source.output_schema}
         return {**super().to_representation(instance), **contract}
 
@@ -122,7 +122,7 @@ class _Definitions(View):
     def _own(self, name: str, action: str) -> Any:
         access.require(self.request.user, _permission(action, self.model))
         row = get_object_or_404(self.model, name=name)
-        if lookup.is_code(row):
+        if lookup.is_python(row):
             raise Conflict(f'"{name}" is written in Python, and can be changed only there.')
         return row
 
@@ -181,7 +181,7 @@ class Agents(_Definitions):
         access.require(user, access.START, view)
         lookup.mirror_python()
         found = self.model.objects.all() if user.has_perm(view) else access.runnable_agents(user)
-        return found.prefetch_related("groups", *lookup.linked())
+        return found.prefetch_related("groups", *lookup.spec_prefetches())
 
 
 @_described(

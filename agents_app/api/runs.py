@@ -98,7 +98,7 @@ class Runs(View):
     )
     @action(detail=True, url_path="files/(?P<attachment>[^/]+)", url_name="file")
     def file(self, request: Request, pk: str, attachment: str) -> Any:
-        found = get_object_or_404(attachments.seen_by(self._run(pk)), pk=attachment)
+        found = get_object_or_404(attachments.available_to(self._run(pk)), pk=attachment)
         headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-cache"}
         try:
             with found.file.open("rb") as file:

@@ -110,7 +110,7 @@ class TrialReport(TrialSummary):
     differences = Difference(many=True)
 
 
-def shown(found: report.Report) -> Any:
+def report_data(found: report.Report) -> Any:
     judge = found.trial.judge and found.trial.judge["model"]
     return TrialReport({**vars(found.trial), **vars(found), "judge": judge}).data
 
@@ -159,4 +159,4 @@ class Trials(View):
         return get_object_or_404(access.visible_trials(self.request.user), pk=pk)
 
     def _show(self, trial: Trial, status: int = 200) -> Response:
-        return Response(shown(report.build(trial, access.visible_runs(self.request.user))), status)
+        return Response(report_data(report.build(trial, access.visible_runs(self.request.user))), status)

@@ -31,7 +31,7 @@ class Call:
     repeatable: bool
 
 
-class _Passing(Exception):
+class _Retryable(Exception):
     """A failure that another attempt might not meet."""
 
     def __init__(self, error: ToolError) -> None:
@@ -62,7 +62,7 @@ def _send(service: Service, call: Call, credentials: auth.Credentials, context: 
                 raise ToolError("The time for this call ran out before the request was sent.", code="timeout")
             try:
                 return _attempt(client, request, timeout, credentials.secrets)
-            except _Passing as passing:
+            except _Retryable as passing:
                 if not retries or wait >= context.seconds_left:
                     raise passing.error from None
             time.sleep(wait)
@@ -103,9 +103,11 @@ def _attempt(client: httpx2.Client, request: httpx2.Request, timeout: float, cre
         finally:
             response.close()
     except _NOT_SENT as error:
-        raise _Passing(ToolError(f"The service cannot be reached ({type(error).__name__}).")) from None
+        raise _Retryable(ToolError(f"The service cannot be reached ({type(error).__name__}).")) from None
     except httpx2.RequestError as error:
-        raise _Passing(OutcomeUnknown(f"The request was sent, but no answer came ({type(error).__name__}).")) from None
+        raise _Retryable(
+            OutcomeUnknown(f"The request was sent, but no answer came ({type(error).__name__}).")
+        ) from None
     text = redact(content.decode(response.encoding or "utf-8", errors="replace"), credentials)
     if not response.is_success:
         raise _refusal(response.status_code, text)
@@ -138,9 +140,9 @@ def _is_utf8(content: bytes) -> bool:
 
 def _refusal(status: int, text: str) -> Exception:
     if status in (502, 504):  # A gateway gave up, and cannot say what the service behind it did.
-        return _Passing(OutcomeUnknown(f"A gateway answered HTTP {status}."))
+        return _Retryable(OutcomeUnknown(f"A gateway answered HTTP {status}."))
     if status >= 500:
-        return _Passing(ToolError(f"The service failed with HTTP {status}."))
+        return _Retryable(ToolError(f"The service failed with HTTP {status}."))
     if status < 400:
         return ToolError(f"The service answered with a redirect (HTTP {status}), which is not followed.")
     return (_Unauthorized if status == 401 else ToolError)(f"The service answered HTTP {status}: {shorten(text, 2000)}")

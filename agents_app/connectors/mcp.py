@@ -45,7 +45,7 @@ def list_tools(
         return [tool for page in pages for tool in page.tools]
 
     entries = []
-    for tool in _use(server, (context or ToolContext()).within(30), every_page, []):
+    for tool in _in_session(server, (context or ToolContext()).within(30), every_page, []):
         try:
             entries.append(_entry(tool, prefix))
         except ConfigurationError as error:  # One such tool must not cost the server's others.
@@ -55,7 +55,7 @@ def list_tools(
 
 def call_tool(server: MCPServer, name: str, arguments: JSONObject, context: ToolContext) -> Any:
     secrets: list[str] = []
-    reply = _use(server, context, lambda client: client.call_tool(name, arguments), secrets)
+    reply = _in_session(server, context, lambda client: client.call_tool(name, arguments), secrets)
     text = "\n".join(part.text if part.type == "text" else _describe(part) for part in reply.content)
     if reply.is_error:
         raise ToolError(shorten(redact(text, secrets), 2000) or "The tool failed.")
@@ -83,7 +83,7 @@ def _describe(part: Any) -> str:
     return text or f"[{part.type} {getattr(part, 'uri', None) or 'content, which is not passed on'}]"
 
 
-def _use(
+def _in_session(
     server: MCPServer,
     context: ToolContext,
     action: Callable[[Any], Awaitable[Any]],
@@ -114,7 +114,7 @@ def _use(
                 and server.auth.type == "oauth2_client_credentials"
                 and not renew
             ):
-                return _use(server, context, action, secrets, renew=True)
+                return _in_session(server, context, action, secrets, renew=True)
             if statuses in ([401], [403]) and "sent" not in outcome:
                 raise ToolError(f"The MCP server refused the credentials (HTTP {statuses[-1]}).") from None
             cause = _first_cause(error)

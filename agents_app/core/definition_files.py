@@ -173,7 +173,7 @@ def _connections(data: JSONObject, name: str, path: Path, context: JSONObject) -
     for item in listed if isinstance(listed, list) else [None]:
         entry = _ConnectionEntry.parse(item, "[[connections]]")
         with blaming(f'connection "{entry.name}"'):
-            yield entry.name, _placed(parse_connection(entry.kind, entry.location, entry.settings), path)
+            yield entry.name, _with_absolute_path(parse_connection(entry.kind, entry.location, entry.settings), path)
 
 
 def _database(section: Any, path: Path, context: JSONObject) -> AnyConnection:
@@ -182,10 +182,10 @@ def _database(section: Any, path: Path, context: JSONObject) -> AnyConnection:
         section = {key: value for key, value in section.items() if key not in unused}
         if section.get("type") == "sqlite" and "database" in section:
             section.setdefault("file_path", section.pop("database"))
-    return _placed(Database.parse(section, "[database]", **context), path)
+    return _with_absolute_path(Database.parse(section, "[database]", **context), path)
 
 
-def _placed(config: AnyConnection, path: Path) -> AnyConnection:
+def _with_absolute_path(config: AnyConnection, path: Path) -> AnyConnection:
     """Relative paths start at the file."""
     if not isinstance(config, Database) or config.type != "sqlite" or config.file_path == ":memory:":
         return config

@@ -14,7 +14,7 @@ from . import exporting, importing, revisions
 def restore(agent: AgentDefinition, revision: Revision, user: Any) -> None:
     """The agent's own fields, its choice of tools and its delegations. What it shares with others stays as it is."""
     access = {key: value for key, value in exporting.agent_entry(agent).items() if key in revisions.ACCESS}
-    entry = {**revisions.entry_today(revision), **access, "name": agent.name}
+    entry = {**revisions.entry_with_current_names(revision), **access, "name": agent.name}
     importing.load_for(user, {"agents": [entry]}, note=f"Restored version {revision.number}")
 
 

@@ -78,7 +78,9 @@ def add_rows(document: Document, tools: Iterable[ToolDefinition], backends: Iter
     for tool in tools:
         if tool.kind != lookup.PYTHON:
             document.add_tool(
-                from_rows.read_tool(tool), tool.connection.name if tool.connection else "", **_stated(tool, "serve_mcp")
+                from_rows.read_tool(tool),
+                tool.connection.name if tool.connection else "",
+                **_non_empty(tool, "serve_mcp"),
             )
     for backend in backends:
         document.sections["delegation_backends"][backend.name] = _backend(backend)
@@ -94,11 +96,11 @@ def entry_of(row: AgentDefinition | ToolDefinition | DelegationBackend) -> JSONO
         return agent_entry(row)
     declared = from_rows.read_tool(row).declared
     connection = {"connection": row.connection.name} if row.connection else {}
-    return {**declared.to_dict(), **_stated(row, "serve_mcp"), **connection} if declared else None
+    return {**declared.to_dict(), **_non_empty(row, "serve_mcp"), **connection} if declared else None
 
 
 def _backend(row: DelegationBackend) -> JSONObject:
-    return _stated(row, "name", "description", "provider", "model", "options", "fallbacks")
+    return _non_empty(row, "name", "description", "provider", "model", "options", "fallbacks")
 
 
 def agent_entry(row: AgentDefinition) -> JSONObject:
@@ -107,7 +109,7 @@ def agent_entry(row: AgentDefinition) -> JSONObject:
     linked = {"tools": [tool.name for tool in row.tools.all()], "delegations": delegations}
     return {
         **from_rows.read_agent(row).to_dict(),
-        **_stated(row, "kind", "serve_mcp"),
+        **_non_empty(row, "kind", "serve_mcp"),
         **({"groups": sorted(group.name for group in row.groups.all())} if row.is_restricted else {}),
         **{k: v for k, v in linked.items() if v},
     }
@@ -117,10 +119,10 @@ def _delegation(row: Delegation) -> JSONObject:
     backend = row.backend.name if row.backend else row.inline_backend
     return {
         "agent": row.agent.name,
-        **_stated(row, *DelegationSettings.model_fields),
+        **_non_empty(row, *DelegationSettings.model_fields),
         **({"backend": backend} if backend else {}),
     }
 
 
-def _stated(row: Any, *names: str) -> JSONObject:
+def _non_empty(row: Any, *names: str) -> JSONObject:
     return {name: getattr(row, name) for name in names if getattr(row, name)}

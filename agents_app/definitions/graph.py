@@ -36,7 +36,7 @@ class Node:
     """Whether its own delegations are drawn elsewhere."""
 
 
-def graph(source: lookup.Source) -> Node:
+def build(source: lookup.Source) -> Node:
     return _Graph(pinning.reachable(source)).node(source.name, None, [])
 
 
@@ -78,14 +78,14 @@ class _Graph:
     def _serve(self, node: Node, *, needs_price: bool) -> None:
         backend = Backend.build(node.delegation.backend if node.delegation else None)
         provider, model = backend.provider or node.spec.provider or "default", "unknown"
-        for number, each in enumerate(model_selection.backends(agent_class(node.spec), backend)):
+        for number, each in enumerate(model_selection.with_fallbacks(agent_class(node.spec), backend)):
             prefix = f"Fallback {number}: " if number else ""
             try:
-                served = model_selection.serve(agent_class(node.spec), each, self.pins)
+                selection = model_selection.select(agent_class(node.spec), each, self.pins)
                 if not number:
-                    provider, model = served.model.provider.name, served.model.model_id
-                node.warnings += [prefix + warning for warning in _adjustments(served, needs_price)]
-                served.model.check()
+                    provider, model = selection.model.provider.name, selection.model.model_id
+                node.warnings += [prefix + warning for warning in _adjustments(selection, needs_price)]
+                selection.model.check()
             except ConfigurationError as error:
                 node.warnings.append(prefix + error.message)
         sources = _sources(node, backend)
@@ -120,17 +120,17 @@ def _budgets(path: list[Node]) -> list[tuple[Budget, str]]:
     return [(budget, source) for budget, source in reversed(found) if budget]
 
 
-def _adjustments(served: model_selection.Served, needs_price: bool) -> list[str]:
-    tools = tuple(tool.schema for tool in served.agent.toolbox.values())
-    request = Request(messages=(), tools=tools, options=dict(served.agent.options))
-    fitted = served.model.fit(request, profile=served.profile, routing=conf.config().routing == "auto")
+def _adjustments(selection: model_selection.Selection, needs_price: bool) -> list[str]:
+    tools = tuple(tool.schema for tool in selection.agent.toolbox.values())
+    request = Request(messages=(), tools=tools, options=dict(selection.agent.options))
+    fitted = selection.model.fit(request, profile=selection.profile, routing=conf.config().routing == "auto")
     nouns = {"drop_tool": "tool", "drop_parameter": "option"}
     found = [
         f'The {nouns[each.action]} "{each.subject}" will be dropped. {each.reason}'
-        for each in (*fitted.decisions, *served.decisions)
+        for each in (*fitted.decisions, *selection.decisions)
         if each.action in nouns
     ]
-    if not is_priced(served.profile):
+    if not is_priced(selection.profile):
         effect = "Runs are refused, because a cost limit applies." if needs_price else "Its cost will be unknown."
-        found.append(f"{served.model.model_id} has no known price. {effect} Add a model profile with its prices.")
+        found.append(f"{selection.model.model_id} has no known price. {effect} Add a model profile with its prices.")
     return found

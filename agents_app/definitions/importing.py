@@ -100,7 +100,7 @@ class _Loader:
     def _save(self, model: Any, noun: str, values: JSONObject, **identity: str) -> Any:
         label = f'{noun} "{identity["name"]}"'
         row, created = model.objects.get_or_create(**identity, defaults=values)
-        if lookup.is_code(row):
+        if lookup.is_python(row):
             raise ConfigurationError(f"{label}: this name is taken by Python code. Rename one.")
         if created:
             self.report.created.add(label)

@@ -67,21 +67,21 @@ def find_backend(backend: Any) -> tuple[Backend, str]:
     return Backend.build(backend), ""
 
 
-def is_code(row: Any) -> bool:
+def is_python(row: Any) -> bool:
     """Whether the row stands for code that exists. Once the code is gone, a file may take the name over."""
     return getattr(row, "kind", "") == PYTHON and row.name in (AGENTS if isinstance(row, AgentDefinition) else TOOLS)
 
 
-def behind(row: AgentDefinition) -> Source:
+def class_or_row(row: AgentDefinition) -> Source:
     """The class that the row stands for, or else the row."""
-    return next(iter(AGENTS.entries[row.name].values())) if is_code(row) else row
+    return next(iter(AGENTS.entries[row.name].values())) if is_python(row) else row
 
 
 def is_active(model: type[AgentDefinition | ToolDefinition], name: str) -> bool:
     return not model.objects.filter(name=name, is_active=False).exists()
 
 
-def linked() -> list[Any]:
+def spec_prefetches() -> list[Any]:
     """What to prefetch for an agent's spec."""
     return [
         Prefetch("tools", ToolDefinition.objects.select_related("connection")),
@@ -90,7 +90,7 @@ def linked() -> list[Any]:
 
 
 def prefetch(sources: Iterable[Source]) -> None:
-    prefetch_related_objects([source for source in sources if isinstance(source, AgentDefinition)], *linked())
+    prefetch_related_objects([source for source in sources if isinstance(source, AgentDefinition)], *spec_prefetches())
 
 
 def agent_spec(source: Source) -> tuple[AgentSpec, list[Source]]:
@@ -148,7 +148,7 @@ def mirror_python() -> None:
 
 
 def _find(name: Any, model: Any, registry: Registry[Any]) -> Any:
-    row = model.objects.filter(name=name).first() if _passes(check_name, name) else None
+    row = model.objects.filter(name=name).first() if _is_accepted(check_name, name) else None
     if row:
         return _row_or_code(row, registry)
     if isinstance(name, str) and name in registry:
@@ -169,7 +169,7 @@ def _row_or_code(row: Any, registry: Registry[Any]) -> Any:
     return row
 
 
-def _passes(check: Callable[[Any], object], value: Any) -> bool:
+def _is_accepted(check: Callable[[Any], object], value: Any) -> bool:
     try:
         check(value)
     except ConfigurationError:

@@ -19,12 +19,12 @@ from ..core.llm.sdk_models import model_class_for
 from ..core.llm.types import Decision, Request
 from . import profile_overrides
 
-stand_ins: dict[str | None, Model] = {}
+test_models: dict[str | None, Model] = {}
 """Models that replace an agent's own, by its name or, under None, for all. See `agents_app.testing`."""
 
 
 @dataclass(frozen=True)
-class Served:
+class Selection:
     agent: MultiStepAgent
     model: Model
     profile: Profile
@@ -32,10 +32,10 @@ class Served:
     """What was left out before the normalizer could see it."""
 
 
-def serve(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Served:
+def select(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Selection:
     """Whatever `pins` lacks is looked up now and added to it, which is how a run comes to pin it."""
     agent = backend.apply(backend.agent_class_for(cls)())
-    model = stand_ins.get(agent.name) or stand_ins.get(None) or agent.model
+    model = test_models.get(agent.name) or test_models.get(None) or agent.model
     if not isinstance(model, Model):
         model = _model(agent, model, pins.setdefault("models", {}))
     pinned, key = pins.setdefault("profiles", {}), f"{model.provider.name}:{model.model_id}"
@@ -44,27 +44,29 @@ def serve(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Serv
     reason = "It is not carried over to another provider."
     left_behind = (name for name in cls.options if name not in agent.options)
     decisions = tuple(Decision(action="drop_parameter", subject=name, reason=reason) for name in left_behind)
-    return Served(agent, model, profile_overrides.overridden(model.profile, pinned[key]), decisions)
+    return Selection(agent, model, profile_overrides.overridden(model.profile, pinned[key]), decisions)
 
 
-def prepared(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject, instructions: str | None) -> Served:
+def select_for_run(
+    cls: type[MultiStepAgent], backend: Backend, pins: JSONObject, instructions: str | None
+) -> Selection:
     """The same, with the agent ready to build a run's requests."""
-    served = serve(cls, backend, pins)
-    agent = served.agent
-    agent.context_size = context_size(served.profile)
+    selection = select(cls, backend, pins)
+    agent = selection.agent
+    agent.context_size = context_size(selection.profile)
     if instructions is not None:
         agent.instructions = instructions
     if not isinstance(agent, CodeAgent):
-        return served
+        return selection
     # Its tools are not in the request, where the normalizer would see them.
     offered = tuple(tool.schema for tool in agent.toolbox.values())
-    fitted = served.model.fit(Request(messages=(), tools=offered), profile=served.profile, routing=False)
+    fitted = selection.model.fit(Request(messages=(), tools=offered), profile=selection.profile, routing=False)
     dropped = [decision for decision in fitted.decisions if decision.action == "drop_tool"]
     agent.unavailable = {decision.subject for decision in dropped}
-    return replace(served, decisions=(*served.decisions, *dropped))
+    return replace(selection, decisions=(*selection.decisions, *dropped))
 
 
-def backends(cls: type[MultiStepAgent], backend: Backend) -> Iterator[Backend]:
+def with_fallbacks(cls: type[MultiStepAgent], backend: Backend) -> Iterator[Backend]:
     """The backend, and then what it becomes as each fallback takes over."""
     yield backend
     for fallback in backend.options.get("fallbacks", backend.agent_class_for(cls).fallbacks):

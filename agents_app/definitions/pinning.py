@@ -22,7 +22,7 @@ class Pinned:
     pins: JSONObject
 
 
-def keep(specs: Iterable[AgentSpec]) -> None:
+def store_versions(specs: Iterable[AgentSpec]) -> None:
     versions = [AgentVersion(digest=spec.digest, name=spec.name, spec=spec.to_dict()) for spec in specs]
     # In one order, so that two requests which insert the same versions cannot deadlock.
     AgentVersion.objects.bulk_create(sorted(versions, key=lambda version: version.digest), ignore_conflicts=True)
@@ -56,7 +56,7 @@ def pin_specs(specs: dict[str, AgentSpec], name: str, backend: Backend, budget: 
     return Pinned(specs, pins)
 
 
-def again(run: Run, backend: Backend, budget: Budget | None) -> Pinned:
+def reuse_pins(run: Run, backend: Backend, budget: Budget | None) -> Pinned:
     """What the run pinned, checked against the keys and prices of today."""
     pins = deepcopy(run.root.pins)
     specs = {name: pinned_spec(digest) for name, digest in pins["agents"].items()}
@@ -77,8 +77,8 @@ def _check_tree(
             continue
         seen.add(key)
         cls = agent_class(spec)
-        for number, each in enumerate(model_selection.backends(cls, backend)):
-            _check(model_selection.serve(cls, each, pins), priced, number)
+        for number, each in enumerate(model_selection.with_fallbacks(cls, backend)):
+            _check_model(model_selection.select(cls, each, pins), priced, number)
         for delegation in spec.delegations:
             below = priced or _limits_cost(spec.delegation_budget) or _limits_cost(delegation.budget)
             waiting.append((delegation.agent, Backend.build(delegation.backend), below))
@@ -88,12 +88,12 @@ def _limits_cost(budget: Budget | None) -> bool:
     return budget is not None and budget.max_cost is not None
 
 
-def _check(served: model_selection.Served, needs_price: bool, fallback: int) -> None:
-    model = served.model
-    with blaming(f'Agent "{served.agent.name}"' + (f", fallback {fallback}" if fallback else "")):
+def _check_model(selection: model_selection.Selection, needs_price: bool, fallback: int) -> None:
+    model = selection.model
+    with blaming(f'Agent "{selection.agent.name}"' + (f", fallback {fallback}" if fallback else "")):
         model.check()
-        model.fit(Request(messages=(), options=dict(served.agent.options)), profile=served.profile)
-        if needs_price and not is_priced(served.profile):
+        model.fit(Request(messages=(), options=dict(selection.agent.options)), profile=selection.profile)
+        if needs_price and not is_priced(selection.profile):
             raise ConfigurationError(
                 f"max_cost cannot be enforced, because the price of {model.provider.name}:{model.model_id} is unknown. "
                 "Add a model profile with its prices in the admin, or limit max_tokens instead.",

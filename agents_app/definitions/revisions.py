@@ -28,7 +28,7 @@ def record(agents: Iterable[AgentDefinition], user: Any = None, note: str = "") 
         entry = {key: value for key, value in exporting.agent_entry(row).items() if key not in ACCESS}
         last = row.revisions.first()
         if last is None or (last.version_id, last.entry) != (spec.digest, entry):
-            pinning.keep([spec])
+            pinning.store_versions([spec])
             author = user.get_username() if user else ""
             number = last.number + 1 if last else 1
             Revision.objects.create(
@@ -42,7 +42,7 @@ def record(agents: Iterable[AgentDefinition], user: Any = None, note: str = "") 
             )
 
 
-def entry_today(revision: Revision) -> JSONObject:
+def entry_with_current_names(revision: Revision) -> JSONObject:
     """Its entry, with what it refers to under today's names."""
 
     def today(model: Any, name: Any) -> Any:

@@ -38,16 +38,16 @@ class AgentsCommand(BaseCommand):
         try:
             return super().execute(*args, **options)
         except AgentsError as error:
-            raise CommandError(_inert(error.message)) from None
+            raise CommandError(_escape_controls(error.message)) from None
         except CommandError as error:
-            raise CommandError(_inert(str(error))) from None
+            raise CommandError(_escape_controls(str(error))) from None
 
     def say(self, text: str = "") -> None:
-        self.stdout.write(f"{_inert(text)}\n")
+        self.stdout.write(f"{_escape_controls(text)}\n")
         self.stdout.flush()
 
 
-def _inert(text: str) -> str:
+def _escape_controls(text: str) -> str:
     """A model's or a tool's text must not be able to send commands to the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 

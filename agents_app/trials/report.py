@@ -11,9 +11,9 @@ from django.db.models import QuerySet, Sum
 from ..core.jsonvalues import same
 from ..core.tools.builtin import FINAL_ANSWER, OFF_SCHEMA
 from ..models import ModelCall, Run, Step, ToolCall, Trial, TrialCase
-from ..runtime.engine.replay import DIVERGED, Record
+from ..runtime.engine.replay import DIVERGED, RecordedCalls
 from . import running, scoring
-from .setup import total
+from .setup import total_cost
 
 _ABSENT = object()
 
@@ -90,7 +90,7 @@ def build(trial: Trial, visible: QuerySet[Run]) -> Report:
         trial=trial,
         planned=len(cases) // len(trial.candidates),
         scoring="exact" if exact else "model-judged" if trial.judge else "unscored",
-        spent=total([run.total_cost for run in made]),
+        spent=total_cost([run.total_cost for run in made]),
         original=facts.row("original", ", ".join(sorted({f"{run.provider}:{run.model}" for run in sources})), sources),
         candidates=rows,
         differences=list(filter(None, (_difference(facts, case, run) for case, run in done))),
@@ -101,7 +101,7 @@ class _Facts:
     """What is read about all of the runs at once."""
 
     def __init__(self, trial: Trial, sources: list[Run], cases: list[Run]) -> None:
-        self.trial, self.record, runs = trial, Record(sources), [*sources, *cases]
+        self.trial, self.record, runs = trial, RecordedCalls(sources), [*sources, *cases]
         steps = list(Step.objects.filter(run__in=runs, kind=Step.Kind.ACTION).values_list("run", "prompt"))
         self.steps = Counter(run_id for run_id, _ in steps)
         refused = ToolCall.objects.filter(run__in=runs, name=FINAL_ANSWER).exclude(error_code="")
@@ -130,7 +130,7 @@ class _Facts:
         return sorted(name for pk in left if (name := self.record.writes.get(pk)))
 
     def cost(self, run: Run) -> Decimal | None:
-        return total([run.total_cost, *(self.prices.get(pk, Decimal(0)) for pk in self.replayed[run.pk])])
+        return total_cost([run.total_cost, *(self.prices.get(pk, Decimal(0)) for pk in self.replayed[run.pk])])
 
     def row(self, backend: str, model: str, runs: list[Run]) -> Row:
         succeeded = [run.status == Run.Status.SUCCEEDED for run in runs]
@@ -145,7 +145,7 @@ class _Facts:
             steps=_mean([self.steps[run.pk] for run in runs]),
             median_latency=median(seconds) if runs else None,
             slowest_latency=max(seconds, default=None),
-            cost=total([self.cost(run) for run in runs]),
+            cost=total_cost([self.cost(run) for run in runs]),
         )
 
 

@@ -24,14 +24,14 @@ from ..runtime.infra.db import short_transaction
 from ..runtime.state import budgets
 from ..runtime.state.transaction import Tree
 from . import scoring
-from .setup import Plan, alone
+from .setup import Plan, without_fallbacks
 
 logger = logging.getLogger(__name__)
 
 
 def start_trial(plan: Plan, user: Any) -> Trial:
     with short_transaction():
-        pinning.keep({spec.digest: spec for each in plan.entrants for spec in each.specs}.values())
+        pinning.store_versions({spec.digest: spec for each in plan.entrants for spec in each.specs}.values())
         trial = Trial.objects.create(
             owner=user,
             agent=plan.agent,
@@ -97,7 +97,7 @@ def unfinished(trial_id: UUID) -> QuerySet[Run]:
 
 def cut_short(trial: Trial) -> set[UUID]:
     """The runs that the trial's own budget stopped, which says nothing about their model."""
-    stopped = _shares(trial).filter(run__error_code=budgets.EXCEEDED)
+    stopped = _case_allowances(trial).filter(run__error_code=budgets.EXCEEDED)
     return {share.run_id for share in stopped if budgets.limits(share).reached(share.tokens, share.cost)}
 
 
@@ -108,7 +108,7 @@ def cases_of(trial: Trial) -> QuerySet[TrialCase]:
     )
 
 
-def _shares(trial: Trial) -> QuerySet[Allowance]:
+def _case_allowances(trial: Trial) -> QuerySet[Allowance]:
     return Allowance.objects.filter(run__trial=trial, scope=Allowance.RUN, key="request")
 
 
@@ -118,7 +118,7 @@ def _next_wave(trial: Trial) -> str:
     to_judge = [case for case in latest if case.judge_run is None and scoring.needs_judge(trial, case)]
     waiting = list(cases_of(trial).filter(run=None)[: len(trial.candidates)])
     wave = to_judge or waiting
-    share = _share(trial, len(wave) or 1)
+    share = _budget_share(trial, len(wave) or 1)
     if cut_short(trial) or (wave and share is None):
         return Trial.Status.EXHAUSTED
     for case in wave:
@@ -133,9 +133,12 @@ def _next_wave(trial: Trial) -> str:
     return Trial.Status.RUNNING if wave else Trial.Status.FINISHED
 
 
-def _share(trial: Trial, runs: int) -> Budget | None:
+def _budget_share(trial: Trial, runs: int) -> Budget | None:
     """An equal part of what is left, or None if nothing is."""
-    budget, spent = Budget.parse(trial.budget), _shares(trial).aggregate(tokens=Sum("tokens"), cost=Sum("cost"))
+    budget, spent = (
+        Budget.parse(trial.budget),
+        _case_allowances(trial).aggregate(tokens=Sum("tokens"), cost=Sum("cost")),
+    )
     tokens, cost = spent["tokens"] or 0, spent["cost"] or Decimal(0)
     if budget.reached(tokens, cost):
         return None
@@ -154,7 +157,7 @@ def _launch(
     task, given = ("", inputs) if inputs else (source.task, source.inputs)
     # Its owner is the source's, so that only those who may see that may see this.
     values = {"backend_name": entrant["saved"], "owner_id": source.owner_id, "trial": trial}
-    run = start.prepare(spec, alone(Backend.build(entrant["backend"])), pins, task, given, **values)
+    run = start.build_run(spec, without_fallbacks(Backend.build(entrant["backend"])), pins, task, given, **values)
     if not inputs:
         run.origin, run.origin_step, run.files = source, 1, source.files
 
@@ -165,4 +168,4 @@ def _launch(
         ):
             tree.update(tree.root, allowances=[*tree.root.allowances, own.pk])
 
-    return start.create(run, pinning.Pinned({agent: spec}, pins), share, limit_like_the_delegation)
+    return start.create_root(run, pinning.Pinned({agent: spec}, pins), share, limit_like_the_delegation)

@@ -62,7 +62,7 @@ class Plan:
 
     @property
     def cost(self) -> Decimal | None:
-        return total([each.cost for each in self.entrants])
+        return total_cost([each.cost for each in self.entrants])
 
     @property
     def budget(self) -> Budget:
@@ -105,12 +105,12 @@ def plan(
     return Plan(agent, delegation, subject.name, sources, candidates, judging if texts else None, limits, edge_budget)
 
 
-def alone(backend: Backend) -> Backend:
+def without_fallbacks(backend: Backend) -> Backend:
     """Without fallbacks, whose answers would be credited to it."""
     return Backend(backend.provider, {**backend.options, "fallbacks": []})
 
 
-def total(costs: Sequence[Decimal | None]) -> Decimal | None:
+def total_cost(costs: Sequence[Decimal | None]) -> Decimal | None:
     return None if None in costs else sum(filter(None, costs), Decimal(0))
 
 
@@ -153,9 +153,9 @@ def _entrant(
     backend, saved = lookup.find_backend(named)
     if not (saved or backend.overrides):
         raise InvalidRequest("A backend must be a saved one, or name a provider, a model or an option.")
-    pins = pinning.pin_specs(specs, agent, alone(backend), limits).pins
-    served = model_selection.serve(agent_class(specs[agent]), backend, pins)
-    name, model = saved or as_text(named), f"{served.model.provider.name}:{served.model.model_id}"
+    pins = pinning.pin_specs(specs, agent, without_fallbacks(backend), limits).pins
+    selection = model_selection.select(agent_class(specs[agent]), backend, pins)
+    name, model = saved or as_text(named), f"{selection.model.provider.name}:{selection.model.model_id}"
     stored = {"name": name, "model": model, "backend": backend.to_dict(), "saved": saved, "pins": pins}
-    cost = total([cost_of(usage, served.profile) for usage in usages])
+    cost = total_cost([cost_of(usage, selection.profile) for usage in usages])
     return Entrant(name, stored, list(specs.values()), sum(usage.tokens for usage in usages), cost)

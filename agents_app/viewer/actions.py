@@ -48,7 +48,7 @@ def reply(request: HttpRequest, pk: UUID) -> HttpResponse:
         if not run.thread or run.owner_id != request.user.pk:
             raise Forbidden("Only the person who began a conversation can continue it.")
         data = _valid(MessageForm(request.POST, request.FILES))
-        carried = conversations.carried_over(run)
+        carried = conversations.follow_up_options(run)
         return runs.start(run.agent, **{**data, **carried, "inputs": data["inputs"] or run.inputs}, user=request.user)
 
     return _act(request, submit, partial(pages.run_page, request, run))

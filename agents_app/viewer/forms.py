@@ -59,7 +59,7 @@ class StartForm(MessageForm):
             access.runnable_agents(user).filter(is_active=True).only("name", "description", "kind", "input_schema")
         )
         self.agents = {row.name: f"{row.name}: {Truncator(row.description).chars(70)}".rstrip(": ") for row in rows}
-        schemas = {row.name: lookup.behind(row).input_schema for row in rows}
+        schemas = {row.name: lookup.class_or_row(row).input_schema for row in rows}
         outlines = {name: _outline(schema) for name, schema in schemas.items() if schema}
         widget = forms.Select({"data-outlines": json.dumps(outlines)})
         self.fields["agent"] = forms.ChoiceField(choices=self.agents, widget=widget)

@@ -48,7 +48,7 @@ def _bars(view: RunView, axis: _Axis, depth: int, link: str) -> Iterator[Bar]:
     yield axis.bar(run.agent, "agent", run.status, link, depth, (run.created_at, run.finished_at))
     on_page = {each.child.run.pk for step in view.steps for each in step.calls if each.child}
     for child in (child for child in view.children if child.run.pk not in on_page):
-        yield from _away(child, axis, depth + 1)
+        yield from _off_page_bars(child, axis, depth + 1)
     for shown in view.steps:
         anchor = f"#step-{shown.step.pk}"
         for attempt in filter(None, [*shown.failures, getattr(shown.step, "model_call", None)]):
@@ -64,9 +64,9 @@ def _bars(view: RunView, axis: _Axis, depth: int, link: str) -> Iterator[Bar]:
                 yield axis.bar(call.name, "tool", call.status, anchor, depth + 1, (call.started_at, call.finished_at))
 
 
-def _away(view: RunView, axis: _Axis, depth: int) -> Iterator[Bar]:
+def _off_page_bars(view: RunView, axis: _Axis, depth: int) -> Iterator[Bar]:
     """Runs that this page does not show lead to their own."""
     run = view.run
     yield axis.bar(run.agent, "agent", run.status, run.get_absolute_url(), depth, (run.created_at, run.finished_at))
     for child in view.children:
-        yield from _away(child, axis, depth + 1)
+        yield from _off_page_bars(child, axis, depth + 1)

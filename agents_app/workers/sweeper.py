@@ -40,7 +40,7 @@ def sweep(root_id: UUID | None = None) -> None:
         except (InterfaceError, OperationalError):
             raise
         except Exception:  # One bad tree must not starve those behind it.
-            with logs.about(each):
+            with logs.for_run(each):
                 logger.exception("Run %s could not be swept.", each)
     for trial_id in () if root_id else running.due():
         running.advance(trial_id)
@@ -57,7 +57,7 @@ def _sweep_tree(tree: Tree) -> None:
         approvals.expire(tree, approval)
     for run in tree.runs(due_at__lte=tree.now):
         if run.due_at and run.due_at <= tree.now:
-            with logs.about(run.pk):
+            with logs.for_run(run.pk):
                 _revive(tree, run)
 
 

@@ -8,7 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import F
 
 from agents_app import delegate_to, runs, tool
-from agents_app.admin.base import page_of
+from agents_app.admin.base import admin_url
 from agents_app.definitions import exporting
 from agents_app.models import AgentDefinition, Connection, DelegationBackend, Revision, Run, ToolDefinition
 from tests.support.forms import as_shown, text_of
@@ -72,7 +72,7 @@ def row(name, model=AgentDefinition):
 
 
 def save(client, saved, **changes):
-    response = client.post(page_of(saved), {**as_shown(client, page_of(saved)), **changes})
+    response = client.post(admin_url(saved), {**as_shown(client, admin_url(saved)), **changes})
     assert response.status_code == 302, response.context["errors"]
 
 
@@ -100,7 +100,7 @@ def test_choosing_a_group_limits_the_agent_to_it(admin_client, shop):
 
 
 def test_the_graph_says_where_each_value_comes_from_and_what_will_be_dropped(admin_client, shop):
-    page = text_of(admin_client.get(page_of(row("boss"))))
+    page = text_of(admin_client.get(admin_url(row("boss"))))
     for said in (
         'Provider openai from the agent "boss" Model gpt-4o from the agent "boss"',
         'Provider anthropic from the backend "cheap" Model claude-sonnet-5-5 from the provider\'s default',
@@ -117,15 +117,15 @@ def test_the_graph_warns_of_a_missing_key_a_cycle_and_an_unpriced_model(admin_cl
     row("clerk").delegations.create(agent=row("boss"), inline_backend={"provider": "groq", "model": "unheard-of"})
     agent(delegations=[delegate_to("boss")])
     admin_client.get(f"{ADMIN}agentdefinition/")
-    page = text_of(admin_client.get(page_of(row("helper"))))
+    page = text_of(admin_client.get(admin_url(row("helper"))))
     for said in ("Set GROQ_API_KEY", "a cycle: boss > clerk > boss", "unheard-of has no known price. Runs are refused"):
         assert said in page
-    assert "Used by: helper" in text_of(admin_client.post(page_of(row("boss"), "delete"), {"post": "yes"}))
+    assert "Used by: helper" in text_of(admin_client.post(admin_url(row("boss"), "delete"), {"post": "yes"}))
 
 
 def test_a_tool_is_tried_and_one_that_needs_approval_takes_that_permission(client, person, shop):
     client.force_login(person("change_tooldefinition", is_staff=True))
-    path = page_of(row("pay", ToolDefinition), "try")
+    path = admin_url(row("pay", ToolDefinition), "try")
     assert "paid 7" in text_of(client.post(path, {"arguments-amount": "7", "arguments-code": "12"}))
     assert "is a required property" in text_of(client.post(path))
     assert "decide_approval" in text_of(client.post(path, {"arguments-amount": "100"}))
@@ -144,7 +144,7 @@ def test_a_version_shows_its_diff_and_is_restored_as_a_new_one(admin_client, sho
     run = runs.run("boss", "Go")
     save(admin_client, row("boss"), instructions="Changed", name="chief", **{"delegations-1-DELETE": "on"})
     save(admin_client, row("cheap", DelegationBackend), model="claude-haiku-4-5")
-    history = text_of(admin_client.get(page_of(row("chief"), "history")))
+    history = text_of(admin_client.get(admin_url(row("chief"), "history")))
     assert ('+instructions = "Changed"' in history, '+model = "claude-haiku-4-5"' in history) == (True, True)
     link = f"{ADMIN}agentdefinition/versions/{run.version_id}/"
     assert link in admin_client.get(run.get_absolute_url()).text
@@ -158,7 +158,7 @@ def test_a_version_shows_its_diff_and_is_restored_as_a_new_one(admin_client, sho
         (4, "Restored version 1"),
         (3, 'Changed the backend "cheap"'),
     ]
-    admin_client.post(page_of(chief, "delete"), {"post": "yes"})
+    admin_client.post(admin_url(chief, "delete"), {"post": "yes"})
     assert "deleted or renamed" in text_of(admin_client.get(link))
     assert "Done." in admin_client.get(run.get_absolute_url()).text
 
@@ -174,19 +174,19 @@ def test_a_copy_has_the_same_tools_delegations_and_groups(admin_client, shop):
     row("boss").groups.add(Group.objects.create(name="support"))
     AgentDefinition.objects.update(is_restricted=True)
     for saved in (row("boss"), row("boss"), row("pay", ToolDefinition)):
-        admin_client.post(page_of(saved, "duplicate"))
+        admin_client.post(admin_url(saved, "duplicate"))
     assert exporting.agent_entry(row("boss_copy_2")) == {**exporting.agent_entry(row("boss")), "name": "boss_copy_2"}
     assert row("pay_copy", ToolDefinition).parameters == row("pay", ToolDefinition).parameters
-    assert text_of(admin_client.get(page_of(row("cheap", DelegationBackend)))).count("to delegate to clerk") == 3
+    assert text_of(admin_client.get(admin_url(row("cheap", DelegationBackend)))).count("to delegate to clerk") == 3
 
 
 def test_an_export_is_shown_and_then_imported(admin_client, shop):
-    file, path = admin_client.get(page_of(row("boss"), "export")).content, f"{ADMIN}agentdefinition/import/"
+    file, path = admin_client.get(admin_url(row("boss"), "export")).content, f"{ADMIN}agentdefinition/import/"
     row("boss").delete()
     shown = admin_client.post(path, {"file": SimpleUploadedFile("boss.toml", file.decode().encode("utf-16"))})
     assert ('created agent "boss"' in text_of(shown), AgentDefinition.objects.count()) == (True, 1)
     admin_client.post(path, {**shown.context["form"].initial, "save": "1"})
-    assert admin_client.get(page_of(row("boss"), "export")).content == file
+    assert admin_client.get(admin_url(row("boss"), "export")).content == file
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_an_import_can_do_no_more_than_the_forms(client, person, shop, text, mor
     before = exporting.export()
     assert said in text_of(client.post(f"{ADMIN}agentdefinition/import/", {"text": text, "save": "1"}))
     assert exporting.export() == before
-    assert "view_tooldefinition" in text_of(client.get(page_of(row("boss"), "export"), follow=True))
+    assert "view_tooldefinition" in text_of(client.get(admin_url(row("boss"), "export"), follow=True))
 
 
 def test_runs_are_cancelled_and_resumed_in_bulk_as_far_as_one_may(client, person, llm, agent):

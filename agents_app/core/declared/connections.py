@@ -42,7 +42,7 @@ def _http(value: str) -> str:
     return value
 
 
-def check_receiver(url: str) -> None:
+def check_webhook_url(url: str) -> None:
     """The address of a webhook, which may have a query."""
     try:
         parts = urlsplit(url)

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from ... import access
-from ...api.trials import Estimate, shown
+from ...api.trials import Estimate, report_data
 from ...display.values import dollars, duration, percent
 from ...models import Run, Trial
 from ...trials import report, running, setup
@@ -52,7 +52,7 @@ class Command(AgentsCommand):
             except KeyboardInterrupt:
                 running.cancel(trial)
         found = report.build(trial, visible)
-        self.say(json.dumps(shown(found), indent=2) if options["json"] else _table(found))
+        self.say(json.dumps(report_data(found), indent=2) if options["json"] else _table(found))
         if trial.status != Trial.Status.FINISHED:
             raise CommandError(f"The trial ended early: {trial.problem or trial.get_status_display().lower()}")
         if min_agreement is not None and (faults := _faults(found, min_agreement, options["allow_diverged"])):

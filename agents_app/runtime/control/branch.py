@@ -19,18 +19,18 @@ _LOST_VARIABLES = "The interpreter was restarted, so the variables of earlier bl
 def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool, note: str) -> Run:
     steps = _shared_steps(origin, step)
     owner = user if getattr(user, "is_authenticated", False) else None
-    start.check_room(owner)
+    start.check_active_run_limit(owner)
     start.check_active(origin.agent)
     chosen, name = lookup.find_backend(backend) if backend else (Backend.build(origin.backend), origin.backend_name)
-    asked = conversations.carried_over(origin)["budget"]
+    asked = conversations.follow_up_options(origin)["budget"]
     limits = Budget.parse(asked) if asked else None
     if latest:
         pinned = pinning.pin(lookup.find_agent(origin.agent), chosen, limits)
     else:
-        pinned = pinning.again(origin, chosen, limits)
+        pinned = pinning.reuse_pins(origin, chosen, limits)
     spec = pinned.specs[origin.agent]
     inputs = start.check_inputs(spec, origin.task, origin.inputs)
-    run = start.prepare(spec, chosen, pinned.pins, origin.task, inputs, backend_name=name, owner=owner)
+    run = start.build_run(spec, chosen, pinned.pins, origin.task, inputs, backend_name=name, owner=owner)
     run.origin, run.origin_step, run.files = origin, len(steps), origin.files
     # As after a resume, the copied steps count against no limit, and none of them is taken up again.
     run.resumed_after = len(steps)
@@ -38,7 +38,7 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     run.thread, run.turn = str(uuid4()), 1
     # Some providers bind a reply's reasoning to the instructions and tools that it was written under.
     keep_reasoning = run.version_id == origin.version_id
-    return start.create(run, pinned, limits, lambda tree: _copy(tree, steps[1:], keep_reasoning))
+    return start.create_root(run, pinned, limits, lambda tree: _copy(tree, steps[1:], keep_reasoning))
 
 
 def _shared_steps(origin: Run, step: Any) -> list[Step]:
@@ -55,20 +55,20 @@ def _shared_steps(origin: Run, step: Any) -> list[Step]:
 def _copy(tree: Tree, steps: list[Step], keep_reasoning: bool) -> None:
     run = tree.root
     copies = Step.objects.bulk_create(
-        _like(step, id=uuid4(), run_id=run.pk, opaque=step.opaque if keep_reasoning else None) for step in steps
+        _copy_of(step, id=uuid4(), run_id=run.pk, opaque=step.opaque if keep_reasoning else None) for step in steps
     )
     pairs = list(zip(steps, copies, strict=True))
     # With no attempts, since this run made none of them.
     unmade = {"run_id": run.pk, "attempts": 0, "started_at": None}
     ToolCall.objects.bulk_create(
-        _like(call, id=uuid4(), step_id=copy.pk, **unmade) for step, copy in pairs for call in step.tool_calls.all()
+        _copy_of(call, id=uuid4(), step_id=copy.pk, **unmade) for step, copy in pairs for call in step.tool_calls.all()
     )
     Observation.objects.bulk_create(
-        _like(step.observation, step_id=copy.pk) for step, copy in pairs if hasattr(step, "observation")
+        _copy_of(step.observation, step_id=copy.pk) for step, copy in pairs if hasattr(step, "observation")
     )
     for step in steps:
         tree.emit(run.pk, Event.Kind.STEP, step_number=step.number)
 
 
-def _like(row: Any, **changes: Any) -> Any:
+def _copy_of(row: Any, **changes: Any) -> Any:
     return type(row)(**{**{field.attname: getattr(row, field.attname) for field in row._meta.fields}, **changes})

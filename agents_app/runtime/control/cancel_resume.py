@@ -27,10 +27,10 @@ def resume(run: Run, budget: Any, note: str) -> None:
         raise Conflict("A sub-agent's failure has already gone to its parent. Resume the run at the top instead.")
     if run.trial_id:
         raise Conflict("A trial's run cannot be resumed. Start another trial instead.")
-    start.check_room(run.owner)
+    start.check_active_run_limit(run.owner)
     backend = Backend.build(run.backend)
-    pinned = pinning.again(run, backend, limits)
-    model = model_selection.serve(agent_class(pinned.specs[run.agent]), backend, pinned.pins).model
+    pinned = pinning.reuse_pins(run, backend, limits)
+    model = model_selection.select(agent_class(pinned.specs[run.agent]), backend, pinned.pins).model
     with locked(run.pk) as tree:
         run = tree.root
         if run.status != Run.Status.FAILED:
@@ -46,19 +46,19 @@ def resume(run: Run, budget: Any, note: str) -> None:
             "recoveries": 0,
             "fallback": 0,
             "pending_decisions": [],
-            "resume_note": _briefing(tree, note),
+            "resume_note": _resume_note(tree, note),
         }
         ended = {"finished_at": None, "output": None, "error_code": "", "error_message": ""}
         served = {"provider": model.provider.name, "model": model.model_id}
         run_states.queue(tree, run, resumed_after=journal.last_number(run), **fresh, **ended, **served)
 
 
-def _briefing(tree: Tree, note: str) -> str:
+def _resume_note(tree: Tree, note: str) -> str:
     """What the history does not show: side effects that the failure cut off, or that happened in runs it stopped."""
     ended = tree.root.finished_at
     cut_off = Q(status=CallStatus.INTERRUPTED, finished_at=ended)
     hidden = list(
-        side_effects.below(tree, tree.root).filter(cut_off | Q(run__status="cancelled", run__finished_at=ended))
+        side_effects.started_under(tree, tree.root).filter(cut_off | Q(run__status="cancelled", run__finished_at=ended))
     )
     unknown = [
         call for call in hidden if call.status == CallStatus.INTERRUPTED and "result" not in (call.late_outcome or {})

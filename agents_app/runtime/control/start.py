@@ -30,7 +30,7 @@ from ..state.transaction import Tree, locked
 MAX_REQUEST_CHARACTERS = 1_000_000
 
 
-@conf.held()
+@conf.cached()
 def start_run(
     agent: str | type[MultiStepAgent],
     task: str,
@@ -56,19 +56,19 @@ def start_run(
         )
         if earlier := _earlier_run(**identity):
             return earlier
-    check_room(owner)
+    check_active_run_limit(owner)
     source = lookup.find_agent(agent)
     check_active(source.name)
     backend, backend_name = lookup.find_backend(backend)
     pinned = pinning.pin(source, backend, limits)
     spec = pinned.specs[source.name]
     inputs = check_inputs(spec, task, inputs)
-    run = prepare(spec, backend, pinned.pins, task, inputs, backend_name=backend_name, owner=owner, **identity)
+    run = build_run(spec, backend, pinned.pins, task, inputs, backend_name=backend_name, owner=owner, **identity)
     while True:
-        place = conversations.place(thread, spec.name, owner)
+        place = conversations.next_turn(thread, spec.name, owner)
         run.thread, run.turn = place["thread"], place["turn"]
         try:
-            return create(run, pinned, limits, partial(_attach, contents))
+            return create_root(run, pinned, limits, partial(_attach, contents))
         except IntegrityError:
             # Another request arrived at the same time, with this key or for this place in the thread.
             if identity and (earlier := _earlier_run(**identity)):
@@ -77,7 +77,7 @@ def start_run(
                 raise
 
 
-def check_room(owner: Any) -> None:
+def check_active_run_limit(owner: Any) -> None:
     limit = conf.config().max_active_runs
     if owner and Run.objects.filter(owner=owner, parent=None, finished_at=None, trial=None).count() >= limit:
         raise TooMany(f"One user may have {limit:,} unfinished runs. Wait, or cancel some.", code="too_many_runs")
@@ -88,14 +88,16 @@ def check_active(agent: str) -> None:
         raise InvalidRequest(f'The agent "{agent}" is switched off.', code="inactive")
 
 
-def create(run: Run, pinned: pinning.Pinned, limits: Budget | None, fill: Callable[[Tree], None] | None = None) -> Run:
+def create_root(
+    run: Run, pinned: pinning.Pinned, limits: Budget | None, fill: Callable[[Tree], None] | None = None
+) -> Run:
     """Save a prepared run as the root of a tree, and queue it. `fill` adds to it before any worker can see it."""
     run.root_id, run.pins = run.pk, pinned.pins
     with short_transaction():
-        pinning.keep(pinned.specs.values())
+        pinning.store_versions(pinned.specs.values())
         run.save(force_insert=True)
         with locked(run.pk) as tree:
-            launch(tree, tree.root, pinned.specs[run.agent], [], limits)
+            queue_new_run(tree, tree.root, pinned.specs[run.agent], [], limits)
             if fill:
                 fill(tree)
         run.refresh_from_db()
@@ -104,12 +106,12 @@ def create(run: Run, pinned: pinning.Pinned, limits: Budget | None, fill: Callab
 
 def _attach(files: list[tuple[str, bytes]], tree: Tree) -> None:
     if files:
-        tree.update(tree.root, files=[attachments.keep(tree.root.pk, *file) for file in files])
+        tree.update(tree.root, files=[attachments.store(tree.root.pk, *file) for file in files])
 
 
-def prepare(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inputs: JSONObject, **values: Any) -> Run:
+def build_run(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inputs: JSONObject, **values: Any) -> Run:
     """An unsaved run."""
-    model = model_selection.serve(agent_class(spec), backend, pins).model
+    model = model_selection.select(agent_class(spec), backend, pins).model
     rendered = instructions.render(spec.instructions, spec.name, inputs)
     return Run(
         id=uuid4(),
@@ -126,7 +128,7 @@ def prepare(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inpu
     )
 
 
-def launch(tree: Tree, run: Run, spec: AgentSpec, inherited: list[int], requested: Budget | None = None) -> None:
+def queue_new_run(tree: Tree, run: Run, spec: AgentSpec, inherited: list[int], requested: Budget | None = None) -> None:
     own = budgets.open_allowance(tree, run, spec.budget, Allowance.RUN, "agent", f'the agent "{spec.name}"')
     own += budgets.open_allowance(tree, run, requested, Allowance.RUN, "request", "this run")
     run_states.queue(tree, run, allowances=[*inherited, *(allowance.pk for allowance in own)])

@@ -8,26 +8,26 @@ from ...core.tools.builtin import AskUser
 from ...models import Approval, Run, ToolCall
 from ..state import budgets, call_states
 from ..state.transaction import Tree
-from .claimed_run import Job
+from .claimed_run import ClaimedRun
 
 
-def hold_for_person(job: Job, call: memory.ToolCall) -> memory.ToolCall:
+def hold_for_person(claimed: ClaimedRun, call: memory.ToolCall) -> memory.ToolCall:
     """Conditions are the user's own code, so this is called before the lock is taken."""
     # A trial troubles nobody: it has the recorded decision, or the call is not made.
-    if not call.is_open or isinstance(call.arguments, str) or job.run.trial_id:
+    if not call.is_open or isinstance(call.arguments, str) or claimed.run.trial_id:
         return call
-    tool = job.agent.toolbox[call.name]
+    tool = claimed.agent.toolbox[call.name]
     waits = isinstance(tool, AskUser) or tool.needs_approval(call.arguments)
     return replace(call, status=CallStatus.WAITING) if waits else call
 
 
-def ask_people(tree: Tree, run: Run, job: Job, new: list[ToolCall]) -> None:
+def ask_people(tree: Tree, run: Run, claimed: ClaimedRun, new: list[ToolCall]) -> None:
     held = [call for call in new if call.status == CallStatus.WAITING]
     # Nobody is asked about a call that the budget would then refuse.
     if held and (found := budgets.blocking_calls(tree, run)):
         budgets.stop(tree, run, *found)
         return
     for call in held:
-        tool = job.tool(call)
+        tool = claimed.tool(call)
         kind = Approval.Kind.QUESTION if isinstance(tool, AskUser) else Approval.Kind.APPROVAL
         call_states.await_person(tree, call, kind, timeout=tool.approval_timeout)

@@ -12,12 +12,12 @@ from ...definitions import model_selection
 from ...definitions.compile import agent_class, pinned_spec
 from ...models import Run, Step, ToolCall
 from ..history import conversations
-from ..infra.batched_sql import Lookup
+from ..infra.batched_sql import CompiledQuery
 from ..state import journal
 from ..state.leases import Lease
 from ..state.transaction import Tree
 
-_WHOLE_RUN = Lookup(lambda pk: Run.objects.filter(pk=pk).order_by())
+_WHOLE_RUN = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by())
 
 
 class Operation(Protocol):
@@ -35,19 +35,21 @@ class Operation(Protocol):
         """The outcome could not be recorded. Keep what is known, without touching the history."""
 
 
-class Job:
+class ClaimedRun:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         [self.run] = _WHOLE_RUN(lease.run_id)
         self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
         self.spec = pinned_spec(self.run.version_id)
         self._class = agent_class(self.spec)
-        self.backends = list(model_selection.backends(self._class, Backend.build(self.run.backend)))
+        self.backends = list(model_selection.with_fallbacks(self._class, Backend.build(self.run.backend)))
         self.use_backend(self.run.fallback)
         steps = journal.read_steps(self.run)
         # Asked before the earlier runs are read, so that a memory which lacks their end is never used.
-        self.is_early = conversations.is_blocked(self.run)
-        self.memory = journal.to_memory(self.run, steps, () if self.is_early else conversations.earlier_steps(self.run))
+        self.awaits_earlier_turn = conversations.is_blocked(self.run)
+        self.memory = journal.to_memory(
+            self.run, steps, () if self.awaits_earlier_turn else conversations.earlier_steps(self.run)
+        )
         self.block: Block | None = None
         """The step's code, paused at a call. Without it, the code is replayed."""
         self.answered = 0
@@ -57,9 +59,9 @@ class Job:
         self.calls = list(self.step.tool_calls.all()) if len(steps) > 1 else []
 
     def use_backend(self, index: int) -> None:
-        served = model_selection.prepared(self._class, self.backends[index], self.pins, self.run.instructions)
-        self.agent, self.model, self.profile = served.agent, served.model, served.profile
-        self.fallback, self.decisions = index, served.decisions
+        selection = model_selection.select_for_run(self._class, self.backends[index], self.pins, self.run.instructions)
+        self.agent, self.model, self.profile = selection.agent, selection.model, selection.profile
+        self.fallback, self.decisions = index, selection.decisions
 
     @cached_property
     def user(self) -> Any:
@@ -67,7 +69,7 @@ class Job:
         return self.run.trial.owner if self.run.trial else self.run.owner
 
     @property
-    def with_effects(self) -> set[str]:
+    def tools_with_effects(self) -> set[str]:
         return {name for name, tool in self.agent.toolbox.items() if not (tool.read_only or tool.needs_run)}
 
     def close_block(self) -> None:

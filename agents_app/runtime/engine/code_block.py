@@ -24,14 +24,14 @@ from ...models import Event, Observation, Run, SandboxState
 from ..state import journal
 from ..state.transaction import Tree
 from . import approval_gate
-from .claimed_run import Job
+from .claimed_run import ClaimedRun
 
 _SIGNATURE_BYTES = 32
 
 
-class CodeRun:
-    def __init__(self, job: Job) -> None:
-        self.job, self.agent, self.step = job, cast(CodeAgent, job.agent), job.memory.actions[-1]
+class CodeBlock:
+    def __init__(self, claimed: ClaimedRun) -> None:
+        self.claimed, self.agent, self.step = claimed, cast(CodeAgent, claimed.agent), claimed.memory.actions[-1]
         self.timeout = conf.config().code_seconds + 10
         self.new_calls: list[ToolCall] = []
         self.ended: Ended | None = None
@@ -49,57 +49,57 @@ class CodeRun:
             at = self._ask_for(at)
         if isinstance(at, Ended):
             self.ended = at
-            self.job.close_block()
+            self.claimed.close_block()
 
     def record(self, tree: Tree, run: Run) -> None:
-        job = self.job
-        rows = journal.add_calls(tree, job.step, self.new_calls, len(job.calls), job.with_effects)
-        job.calls += rows
+        claimed = self.claimed
+        rows = journal.add_calls(tree, claimed.step, self.new_calls, len(claimed.calls), claimed.tools_with_effects)
+        claimed.calls += rows
         step = replace(self.step, tool_calls=(*self.step.tool_calls, *self.new_calls))
         if self.ended:
             text = conf.secrets().redact(self.ended.report)
             step = replace(step, observation=text)
-            Observation.objects.create(step=job.step, text=text)
+            Observation.objects.create(step=claimed.step, text=text)
             if self.ended.state:
                 data = _signature(run, self.ended.state) + self.ended.state
                 SandboxState.objects.update_or_create(run=run, defaults={"data": data})
             elif self.forget_state:
                 SandboxState.objects.filter(run=run).delete()
-        job.memory.steps[-1] = step
-        tree.emit(run.pk, Event.Kind.CODE, step_number=job.step.number, status="ended" if self.ended else "calling")
-        approval_gate.ask_people(tree, run, job, rows)
+        claimed.memory.steps[-1] = step
+        tree.emit(run.pk, Event.Kind.CODE, step_number=claimed.step.number, status="ended" if self.ended else "calling")
+        approval_gate.ask_people(tree, run, claimed, rows)
 
     def salvage(self) -> None:
         """Code has no effects of its own, so running it again loses nothing."""
 
     def _resume(self) -> list[Asked] | Ended:
-        job, made = self.job, self.step.tool_calls
+        claimed, made = self.claimed, self.step.tool_calls
         # Code could catch these and try again, so the model must read of them first.
-        if doubtful := [row for row in job.calls if self._may_have_acted(row)]:
+        if doubtful := [row for row in claimed.calls if self._may_have_acted(row)]:
             return self._stopped(f'The block was stopped at "{doubtful[0].name}". {doubtful[0].error_message}')
-        if job.block:
-            return job.block.answer([_outcome(call) for call in made[job.answered :]])
+        if claimed.block:
+            return claimed.block.answer([_outcome(call) for call in made[claimed.answered :]])
         config = conf.config()
         limits = Limits(seconds=config.code_seconds, memory_bytes=config.code_memory_mb * 10**6)
-        seed = f"{job.run.pk} {job.step.number}"
-        job.block = Block(
-            self.step.code, functions=self.agent.functions, now=job.step.created_at, seed=seed, limits=limits
+        seed = f"{claimed.run.pk} {claimed.step.number}"
+        claimed.block = Block(
+            self.step.code, functions=self.agent.functions, now=claimed.step.created_at, seed=seed, limits=limits
         )
-        at, position = job.block.start(self._state(), {"inputs": job.run.inputs}), 0
+        at, position = claimed.block.start(self._state(), {"inputs": claimed.run.inputs}), 0
         while position < len(made):
             recorded = () if isinstance(at, Ended) else made[position : position + len(at)]
             if isinstance(at, Ended) or [_identity(self._read(asked)) for asked in at] != list(
                 map(_identity, recorded)
             ):
                 return self._stopped("The run was interrupted, and this block went another way when it was run again.")
-            at, position = job.block.answer([_outcome(call) for call in recorded]), position + len(recorded)
+            at, position = claimed.block.answer([_outcome(call) for call in recorded]), position + len(recorded)
         return at
 
     def _may_have_acted(self, row: Any) -> bool:
         """Whether a call failed, and yet had effects or may have."""
         if not (row.error_code and row.has_effects):
             return False
-        return bool(row.error_code == OutcomeUnknown.code or self.job.tool(row).needs_run)
+        return bool(row.error_code == OutcomeUnknown.code or self.claimed.tool(row).needs_run)
 
     def _ask_for(self, asked: list[Asked]) -> Ended | list[Asked]:
         made = len(self.step.tool_calls)
@@ -112,25 +112,25 @@ class CodeRun:
             return self._stopped(f"A block may make {MAX_CALLS_PER_STEP} calls, and {MAX_CALLS_PER_REPLY} in parallel.")
         if not asked or (FINAL_ANSWER in names and len(asked) > 1):
             return self._stopped("final_answer cannot be called in parallel, and parallel needs calls.")
-        self.new_calls = [approval_gate.hold_for_person(self.job, self._read(each)) for each in asked]
-        self.job.answered = made
+        self.new_calls = [approval_gate.hold_for_person(self.claimed, self._read(each)) for each in asked]
+        self.claimed.answered = made
         answered = names == [FINAL_ANSWER] and self.new_calls[0].status == CallStatus.SUCCEEDED
         return self._stopped("") if answered else asked
 
     def _read(self, asked: Asked) -> ToolCall:
-        return self.agent.read_call(*asked, self.job.memory)
+        return self.agent.read_call(*asked, self.claimed.memory)
 
     def _stopped(self, reason: str) -> Ended:
-        return self.job.block.cut_short(reason) if self.job.block else Ended(reason)
+        return self.claimed.block.cut_short(reason) if self.claimed.block else Ended(reason)
 
     def _state(self) -> bytes | None:
-        stored = SandboxState.objects.filter(run=self.job.run).values_list("data", flat=True).first()
+        stored = SandboxState.objects.filter(run=self.claimed.run).values_list("data", flat=True).first()
         if stored is None:
             return None
         signature, state = bytes(stored[:_SIGNATURE_BYTES]), bytes(stored[_SIGNATURE_BYTES:])
         # The interpreter trusts whatever it loads, so it gets only what this project wrote for this run.
         keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
-        if not any(hmac.compare_digest(signature, _signature(self.job.run, state, key)) for key in keys):
+        if not any(hmac.compare_digest(signature, _signature(self.claimed.run, state, key)) for key in keys):
             raise UnreadableState
         return state
 

@@ -10,25 +10,27 @@ from ...models import AgentDefinition, Allowance, Run, ToolCall
 from ..control import start
 from ..state import budgets, call_states
 from ..state.transaction import Tree
-from .claimed_run import Job
+from .claimed_run import ClaimedRun
 
 
-def delegate(tree: Tree, parent: Run, job: Job, call: ToolCall, delegation: Delegation) -> None:
+def start_child(tree: Tree, parent: Run, claimed: ClaimedRun, call: ToolCall, delegation: Delegation) -> None:
     """Queue the child, or close the call with a refusal that the parent's model can read."""
     name = delegation.name
     shared = budgets.open_allowance(tree, parent, delegation.budget, "delegation", name, f'the delegation "{name}"')
     shared += budgets.open_allowance(
-        tree, parent, job.agent.delegation_budget, "delegations", "", f'all delegations of "{parent.agent}"'
+        tree, parent, claimed.agent.delegation_budget, "delegations", "", f'all delegations of "{parent.agent}"'
     )
     if found := budgets.exhausted(tree, shared, for_call=True):
         call_states.fail(tree, call, budgets.failure(*found))
         budgets.stop(tree, parent, *found)
         return
-    spec = pinned_spec(job.pins["agents"][delegation.agent_name])
+    spec = pinned_spec(claimed.pins["agents"][delegation.agent_name])
     try:
-        _check_room(tree, parent, delegation)
+        _check_may_delegate(tree, parent, delegation)
         task, inputs = delegation.brief(call.effective_arguments)
-        child = start.prepare(spec, delegation.backend, job.pins, task, inputs, backend_name=delegation.backend_name)
+        child = start.build_run(
+            spec, delegation.backend, claimed.pins, task, inputs, backend_name=delegation.backend_name
+        )
     except AgentsError as error:
         call_states.fail(tree, call, error.failure)
         return
@@ -38,11 +40,11 @@ def delegate(tree: Tree, parent: Run, job: Job, call: ToolCall, delegation: Dele
     child.save(force_insert=True)
     budgets.count_call(tree, shared)
     call_states.start(tree, call)
-    own = [*shared, *_timer(tree, parent, call, shared)]
-    start.launch(tree, tree.run(child.pk), spec, [*parent.allowances, *(allowance.pk for allowance in own)])
+    own = [*shared, *_timeout_allowance(tree, parent, call, shared)]
+    start.queue_new_run(tree, tree.run(child.pk), spec, [*parent.allowances, *(allowance.pk for allowance in own)])
 
 
-def _check_room(tree: Tree, parent: Run, delegation: Delegation) -> None:
+def _check_may_delegate(tree: Tree, parent: Run, delegation: Delegation) -> None:
     config = conf.config()
     if not lookup.is_active(AgentDefinition, delegation.agent_name):
         raise ToolError(f'The agent "{delegation.agent_name}" is switched off.', code="inactive")
@@ -59,7 +61,7 @@ def _check_room(tree: Tree, parent: Run, delegation: Delegation) -> None:
         )
 
 
-def _timer(tree: Tree, parent: Run, call: ToolCall, shared: list[Allowance]) -> list[Allowance]:
-    shortest = budgets.call_timeout([*shared, *budgets.of_runs(tree, parent)])
+def _timeout_allowance(tree: Tree, parent: Run, call: ToolCall, shared: list[Allowance]) -> list[Allowance]:
+    shortest = budgets.call_timeout([*shared, *budgets.whole_run_allowances(tree, parent)])
     budget = shortest and Budget(max_duration=shortest.timeout, on_exceeded=shortest.on_exceeded)
     return budgets.open_allowance(tree, parent, budget, "call", str(call.pk), f'this call to "{call.name}"')

@@ -58,7 +58,7 @@ def _with_references(value: Any, context: ToolContext) -> Any:
     if isinstance(value, list) and any(isinstance(item, Media) for item in value):
         return [_with_references(item, context) for item in value]
     if isinstance(value, Media) and context.run_id:
-        return attachments.keep(UUID(context.run_id), *attachments.read(value))
+        return attachments.store(UUID(context.run_id), *attachments.read(value))
     return value
 
 

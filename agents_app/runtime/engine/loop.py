@@ -17,7 +17,7 @@ from ..infra.db import release_connections
 from ..state import leases, run_states
 from ..state.leases import Lease, LeaseLost
 from . import next_operation
-from .claimed_run import Job, Operation
+from .claimed_run import ClaimedRun, Operation
 from .tool_batch import ToolBatch
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def _is_draining() -> bool:
 
 def advance(run_id: UUID) -> None:
     """Take the run as far as it goes without waiting. Does nothing unless the run is queued."""
-    with conf.held(), logs.about(run_id):
+    with conf.cached(), logs.for_run(run_id):
         _advance(run_id)
 
 
@@ -59,11 +59,11 @@ def _advance(run_id: UUID) -> None:
 
 def _work_or_fail(lease: Lease) -> None:
     try:
-        job = Job(lease)
+        claimed = ClaimedRun(lease)
         try:
-            _work(job)
+            _work(claimed)
         finally:
-            job.close_block()
+            claimed.close_block()
         return
     except (LeaseLost, DatabaseError):
         raise
@@ -77,16 +77,16 @@ def _work_or_fail(lease: Lease) -> None:
         run_states.fail(tree, run, failure)
 
 
-def _work(job: Job) -> None:
-    operation = _commit(job, None)
+def _work(claimed: ClaimedRun) -> None:
+    operation = _commit(claimed, None)
     while operation:
         if not isinstance(operation, ToolBatch):  # That gives its connection back once a tool proves slow.
             release_connections()
-        job.lease.expect(operation.timeout)
+        claimed.lease.keep_for(operation.timeout)
         operation.perform()
-        job.lease.expect(conf.config().lease_seconds)
+        claimed.lease.keep_for(conf.config().lease_seconds)
         try:
-            operation = _commit(job, done := operation)
+            operation = _commit(claimed, done := operation)
         except Exception:
             with suppress(DatabaseError):
                 _drop_broken_connections()
@@ -94,23 +94,23 @@ def _work(job: Job) -> None:
             raise
 
 
-def _commit(job: Job, done: Operation | None) -> Operation | None:
+def _commit(claimed: ClaimedRun, done: Operation | None) -> Operation | None:
     """One transaction records what was done and what comes next."""
-    with leases.fenced(job.lease) as (tree, run):
-        job.reload_calls(tree)
+    with leases.fenced(claimed.lease) as (tree, run):
+        claimed.reload_calls(tree)
         following = None
         if done is None:
-            next_operation.recover(tree, job)
+            next_operation.recover_calls(tree, claimed)
         else:
             following = done.record(tree, run)
             if run.recoveries:
                 tree.update(run, recoveries=0)
-        following = following or next_operation.plan(tree, run, job, draining=_is_draining())
+        following = following or next_operation.choose(tree, run, claimed, draining=_is_draining())
         # The heartbeat skips a locked root, which a quick run nearly always is.
         seconds = conf.config().lease_seconds
         if following and run.due_at and run.due_at < tree.after(seconds * 0.75):
             tree.update(run, due_at=tree.after(seconds))
-        job.last_event = tree.root.last_event
+        claimed.last_event = tree.root.last_event
         return following
 
 

@@ -24,7 +24,7 @@ from ..state import budgets, journal, run_states
 from ..state.leases import LeaseLost
 from ..state.transaction import Tree, locked
 from . import approval_gate, backoff
-from .claimed_run import Job, Operation
+from .claimed_run import ClaimedRun, Operation
 
 # A longer wait gives the worker back.
 _LONGEST_PAUSE = 2.0
@@ -32,18 +32,18 @@ _ASSUMED_OUTPUT_TOKENS = 4096
 
 
 class ModelRequest:
-    def __init__(self, job: Job, action: AskModel) -> None:
-        self.job, self.action = job, action
-        self.options = {**job.model.options, **action.request.options}
+    def __init__(self, claimed: ClaimedRun, action: AskModel) -> None:
+        self.claimed, self.action = claimed, action
+        self.options = {**claimed.model.options, **action.request.options}
         self.timeout = timeout_of(self.options)
         self.attempt = ModelCall(
             id=uuid4(),
-            run_id=job.run.pk,
-            provider=job.model.provider.name,
-            model=job.model.model_id,
-            fallback=job.fallback,
+            run_id=claimed.run.pk,
+            provider=claimed.model.provider.name,
+            model=claimed.model.model_id,
+            fallback=claimed.fallback,
         )
-        self.draft = live.Draft(job.lease.root_id, job.run.pk, job.step.number + 1)
+        self.partial = live.PartialReply(claimed.lease.root_id, claimed.run.pk, claimed.step.number + 1)
         self.outcome: ReplyStep | ModelError | None = None
 
     def estimate(self) -> Usage:
@@ -51,7 +51,7 @@ class ModelRequest:
         size = len(request.instructions) + sum(len(t.description) + len(dumps(t.parameters)) for t in request.tools)
         size += sum(message.size for message in request.messages)
         usage = Usage(input_tokens=size // 4, output_tokens=self.options.get("max_tokens") or _ASSUMED_OUTPUT_TOKENS)
-        return replace(usage, cost=cost_of(usage, self.job.profile))
+        return replace(usage, cost=cost_of(usage, self.claimed.profile))
 
     def perform(self) -> None:
         self.attempt.started_at, started = timezone.now(), time.monotonic()
@@ -62,7 +62,7 @@ class ModelRequest:
             self.attempt.error_code = error.code[:64]
             self.attempt.error_message = conf.secrets().redact(error.message)
         finally:
-            self.draft.close()
+            self.partial.close()
         self.attempt.seconds = time.monotonic() - started
 
     def record(self, tree: Tree, run: Run) -> Operation | None:
@@ -71,54 +71,54 @@ class ModelRequest:
         self._record_attempt(tree, run)
         run_states.release_reservation(tree, run)
         if isinstance(self.outcome, ReplyStep):
-            approval_gate.ask_people(tree, run, self.job, self.job.calls)
+            approval_gate.ask_people(tree, run, self.claimed, self.claimed.calls)
         return self._after_failure(tree, run, self.outcome) if isinstance(self.outcome, ModelError) else None
 
     def salvage(self) -> None:
         """The reply is dropped, but it was paid for."""
-        with locked(self.job.lease.root_id) as tree:
+        with locked(self.claimed.lease.root_id) as tree:
             if not ModelCall.objects.filter(pk=self.attempt.pk).exists():
                 self.attempt.step = None
-                self._record_attempt(tree, tree.run(self.job.run.pk))
+                self._record_attempt(tree, tree.run(self.claimed.run.pk))
 
     def _generate(self) -> Reply:
-        job, request = self.job, self.action.request
+        claimed, request = self.claimed, self.action.request
         learned = self._rejected_parameters()
         request = replace(request, options={**request.options, **{decision.subject: None for decision in learned}})
-        request = replace(request, messages=attachments.loaded(job.run, request.messages))
+        request = replace(request, messages=attachments.with_file_contents(claimed.run, request.messages))
         release_connections()
-        reply = job.model.generate(
-            request, profile=job.profile, routing=conf.config().routing == "auto", on_text=self._on_text
+        reply = claimed.model.generate(
+            request, profile=claimed.profile, routing=conf.config().routing == "auto", on_text=self._on_text
         )
         self.attempt.request_digest = reply.request_digest
-        return replace(reply, decisions=(*reply.decisions, *job.decisions, *learned))
+        return replace(reply, decisions=(*reply.decisions, *claimed.decisions, *learned))
 
     def _rejected_parameters(self) -> list[Decision]:
         """What this model rejected on the last step, so that every step does not pay for the same refusal."""
-        last, model = self.job.memory.steps[-1], self.job.model
+        last, model = self.claimed.memory.steps[-1], self.claimed.model
         if not isinstance(last, ReplyStep) or not last.issuer.endswith(f"/{model.model_id}"):
             return []
         same_host = last.issuer.startswith(f"{model.provider.name}/")
         return [decision for decision in last.decisions if same_host and decision.action == "self_correct"]
 
     def _on_text(self, text: str) -> None:
-        if self.job.lease.lost.is_set():
+        if self.claimed.lease.lost.is_set():
             raise LeaseLost
-        self.draft.write(text)
+        self.partial.write(text)
 
     def _read(self, reply: Reply) -> ReplyStep:
-        step = self.job.agent.read_reply(reply, self.action, self.job.memory)
+        step = self.claimed.agent.read_reply(reply, self.action, self.claimed.memory)
         if not isinstance(step, ActionStep):
             return step
         return replace(
-            step, tool_calls=tuple(approval_gate.hold_for_person(self.job, call) for call in step.tool_calls)
+            step, tool_calls=tuple(approval_gate.hold_for_person(self.claimed, call) for call in step.tool_calls)
         )
 
     def _rejected_step(self, error: ModelError) -> ActionStep | None:
         """A host refused the model's call. That is the model's mistake, which it can correct."""
         if (asked := rejected_call(error)) is None:
             return None
-        step = self.job.agent.read_reply(Reply(calls=(asked,)), self.action, self.job.memory)
+        step = self.claimed.agent.read_reply(Reply(calls=(asked,)), self.action, self.claimed.memory)
         if not isinstance(step, ActionStep):
             return None
         refusal = Failure("invalid_arguments", error.message)
@@ -126,12 +126,14 @@ class ModelRequest:
         return replace(step, tool_calls=tuple(failed))
 
     def _record_step(self, tree: Tree, run: Run, step: ReplyStep) -> None:
-        job = self.job
+        claimed = self.claimed
         step = replace(step, decisions=(*(Decision(**each) for each in run.pending_decisions), *step.decisions))
-        job.step = self.attempt.step = journal.add_reply(tree, run, job.step.number + 1, step)
-        job.calls = journal.add_calls(tree, job.step, getattr(step, "tool_calls", ()), 0, job.with_effects)
-        job.memory.overflows = 0
-        job.memory.steps.append(step)
+        claimed.step = self.attempt.step = journal.add_reply(tree, run, claimed.step.number + 1, step)
+        claimed.calls = journal.add_calls(
+            tree, claimed.step, getattr(step, "tool_calls", ()), 0, claimed.tools_with_effects
+        )
+        claimed.memory.overflows = 0
+        claimed.memory.steps.append(step)
         if run.attempts or run.pending_decisions:
             tree.update(run, attempts=0, pending_decisions=[])
 
@@ -143,17 +145,17 @@ class ModelRequest:
         tree.insert(self.attempt)
 
     def _after_failure(self, tree: Tree, run: Run, error: ModelError) -> Operation | None:
-        job = self.job
+        claimed = self.claimed
         if error.code == "context_overflow":
-            job.memory.overflows += 1
-            if summaries.can_summarise(job.memory):
+            claimed.memory.overflows += 1
+            if summaries.can_summarise(claimed.memory):
                 return None
-            job.memory.overflows = 0
-        has_fallback = run.fallback + 1 < len(job.backends)
+            claimed.memory.overflows = 0
+        has_fallback = run.fallback + 1 < len(claimed.backends)
         delay = backoff.delay(error, run.attempts + 1, self.options.get("retries"), has_fallback=has_fallback)
         status = f" with HTTP {error.status}" if error.kind == "http" and error.status else ""
         problem = f"{run.provider}:{run.model} failed{status}: {self.attempt.error_message}"
-        if error.code == "context_overflow" and (size := job.agent.context_size):
+        if error.code == "context_overflow" and (size := claimed.agent.context_size):
             problem = f"The history does not fit in {size:,} tokens. {problem}"
         if delay is None and not has_fallback:
             run_states.fail(tree, run, Failure(error.code, problem))
@@ -164,13 +166,13 @@ class ModelRequest:
             return None
         tree.update(run, attempts=run.attempts + 1)
         if delay <= _LONGEST_PAUSE or wakeups.inline.get():
-            return _Pause(job, delay)
+            return _Pause(claimed, delay)
         run_states.suspend(tree, run, Run.Wait.RETRY, tree.after(delay))
         return None
 
     def _fall_back(self, tree: Tree, run: Run, problem: str) -> None:
-        self.job.use_backend(run.fallback + 1)
-        provider, model = self.job.model.provider.name, self.job.model.model_id
+        self.claimed.use_backend(run.fallback + 1)
+        provider, model = self.claimed.model.provider.name, self.claimed.model.model_id
         decision = Decision(action="fallback", subject=f"{provider}:{model}", reason=problem)
         pending = [*run.pending_decisions, asdict(decision)]
         tree.update(
@@ -179,8 +181,8 @@ class ModelRequest:
 
 
 class _Pause:
-    def __init__(self, job: Job, seconds: float) -> None:
-        self.lost, self.timeout = job.lease.lost, seconds
+    def __init__(self, claimed: ClaimedRun, seconds: float) -> None:
+        self.lost, self.timeout = claimed.lease.lost, seconds
 
     def perform(self) -> None:
         self.lost.wait(self.timeout)

@@ -11,39 +11,41 @@ from ..history import conversations
 from ..state import budgets, call_states, run_states
 from ..state.transaction import Tree
 from . import delegation, replay, tool_batch
-from .claimed_run import Job, Operation
-from .code_block import CodeRun
+from .claimed_run import ClaimedRun, Operation
+from .code_block import CodeBlock
 from .model_request import ModelRequest
 
 
-def recover(tree: Tree, job: Job) -> None:
+def recover_calls(tree: Tree, claimed: ClaimedRun) -> None:
     """Deal with the calls that the run's last worker left running."""
-    for call in job.calls:
-        if call.status != CallStatus.RUNNING or isinstance(tool := job.tool(call), Delegation):
+    for call in claimed.calls:
+        if call.status != CallStatus.RUNNING or isinstance(tool := claimed.tool(call), Delegation):
             continue
         if call.late_outcome is not None:
             tool_batch.settle(tree, call, tool, call.late_outcome)
         else:
-            tool_batch.broke_off(tree, call, tool, "The worker was lost while the call ran.")
+            tool_batch.handle_unknown_outcome(tree, call, tool, "The worker was lost while the call ran.")
 
 
-def plan(tree: Tree, run: Run, job: Job, *, draining: bool) -> Operation | None:
+def choose(tree: Tree, run: Run, claimed: ClaimedRun, *, draining: bool) -> Operation | None:
     """The next piece of I/O, or None once the run has ended, begun to wait or been handed back."""
-    if job.is_early:
+    if claimed.awaits_earlier_turn:
         _await_turn(tree, run)
     while run.status == Run.Status.RUNNING:
-        job.update_memory()
-        action = job.agent.next_action(job.memory)
+        claimed.update_memory()
+        action = claimed.agent.next_action(claimed.memory)
         if isinstance(action, Finish):
-            _finish(tree, run, job, action)
+            _finish(tree, run, claimed, action)
         elif (found := budgets.exhausted(tree, budgets.covering(tree, run))) or run.stopping:
-            _wind_down(tree, run, job, found)
+            _wind_down(tree, run, claimed, found)
         elif draining:
             run_states.queue(tree, run)
         elif isinstance(action, RunCode):
-            return CodeRun(job)
+            return CodeBlock(claimed)
         elif operation := (
-            _ask(tree, run, job, action) if isinstance(action, AskModel) else _start(tree, run, job, action)
+            _request_model(tree, run, claimed, action)
+            if isinstance(action, AskModel)
+            else _start_calls(tree, run, claimed, action)
         ):
             return operation
     return None
@@ -57,54 +59,54 @@ def _await_turn(tree: Tree, run: Run) -> None:
         run_states.queue(tree, run)
 
 
-def _finish(tree: Tree, run: Run, job: Job, action: Finish) -> None:
+def _finish(tree: Tree, run: Run, claimed: ClaimedRun, action: Finish) -> None:
     if action.failure:
         run_states.fail(tree, run, action.failure, action.output)
     else:
-        run_states.succeed(tree, run, action.output, job.step.number + 1)
+        run_states.succeed(tree, run, action.output, claimed.step.number + 1)
 
 
-def _wind_down(tree: Tree, run: Run, job: Job, found: budgets.Exhausted | None) -> None:
+def _wind_down(tree: Tree, run: Run, claimed: ClaimedRun, found: budgets.Exhausted | None) -> None:
     """Start nothing more, but let children's requests in flight and unknown outcomes settle."""
-    if any(call.status in (CallStatus.RUNNING, CallStatus.UNKNOWN) for call in job.calls):
-        _wait(tree, run, job)
+    if any(call.status in (CallStatus.RUNNING, CallStatus.UNKNOWN) for call in claimed.calls):
+        _wait(tree, run, claimed)
     elif run.stopping:
         run_states.fail(tree, run, Failure(**run.stopping))
     elif found:
         budgets.stop(tree, run, *found)
 
 
-def _wait(tree: Tree, run: Run, job: Job) -> None:
-    on_person = any(call.status in (CallStatus.WAITING, CallStatus.UNKNOWN) for call in job.calls)
+def _wait(tree: Tree, run: Run, claimed: ClaimedRun) -> None:
+    on_person = any(call.status in (CallStatus.WAITING, CallStatus.UNKNOWN) for call in claimed.calls)
     run_states.suspend(tree, run, Run.Wait.PERSON if on_person else Run.Wait.CHILDREN)
 
 
-def _ask(tree: Tree, run: Run, job: Job, action: AskModel) -> Operation | None:
-    request = ModelRequest(job, action)
+def _request_model(tree: Tree, run: Run, claimed: ClaimedRun, action: AskModel) -> Operation | None:
+    request = ModelRequest(claimed, action)
     if budgets.admit(tree, run, request.estimate):
         return request
     run_states.suspend(tree, run, Run.Wait.BUDGET, tree.after(conf.config().lease_seconds))
     return None
 
 
-def _start(tree: Tree, run: Run, job: Job, action: RunCalls) -> Operation | None:
+def _start_calls(tree: Tree, run: Run, claimed: ClaimedRun, action: RunCalls) -> Operation | None:
     if not action.calls:
-        _wait(tree, run, job)
+        _wait(tree, run, claimed)
         return None
     ready = {call.id for call in action.calls}
     attempts = []
-    for call in (call for call in job.calls if call.pk in ready):
-        if attempt := _start_call(tree, run, job, call):
+    for call in (call for call in claimed.calls if call.pk in ready):
+        if attempt := _start_call(tree, run, claimed, call):
             attempts.append(attempt)
         if run.is_finished:
             return None
         if run.stopping:
             break
-    return tool_batch.ToolBatch(job, attempts) if attempts else None
+    return tool_batch.ToolBatch(claimed, attempts) if attempts else None
 
 
-def _start_call(tree: Tree, run: Run, job: Job, call: ToolCall) -> tool_batch.Attempt | None:
-    tool, limits = job.tool(call), budgets.of_runs(tree, run)
+def _start_call(tree: Tree, run: Run, claimed: ClaimedRun, call: ToolCall) -> tool_batch.Attempt | None:
+    tool, limits = claimed.tool(call), budgets.whole_run_allowances(tree, run)
     if not call.attempts:
         if found := budgets.exhausted(tree, limits, for_call=True):
             budgets.stop(tree, run, *found)
@@ -113,7 +115,7 @@ def _start_call(tree: Tree, run: Run, job: Job, call: ToolCall) -> tool_batch.At
     if run.trial_id and replay.intercept(tree, run, call, tool):
         return None
     if isinstance(tool, Delegation):
-        delegation.delegate(tree, run, job, call, tool)
+        delegation.start_child(tree, run, claimed, call, tool)
         return None
     if tree.any_tool_is_off and not lookup.is_active(ToolDefinition, tool.name):
         call_states.fail(tree, call, Failure("inactive", f'The tool "{tool.name}" is switched off.'))
@@ -122,4 +124,6 @@ def _start_call(tree: Tree, run: Run, job: Job, call: ToolCall) -> tool_batch.At
     shortest = budgets.call_timeout(limits)
     timeout = min(tool.timeout, (shortest and shortest.timeout) or tool.timeout)
     # A side effect keeps its whole timeout: cutting it short would only put its outcome in doubt.
-    return tool_batch.Attempt(job, call, min(timeout, budgets.seconds_left(tree, run)) if tool.read_only else timeout)
+    return tool_batch.Attempt(
+        claimed, call, min(timeout, budgets.seconds_left(tree, run)) if tool.read_only else timeout
+    )

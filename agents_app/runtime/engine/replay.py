@@ -18,7 +18,7 @@ DIVERGED = "diverged"
 _ANSWERED = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.DENIED)
 
 
-class Record:
+class RecordedCalls:
     """Which calls these runs made, and which lie under which delegation."""
 
     def __init__(self, sources: Iterable[Run]) -> None:
@@ -62,21 +62,21 @@ def _recorded(tree: Tree, run: Run, call: ToolCall, tool: Tool) -> ToolCall | No
     """The original's first like call that is still unused, so that a second refund does not pass as the first."""
     if (source := tree.root.origin) is None:
         return None
-    record = Record([source])
+    record = RecordedCalls([source])
     replayed = ToolCall.objects.filter(run__root=tree.root).exclude(replay_of=None)
     used = record.with_all_below(replayed.values_list("replay_of", flat=True))
     found = ToolCall.objects.filter(run__root=source.root_id, name=call.name, status__in=_ANSWERED)
     if isinstance(tool, Delegation):  # Its name means something only to its parent.
         found = found.filter(run__agent=run.agent)
-    wanted, own = _filled(tool, call.arguments), record.of(source.pk)
+    wanted, own = _with_defaults(tool, call.arguments), record.of(source.pk)
     for each in found.defer("result").order_by("finished_at", "position"):
         unused = each.pk in own and used.isdisjoint(record.with_all_below([each.pk]))
-        if unused and same(_filled(tool, each.arguments), wanted):
+        if unused and same(_with_defaults(tool, each.arguments), wanted):
             return each
     return None
 
 
-def _filled(tool: Tool, arguments: Any) -> Any:
+def _with_defaults(tool: Tool, arguments: Any) -> Any:
     try:
         return tool.validate(arguments)
     except ToolError:

@@ -17,7 +17,7 @@ from ..infra import background
 from ..infra.db import release_connections, threads_share_data
 from ..state import call_states, leases
 from ..state.transaction import Tree, locked
-from .claimed_run import Job
+from .claimed_run import ClaimedRun
 from .invoke_tool import call_tool
 
 logger = logging.getLogger(__name__)
@@ -28,16 +28,16 @@ _TRIES_ON_TIMEOUT = 2
 class Attempt:
     """One try at one call."""
 
-    def __init__(self, job: Job, call: ToolCall, timeout: float) -> None:
-        self.job, self.call, self.tool, self.timeout = job, call, job.tool(call), timeout
-        self.number, self.user = call.attempts, job.user
+    def __init__(self, claimed: ClaimedRun, call: ToolCall, timeout: float) -> None:
+        self.claimed, self.call, self.tool, self.timeout = claimed, call, claimed.tool(call), timeout
+        self.number, self.user = call.attempts, claimed.user
         self.outcome: JSONObject | None = None
         self.done = threading.Event()
         self._lock = threading.Lock()
         self._abandoned = False
 
     def run(self) -> None:
-        run = self.job.run
+        run = self.claimed.run
         context = ToolContext(
             user=self.user, run_id=str(run.pk), idempotency_key=str(self.call.pk), deadline=time.time() + self.timeout
         )
@@ -47,22 +47,22 @@ class Attempt:
                 self.outcome = outcome
                 self.done.set()
                 return
-        self.note_late(outcome)
+        self.store_late_outcome(outcome)
 
     def wait(self, started: float) -> None:
         while not self.done.wait(0.02):
             release_connections()
-            if time.monotonic() > started + self.timeout or self.job.lease.lost.is_set():
+            if time.monotonic() > started + self.timeout or self.claimed.lease.lost.is_set():
                 with self._lock:
                     self._abandoned = True
                 return
 
-    def note_late(self, outcome: JSONObject) -> None:
+    def store_late_outcome(self, outcome: JSONObject) -> None:
         """Evidence for whoever holds the run now, or for the person who must decide. It settles nothing."""
         give_up = time.monotonic() + conf.config().lease_seconds
         while True:
             try:
-                with locked(self.job.lease.root_id) as tree:
+                with locked(self.claimed.lease.root_id) as tree:
                     unsettled = ToolCall.objects.filter(pk=self.call.pk, attempts=self.number)
                     if unsettled.exclude(status=CallStatus.SUCCEEDED, result=outcome.get("result")).update(
                         late_outcome=outcome
@@ -80,14 +80,14 @@ class Attempt:
 
 
 class ToolBatch:
-    def __init__(self, job: Job, attempts: list[Attempt]) -> None:
-        self.job, self.attempts = job, attempts
+    def __init__(self, claimed: ClaimedRun, attempts: list[Attempt]) -> None:
+        self.claimed, self.attempts = claimed, attempts
         self.timeout = max(attempt.timeout for attempt in attempts)
 
     def perform(self) -> None:
         # Signal receivers and the broker had their turn since the commit, and a cancel may have come meanwhile.
         if not all(attempt.tool.read_only for attempt in self.attempts):
-            leases.confirm(self.job.lease)
+            leases.confirm(self.claimed.lease)
         if not threads_share_data():
             for attempt in self.attempts:
                 attempt.run()
@@ -99,7 +99,7 @@ class ToolBatch:
             attempt.wait(started)
 
     def record(self, tree: Tree, run: Run) -> None:
-        current = {call.pk: call for call in self.job.calls}
+        current = {call.pk: call for call in self.claimed.calls}
         for attempt in self.attempts:
             call, tool = current[attempt.call.pk], attempt.tool
             if attempt.outcome is not None:
@@ -109,24 +109,24 @@ class ToolBatch:
                     tree, call, Failure("timeout", f"The call did not finish within {attempt.timeout:g} seconds.")
                 )
             else:
-                broke_off(tree, call, tool, f"The call did not finish within {attempt.timeout:g} seconds.")
+                handle_unknown_outcome(tree, call, tool, f"The call did not finish within {attempt.timeout:g} seconds.")
 
     def salvage(self) -> None:
         for attempt in self.attempts:
             if attempt.outcome is not None:
-                attempt.note_late(attempt.outcome)
+                attempt.store_late_outcome(attempt.outcome)
 
 
 def settle(tree: Tree, call: ToolCall, tool: Tool, outcome: JSONObject) -> None:
     if "error" not in outcome:
         call_states.succeed(tree, call, outcome["result"])
     elif outcome["error"]["code"] == OutcomeUnknown.code and not tool.is_repeatable:
-        broke_off(tree, call, tool, outcome["error"]["message"])
+        handle_unknown_outcome(tree, call, tool, outcome["error"]["message"])
     else:
         call_states.fail(tree, call, Failure(**outcome["error"]))
 
 
-def broke_off(tree: Tree, call: ToolCall, tool: Tool, reason: str) -> None:
+def handle_unknown_outcome(tree: Tree, call: ToolCall, tool: Tool, reason: str) -> None:
     """Nobody knows whether the call took effect. It runs again only if that does no harm."""
     if tool.is_repeatable:
         call_states.move(tree, call, CallStatus.PENDING)

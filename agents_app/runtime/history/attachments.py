@@ -54,25 +54,25 @@ def read_all(files: Any) -> list[tuple[str, bytes]]:
     return list(map(read, files))
 
 
-def keep(run_id: UUID, media_type: str, content: bytes) -> JSONObject:
+def store(run_id: UUID, media_type: str, content: bytes) -> JSONObject:
     """Store it, and return its reference."""
     attachment = Attachment(run_id=run_id, media_type=media_type)
     attachment.file.save(str(attachment.pk), ContentFile(content))
     return {"attachment": str(attachment.pk), "media_type": media_type}
 
 
-def seen_by(run: Run) -> QuerySet[Attachment]:
+def available_to(run: Run) -> QuerySet[Attachment]:
     """The files of its tree, and of the trees whose history it shares."""
     before, origins = conversations.ancestry(run)
     return Attachment.objects.filter(run__root__in=[each.root_id for each in (run, *before, *origins)])
 
 
-def loaded(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+def with_file_contents(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:
     """The messages with their files' content. Any JSON can look like a reference, so only the run's own resolve."""
     wanted = {media.attachment for message in messages for media in message.media if media.attachment}
     if not wanted:
         return messages
-    found = {str(each.pk): _media(each) for each in seen_by(run) if str(each.pk) in wanted}
+    found = {str(each.pk): _media(each) for each in available_to(run) if str(each.pk) in wanted}
     return tuple(_with_content(message, found) for message in messages)
 
 

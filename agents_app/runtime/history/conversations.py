@@ -13,7 +13,7 @@ from ..state import journal
 THREAD_ID = "[A-Za-z0-9_.:-]{1,64}"
 
 
-def place(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
+def next_turn(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
     """Where a new run goes: at the end of the thread, or at the start of a new one."""
     if thread is None:
         return {"thread": str(uuid4()), "turn": 1}
@@ -27,7 +27,7 @@ def place(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
     return {"thread": thread, "turn": last.turn + 1 if last else 1}
 
 
-def earlier(run: Run) -> list[Run]:
+def earlier_turns(run: Run) -> list[Run]:
     return list(Run.objects.filter(thread=run.thread, turn__lt=run.turn).order_by("turn")) if run.turn > 1 else []
 
 
@@ -41,7 +41,7 @@ def ancestry(run: Run) -> tuple[list[Run], list[Run]]:
     origins: list[Run] = []
     at: Run | None = run
     while at:
-        before[:0] = found = earlier(at)
+        before[:0] = found = earlier_turns(at)
         if at := (found[0] if found else at).origin:
             origins.append(at)
     return before, origins
@@ -56,7 +56,7 @@ def earlier_steps(run: Run) -> list[memory.Step]:
     ]
 
 
-def carried_over(run: Run) -> dict[str, Any]:
+def follow_up_options(run: Run) -> dict[str, Any]:
     """What a reply to this run is started with, so that it goes on as the conversation began."""
     asked = Allowance.objects.filter(run=run, scope=Allowance.RUN, key="request").first()
     saved = run.backend_name and DelegationBackend.objects.filter(name=run.backend_name).exists()

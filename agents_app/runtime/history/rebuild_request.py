@@ -31,34 +31,34 @@ def rebuild(run: Run, number: int) -> Rebuilt:
     answered = len(steps) == number
     attempt = getattr(steps[-1], "model_call", None) if before and answered else since.last()
     if attempt is None or len(before) != number - 1:
-        raise _none(number)
+        raise _no_request(number)
     memory = journal.to_memory(run, steps, conversations.earlier_steps(run))
     reply = memory.steps.pop() if answered else None
     memory.overflows = since.filter(started_at__lt=attempt.started_at, error_code="context_overflow").count()
-    served = _served(run, attempt)
+    selection = _selection(run, attempt)
     if isinstance(reply, ReplyStep):
-        request = served.agent.request_for(memory, type(reply), reply.prompt)
-    elif isinstance(action := served.agent.next_action(memory), AskModel):
+        request = selection.agent.request_for(memory, type(reply), reply.prompt)
+    elif isinstance(action := selection.agent.next_action(memory), AskModel):
         request = action.request
     else:
-        raise _none(number)
+        raise _no_request(number)
     decisions = getattr(reply or memory.steps[-1], "decisions", ())
     rejected = {each.subject: None for each in decisions if each.action == "self_correct"}
     request = replace(
-        request, options={**request.options, **rejected}, messages=attachments.loaded(run, request.messages)
+        request, options={**request.options, **rejected}, messages=attachments.with_file_contents(run, request.messages)
     )
-    body = served.model.write(
-        served.model.fit(request, profile=served.profile, routing=conf.config().routing == "auto")
+    body = selection.model.write(
+        selection.model.fit(request, profile=selection.profile, routing=conf.config().routing == "auto")
     )
     exact = fingerprint(dumps(body).encode()) == attempt.request_digest if attempt.request_digest else None
     return Rebuilt(conf.secrets().redact(jsonable(body)), exact)
 
 
-def _none(number: int) -> InvalidRequest:
+def _no_request(number: int) -> InvalidRequest:
     return InvalidRequest(f"This run made no request for step {number}.", code="not_found")
 
 
-def _served(run: Run, attempt: ModelCall) -> model_selection.Served:
+def _selection(run: Run, attempt: ModelCall) -> model_selection.Selection:
     cls, pins = agent_class(pinned_spec(run.version_id)), run.root.pins
-    backends = list(model_selection.backends(cls, Backend.build(run.backend)))
-    return model_selection.prepared(cls, backends[attempt.fallback], pins, run.instructions)
+    backends = list(model_selection.with_fallbacks(cls, Backend.build(run.backend)))
+    return model_selection.select_for_run(cls, backends[attempt.fallback], pins, run.instructions)

@@ -54,7 +54,7 @@ class Writes:
             self._updates.setdefault((type(row), row.pk), {}).update(values | keys)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def batched(self) -> Iterator[None]:
         with connections[DEFAULT_DB_ALIAS].execute_wrapper(self._send_first):
             yield
         self._flush()
@@ -109,7 +109,7 @@ class _Compiled:
         return [*self.parameters[:-1], value]
 
 
-class Lookup(Generic[Row]):
+class CompiledQuery(Generic[Row]):
     """A query that filters last on one UUID. `build` is asked for it once for each kind of database."""
 
     def __init__(self, build: Callable[[Any], models.QuerySet[Row]]) -> None:

@@ -59,7 +59,7 @@ def _check_fits(approval: Approval, decision: str, arguments: Any, result: Any) 
 
 def _edited_arguments(approval: Approval, arguments: Any) -> JSONObject | None:
     tool = agent_class(pinned_spec(approval.run.version_id))().toolbox[approval.call.name]
-    edited: JSONObject = _stored(arguments)
+    edited: JSONObject = _storable(arguments)
     try:
         tool.validate(edited)
     except ToolError as error:
@@ -76,7 +76,7 @@ def _apply(tree: Tree, call: ToolCall, decision: str, edited: JSONObject | None,
     elif decision == "retry":
         call_states.move(tree, call, CallStatus.PENDING)
     elif result is not NOTHING:
-        call_states.succeed(tree, call, _stored(result), resolved=True)
+        call_states.succeed(tree, call, _storable(result), resolved=True)
     elif "result" in (call.late_outcome or {}):
         call_states.succeed(tree, call, call.late_outcome["result"], resolved=True)
     else:
@@ -85,10 +85,10 @@ def _apply(tree: Tree, call: ToolCall, decision: str, edited: JSONObject | None,
 
 def _close(tree: Tree, approval: Approval, decision: str, **values: Any) -> None:
     tree.update(approval, decision=decision, decided_at=tree.now, **values)
-    run_states.nudge(tree, tree.run(approval.run_id))
+    run_states.requeue_if_waiting(tree, tree.run(approval.run_id))
 
 
-def _stored(value: Any) -> Any:
+def _storable(value: Any) -> Any:
     try:
         return jsonable(value)
     except ValueError as error:

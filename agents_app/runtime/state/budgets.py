@@ -48,7 +48,7 @@ def covering(tree: Tree, run: Run) -> list[Allowance]:
     return [tree.allowances[allowance_id] for allowance_id in run.allowances]
 
 
-def of_runs(tree: Tree, run: Run) -> list[Allowance]:
+def whole_run_allowances(tree: Tree, run: Run) -> list[Allowance]:
     """The whole-run allowances of this run and its ancestors, which limit each of their calls too."""
     return [allowance for allowance in covering(tree, run) if allowance.scope == Allowance.RUN]
 
@@ -57,7 +57,7 @@ def exhausted(tree: Tree, allowances: Iterable[Allowance], *, for_call: bool = F
     # One that raises comes first, so that one that only refuses cannot hide it.
     for allowance in sorted(allowances, key=lambda each: limits(each).on_exceeded != "raise"):
         budget = limits(allowance)
-        left = _left(tree, allowance)
+        left = _seconds_left_on(tree, allowance)
         reason = budget.reached(allowance.tokens, allowance.cost)
         if left is not None and left <= 0:
             limit = "timeout" if allowance.scope == "call" else "max_duration"
@@ -71,7 +71,7 @@ def exhausted(tree: Tree, allowances: Iterable[Allowance], *, for_call: bool = F
 
 def blocking_calls(tree: Tree, run: Run) -> Exhausted | None:
     """What keeps the run from making any further call."""
-    return exhausted(tree, covering(tree, run)) or exhausted(tree, of_runs(tree, run), for_call=True)
+    return exhausted(tree, covering(tree, run)) or exhausted(tree, whole_run_allowances(tree, run), for_call=True)
 
 
 def failure(allowance: Allowance, reason: str) -> Failure:
@@ -99,7 +99,9 @@ def call_timeout(allowances: Iterable[Allowance]) -> Budget | None:
 
 def seconds_left(tree: Tree, run: Run) -> float:
     """Until the first of the run's deadlines."""
-    return min((left for each in covering(tree, run) if (left := _left(tree, each)) is not None), default=math.inf)
+    return min(
+        (left for each in covering(tree, run) if (left := _seconds_left_on(tree, each)) is not None), default=math.inf
+    )
 
 
 def remaining(run: Run) -> list[tuple[str, list[str]]]:
@@ -119,7 +121,7 @@ def remaining(run: Run) -> list[tuple[str, list[str]]]:
     return found
 
 
-def _left(tree: Tree, allowance: Allowance) -> float | None:
+def _seconds_left_on(tree: Tree, allowance: Allowance) -> float | None:
     return (allowance.deadline - tree.now).total_seconds() if allowance.deadline else allowance.seconds_left
 
 

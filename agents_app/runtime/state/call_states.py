@@ -40,8 +40,8 @@ def fail(tree: Tree, call: ToolCall, failure: Failure, status: CallStatus = Call
 def await_person(tree: Tree, call: ToolCall, kind: str, *, reason: str = "", timeout: float | None = None) -> None:
     expires_at = tree.after(timeout) if timeout else None
     approval = Approval.objects.create(run_id=call.run_id, call=call, kind=kind, reason=reason, expires_at=expires_at)
-    tree.announce(signals.approval_requested, run=tree.run(call.run_id), approval=approval)
-    outbox.note_wait(tree, approval)
+    tree.send_signal(signals.approval_requested, run=tree.run(call.run_id), approval=approval)
+    outbox.add_approval_requested(tree, approval)
 
 
 def interrupt_all(tree: Tree, run: Run) -> None:

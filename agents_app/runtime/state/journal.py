@@ -9,13 +9,13 @@ from django.db.models import Max
 from ...core import memory
 from ...core.llm.types import Decision, Usage
 from ...models import Event, Run, Step, ToolCall
-from ..infra.batched_sql import Lookup
+from ..infra.batched_sql import CompiledQuery
 from .transaction import Tree
 
 _STEP_FIELDS = ("prompt", "text", "answer_start", "thinking", "stop", "issuer", "opaque")
 _CALL_FIELDS = ("id", "wire_id", "name", "arguments", "edited_arguments", "resolved", "result")
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost")
-_FIRST_STEPS = Lookup(lambda pk: Step.objects.filter(run=pk)[:2])
+_FIRST_STEPS = CompiledQuery(lambda pk: Step.objects.filter(run=pk)[:2])
 
 
 def last_number(run: Run) -> int:
@@ -32,7 +32,7 @@ def add_reply(tree: Tree, run: Run, number: int, reply: memory.ReplyStep) -> Ste
 
 
 def add_calls(
-    tree: Tree, step: Step, calls: Iterable[memory.ToolCall], first: int, with_effects: set[str]
+    tree: Tree, step: Step, calls: Iterable[memory.ToolCall], first: int, tools_with_effects: set[str]
 ) -> list[ToolCall]:
     rows = [
         ToolCall(
@@ -40,7 +40,7 @@ def add_calls(
             step=step,
             position=position,
             status=call.status,
-            has_effects=call.name in with_effects,
+            has_effects=call.name in tools_with_effects,
             error_code=call.error.code[:64] if call.error else "",
             error_message=call.error.message if call.error else "",
             finished_at=None if call.is_open else tree.now,

@@ -15,7 +15,7 @@ from django.db.models.functions import Now
 from ... import conf, signals
 from ...models import Event, Run
 from ..infra import background
-from ..infra.batched_sql import Lookup
+from ..infra.batched_sql import CompiledQuery
 from ..infra.db import release_connections, short_transaction, threads_share_data
 from .transaction import Tree, locked
 
@@ -32,12 +32,12 @@ class Lease:
     lost: threading.Event = field(default_factory=threading.Event)
     busy_until: float = 0.0
 
-    def expect(self, seconds: float) -> None:
+    def keep_for(self, seconds: float) -> None:
         """The heartbeat keeps the run only for as long as the operation in hand may take."""
         self.busy_until = time.monotonic() + seconds
 
 
-_STATE = Lookup(lambda pk: Run.objects.filter(pk=pk).order_by().only("root", "status", "epoch"))
+_STATE = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by().only("root", "status", "epoch"))
 
 
 def claim(run_id: UUID) -> Lease | None:
@@ -55,7 +55,7 @@ def claim(run_id: UUID) -> Lease | None:
         tree.emit(run_id, Event.Kind.RUN, status=run.status)
         if run.started_at is None:
             tree.update(run, started_at=tree.now)
-            tree.announce(signals.run_started, run=run)
+            tree.send_signal(signals.run_started, run=run)
         return Lease(run_id, root_id, run.epoch)
 
 
@@ -90,7 +90,7 @@ class _Heartbeat:
 
     @contextmanager
     def keeping(self, lease: Lease) -> Iterator[None]:
-        lease.expect(conf.config().lease_seconds)
+        lease.keep_for(conf.config().lease_seconds)
         if not threads_share_data():
             yield
             return

@@ -11,18 +11,20 @@ from .transaction import Tree
 FINISHED, WAITING = "run.finished", "approval.requested"
 
 
-def note_finish(tree: Tree, run: Run) -> None:
+def add_run_finished(tree: Tree, run: Run) -> None:
     if run.parent_id is None:
-        _note(tree, Q(on_finish=True), FINISHED, {"output": run.output, "error": run.error and vars(run.error)})
+        _add_deliveries(
+            tree, Q(on_finish=True), FINISHED, {"output": run.output, "error": run.error and vars(run.error)}
+        )
 
 
-def note_wait(tree: Tree, approval: Approval) -> None:
+def add_approval_requested(tree: Tree, approval: Approval) -> None:
     call = {"tool": approval.call.name, "arguments": approval.call.effective_arguments}
     about = {"id": str(approval.pk), "run": str(approval.run_id), "kind": approval.kind, **call}
-    _note(tree, Q(on_wait=True), WAITING, {"approval": about})
+    _add_deliveries(tree, Q(on_wait=True), WAITING, {"approval": about})
 
 
-def _note(tree: Tree, wanted: Q, event: str, details: JSONObject) -> None:
+def _add_deliveries(tree: Tree, wanted: Q, event: str, details: JSONObject) -> None:
     root = tree.root
     wanted &= Q(agent=None) | Q(agent__name=root.agent)
     hooks = [] if root.trial_id or not tree.has_webhooks else list(Webhook.objects.filter(wanted, is_active=True))

@@ -18,15 +18,15 @@ Status = Run.Status
 
 
 def queue(tree: Tree, run: Run, **values: Any) -> None:
-    _set(tree, run, Status.QUEUED, due_at=tree.after(conf.config().lease_seconds), **values)
+    _set_status(tree, run, Status.QUEUED, due_at=tree.after(conf.config().lease_seconds), **values)
     tree.wake(run)
 
 
 def suspend(tree: Tree, run: Run, waiting_for: str, until: datetime | None = None) -> None:
-    _set(tree, run, Status.WAITING, waiting_for=waiting_for, due_at=until)
+    _set_status(tree, run, Status.WAITING, waiting_for=waiting_for, due_at=until)
 
 
-def nudge(tree: Tree, run: Run) -> None:
+def requeue_if_waiting(tree: Tree, run: Run) -> None:
     """One of the run's calls has changed. A run that is at work will see that for itself."""
     if run.status == Status.WAITING:
         queue(tree, run)
@@ -45,7 +45,7 @@ def stop(tree: Tree, run: Run, failure: Failure) -> None:
     """Fail a run from outside. Its parent might delegate again, so a side effect in doubt is settled first."""
     if run.is_finished:
         return
-    if run.parent_id is None or not side_effects.in_doubt(tree, run):
+    if run.parent_id is None or not side_effects.any_unsettled(tree, run):
         fail(tree, run, failure)
     elif run.stopping is None:
         tree.update(run, stopping=vars(failure))
@@ -61,10 +61,10 @@ def release_reservation(tree: Tree, run: Run) -> None:
     if run.reserved_tokens:
         tree.update(run, reserved_tokens=0, reserved_cost=Decimal(0))
         for waiting in tree.runs(waiting_for=Run.Wait.BUDGET):
-            nudge(tree, waiting)
+            requeue_if_waiting(tree, waiting)
 
 
-def _set(tree: Tree, run: Run, status: str, **values: Any) -> None:
+def _set_status(tree: Tree, run: Run, status: str, **values: Any) -> None:
     # Whoever held the run no longer does, whether or not they know it.
     tree.update(run, **{"status": status, "waiting_for": "", "epoch": run.epoch + 1, **values})
     tree.emit(run.pk, Event.Kind.RUN, status=status)
@@ -80,24 +80,24 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
     for allowance_id in run.allowances if run.reserved_tokens else ():
         # Its request is abandoned but will be billed. Otherwise a timeout would make every request free.
         tree.spend(tree.allowances[allowance_id], run.reserved_tokens, run.reserved_cost)
-    _set(tree, run, status, due_at=None, finished_at=tree.now, output=output, **error)
+    _set_status(tree, run, status, due_at=None, finished_at=tree.now, output=output, **error)
     if status != Status.SUCCEEDED:
         for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
             cancel(tree, child)
-    _tell_of_end(tree, run)
+    _notify_of_end(tree, run)
     # A failed run may be resumed.
     if status != Status.FAILED and pinned_spec(run.version_id).kind != "tool_calling":
         SandboxState.objects.filter(run=run).delete()
     if run.thread:
         transaction.on_commit(lambda: _wake_thread(run.thread), robust=True)
     if run.parent_id and not (parent := tree.run(run.parent_id)).is_finished:
-        _report(tree, run, output)
-        nudge(tree, parent)
+        _report_to_parent(tree, run, output)
+        requeue_if_waiting(tree, parent)
 
 
-def _tell_of_end(tree: Tree, run: Run) -> None:
-    tree.announce(signals.run_finished, run=run)
-    outbox.note_finish(tree, run)
+def _notify_of_end(tree: Tree, run: Run) -> None:
+    tree.send_signal(signals.run_finished, run=run)
+    outbox.add_run_finished(tree, run)
     if run.trial_id and run.parent_id is None:
         # A command moves its own trial on, and workers step in only if it has died.
         due_at = tree.after(conf.config().lease_seconds if wakeups.inline.get() else 0)
@@ -115,7 +115,7 @@ def _wake_thread(thread: str) -> None:
                 queue(tree, tree.root)
 
 
-def _report(tree: Tree, child: Run, output: Any) -> None:
+def _report_to_parent(tree: Tree, child: Run, output: Any) -> None:
     call = ToolCall.objects.select_related("step").get(child_run=child)
     if child.status == Status.SUCCEEDED:
         call_states.succeed(tree, call, output)
@@ -125,7 +125,7 @@ def _report(tree: Tree, child: Run, output: Any) -> None:
     if output is not None:
         message += f" Its last answer was: {output}"
     # Otherwise the parent would delegate again, unaware of what had been done.
-    if done := side_effects.describe(list(side_effects.below(tree, child))):
+    if done := side_effects.describe(list(side_effects.started_under(tree, child))):
         message += f" It had already made these calls: {done}."
         tree.update(call, has_effects=True)
     call_states.fail(tree, call, Failure(failure.code, message))

@@ -9,14 +9,14 @@ from ...models import Run, ToolCall
 from .transaction import Tree
 
 
-def below(tree: Tree, top: Run) -> QuerySet[ToolCall]:
+def started_under(tree: Tree, top: Run) -> QuerySet[ToolCall]:
     """The calls with side effects that this run and its descendants have started."""
     runs = [run.pk for run in tree.runs() if top in tree.lineage(run)]
     return ToolCall.objects.filter(run__in=runs, has_effects=True, attempts__gt=0).order_by("started_at")
 
 
-def in_doubt(tree: Tree, top: Run) -> bool:
-    return below(tree, top).filter(status__in=[CallStatus.RUNNING, CallStatus.UNKNOWN]).exists()
+def any_unsettled(tree: Tree, top: Run) -> bool:
+    return started_under(tree, top).filter(status__in=[CallStatus.RUNNING, CallStatus.UNKNOWN]).exists()
 
 
 def describe(calls: list[ToolCall]) -> str:

@@ -16,7 +16,7 @@ from django.dispatch import Signal
 
 from ...models import Allowance, Event, Run, ToolDefinition, Webhook
 from ..infra import live, wakeups
-from ..infra.batched_sql import Lookup, Writes
+from ..infra.batched_sql import CompiledQuery, Writes
 from ..infra.db import idle_limit
 
 _PAYLOADS = ("task", "inputs", "output", "pins", "instructions")
@@ -81,19 +81,19 @@ class Tree:
     def wake(self, run: Run) -> None:
         self._to_wake.append(run.pk)
 
-    def announce(self, signal: Signal, **details: Any) -> None:
+    def send_signal(self, signal: Signal, **details: Any) -> None:
         if not self.root.trial_id:  # A receiver may well have side effects.
             transaction.on_commit(lambda: signal.send_robust(sender=Run, **details), robust=True)
 
     def close(self) -> None:
         if self.root.has_clocks and any(event.kind == Event.Kind.RUN for event in self._events):
-            self._keep_time()
+            self._update_clocks()
         if self._events:
             transaction.on_commit(lambda: live.channel().wake(self.root.pk), robust=True)
         if self._to_wake:
             transaction.on_commit(lambda: wakeups.wake(self._to_wake), robust=True)
 
-    def _keep_time(self) -> None:
+    def _update_clocks(self) -> None:
         """A clock runs while any run under it works. So it stops when they all wait for a person."""
         queued = models.Q(status=Run.Status.QUEUED) & ~models.Q(parent=None, started_at=None)
         working = Run.objects.filter(_WORKING | queued, root=self.root).values_list("allowances", flat=True)
@@ -113,9 +113,9 @@ def _roots(root_id: UUID, wait: bool) -> models.QuerySet[Run]:
     return roots.select_for_update(no_key=no_key, skip_locked=not wait)
 
 
-_ROOT = {wait: Lookup(partial(_roots, wait=wait)) for wait in (True, False)}
-_RUN = Lookup(lambda pk: Run.objects.filter(pk=pk).order_by().defer(*_PAYLOADS))
-_ALLOWANCES = Lookup(lambda pk: Allowance.objects.filter(root=pk))
+_ROOT = {wait: CompiledQuery(partial(_roots, wait=wait)) for wait in (True, False)}
+_RUN = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by().defer(*_PAYLOADS))
+_ALLOWANCES = CompiledQuery(lambda pk: Allowance.objects.filter(root=pk))
 
 
 @contextmanager
@@ -133,6 +133,6 @@ def locked(root_id: UUID, *, wait: bool = True) -> Iterator[Tree]:
         if not found:
             raise Run.DoesNotExist if wait else TreeBusy
         tree = Tree(found[0])
-        with tree.writes.held():
+        with tree.writes.batched():
             yield tree
             tree.close()

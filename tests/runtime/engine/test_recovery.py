@@ -47,7 +47,7 @@ def test_the_heartbeat_gives_up_a_run_that_is_past_its_operations_timeout(llm, a
     run = runs.start(agent(), "Go")
     lease = leases.claim(run.pk)
     with leases.heartbeat.keeping(lease):
-        lease.expect(0)
+        lease.keep_for(0)
         until(lambda: sweeper.sweep() or lease.lost.is_set())
     assert fresh(run).status == "queued"
 

@@ -36,7 +36,7 @@ def channel() -> Channel:
     return remote.channel(url) if url.startswith(("redis://", "rediss://", "unix://")) else local.channel
 
 
-class Draft:
+class PartialReply:
     """One attempt at a reply. Its pieces are numbered, so that a watcher may get one twice and show it once."""
 
     def __init__(self, root_id: UUID, run_id: UUID, step: int) -> None:
