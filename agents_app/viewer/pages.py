@@ -21,6 +21,7 @@ from ..models import Approval, Run
 from ..runtime.history import rebuild_request
 from ..runtime.infra import worker_health
 from ..runtime.state import budgets
+from ..runtime.state.policy import policy_of
 from . import timeline, trace
 from .forms import MessageForm, StartForm
 
@@ -95,6 +96,8 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
     run, user = node.run, request.user
     waits = Approval.objects.filter(run__in=[view.run for view in node.walk()], decision="")
     may_steer, may_run = access.can_steer(user, run), access.can_run(user, run.agent)
+    policy = policy_of(run)
+    is_resumable = not (run.parent_id or policy.resume_refusal)
     context = {
         "node": node,
         "run": run,
@@ -109,8 +112,8 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
         "later_page": None if node.is_at_end else node.last_shown + trace.PAGE,
         "first_page": trace.PAGE,
         "may_cancel": may_steer and not run.is_finished,
-        "may_resume": may_steer and may_run and run.status == Run.Status.FAILED and not (run.parent_id or run.trial_id),
-        "may_branch": may_run and run.is_finished and not run.trial_id,
+        "may_resume": may_steer and may_run and run.status == Run.Status.FAILED and is_resumable,
+        "may_branch": may_run and run.is_finished and not policy.branch_refusal,
         "may_raise_budget": run.error_code == budgets.EXCEEDED and user.has_perm(access.STEER_ALL),
         **_conversation(request, run, may_run),
     }

@@ -10,6 +10,7 @@ from ...definitions import lookup, pinning
 from ...models import Event, Observation, Run, Step, ToolCall
 from ..history import conversations
 from ..state import journal
+from ..state.policy import policy_of
 from ..state.transaction import Tree
 from . import start
 
@@ -34,7 +35,9 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     run.origin, run.origin_step, run.files = origin, len(steps), origin.files
     # As after a resume, the copied steps count against no limit, and none of them is taken up again.
     run.resumed_after = len(steps)
-    run.resume_note = " ".join(filter(None, [_LOST_VARIABLES * any(each.code for each in steps), note.strip()]))
+    run.resume_note = note.strip()
+    if any(each.code for each in steps):
+        run.resume_note = f"{_LOST_VARIABLES} {run.resume_note}".strip()
     run.thread, run.turn = str(uuid4()), 1
     # Some providers bind a reply's reasoning to the instructions and tools that it was written under.
     keep_reasoning = run.version_id == origin.version_id
@@ -44,8 +47,8 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
 def _shared_steps(origin: Run, step: Any) -> list[Step]:
     if not origin.is_finished:
         raise Conflict(f"Only a run that has ended can be branched, and this one is {origin.status}.")
-    if origin.trial_id:
-        raise Conflict("A trial's run cannot be branched, because its calls were not real.")
+    if refusal := policy_of(origin).branch_refusal:
+        raise Conflict(refusal)
     steps = journal.read_steps(origin)
     if type(step) is not int or not 1 <= step <= len(steps):
         raise InvalidRequest(f"The step must be a number from 1 to {len(steps)}.")

@@ -12,6 +12,7 @@ from ...definitions import model_selection, pinning
 from ...definitions.compile import agent_class
 from ...models import Allowance, Run, ToolCall
 from ..state import budgets, journal, run_states, side_effects
+from ..state.policy import policy_of
 from ..state.transaction import Tree, locked
 from . import start
 
@@ -25,8 +26,8 @@ def resume(run: Run, budget: Any, note: str) -> None:
     limits = None if budget is None else Budget.parse(budget, "budget")
     if run.parent_id:
         raise Conflict("A sub-agent's failure has already gone to its parent. Resume the run at the top instead.")
-    if run.trial_id:
-        raise Conflict("A trial's run cannot be resumed. Start another trial instead.")
+    if refusal := policy_of(run).resume_refusal:
+        raise Conflict(refusal)
     start.check_active_run_limit(run.owner)
     backend = Backend.build(run.backend)
     pinned = pinning.reuse_pins(run, backend, limits)

@@ -13,8 +13,7 @@ from .claimed_run import ClaimedRun
 
 def hold_for_person(claimed: ClaimedRun, call: memory.ToolCall) -> memory.ToolCall:
     """Conditions are the user's own code, so this is called before the lock is taken."""
-    # A trial troubles nobody: it has the recorded decision, or the call is not made.
-    if not call.is_open or isinstance(call.arguments, str) or claimed.run.trial_id:
+    if not call.is_open or isinstance(call.arguments, str) or not claimed.policy.asks_people:
         return call
     tool = claimed.agent.toolbox[call.name]
     waits = isinstance(tool, AskUser) or tool.needs_approval(call.arguments)

@@ -15,6 +15,7 @@ from ..history import conversations
 from ..infra.batched_sql import CompiledQuery
 from ..state import journal
 from ..state.leases import Lease
+from ..state.policy import policy_of
 from ..state.transaction import Tree
 
 _WHOLE_RUN = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by())
@@ -26,7 +27,8 @@ class Operation(Protocol):
     @property
     def timeout(self) -> float: ...
 
-    def perform(self) -> None: ...
+    def perform(self) -> None:
+        """Do the I/O. Call `release_connections` before anything slow, since a waiting run must hold none."""
 
     def record(self, tree: Tree, run: Run) -> "Operation | None":
         """Store the outcome. May return an operation that has to come next."""
@@ -39,6 +41,7 @@ class ClaimedRun:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         [self.run] = _WHOLE_RUN(lease.run_id)
+        self.policy = policy_of(self.run)
         self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
         self.spec = pinned_spec(self.run.version_id)
         self._class = agent_class(self.spec)
@@ -65,8 +68,8 @@ class ClaimedRun:
 
     @cached_property
     def user(self) -> Any:
-        """As whom tools act. Whoever starts a trial must not come to act as the people whose runs it repeats."""
-        return self.run.trial.owner if self.run.trial else self.run.owner
+        """The user that tools act as."""
+        return self.policy.tool_user()
 
     @property
     def tools_with_effects(self) -> set[str]:

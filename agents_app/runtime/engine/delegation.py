@@ -36,7 +36,7 @@ def start_child(tree: Tree, parent: Run, claimed: ClaimedRun, call: ToolCall, de
         return
     child.root, child.parent, child.parent_call = tree.root, parent, call
     child.depth, child.owner_id = parent.depth + 1, parent.owner_id
-    child.trial_id = parent.trial_id
+    claimed.policy.pass_to(child)
     child.save(force_insert=True)
     budgets.count_call(tree, shared)
     call_states.start(tree, call)

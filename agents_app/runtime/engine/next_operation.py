@@ -42,11 +42,9 @@ def choose(tree: Tree, run: Run, claimed: ClaimedRun, *, draining: bool) -> Oper
             run_states.queue(tree, run)
         elif isinstance(action, RunCode):
             return CodeBlock(claimed)
-        elif operation := (
-            _request_model(tree, run, claimed, action)
-            if isinstance(action, AskModel)
-            else _start_calls(tree, run, claimed, action)
-        ):
+        elif isinstance(action, AskModel):
+            return _request_model(tree, run, claimed, action)
+        elif operation := _start_calls(tree, run, claimed, action):
             return operation
     return None
 
@@ -112,7 +110,7 @@ def _start_call(tree: Tree, run: Run, claimed: ClaimedRun, call: ToolCall) -> to
             budgets.stop(tree, run, *found)
             return None
         budgets.count_call(tree, limits)
-    if run.trial_id and replay.intercept(tree, run, call, tool):
+    if not claimed.policy.allows_side_effects and replay.intercept(tree, run, call, tool):
         return None
     if isinstance(tool, Delegation):
         delegation.start_child(tree, run, claimed, call, tool)
@@ -123,7 +121,7 @@ def _start_call(tree: Tree, run: Run, claimed: ClaimedRun, call: ToolCall) -> to
     call_states.start(tree, call)
     shortest = budgets.call_timeout(limits)
     timeout = min(tool.timeout, (shortest and shortest.timeout) or tool.timeout)
-    # A side effect keeps its whole timeout: cutting it short would only put its outcome in doubt.
-    return tool_batch.Attempt(
-        claimed, call, min(timeout, budgets.seconds_left(tree, run)) if tool.read_only else timeout
-    )
+    # Only a read-only call is cut short at the run's deadline. Cutting off a side effect would lose its outcome.
+    if tool.read_only:
+        timeout = min(timeout, budgets.seconds_left(tree, run))
+    return tool_batch.Attempt(claimed, call, timeout)

@@ -6,19 +6,22 @@ from django.db.models import Q
 
 from ...core.jsonvalues import JSONObject
 from ...models import Approval, Delivery, Run, Webhook
+from .policy import policy_of
 from .transaction import Tree
 
 FINISHED, WAITING = "run.finished", "approval.requested"
 
 
 def add_run_finished(tree: Tree, run: Run) -> None:
-    if run.parent_id is None:
+    if run.parent_id is None and policy_of(run).notifies:
         _add_deliveries(
             tree, Q(on_finish=True), FINISHED, {"output": run.output, "error": run.error and vars(run.error)}
         )
 
 
 def add_approval_requested(tree: Tree, approval: Approval) -> None:
+    if not policy_of(tree.run(approval.run_id)).notifies:
+        return
     call = {"tool": approval.call.name, "arguments": approval.call.effective_arguments}
     about = {"id": str(approval.pk), "run": str(approval.run_id), "kind": approval.kind, **call}
     _add_deliveries(tree, Q(on_wait=True), WAITING, {"approval": about})
@@ -27,7 +30,7 @@ def add_approval_requested(tree: Tree, approval: Approval) -> None:
 def _add_deliveries(tree: Tree, wanted: Q, event: str, details: JSONObject) -> None:
     root = tree.root
     wanted &= Q(agent=None) | Q(agent__name=root.agent)
-    hooks = [] if root.trial_id or not tree.has_webhooks else list(Webhook.objects.filter(wanted, is_active=True))
+    hooks = list(Webhook.objects.filter(wanted, is_active=True)) if tree.has_webhooks else []
     if hooks:
         about = {"run": str(root.pk), "agent": root.agent, "thread": root.thread, "path": root.get_absolute_url()}
         status = root.status if event == FINISHED else Run.Status.WAITING

@@ -9,9 +9,9 @@ from django.db import transaction
 from ... import conf, signals
 from ...core.errors import Failure
 from ...definitions.compile import pinned_spec
-from ...models import Event, Run, SandboxState, Step, ToolCall, Trial
-from ..infra import wakeups
+from ...models import Event, Run, SandboxState, Step, ToolCall
 from . import call_states, journal, outbox, side_effects
+from .policy import policy_of
 from .transaction import Tree, locked
 
 Status = Run.Status
@@ -98,10 +98,7 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
 def _notify_of_end(tree: Tree, run: Run) -> None:
     tree.send_signal(signals.run_finished, run=run)
     outbox.add_run_finished(tree, run)
-    if run.trial_id and run.parent_id is None:
-        # A command moves its own trial on, and workers step in only if it has died.
-        due_at = tree.after(conf.config().lease_seconds if wakeups.inline.get() else 0)
-        Trial.objects.filter(pk=run.trial_id, status=Trial.Status.RUNNING).update(due_at=due_at)
+    policy_of(run).on_finish(tree.now)
 
 
 def _wake_thread(thread: str) -> None:

@@ -18,6 +18,7 @@ from ...models import Allowance, Event, Run, ToolDefinition, Webhook
 from ..infra import live, wakeups
 from ..infra.batched_sql import CompiledQuery, Writes
 from ..infra.db import idle_limit
+from .policy import policy_of
 
 _PAYLOADS = ("task", "inputs", "output", "pins", "instructions")
 _NOTICEABLE_WAIT = 0.1
@@ -81,9 +82,9 @@ class Tree:
     def wake(self, run: Run) -> None:
         self._to_wake.append(run.pk)
 
-    def send_signal(self, signal: Signal, **details: Any) -> None:
-        if not self.root.trial_id:  # A receiver may well have side effects.
-            transaction.on_commit(lambda: signal.send_robust(sender=Run, **details), robust=True)
+    def send_signal(self, signal: Signal, run: Run, **details: Any) -> None:
+        if policy_of(run).notifies:
+            transaction.on_commit(lambda: signal.send_robust(sender=Run, run=run, **details), robust=True)
 
     def close(self) -> None:
         if self.root.has_clocks and any(event.kind == Event.Kind.RUN for event in self._events):

@@ -1,0 +1,68 @@
+"""Execution policies, which say what a run may really do.
+
+The rest of the runtime asks the policy, and never what kind of run it has. To add a kind, subclass `ExecutionPolicy`
+and return it from `policy_of`.
+"""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from ... import conf
+from ...models import Run, Trial
+from ..infra import wakeups
+
+
+class ExecutionPolicy:
+    """The policy of an ordinary run, which may do everything."""
+
+    allows_side_effects = True
+    """If false, every tool call goes through `engine.replay`, which lets only harmless ones run."""
+    asks_people = True
+    """Whether a call may wait for an approval or an answer."""
+    notifies = True
+    """Whether the run sends signals and webhooks."""
+    resume_refusal = ""
+    """Why the run cannot be resumed. Empty if it can."""
+    branch_refusal = ""
+    """Why the run cannot be branched. Empty if it can."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def tool_user(self) -> Any:
+        """Return the user that the run's tools act as."""
+        return self.run.owner
+
+    def pass_to(self, child: Run) -> None:
+        """Put a new, unsaved child run under this policy too."""
+
+    def on_finish(self, now: datetime) -> None:
+        """Called in the transaction that ends the run."""
+
+
+class TrialPolicy(ExecutionPolicy):
+    """A trial repeats a recorded run on another model, so it must change nothing and disturb nobody."""
+
+    allows_side_effects = False
+    asks_people = False
+    notifies = False  # A signal's or a webhook's receiver may have side effects.
+    resume_refusal = "A trial's run cannot be resumed. Start another trial instead."
+    branch_refusal = "A trial's run cannot be branched, because its calls were not real."
+
+    def tool_user(self) -> Any:
+        """Return the trial's owner, who must not gain the rights of the people whose runs are repeated."""
+        return self.run.trial and self.run.trial.owner
+
+    def pass_to(self, child: Run) -> None:
+        child.trial_id = self.run.trial_id
+
+    def on_finish(self, now: datetime) -> None:
+        """Mark the trial as due, so that the sweep starts its next cases."""
+        if self.run.parent_id is None and self.run.trial_id:
+            # `agents_trial` starts the next cases itself. The delay lets workers take over only if it has died.
+            delay = timedelta(seconds=conf.config().lease_seconds if wakeups.inline.get() else 0)
+            Trial.objects.filter(pk=self.run.trial_id, status=Trial.Status.RUNNING).update(due_at=now + delay)
+
+
+def policy_of(run: Run) -> ExecutionPolicy:
+    return TrialPolicy(run) if run.trial_id else ExecutionPolicy(run)
