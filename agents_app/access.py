@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib.auth.models import Group
-from django.db.models import Q, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from .core.agents import AGENTS
 from .core.errors import Forbidden
@@ -55,6 +55,19 @@ def require(user: Any, *permissions: str) -> None:
     """Raise unless the user has one of these."""
     if not any(map(user.has_perm, permissions)):
         raise Forbidden(f"This needs the permission {' or '.join(permissions)}.")
+
+
+def permission(action: str, model: type[Model]) -> str:
+    return f"agents_app.{action}_{model._meta.model_name}"
+
+
+def view_permissions(model: type[Model]) -> tuple[str, str]:
+    """Either of these lets a user view the model's rows in the admin."""
+    return permission("view", model), permission("change", model)
+
+
+def can_view(user: Any, model: type[Model]) -> bool:
+    return any(map(user.has_perm, view_permissions(model)))
 
 
 def require_run(user: Any, agent: str) -> None:

@@ -6,7 +6,7 @@ from django.contrib.auth.models import Permission, User
 from django.core.cache import cache
 from hypothesis import settings as hypothesis_settings
 
-from agents_app import ToolCallingAgent
+from agents_app import ToolCallingAgent, signals
 from agents_app.core.agents import AGENTS
 from agents_app.core.tools.tool import TOOLS
 from agents_app.definitions import importing
@@ -81,10 +81,12 @@ def redis():
 
 @pytest.fixture(autouse=True)
 def _own_registries(monkeypatch):
-    """What one test defines in Python does not exist for the next."""
+    """What one test defines or connects in Python does not exist for the next."""
     cache.clear()
     for registry in (AGENTS, TOOLS):
         monkeypatch.setattr(registry, "entries", {name: dict(found) for name, found in registry.entries.items()})
+    for signal in (signals.run_started, signals.approval_requested, signals.run_finished):
+        monkeypatch.setattr(signal, "receivers", list(signal.receivers))
 
 
 @pytest.fixture

@@ -91,7 +91,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         return access.listed_runs(request.user).defer("pins", "instructions")
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        may_read = request.user.has_perm("agents_app.view_agentdefinition") or request.user.has_perm(access.EDIT_AGENTS)
+        may_read = access.can_view(request.user, AgentDefinition)
         return [name for name in self.fields if may_read or name != "version_link"]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:

@@ -13,13 +13,13 @@ from .. import access
 from ..core.errors import AgentsError, ConfigurationError, blaming
 from ..core.tomlfiles import LARGEST_FILE, decoded, parse_toml
 from ..definitions import exporting, importing
-from ..models import AgentDefinition, DelegationBackend, ToolDefinition
+from ..models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
 
 _MODELS = {
-    "agents": "agentdefinition",
-    "tools": "tooldefinition",
-    "delegation_backends": "delegationbackend",
-    "connections": "connection",
+    "agents": AgentDefinition,
+    "tools": ToolDefinition,
+    "delegation_backends": DelegationBackend,
+    "connections": Connection,
 }
 
 
@@ -40,7 +40,7 @@ def download(admin: Any, request: HttpRequest, rows: list[Any]) -> HttpResponse:
         if not held:
             raise ConfigurationError("What is written in Python cannot be exported here.")
         for model in held:
-            access.require(request.user, f"agents_app.view_{model}", f"agents_app.change_{model}")
+            access.require(request.user, *access.view_permissions(model))
         text = document.as_toml()
     except AgentsError as error:
         admin.message_user(request, error.message, messages.ERROR)

@@ -14,7 +14,7 @@ from ..core.errors import AgentsError
 from ..core.jsonvalues import JSONObject
 from ..core.tomlfiles import write_toml
 from ..definitions import editing, revisions
-from ..models import AgentDefinition, AgentVersion, Revision
+from ..models import AgentDefinition, AgentVersion, Connection, Revision, ToolDefinition
 from .base import PagesAdmin, admin_url
 
 _PAGE = 20
@@ -94,8 +94,8 @@ def diff(before: JSONObject, after: JSONObject) -> list[tuple[str, str]]:
 def _visible(request: HttpRequest, found: AgentVersion) -> JSONObject:
     """A version holds its tools and their connections, which have permissions of their own."""
     keys = {"name"}
-    for model, held in (("tooldefinition", {"module", "declared"}), ("connection", {"database", "service", "mcp"})):
-        if any(request.user.has_perm(f"agents_app.{action}_{model}") for action in ("view", "change")):
+    for model, held in ((ToolDefinition, {"module", "declared"}), (Connection, {"database", "service", "mcp"})):
+        if access.can_view(request.user, model):
             keys |= held
     tools: list[Any] = [{key: tool[key] for key in tool if key in keys} for tool in found.spec.get("tools", ())]
     return {**found.spec, **({"tools": tools} if tools else {})}

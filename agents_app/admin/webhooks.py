@@ -61,7 +61,7 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
         return Delivery.objects.filter(run__in=access.visible_runs(request.user)).defer("body")
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return request.user.has_perm("agents_app.view_webhook") or self.has_resend_permission(request)
+        return access.can_view(request.user, Webhook)
 
     def has_resend_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("agents_app.change_webhook")

@@ -11,18 +11,12 @@ from django import forms
 
 from ..core import jsonvalues
 from ..core.jsonvalues import JSONObject, as_text
+from ..display.form_json import parse_json
 
 _MOST_ROWS = 200
 _NUMBER = re.compile(r"-?([0-9]{1,20}(\.[0-9]*)?|\.[0-9]+)")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
 Choices = Sequence[tuple[Any, str]]
-
-
-def parse_json(text: str) -> Any:
-    try:
-        return jsonvalues.loads(text) if text and text.strip() else None
-    except ValueError as error:
-        raise forms.ValidationError(f"This is not valid JSON: {error}.") from None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 from typing import Any
 
-from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter
 from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -9,9 +7,7 @@ from rest_framework.response import Response
 from .. import access, runs
 from . import inputs, outputs
 from .base import View
-from .describing import PAGING, page_of, route
-
-_ID = OpenApiParameter("id", OpenApiTypes.UUID, "path")
+from .describing import ID, PAGING, page_of, route
 
 
 class Approvals(View):
@@ -20,11 +16,11 @@ class Approvals(View):
         found = self._visible().filter(decision="", **self.query(inputs.ApprovalFilters))
         return self.page(found, outputs.ApprovalDetail, "created_at")
 
-    @route("Read an approval, and how it was decided", {200: outputs.ApprovalDetail}, _ID)
+    @route("Read an approval, and how it was decided", {200: outputs.ApprovalDetail}, ID)
     def retrieve(self, request: Request, pk: str) -> Response:
         return Response(outputs.ApprovalDetail(get_object_or_404(self._visible(), pk=pk)).data)
 
-    @route("Decide", {200: outputs.ApprovalDetail}, _ID, body=inputs.Decide, example={"decision": "approve"})
+    @route("Decide", {200: outputs.ApprovalDetail}, ID, body=inputs.Decide, example={"decision": "approve"})
     def decide(self, request: Request, pk: str) -> Response:
         approval = get_object_or_404(self._visible(), pk=pk)
         access.require_decide(request.user, approval)

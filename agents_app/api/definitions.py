@@ -32,7 +32,7 @@ class _Definition(Shape):
     @extend_schema_field({"type": ["object", "null"]})
     def get_definition(self, row: Any) -> JSONObject | None:
         try:
-            allowed = self.context["request"].user.has_perm(_permission("view", type(row)))
+            allowed = self.context["request"].user.has_perm(access.permission("view", type(row)))
             return exporting.entry_of(row) if allowed else None
         except ConfigurationError:
             return None
@@ -73,10 +73,6 @@ class SavedBackend(_Definition):
     fallbacks = s.ListField()
 
 
-def _permission(action: str, model: Any) -> str:
-    return f"agents_app.{action}_{model._meta.model_name}"
-
-
 class _Definitions(View):
     lookup_value_regex = "[A-Za-z0-9_-]+"
     lookup_field = "name"
@@ -92,7 +88,7 @@ class _Definitions(View):
 
     @transaction.atomic
     def create(self, request: Request) -> Response:
-        access.require(request.user, _permission("add", self.model))
+        access.require(request.user, access.permission("add", self.model))
         entry = self._entry()
         if self.model.objects.filter(name=str(entry.get("name")).replace("\0", "")).exists():
             raise Conflict(f'"{entry["name"]}" exists. Use PUT or PATCH to change it.')
@@ -112,7 +108,7 @@ class _Definitions(View):
         return Response(status=204)
 
     def rows(self) -> QuerySet[Any]:
-        access.require(self.request.user, _permission("view", self.model))
+        access.require(self.request.user, access.permission("view", self.model))
         lookup.mirror_python()
         return self.model.objects.all()  # type: ignore[no-any-return]
 
@@ -120,7 +116,7 @@ class _Definitions(View):
         return {self.section: [entry]}
 
     def _own(self, name: str, action: str) -> Any:
-        access.require(self.request.user, _permission(action, self.model))
+        access.require(self.request.user, access.permission(action, self.model))
         row = get_object_or_404(self.model, name=name)
         if lookup.is_python(row):
             raise Conflict(f'"{name}" is written in Python, and can be changed only there.')
@@ -177,7 +173,7 @@ class Agents(_Definitions):
     model, shape, section = AgentDefinition, Agent, "agents"
 
     def rows(self) -> QuerySet[Any]:
-        user, view = self.request.user, _permission("view", self.model)
+        user, view = self.request.user, access.permission("view", self.model)
         access.require(user, access.START, view)
         lookup.mirror_python()
         found = self.model.objects.all() if user.has_perm(view) else access.runnable_agents(user)

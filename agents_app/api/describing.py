@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import (
     OpenApiExample,
     OpenApiParameter,
@@ -29,6 +30,7 @@ _WRITE_ERRORS = {
     415: "The body is not JSON.",
     429: "A limit is reached. See Retry-After.",
 }
+ID = OpenApiParameter("id", OpenApiTypes.UUID, "path")
 PAGING = [
     OpenApiParameter("limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}),
     OpenApiParameter("cursor", str, description="Follow `next` instead of building one."),

@@ -18,11 +18,10 @@ from ..runtime.control import wait
 from ..runtime.history import attachments, conversations, rebuild_request
 from . import events, inputs, outputs
 from .base import JSONParser, UploadParser, View
-from .describing import PAGING, PREFER, page_of, route
+from .describing import ID, PAGING, PREFER, page_of, route
 
 MAX_WAIT_SECONDS = 120
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
-_ID = OpenApiParameter("id", OpenApiTypes.UUID, "path")
 _STARTED = {202: outputs.RunDetail, 200: OpenApiResponse(outputs.RunDetail, "With Prefer, the run has ended.")}
 
 
@@ -52,18 +51,18 @@ class Runs(View):
         key = request.headers.get("Idempotency-Key")
         return self._show(runs.start(**data, user=request.user, idempotency_key=key), 202)
 
-    @route("Read a run", {200: outputs.RunDetail}, _ID, PREFER)
+    @route("Read a run", {200: outputs.RunDetail}, ID, PREFER)
     def retrieve(self, request: Request, pk: str) -> Response:
         return self._show(self._run(pk))
 
-    @route("Read a run's history, oldest first", {200: page_of(outputs.StepDetail)}, _ID, *PAGING)
+    @route("Read a run's history, oldest first", {200: page_of(outputs.StepDetail)}, ID, *PAGING)
     @action(detail=True)
     def steps(self, request: Request, pk: str) -> Response:
         children = Prefetch("tool_calls__child_run", Run.objects.only("parent_call"))
         steps = self._run(pk).steps.select_related("model_call", "observation").prefetch_related(children)
         return self.page(steps, outputs.StepDetail, "number")
 
-    @route("Read the request behind a step", {200: outputs.SentRequest}, _ID, OpenApiParameter("number", int, "path"))
+    @route("Read the request behind a step", {200: outputs.SentRequest}, ID, OpenApiParameter("number", int, "path"))
     @action(detail=True, url_path="steps/(?P<number>[0-9]{1,9})/request", url_name="request")
     def sent(self, request: Request, pk: str, number: str) -> Response:
         return Response(outputs.SentRequest(rebuild_request.rebuild(self._run(pk), int(number))).data)
@@ -75,7 +74,7 @@ class Runs(View):
             (200, "text/event-stream"): OpenApiTypes.STR,
             204: OpenApiResponse(description="For a stream: the tree has ended, and nothing is left."),
         },
-        _ID,
+        ID,
         inputs.EventQuery,
         OpenApiParameter("Last-Event-ID", int, "header", description="Wins over `after`."),
     )
@@ -93,7 +92,7 @@ class Runs(View):
     @route(
         "Download an image or a sound",
         {(200, "image/*", "audio/*"): OpenApiTypes.BINARY},
-        _ID,
+        ID,
         OpenApiParameter("attachment", OpenApiTypes.UUID, "path"),
     )
     @action(detail=True, url_path="files/(?P<attachment>[^/]+)", url_name="file")
@@ -106,14 +105,14 @@ class Runs(View):
         except FileNotFoundError:
             raise exceptions.NotFound("The file is no longer in storage.") from None
 
-    @route("Cancel a run and its descendants", {200: outputs.RunDetail}, _ID, write=True)
+    @route("Cancel a run and its descendants", {200: outputs.RunDetail}, ID, write=True)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, pk: str) -> Response:
         run = self._run(pk)
         access.require_steer(request.user, run)
         return self._show(runs.cancel(run))
 
-    @route("Resume a failed run", _STARTED, _ID, PREFER, body=inputs.Resume, example={"note": "The key is mended."})
+    @route("Resume a failed run", _STARTED, ID, PREFER, body=inputs.Resume, example={"note": "The key is mended."})
     @action(detail=True, methods=["post"], parser_classes=[JSONParser])
     def resume(self, request: Request, pk: str) -> Response:
         run = self._run(pk)
@@ -123,7 +122,7 @@ class Runs(View):
             access.require(request.user, access.STEER_ALL)
         return self._show(runs.resume(run, **data), 202)
 
-    @route("Start a run from one of this run's steps", _STARTED, _ID, PREFER, body=inputs.Branch, example={"step": 2})
+    @route("Start a run from one of this run's steps", _STARTED, ID, PREFER, body=inputs.Branch, example={"step": 2})
     @action(detail=True, methods=["post"], parser_classes=[JSONParser])
     def branch(self, request: Request, pk: str) -> Response:
         run = self._run(pk)

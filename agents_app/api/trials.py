@@ -1,7 +1,5 @@
 from typing import Any
 
-from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers as s
 from rest_framework.decorators import action
 from rest_framework.generics import get_object_or_404
@@ -13,10 +11,9 @@ from ..models import Trial
 from ..trials import applying, report, running, setup
 from . import definitions, inputs
 from .base import View
-from .describing import PAGING, page_of, route
+from .describing import ID, PAGING, page_of, route
 from .outputs import OrNull, Shape, value
 
-_ID = OpenApiParameter("id", OpenApiTypes.UUID, "path")
 _EXAMPLE = {"agent": "shop_support", "delegation": "classify", "backends": ["shop_tiny"], "budget": {"max_cost": 1}}
 
 
@@ -129,18 +126,18 @@ class Trials(View):
     def estimate(self, request: Request) -> Response:
         return Response(Estimate(self._plan()).data)
 
-    @route("Read a trial's report so far", {200: TrialReport}, _ID)
+    @route("Read a trial's report so far", {200: TrialReport}, ID)
     def retrieve(self, request: Request, pk: str) -> Response:
         return self._show(self._trial(pk))
 
-    @route("Cancel a trial", {200: TrialReport}, _ID, write=True)
+    @route("Cancel a trial", {200: TrialReport}, ID, write=True)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, pk: str) -> Response:
         access.require_steer(request.user, trial := self._trial(pk))
         running.cancel(trial)
         return self._show(trial)
 
-    @route("Apply a candidate", {200: definitions.Agent}, _ID, body=Apply, example={"backend": "shop_tiny"})
+    @route("Apply a candidate", {200: definitions.Agent}, ID, body=Apply, example={"backend": "shop_tiny"})
     @action(detail=True, methods=["post"])
     def apply(self, request: Request, pk: str) -> Response:
         trial = self._trial(pk)

@@ -5,18 +5,15 @@ from django import forms
 from django.utils.text import Truncator
 
 from .. import access
-from ..core import jsonvalues
 from ..core.jsonvalues import JSONObject
 from ..definitions import lookup
+from ..display.form_json import parse_json
 from ..models import DelegationBackend
 
 
 class JSONText(forms.CharField):
     def to_python(self, value: Any) -> Any:
-        try:
-            return jsonvalues.loads(value) if value and value.strip() else None
-        except ValueError as error:
-            raise forms.ValidationError(f"The {str(self.label).lower()} are not valid JSON: {error}.") from None
+        return parse_json(value, f"The {str(self.label).lower()} are not valid JSON")
 
 
 class _FilesInput(forms.FileInput):

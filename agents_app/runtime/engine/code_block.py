@@ -21,6 +21,7 @@ from ...core.sandbox.session import Asked, Block, Ended, UnreadableState
 from ...core.screening import MAX_CALLS_PER_REPLY
 from ...core.tools.builtin import FINAL_ANSWER
 from ...models import Event, Observation, Run, SandboxState
+from ..infra.db import release_connections
 from ..state import journal
 from ..state.transaction import Tree
 from . import approval_gate
@@ -78,6 +79,7 @@ class CodeBlock:
         if doubtful := [row for row in claimed.calls if self._may_have_acted(row)]:
             return self._stopped(f'The block was stopped at "{doubtful[0].name}". {doubtful[0].error_message}')
         if claimed.block:
+            release_connections()
             return claimed.block.answer([_outcome(call) for call in made[claimed.answered :]])
         config = conf.config()
         limits = Limits(seconds=config.code_seconds, memory_bytes=config.code_memory_mb * 10**6)
@@ -85,7 +87,9 @@ class CodeBlock:
         claimed.block = Block(
             self.step.code, functions=self.agent.functions, now=claimed.step.created_at, seed=seed, limits=limits
         )
-        at, position = claimed.block.start(self._state(), {"inputs": claimed.run.inputs}), 0
+        state = self._state()
+        release_connections()
+        at, position = claimed.block.start(state, {"inputs": claimed.run.inputs}), 0
         while position < len(made):
             recorded = () if isinstance(at, Ended) else made[position : position + len(at)]
             if isinstance(at, Ended) or [_identity(self._read(asked)) for asked in at] != list(

@@ -18,7 +18,6 @@ from ..state import leases, run_states
 from ..state.leases import Lease, LeaseLost
 from . import next_operation
 from .claimed_run import ClaimedRun, Operation
-from .tool_batch import ToolBatch
 
 logger = logging.getLogger(__name__)
 
@@ -80,8 +79,6 @@ def _work_or_fail(lease: Lease) -> None:
 def _work(claimed: ClaimedRun) -> None:
     operation = _commit(claimed, None)
     while operation:
-        if not isinstance(operation, ToolBatch):  # That gives its connection back once a tool proves slow.
-            release_connections()
         claimed.lease.keep_for(operation.timeout)
         operation.perform()
         claimed.lease.keep_for(conf.config().lease_seconds)

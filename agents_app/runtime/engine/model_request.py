@@ -185,6 +185,7 @@ class _Pause:
         self.lost, self.timeout = claimed.lease.lost, seconds
 
     def perform(self) -> None:
+        release_connections()
         self.lost.wait(self.timeout)
 
     def record(self, tree: Tree, run: Run) -> None:

@@ -51,7 +51,7 @@ class Attempt:
 
     def wait(self, started: float) -> None:
         while not self.done.wait(0.02):
-            release_connections()
+            release_connections()  # Only once the tool proves slow, so that a quick one saves a trip to the pool.
             if time.monotonic() > started + self.timeout or self.claimed.lease.lost.is_set():
                 with self._lock:
                     self._abandoned = True
