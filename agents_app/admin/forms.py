@@ -13,6 +13,7 @@ from ..connectors.sql import allowed_sqlite_path
 from ..connectors.tools import check_tool, connection_warnings
 from ..core.backend import Backend
 from ..core.declared.entry import METHODS
+from ..core.declared.kinds import marked_kinds, written_kinds
 from ..core.delegation import Delegation as DelegationTool
 from ..core.errors import ConfigurationError
 from ..core.jsonvalues import as_text
@@ -33,15 +34,13 @@ class Checklist(forms.ModelMultipleChoiceField[Any]):
 
 class DefinitionForm(forms.ModelForm[Any]):
     warnings: Sequence[str] = ()
+    hidden_kinds = {lookup.PYTHON}
+    """Kinds that the form does not offer, because such rows come only from code, a server or a file."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if "kind" in self.fields:
-            # Rows of these kinds come from code, from a server or from a file.
-            hidden = {lookup.PYTHON, "athena", "mcp" if isinstance(self.instance, ToolDefinition) else ""} - {
-                self.instance.kind,
-                "",
-            }
+            hidden = self.hidden_kinds - {self.instance.kind}
             kind: Any = self.fields["kind"]
             kind.choices = [choice for choice in kind.choices if choice[0] not in hidden]
 
@@ -128,6 +127,8 @@ class DelegationFormSet(forms.BaseInlineFormSet[Any, Any, Any]):
 
 
 class ToolForm(DefinitionForm):
+    hidden_kinds = set(ToolDefinition.Kind.values) - {cls.kind for cls in written_kinds()}
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if "method" in self.fields:
@@ -162,7 +163,7 @@ class ToolForm(DefinitionForm):
     def check(self, row: ToolDefinition) -> None:
         if row.model and not row.fields:
             raise ConfigurationError("Choose the fields that the tool may read, and its filters.")
-        if not any((row.sql, row.path, row.python, row.script, row.model, row.remote_name)):
+        if not marked_kinds(row):
             raise ConfigurationError(f"Fill in the section for a {row.get_kind_display()} tool.")
         spec = from_rows.read_tool(row)
         if spec.declared and spec.declared.kind != row.kind:
@@ -171,6 +172,8 @@ class ToolForm(DefinitionForm):
 
 
 class ConnectionForm(DefinitionForm):
+    hidden_kinds = {Connection.Kind.ATHENA}
+
     def check(self, row: Connection) -> None:
         # A path that came from a file was an operator's choice, and may stay.
         if row.kind == Connection.Kind.SQLITE and {"location", "kind"} & set(self.changed_data):

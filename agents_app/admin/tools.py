@@ -6,6 +6,7 @@ from django.contrib import admin, messages
 from django.http import HttpRequest
 from django.urls import URLPattern
 
+from ..core.declared.kinds import TOOL_KINDS, DeclaredTool, written_kinds
 from ..core.errors import AgentsError
 from ..core.tools.tool import ToolContext
 from ..definitions import mcp_import
@@ -13,13 +14,22 @@ from ..models import Connection, ToolDefinition
 from . import forms, try_out
 from .base import DefinitionAdmin, MirroringAdmin, admin_url, folded, links
 
-_REMOTE_FIELDS = ("connection", "remote_name", "remote_schema")
 _SAFETY: Any = ("Safety", {"fields": ["requires_approval", "annotations"]})
 _MORE = folded("More", "approval_timeout", "on_unknown", "timeout", "compatible_with", "is_active", "serve_mcp")
 
 
-def _for_kinds(title: str, kinds: str, *fields: str) -> Any:
-    return title, {"fields": fields, "classes": ["for-kind", *(f"kind-{kind}" for kind in kinds.split())]}
+_WITH_CONNECTION = [cls for cls in written_kinds() if cls.connection_type]
+
+
+def _for_kinds(title: str, kinds: list[type[DeclaredTool]], *fields: str) -> Any:
+    """Return a fieldset that admin.js shows only while one of these kinds is chosen."""
+    return title, {"fields": fields, "classes": ["for-kind", *(f"kind-{cls.kind}" for cls in kinds)]}
+
+
+def _imported_fields(row: ToolDefinition | None) -> tuple[str, ...]:
+    """Return the fields that came from a server, which the form shows read-only. Empty for a tool written by hand."""
+    cls = TOOL_KINDS.get(row.kind) if row else None
+    return ("connection", *cls.keys) if cls and cls not in written_kinds() else ()
 
 
 @admin.register(ToolDefinition)
@@ -29,11 +39,8 @@ class ToolAdmin(MirroringAdmin):
     list_select_related = ["connection"]
     fieldsets = [
         (None, {"fields": ["name", "description", "kind"]}),
-        _for_kinds("Connection and arguments", "sql http script", "connection", "parameters"),
-        _for_kinds("SQL", "sql", "sql"),
-        _for_kinds("HTTP", "http", "method", "path", "base_url"),
-        _for_kinds("Script, in one of the two languages", "script", "python", "script"),
-        _for_kinds("Django model", "model", "model", "fields", "filters", "owner_field"),
+        _for_kinds("Connection and arguments", _WITH_CONNECTION, "connection", "parameters"),
+        *(_for_kinds(cls.form_title or cls.label, [cls], *cls.keys) for cls in written_kinds()),
         _SAFETY,
         _MORE,
     ]
@@ -47,13 +54,12 @@ class ToolAdmin(MirroringAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         found = super().get_fieldsets(request, obj)
-        if obj and obj.kind == ToolDefinition.Kind.MCP:
-            found = [(None, {"fields": ["name", "description", *_REMOTE_FIELDS]}), _SAFETY, _MORE]
+        if imported := _imported_fields(obj):
+            found = [(None, {"fields": ["name", "description", *imported]}), _SAFETY, _MORE]
         return [*found, (None, {"fields": ["used_by"]})] if obj else found
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        is_remote = obj and obj.kind == ToolDefinition.Kind.MCP
-        return [*(_REMOTE_FIELDS if is_remote else super().get_readonly_fields(request, obj)), "used_by"]
+        return [*(_imported_fields(obj) or super().get_readonly_fields(request, obj)), "used_by"]
 
     def used_by(self, tool: ToolDefinition) -> str:
         return links(tool.agents.all(), "No agent in the admin uses it.")

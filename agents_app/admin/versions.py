@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
 from .. import access
+from ..core.declared.connections import SPEC_KEYS
 from ..core.errors import AgentsError
 from ..core.jsonvalues import JSONObject
 from ..core.tomlfiles import write_toml
@@ -94,7 +95,7 @@ def diff(before: JSONObject, after: JSONObject) -> list[tuple[str, str]]:
 def _visible(request: HttpRequest, found: AgentVersion) -> JSONObject:
     """A version holds its tools and their connections, which have permissions of their own."""
     keys = {"name"}
-    for model, held in ((ToolDefinition, {"module", "declared"}), (Connection, {"database", "service", "mcp"})):
+    for model, held in ((ToolDefinition, {"module", "declared"}), (Connection, set(SPEC_KEYS))):
         if access.can_view(request.user, model):
             keys |= held
     tools: list[Any] = [{key: tool[key] for key in tool if key in keys} for tool in found.spec.get("tools", ())]

@@ -191,11 +191,11 @@ class Tools(_Definitions):
 
     def document(self, entry: JSONObject) -> JSONObject:
         """With the saved connections that it names, unchanged."""
-        name = FileTool.parse(entry, "tool").connection
-        saved = list(Connection.objects.filter(name=name).values("name", "kind", "location", "settings"))
-        if not saved and not entry.get("model"):
+        tool = FileTool.parse(entry, "tool")
+        saved = list(Connection.objects.filter(name=tool.connection).values("name", "kind", "location", "settings"))
+        if not saved and tool.tool_class.connection_type:
             known = Connection.objects.values_list("name", flat=True)
-            raise ConfigurationError(f'"connection" must name a saved connection. {suggest(name, known)}')
+            raise ConfigurationError(f'"connection" must name a saved connection. {suggest(tool.connection, known)}')
         return {"tools": [entry], "connections": saved}
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, StrictBool
 
 from .backend import Fallbacks
-from .declared.connections import AnyConnection, Database, MCPServer, Service, parse_connection
+from .declared.connections import AnyConnection, Database, Service, parse_connection
 from .declared.entry import DEFAULT_MAX_LENGTH, ToolEntry
 from .errors import ConfigurationError, blaming, suggest
 from .jsonvalues import JSONObject
@@ -94,22 +94,16 @@ class DefinitionFile:
     warnings: list[str]
 
     def connection_for(self, tool: FileTool) -> tuple[str, AnyConnection] | None:
-        shape: Any = {"sql": Database, "mcp": MCPServer, "model": type(None)}.get(tool.kind, Service)
-        return next(
-            (
-                each
-                for each in self.connections
-                if each[0] == (tool.connection or self.name) and isinstance(each[1], shape)
-            ),
-            None,
-        )
+        for name, config in self.connections:
+            if name == (tool.connection or self.name) and type(config) is tool.tool_class.connection_type:
+                return name, config
+        return None
 
     def tool_spec(self, tool: FileTool) -> ToolSpec:
         with blaming(f'tool "{tool.name}"'):
             found = self.connection_for(tool)
-            if found is None and tool.kind != "model":
-                section = f"[{'database' if tool.sql else 'backend'}] section"
-                missing = f'fitting connection "{tool.connection}"' if tool.connection else section
+            if found is None and (wanted := tool.tool_class.connection_type):
+                missing = f'fitting connection "{tool.connection}"' if tool.connection else f"{wanted.section} section"
                 raise ConfigurationError(f"the file has no {missing} for it to use.")
             return ToolSpec.of(tool, found[1] if found else None)
 

@@ -9,20 +9,12 @@ from .backend import Fallbacks
 from .budget import Budget
 from .declared.connections import AnyConnection, Database, MCPServer, Service
 from .declared.entry import ToolEntry
-from .declared.placeholders import sql_placeholders
 from .errors import ConfigurationError
 from .jsonvalues import JSONObject, dumps, jsonable
 from .llm.options import Options
 from .schemas import Schema
 from .tools.builtin import FINAL_ANSWER, READ_RESULT
 from .validation import Checked, Label, Name, Seconds, Text
-
-_CONNECTIONS: dict[str, tuple[str, type, str]] = {
-    "sql": ("database", Database, "a database"),
-    "http": ("service", Service, "an HTTP"),
-    "script": ("service", Service, "an HTTP"),
-    "mcp": ("mcp", MCPServer, "an MCP"),
-}
 
 
 class AgentSettings(Checked):
@@ -82,13 +74,17 @@ class ToolSpec(Checked):
     @classmethod
     def of(cls, entry: ToolEntry, connection: AnyConnection | None) -> "ToolSpec":
         """A declared tool on its connection."""
-        key, shape, wanted = _CONNECTIONS.get(entry.kind, ("database", type(None), "no"))
-        if not isinstance(connection, shape):
-            raise ConfigurationError(f"it needs {wanted} connection.")
-        if isinstance(connection, Database):
-            entry.check_declared(sql_placeholders(entry.sql, connection.type), "the SQL uses :{}")
+        wanted = entry.tool_class.connection_type
+        if not isinstance(connection, wanted or type(None)):
+            raise ConfigurationError(f"it needs {wanted.noun if wanted else 'no'} connection.")
+        entry.tool_class.check_connection(entry, connection)
+        held: dict[str, Any] = {connection.spec_key: connection} if connection else {}
         # Both are checked already, and checking again would refuse a secret that the caller passed as it is.
-        return cls.model_construct(name=entry.name, declared=entry, **{key: connection})  # type: ignore[arg-type]
+        return cls.model_construct(name=entry.name, declared=entry, **held)
+
+    @property
+    def connection(self) -> AnyConnection | None:
+        return self.database or self.service or self.mcp
 
 
 class AgentSpec(AgentSettings):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import conf
-from ..core.declared.connections import connection_entry
+from ..core.declared.connections import AnyConnection, connection_entry
 from ..core.errors import ConfigurationError
 from ..core.jsonvalues import JSONObject
 from ..core.spec import DelegationSettings, ToolSpec
@@ -23,16 +23,16 @@ class Document:
         if spec.declared is None:
             return
         entry = {**spec.declared.to_dict(), **extra}
-        if config := spec.database or spec.service or spec.mcp:
-            entry["connection"] = self.add_connection(connection_name, connection_entry(config))
+        if spec.connection:
+            entry["connection"] = self.add_connection(connection_name, spec.connection)
         if self.sections["tools"].setdefault(spec.name, entry) != entry:
             raise ConfigurationError(f'Two different tools are named "{spec.name}". Rename one.')
 
-    def add_connection(self, name: str, entry: JSONObject) -> str:
-        """Returns its name here, which differs if another connection of its sort has taken this one."""
-        sort = "http" if entry["kind"] == "http" else "mcp" if entry["kind"].startswith("mcp") else "sql"
+    def add_connection(self, name: str, config: AnyConnection) -> str:
+        """Add it, and return its name in the file. The name gets a number if another connection of its type has it."""
+        added, entry = self.sections["connections"], connection_entry(config)
         wanted, number = name, 1
-        while self.sections["connections"].setdefault((name, sort), {"name": name, **entry}) != {"name": name, **entry}:
+        while added.setdefault((name, type(config)), {"name": name, **entry}) != {"name": name, **entry}:
             number += 1
             name = f"{wanted}-{number}"
         return name
@@ -51,7 +51,7 @@ def export(names: Iterable[str] = ()) -> str:
     if not agents:
         agents += AgentDefinition.objects.exclude(kind=lookup.PYTHON)
         for connection in Connection.objects.all():
-            document.add_connection(connection.name, connection_entry(from_rows.read_connection(connection)))
+            document.add_connection(connection.name, from_rows.read_connection(connection))
         add_rows(document, ToolDefinition.objects.all(), DelegationBackend.objects.all())
     add_trees(document, agents)
     return document.as_toml()

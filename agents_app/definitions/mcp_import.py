@@ -33,7 +33,7 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
                 **from_rows.columns(ToolDefinition, entry),
                 "name": editing.free_name(ToolDefinition, entry.name, FINAL_ANSWER),
             }
-            row = connection.tools.create(kind=ToolDefinition.Kind.MCP, **values)
+            row = connection.tools.create(kind=entry.kind, **values)
             renamed = f', since the name "{entry.name}" is taken' if row.name != entry.name else ""
             lines.append(f'Added "{row.name}"{renamed}.')
     return lines

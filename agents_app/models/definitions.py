@@ -1,11 +1,17 @@
 """What the admin edits. Fields carry the names of the keys in definition files, and never a secret."""
 
+from typing import Any
+
 from django.db import models
 from django.db.models import Q
 
+from ..core.declared.kinds import TOOL_KINDS
 from .fields import DOLLARS, JSONTextField, validate_name
 
 SERVE_HELP = "Offers it at /mcp, to everyone who may start runs."
+# A "python" row mirrors a tool in code, so that the admin can offer it and switch it off like any other.
+_TOOL_LABELS = {**{name: cls.label for name, cls in TOOL_KINDS.items()}, "python": "Python"}
+_WITHOUT_CONNECTION = ["python", *(name for name, cls in TOOL_KINDS.items() if cls.connection_type is None)]
 
 
 class Named(models.Model):
@@ -52,14 +58,7 @@ class Connection(models.Model):
 
 
 class ToolDefinition(Named):
-    class Kind(models.TextChoices):
-        SQL = "sql", "SQL"
-        HTTP = "http", "HTTP"
-        SCRIPT = "script", "Script"
-        MODEL = "model", "Django model"
-        MCP = "mcp", "MCP"
-        # Stands for a tool in code, so that it can be chosen and switched off like any other.
-        PYTHON = "python", "Python"
+    Kind: Any = models.TextChoices("Kind", [(name.upper(), (name, label)) for name, label in _TOOL_LABELS.items()])
 
     kind = models.CharField(max_length=16, choices=Kind)
     is_active = models.BooleanField(default=True, help_text="Switching it off also refuses calls from runs in flight.")
@@ -103,7 +102,7 @@ class ToolDefinition(Named):
         indexes = [models.Index(fields=["id"], condition=Q(is_active=False), name="agents_tool_off")]
         constraints = [
             models.CheckConstraint(
-                condition=Q(kind__in=["python", "model"]) | Q(connection__isnull=False),
+                condition=Q(kind__in=_WITHOUT_CONNECTION) | Q(connection__isnull=False),
                 name="agents_tool_has_connection",
                 violation_error_message="Choose the connection that this tool uses.",
             )

@@ -1,7 +1,7 @@
 """The shape of a connection: a database, an HTTP service or an MCP server that declared tools use."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
@@ -71,7 +71,18 @@ HttpUrl = Annotated[Url, AfterValidator(_http)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 
 
-class Database(Checked):
+class _Connection(Checked):
+    spec_key: ClassVar[str]
+    """The field of `ToolSpec` that holds a connection of this type."""
+    noun: ClassVar[str]
+    """Completes "it needs ... connection"."""
+    section: ClassVar[str]
+    """Where a definition file declares one."""
+
+
+class Database(_Connection):
+    spec_key, noun, section = "database", "a database", "[database]"
+
     type: Literal["sqlite", "postgres", "mysql", "django", "athena"]
     file_path: Text = ""
     url: Url | None = None
@@ -137,13 +148,17 @@ class HttpSettings(Checked):
         return {name: _secret(value, info) if SECRET_NAME.search(name) else value for name, value in headers.items()}
 
 
-class Service(Checked):
+class Service(_Connection):
+    spec_key, noun, section = "service", "an HTTP", "[backend]"
+
     base_url: HttpUrl
     auth: Auth = Field(default_factory=Auth)
     http: HttpSettings = Field(default_factory=HttpSettings)
 
 
-class MCPServer(Checked):
+class MCPServer(_Connection):
+    spec_key, noun, section = "mcp", "an MCP", "[[connections]]"
+
     url: HttpUrl | None = None
     auth: Auth = Field(default_factory=Auth)
     stdio: Text = ""
@@ -157,6 +172,7 @@ class MCPServer(Checked):
 
 
 AnyConnection = Database | Service | MCPServer
+SPEC_KEYS = tuple(each.spec_key for each in get_args(AnyConnection))
 _ALL_LOCATION_KEYS = {**LOCATION_KEYS, "http": "base_url", "mcp": "url", "mcp_stdio": "stdio"}
 
 

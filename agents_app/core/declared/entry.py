@@ -6,16 +6,16 @@ from pydantic import AfterValidator, Field, StrictBool, field_validator, model_v
 
 from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject, jsonable
-from ..schemas import Schema, check_closed, check_schema, closed_object, problems
+from ..schemas import Schema, check_schema, closed_object, problems
 from ..tools.compatibility import Compatibility
 from ..validation import Checked, Label, Name, Seconds, Text
 from .connections import HttpUrl
+from .kinds import TOOL_KINDS, DeclaredTool, marked_kinds, written_kinds
 from .placeholders import path_placeholders
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _KEYWORDS = {"max_length": "maxLength", "min_length": "minLength", "max_items": "maxItems"}
 DEFAULT_MAX_LENGTH = 256
-_KINDS = {"sql": "sql", "path": "http", "script": "script", "python": "script", "model": "model", "remote_name": "mcp"}
 _Bound = Annotated[float, Field(ge=-(2**53), le=2**53)]
 
 
@@ -110,21 +110,16 @@ class ToolEntry(Checked):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        stated = [key for key in _KINDS if getattr(self, key).strip()]
-        if len(stated) != 1 or bool(self.method) != bool(self.path):
-            raise ValueError('give exactly one of "sql", "method" with "path", "python", "script" or "model"')
-        if self.kind == "model" and (not self.fields or self.parameters):
-            raise ValueError('a model tool needs "fields", and has "filters" in place of "parameters"')
-        for key in ("fields", "filters", "owner_field") if self.kind != "model" else ():
-            if getattr(self, key):
-                raise ValueError(f'"{key}" has an effect only on a tool with "model"')
-        if self.kind == "mcp":
-            check_closed(self.input_schema)
+        if len(marked_kinds(self)) != 1 or bool(self.method) != bool(self.path):
+            *others, last = (cls.declared_with for cls in written_kinds())
+            raise ValueError(f"give exactly one of {', '.join(others)} or {last}")
+        for cls in TOOL_KINDS.values():
+            if cls is not self.tool_class and (misplaced := [key for key in cls.exclusive_keys if getattr(self, key)]):
+                raise ValueError(f'"{misplaced[0]}" has an effect only on a tool with {cls.declared_with}')
         names = [parameter.name for parameter in self.parameters]
         for name in {name for name in names if names.count(name) > 1}:
             raise ValueError(f'the parameter "{name}" is declared twice')
-        if self.path:
-            self.check_declared(path_placeholders(self.path), "the path uses {{{}}}")
+        self.tool_class.check_entry(self)
         return self
 
     def check_declared(self, used: list[str], wording: str) -> None:
@@ -134,15 +129,12 @@ class ToolEntry(Checked):
             raise ConfigurationError(f"{wording.format(name)}, which is not declared. Declared parameters: {declared}.")
 
     @property
-    def kind(self) -> str:
-        return next(kind for key, kind in _KINDS.items() if getattr(self, key).strip())
+    def tool_class(self) -> type[DeclaredTool]:
+        return marked_kinds(self)[0]
 
     @property
-    def read_only(self) -> bool:
-        stated = self.annotations.read_only_hint
-        return self.kind == "model" or (
-            self.kind == "sql" or self.method in ("GET", "HEAD") if stated is None else stated
-        )
+    def kind(self) -> str:
+        return self.tool_class.kind
 
     @property
     def in_url(self) -> list[str]:

@@ -1,0 +1,180 @@
+"""The kinds of declared tool, one class each. `DeclaredTool` explains their attributes."""
+
+from typing import Any
+
+from ..core.declared.connections import Database, MCPServer, Service
+from ..core.declared.entry import ToolEntry
+from ..core.declared.kinds import DeclaredTool, tool_kind
+from ..core.declared.placeholders import path_placeholders, sql_placeholders
+from ..core.errors import ConfigurationError
+from ..core.jsonvalues import JSONObject
+from ..core.schemas import check_closed
+from ..core.tools.tool import Tool, ToolContext
+from . import mcp, scripts, sql
+from .urls import fill_path, query_value
+
+# Added to a connector's own time limit. That one should fire first, since the connector knows what took effect.
+_GRACE_SECONDS = 15
+
+
+@tool_kind
+class SQLTool(DeclaredTool):
+    kind, label = "sql", "SQL"
+    keys = marker_keys = ("sql",)
+    declared_with = '"sql"'
+    connection_type = Database
+    connection: Database
+
+    @classmethod
+    def is_read_only(cls, entry: ToolEntry) -> bool:
+        return entry.annotations.read_only_hint is not False
+
+    @classmethod
+    def check_connection(cls, entry: ToolEntry, connection: Database) -> None:
+        entry.check_declared(sql_placeholders(entry.sql, connection.type), "the SQL uses :{}")
+
+    def default_timeout(self) -> float:
+        return self.connection.query_timeout_ms / 1000 + _GRACE_SECONDS
+
+    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
+        query = sql.Query(
+            sql=self.entry.sql,
+            values=arguments,
+            types={parameter.name: parameter.type for parameter in self.entry.parameters},
+            read_only=self.read_only,
+            timeout=min(self.connection.query_timeout_ms / 1000, context.seconds_left),
+            max_rows=self.connection.max_rows,
+        )
+        return sql.run_query(self.connection, query)
+
+
+class _ServiceTool(DeclaredTool):
+    """A tool that calls an HTTP service. Its entry may replace the service's base URL."""
+
+    connection_type = Service
+    connection: Service
+
+    def __init__(self, entry: ToolEntry, connection: Service) -> None:
+        super().__init__(entry, connection.model_copy(update={"base_url": entry.base_url or connection.base_url}))
+
+
+@tool_kind
+class HTTPTool(_ServiceTool):
+    kind, label = "http", "HTTP"
+    keys = ("method", "path", "base_url")
+    marker_keys = ("path",)
+    declared_with = '"method" with "path"'
+
+    @classmethod
+    def is_read_only(cls, entry: ToolEntry) -> bool:
+        stated = entry.annotations.read_only_hint
+        return entry.method in ("GET", "HEAD") if stated is None else stated
+
+    @classmethod
+    def check_entry(cls, entry: ToolEntry) -> None:
+        entry.check_declared(path_placeholders(entry.path), "the path uses {{{}}}")
+
+    def default_timeout(self) -> float:
+        limits = self.connection.http
+        retries = limits.retries if self.is_repeatable else 0
+        return limits.timeout_seconds * (retries + 1) + limits.retry_backoff_ms / 1000 * 2.0**retries + _GRACE_SECONDS
+
+    def validate(self, arguments: Any) -> JSONObject:
+        values = super().validate(arguments)
+        self._path(values)  # Refuse a bad path now, so that nobody is asked to approve a call that cannot be made.
+        return values
+
+    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
+        from . import http
+
+        in_path = path_placeholders(self.entry.path)
+        rest = {name: value for name, value in arguments.items() if name not in in_path}
+        body = None
+        if self.entry.method in ("POST", "PUT", "PATCH"):
+            whole = "body" in self.input_schema["properties"]
+            body, rest = (rest.pop("body", None), rest) if whole else (rest or None, {})
+        call = http.Call(
+            method=self.entry.method,
+            path=self._path(arguments),
+            query={name: query_value(name, value) for name, value in rest.items()},
+            body=body,
+            repeatable=self.is_repeatable,
+        )
+        return http.send(self.connection, call, context)
+
+    def _path(self, arguments: JSONObject) -> str:
+        return fill_path(self.entry.path, arguments, [p.name for p in self.entry.parameters if p.allow_slash])
+
+
+@tool_kind
+class ScriptTool(_ServiceTool):
+    kind, label = "script", "Script"
+    keys = marker_keys = ("python", "script")
+    declared_with = '"python", "script"'
+    form_title = "Script, in one of the two languages"
+
+    def __init__(self, entry: ToolEntry, connection: Service) -> None:
+        super().__init__(entry, connection)
+        # The entry's timeout is the sandbox's own limit here, so the grace is added to that too.
+        self.timeout = (entry.timeout or scripts.DEFAULT_SECONDS) + _GRACE_SECONDS
+
+    def check_on_save(self) -> list[str]:
+        return scripts.check(self.entry)
+
+    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
+        return scripts.run(self.entry, self.connection, arguments, context)
+
+
+@tool_kind
+class ModelTool(DeclaredTool):
+    kind, label = "model", "Django model"
+    keys = ("model", "fields", "filters", "owner_field")
+    marker_keys = ("model",)
+    exclusive_keys = ("fields", "filters", "owner_field")
+    declared_with = '"model"'
+
+    def __init__(self, entry: ToolEntry, connection: None) -> None:
+        from .orm import Lookup
+
+        super().__init__(entry, connection)
+        self.lookup = Lookup(entry)
+        self.input_schema = self.lookup.input_schema
+
+    @classmethod
+    def is_read_only(cls, entry: ToolEntry) -> bool:
+        return True
+
+    @classmethod
+    def check_entry(cls, entry: ToolEntry) -> None:
+        if not entry.fields or entry.parameters:
+            raise ConfigurationError('a model tool needs "fields", and has "filters" in place of "parameters"')
+
+    def default_timeout(self) -> float:
+        return Tool.timeout + _GRACE_SECONDS
+
+    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
+        return self.lookup.run(arguments, context)
+
+
+@tool_kind
+class MCPTool(DeclaredTool):
+    kind, label = "mcp", "MCP"
+    keys = ("remote_name", "remote_schema")
+    marker_keys = ("remote_name",)
+    connection_type = MCPServer
+    connection: MCPServer
+
+    def __init__(self, entry: ToolEntry, connection: MCPServer) -> None:
+        super().__init__(entry, connection)
+        self.origin = f"the MCP server {connection.stdio or connection.url}"
+
+    @classmethod
+    def check_entry(cls, entry: ToolEntry) -> None:
+        check_closed(entry.input_schema)
+
+    def default_timeout(self) -> float:
+        return Tool.timeout + _GRACE_SECONDS
+
+    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
+        limited = context.within(self.entry.timeout or Tool.timeout)
+        return mcp.call_tool(self.connection, self.entry.remote_name, arguments, limited)
