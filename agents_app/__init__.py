@@ -4,6 +4,7 @@ The public names are those below, `tasks.start_run`, and those of `asgi`, `runs`
 The rest is private.
 """
 
+from . import folder_store
 from .connectors.collection import ToolCollection, synthesize_from_config
 from .connectors.web import visit_webpage, web_search
 from .core.agents import MultiStepAgent
@@ -28,6 +29,9 @@ from .core.tools.lazy import LazyToolResult
 from .core.tools.pipeline import ToolPipeline
 from .core.tools.result import ToolResult
 from .core.tools.tool import Tool, ToolContext
+
+# Not in the app's ready(), because a host may load a saved agent before that has run.
+folder_store.install()
 
 __all__ = [
     "ActionStep",

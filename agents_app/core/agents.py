@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from . import summaries
 from .actions import Action, AskModel, Finish, RunCalls, RunCode, ready_calls, repeats, trailing
@@ -27,6 +26,14 @@ PROMPTS = ("code", "planning", "replanning", "summary", "last_chance", "repeat",
 """Each is the class attribute NAME_prompt, which a template can replace."""
 _FROM_REPLY = ("text", "answer_start", "thinking", "stop", "usage", "issuer", "opaque", "decisions")
 _ABSTRACT = "Subclass ToolCallingAgent or CodeAgent."
+
+
+class FolderStore(Protocol):
+    """Saves and loads agents. That needs Django's rows and templates, so `agents_app` supplies it from outside."""
+
+    def save(self, agent: "type[MultiStepAgent]", folder: Path, metadata: Mapping[str, Any]) -> Path: ...
+
+    def load(self, folder: Path, model: Model | str | None) -> "type[MultiStepAgent]": ...
 
 
 class MultiStepAgent:
@@ -72,6 +79,8 @@ class MultiStepAgent:
     )
 
     _variants: ClassVar[dict[str, Any]] = {}
+    """The subclasses that backends have derived from this class, by provider."""
+    _folder_store: ClassVar[FolderStore]
 
     def __init_subclass__(cls, *, register: bool = True) -> None:
         """Every agent passes through here: hand-written, compiled from a spec, or derived by a backend."""
@@ -96,13 +105,12 @@ class MultiStepAgent:
     @classmethod
     def save(cls, path: str | Path, *, metadata: Mapping[str, Any] | None = None) -> Path:
         """Write this agent, its sub-agents and its tools to a folder. Keys are never written."""
-        return Path(_folders().save(cls, Path(path), metadata or {}))
+        return cls._folder_store.save(cls, Path(path), metadata or {})
 
     @classmethod
     def from_folder(cls, path: str | Path, *, model: Model | str | None = None) -> "type[MultiStepAgent]":
         """A saved agent, on `model` if given: a Model, or "provider:model". No code from the folder is run."""
-        loaded: type[MultiStepAgent] = _folders().load(Path(path), model)
-        return loaded
+        return cls._folder_store.load(Path(path), model)
 
     def next_action(self, memory: AgentMemory) -> Action:
         actions = memory.actions
@@ -214,8 +222,3 @@ class MultiStepAgent:
     def _is_parallel(self, call: ToolCall) -> bool:
         tool = self.toolbox[call.name]
         return tool.read_only or isinstance(tool, Delegation)
-
-
-def _folders() -> Any:
-    # Saving looks up rows and templates, which the core knows nothing of.
-    return import_module("agents_app.definitions.folders")
