@@ -16,4 +16,4 @@ def stored_secret(path: Path, size: int) -> str:
         with suppress(FileExistsError):
             os.link(draft, path)
         os.unlink(draft)
-    return path.read_text().strip()
+    return path.read_text(encoding="utf-8").strip()

@@ -108,13 +108,23 @@ def _attempt(client: httpx2.Client, request: httpx2.Request, timeout: float, cre
         raise _Retryable(
             OutcomeUnknown(f"The request was sent, but no answer came ({type(error).__name__}).")
         ) from None
-    text = redact(content.decode(response.encoding or "utf-8", errors="replace"), credentials)
+    return _result(response, content, credentials)
+
+
+def _result(response: httpx2.Response, content: bytes, credentials: list[str]) -> Any:
+    """Return the body as JSON, text or base64, with the credentials masked. Raise for an error status."""
+    is_cut = len(content) > MAX_REPLY_BYTES
+    may_be_binary = response.is_success and not is_cut and response.charset_encoding is None
+    try:
+        text = redact(
+            content.decode(response.encoding or "utf-8", "strict" if may_be_binary else "replace"), credentials
+        )
+    except UnicodeDecodeError:
+        return {"media_type": response.headers.get("content-type", ""), "base64": base64.b64encode(content).decode()}
     if not response.is_success:
         raise _refusal(response.status_code, text)
-    if len(content) > MAX_REPLY_BYTES:
+    if is_cut:
         return {"truncated": True, "note": f"Cut: the reply is larger than {MAX_REPLY_BYTES} bytes.", "text": text}
-    if response.charset_encoding is None and not _is_utf8(content):
-        return {"media_type": response.headers.get("content-type", ""), "base64": base64.b64encode(content).decode()}
     try:
         # Masked again, since JSON can spell a secret with escapes.
         return redact(loads(text.removeprefix("\ufeff")), credentials) if text.strip() else None
@@ -132,10 +142,6 @@ def read(response: httpx2.Response, deadline: float, limit: int) -> bytes:
         if time.monotonic() > deadline:
             raise httpx2.ReadTimeout("The reply is too slow.")
     return bytes(content[: limit + 1])
-
-
-def _is_utf8(content: bytes) -> bool:
-    return content.decode(errors="replace").encode() == content
 
 
 def _refusal(status: int, text: str) -> Exception:

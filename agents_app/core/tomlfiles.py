@@ -1,6 +1,6 @@
 """JSON-like data as TOML files, however an editor saved them."""
 
-import codecs
+import json
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -53,15 +53,8 @@ def decoded(raw: bytes) -> str:
     if len(raw) > LARGEST_FILE:
         raise ConfigurationError(f"is larger than {LARGEST_FILE:,} bytes.")
     try:
-        return _decode(raw).replace("\r\n", "\n").replace("\r", "\n")
+        # This tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte order mark. It suits TOML as it does JSON.
+        return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise ConfigurationError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
-
-
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    if b"\0" in raw[:2]:  # UTF-16 without its mark. TOML begins with an ASCII character.
-        return raw.decode("utf-16-le" if raw[0] else "utf-16-be")
-    return raw.decode("utf-8-sig")

@@ -43,8 +43,19 @@ class AgentsCommand(BaseCommand):
             raise CommandError(_escape_controls(str(error))) from None
 
     def say(self, text: str = "") -> None:
+        """Print a line for a person. Characters that the terminal's encoding lacks are escaped."""
+        self._reconfigure(errors="backslashreplace")
         self.stdout.write(f"{_escape_controls(text)}\n")
         self.stdout.flush()
+
+    def print_file(self, text: str) -> None:
+        """Print a file's content, as UTF-8 in any locale."""
+        self._reconfigure(encoding="utf-8")
+        self.stdout.write(text)
+
+    def _reconfigure(self, **settings: str) -> None:
+        if hasattr(self.stdout, "reconfigure"):  # A StringIO that was passed to call_command has no encoding.
+            self.stdout.reconfigure(**settings)
 
 
 def _escape_controls(text: str) -> str:

@@ -10,7 +10,10 @@ from .fields import DOLLARS, JSONTextField, validate_name
 
 SERVE_HELP = "Offers it at /mcp, to everyone who may start runs."
 # A "python" row mirrors a tool in code, so that the admin can offer it and switch it off like any other.
-_TOOL_LABELS = {**{name: cls.label for name, cls in TOOL_KINDS.items()}, "python": "Python"}
+_TOOL_CHOICES = {
+    **{name.upper(): (name, cls.label) for name, cls in TOOL_KINDS.items()},
+    "PYTHON": ("python", "Python"),
+}
 _WITHOUT_CONNECTION = ["python", *(name for name, cls in TOOL_KINDS.items() if cls.connection_type is None)]
 
 
@@ -58,7 +61,7 @@ class Connection(models.Model):
 
 
 class ToolDefinition(Named):
-    Kind: Any = models.TextChoices("Kind", [(name.upper(), (name, label)) for name, label in _TOOL_LABELS.items()])
+    Kind: Any = models.TextChoices("Kind", _TOOL_CHOICES)  # type: ignore[call-overload]
 
     kind = models.CharField(max_length=16, choices=Kind)
     is_active = models.BooleanField(default=True, help_text="Switching it off also refuses calls from runs in flight.")

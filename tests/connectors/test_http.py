@@ -175,3 +175,28 @@ def test_leaving_out_the_body_does_not_move_other_arguments_into_it(service):
     )
     assert post(q="1") == {"media_type": "image/png", "base64": "iVBORw=="}
     assert (seen[0].path, seen[0].body) == ("/v1/x?q=1", None)
+
+
+@pytest.mark.parametrize(
+    ("content", "content_type", "expected"),
+    [
+        ('{"city": "Köln"}'.encode(), "application/json", {"city": "Köln"}),
+        ('{"city": "Köln"}'.encode("utf-8-sig"), "application/json", {"city": "Köln"}),
+        ('{"city": "Köln"}'.encode("utf-8-sig"), "application/json; charset=utf-8", {"city": "Köln"}),
+        ('{"city": "Köln"}'.encode("utf-16"), "application/json; charset=utf-16", {"city": "Köln"}),
+        ("Köln".encode("latin-1"), "text/plain; charset=iso-8859-1", "Köln"),
+        ("Köln".encode("latin-1"), "text/plain; charset=utf-8", "K\ufffdln"),
+        ("Köln".encode(), "text/plain; charset=unheard-of", "Köln"),
+        ("K\ufffdln".encode(), "text/plain", "K\ufffdln"),
+        ("Köln".encode("latin-1"), "text/plain", {"media_type": "text/plain", "base64": "S/Zsbg=="}),
+    ],
+)
+def test_a_reply_is_read_in_its_stated_charset_or_as_utf8_or_kept_as_bytes(service, content, content_type, expected):
+    get, _ = service(Raw(content, content_type=content_type))
+    assert get() == expected
+
+
+def test_an_error_whose_body_is_not_text_is_still_an_error(service):
+    get, _ = service(Raw(b"K\xf6ln", 404, "text/plain"))
+    with pytest.raises(ToolError, match="HTTP 404: K\ufffdln"):
+        get()

@@ -119,8 +119,11 @@ def test_a_faulty_file_names_the_cause_and_loads_nothing(load, old, new, said):
         FILE.replace("\n", "\r\n").encode(),
         FILE.replace("\n", "\r\n").encode("utf-16"),
         FILE.encode("utf-16-be"),
+        FILE.encode("utf-16-le"),
+        codecs.BOM_UTF16_BE + FILE.encode("utf-16-be"),
+        FILE.replace("\n", "\r").encode(),
     ],
-    ids=["bom", "crlf", "utf-16", "utf-16 without a mark"],
+    ids=["bom", "crlf", "utf-16", "utf-16 without a mark", "little-endian", "big-endian with a mark", "cr"],
 )
 def test_a_file_saved_on_windows_loads_the_same(load, tmp_path, content):
     load(FILE)

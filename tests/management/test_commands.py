@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -81,3 +82,23 @@ def test_a_mistake_in_the_settings_fails_the_system_check(settings):
     settings.AGENTS = {"PROVIDER": {}}
     with pytest.raises(CommandError, match='Did you mean "PROVIDERS"'):
         call_command("check")
+
+
+def printed_in_ascii_locale(*arguments):
+    with io.TextIOWrapper(io.BytesIO(), encoding="ascii") as stdout:
+        call_command(*arguments, stdout=stdout)
+        stdout.flush()
+        return stdout.buffer.getvalue()
+
+
+def test_an_export_is_utf8_in_any_locale(load):
+    load('[[agents]]\nname = "a"\ninstructions = "Grüße, 世界"')
+    assert 'instructions = "Grüße, 世界"'.encode() in printed_in_ascii_locale("agents_export")
+    call_command("agents_export", stdout=(text := io.StringIO()))
+    assert "Grüße, 世界" in text.getvalue()
+
+
+def test_an_answer_that_the_terminal_cannot_show_is_escaped(llm, agent):
+    llm.script("Grüße")
+    agent()
+    assert printed_in_ascii_locale("agents_run", "helper", "Go").endswith(b"Gr\\xfc\\xdfe\n")

@@ -56,7 +56,7 @@ class Block:
         self._session = self._stack.enter_context(pool.checkout(limits=limits, os_policy=self._policy))
         if state is None:
             definitions = "".join(_definition(name, real) for name, real in self._functions.items())
-            self._session.feed_run(_PRELUDE.read_text() + definitions, inputs=variables)
+            self._session.feed_run(_PRELUDE.read_text(encoding="utf-8") + definitions, inputs=variables)
         else:
             try:
                 self._session.load_session(state)

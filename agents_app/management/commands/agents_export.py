@@ -16,7 +16,7 @@ class Command(AgentsCommand):
 
     def handle(self, *args: Any, agents: list[str], folder: Path | None, **options: Any) -> None:
         if folder is None:
-            self.stdout.write(exporting.export(agents))
+            self.print_file(exporting.export(agents))
         elif len(agents) == 1:
             self.say(f"Saved to {folders.save(agents[0], folder, {})}")
         else:

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from django.core.files.base import ContentFile
 from django.db.models import QuerySet
+from xtractmime import extract_mime
 
 from ...core.errors import InvalidRequest
 from ...core.jsonvalues import JSONObject
@@ -17,35 +18,41 @@ from . import conversations
 
 MAX_BYTES = 20_000_000
 MAX_FILES = 10
-# By content, since the stated type would let a page be served as if it were ours.
-_SIGNS = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"ID3": "audio/mpeg"}
-_RIFF = {b"WEBP": "image/webp", b"WAVE": "audio/wav"}
+# The accepted types, by the names that browsers' content sniffing gives them.
+_MEDIA_TYPES: dict[bytes | None, str] = {
+    b"image/png": "image/png",
+    b"image/jpeg": "image/jpeg",
+    b"image/gif": "image/gif",
+    b"image/webp": "image/webp",
+    b"audio/wave": "audio/wav",
+    b"audio/mpeg": "audio/mpeg",
+}
+# Any MPEG audio frame counts as MP3. By itself the library misses some, such as those with a free bit rate.
+_MPEG_FRAME = (b"\xff\xe0", b"\xff\xe0", None, b"audio/mpeg")
 
 
 def read(file: Any) -> tuple[str, bytes]:
-    """The type and content of bytes, an open file or a Media."""
-    try:
-        content = (
-            base64.b64decode(file.data)
-            if isinstance(file, Media)
-            else file.read(MAX_BYTES + 1)
-            if hasattr(file, "read")
-            else file
-        )
-    except binascii.Error:
-        raise InvalidRequest("The data of a Media must be base64.") from None
+    """Return the media type and the content of bytes, an open file or a Media.
+
+    The type comes from the content. Trusting the stated one would let an upload be served as a page of this site.
+    """
+    content = _content(file)
     if not isinstance(content, bytes) or len(content) > MAX_BYTES:
         raise InvalidRequest(
             f"A file must be bytes, an open binary file or a Media, of at most {MAX_BYTES // 10**6} MB."
         )
-    kind = next((kind for sign, kind in _SIGNS.items() if content.startswith(sign)), None)
-    if content.startswith(b"RIFF"):
-        kind = _RIFF.get(content[8:12])
-    elif kind is None and content[:1] == b"\xff" and content[1:2] >= b"\xe0":  # An MP3 frame, without a tag.
-        kind = "audio/mpeg"
-    if kind is None:
-        raise InvalidRequest("A file must be a PNG, JPEG, GIF or WebP image, or WAV or MP3 audio.")
-    return kind, content
+    if kind := _MEDIA_TYPES.get(extract_mime(content, no_sniff=True, extra_types=(_MPEG_FRAME,))):
+        return kind, content
+    raise InvalidRequest("A file must be a PNG, JPEG, GIF or WebP image, or WAV or MP3 audio.")
+
+
+def _content(file: Any) -> Any:
+    if not isinstance(file, Media):
+        return file.read(MAX_BYTES + 1) if hasattr(file, "read") else file
+    try:
+        return base64.b64decode(file.data)
+    except binascii.Error:
+        raise InvalidRequest("The data of a Media must be base64.") from None
 
 
 def read_all(files: Any) -> list[tuple[str, bytes]]:
