@@ -18,17 +18,20 @@ EDIT_AGENTS = "agents_app.change_agentdefinition"
 
 
 def visible_runs(user: Any) -> QuerySet[Run]:
-    """The one rule: people see their own runs, and everyone's with the permission. A child has its root's owner."""
+    """Return the runs that a user may see: their own, or everyone's with `view_run`.
+
+    A child run has the same owner as its root.
+    """
     if not (user.is_authenticated and user.is_active):
         return Run.objects.none()
     if user.has_perm(SEE_ALL):
         return Run.objects.all()
-    # A trial's live calls are made as whoever started it, so its runs take the right to see the trial too.
+    # A trial's tools act as whoever started the trial, so seeing its runs also needs the right to see that trial.
     return Run.objects.filter(Q(trial=None) | Q(trial__in=visible_trials(user)), owner=user)
 
 
 def listed_runs(user: Any) -> QuerySet[Run]:
-    """For lists and figures, which leave trials out."""
+    """Return the visible runs for lists and usage figures, which leave out the runs of trials."""
     return visible_runs(user).filter(trial=None)
 
 
@@ -52,7 +55,7 @@ def runnable_agents(user: Any) -> QuerySet[AgentDefinition]:
 
 
 def require(user: Any, *permissions: str) -> None:
-    """Raise unless the user has one of these."""
+    """Raise Forbidden unless the user has at least one of these permissions."""
     if not any(map(user.has_perm, permissions)):
         raise Forbidden(f"This needs the permission {' or '.join(permissions)}.")
 
@@ -71,7 +74,10 @@ def can_view(user: Any, model: type[Model]) -> bool:
 
 
 def require_run(user: Any, agent: str) -> None:
-    """For anything that sets an agent to work. Its sub-agents are its author's choice, and are not checked."""
+    """Raise Forbidden unless the user may run this agent.
+
+    Its sub-agents are not checked, because the agent's author chose them.
+    """
     require(user, START)
     if not can_run(user, agent):
         raise Forbidden(f'The agent "{agent}" is limited to groups that you are not in.')
@@ -92,10 +98,10 @@ def require_steer(user: Any, run: Run | Trial) -> None:
 
 
 def require_again(user: Any, run: Run) -> None:
-    """For setting a run's pinned agent to work once more."""
+    """Raise Forbidden unless the user may run this run's agent again, by resuming or branching."""
     require_run(user, run.agent)
     if not (user.has_perm(STEER_ALL) or run.agent in AGENTS or AgentDefinition.objects.filter(name=run.agent).exists()):
-        # Who was allowed to run it can no longer be told.
+        # The agent's row is gone, and with it the list of groups that were allowed to run it.
         raise Forbidden(
             f'The agent "{run.agent}" has been renamed or deleted, so this needs the permission {STEER_ALL}.'
         )
@@ -107,7 +113,7 @@ def require_resume(user: Any, run: Run) -> None:
 
 
 def can_decide(user: Any, approval: Approval) -> bool:
-    """Whether someone who sees the run may decide. A question is put to the run's owner, who needs no permission."""
+    """Whether a user who can see the run may decide. A run's owner may answer its questions without any permission."""
     own_question = approval.kind == Approval.Kind.QUESTION and approval.run.owner_id == user.pk
     return bool(own_question or user.has_perm(DECIDE))
 

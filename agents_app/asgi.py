@@ -1,4 +1,7 @@
-"""Refusing a huge body as it arrives. Under ASGI, Django stores all of it before any view can."""
+"""Refuses an oversized request body while it arrives.
+
+Under ASGI, Django would store the whole body before any view could refuse it.
+"""
 
 import json
 from typing import Any

@@ -1,4 +1,7 @@
-"""The `AGENTS` setting. It is read anew for each request and each turn of a worker, so keys and limits are live."""
+"""The `AGENTS` setting.
+
+It is read again for each request and each time a worker claims a run, so changes need no restart.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -75,7 +78,7 @@ def config() -> Config:
 
 @contextmanager
 def cached() -> Iterator[None]:
-    """Read the setting once for this block, in which every step asks for it many times."""
+    """Parse the setting once for this block, because every step reads it many times."""
     token = _cached.set(config())
     try:
         yield

@@ -1,4 +1,4 @@
-"""How much one user may send, and how a refusal is answered. The API, the pages and MCP share these."""
+"""Limits on what one user may send, and the HTTP status of a refusal. The API, the pages and MCP share them."""
 
 import logging
 import time

@@ -47,7 +47,7 @@ def run(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:
 
 
 def finish(run: _Run) -> Run:
-    """Carry on with a run's tree in this process, until it ends or waits for a person."""
+    """Continue a run's tree in this process, until it ends or waits for a person."""
     with inline.without_workers():
         inline.drive(_load(run).root_id)
     return _load(run)
@@ -60,7 +60,7 @@ def cancel(run: _Run) -> Run:
 
 
 def resume(run: _Run, *, budget: _Budget = None, note: str = "") -> Run:
-    """Queue a failed run again, to carry on after its last step. `budget` replaces the limits that it names."""
+    """Queue a failed run to continue after its last step. `budget` replaces only the limits that it names."""
     cancel_resume.resume(_load(run), budget, note)
     return _load(run)
 
@@ -68,7 +68,7 @@ def resume(run: _Run, *, budget: _Budget = None, note: str = "") -> Run:
 def branch(
     run: _Run, step: int, *, user: Any = None, backend: _Backend = None, latest: bool = False, note: str = ""
 ) -> Run:
-    """Queue a new run that begins with steps 1 to `step` of one that has ended. Its later calls are real."""
+    """Queue a new run that starts with steps 1 to `step` of a finished one. Tools that it calls later run for real."""
     return branch_run(_load(run), step, user=user, backend=backend, latest=latest, note=note)
 
 
@@ -81,7 +81,7 @@ def decide(
     result: Any = approvals.NOTHING,
     note: str = "",
 ) -> Approval:
-    """Answer what waits for a person, with "approve", "deny", "retry" or "resolve"."""
+    """Decide an approval with "approve", "deny", "retry" or "resolve"."""
     found = approval if isinstance(approval, Approval) else Approval.objects.get(pk=approval)
     return approvals.decide(found, decision, user=user, arguments=arguments, result=result, note=note)
 

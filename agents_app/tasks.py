@@ -1,4 +1,4 @@
-"""The Celery tasks, and the sweep that every worker runs beside it."""
+"""The Celery tasks, and the signal handlers that start and stop each worker's sweep."""
 
 from typing import Any
 from uuid import UUID
@@ -15,7 +15,7 @@ from .workers import presence
 _present: list[presence.Presence] = []
 
 
-# Acknowledged early and never retried: recovery is the sweep's job, not the broker's.
+# Acknowledged early and never retried, because the sweep recovers lost runs.
 @shared_task(name=wakeups.TASK, ignore_result=True, acks_late=False)
 def advance(run_id: str) -> None:
     loop.advance(UUID(run_id))
@@ -36,7 +36,7 @@ def start_run(self: Any, /, agent: str, task: str = "", *, user: str | None = No
 def _arrive(sender: Any, **kwargs: Any) -> None:
     app = sender.app
     queue = conf.config().queue or app.amqp.router.route({}, wakeups.TASK)["queue"].name
-    # A host's workers for other queues are no sign that agents will run.
+    # Ignore a worker that does not consume the agents' queue, since it will never execute a run.
     if queue in app.amqp.queues.consume_from:
         _present.append(presence.Presence(app))
 

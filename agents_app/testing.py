@@ -13,7 +13,7 @@ __all__ = ["ScriptedModel", "allow_transaction", "call", "use_model"]
 
 @contextmanager
 def use_model(default: Model | None = None, /, **by_agent: Model) -> Iterator[None]:
-    """Serve every agent from `default`, and the agents that are named from their own models, in this process."""
+    """In this process, replace the named agents' models with those given, and all others' with `default`."""
     before = dict(model_selection.test_models)
     model_selection.test_models.update(by_agent.items())
     if default:

@@ -1,4 +1,4 @@
-"""Telling other systems, as Standard Webhooks specifies. A message is stored first, and any worker sends it."""
+"""Sends the webhook messages in the outbox, signed as the Standard Webhooks specification says."""
 
 import base64
 import hmac
@@ -25,7 +25,7 @@ _senders: dict[int | None, threading.Thread] = {}
 
 
 def keys(secret: str) -> list[bytes]:
-    """A variable may hold several, separated by spaces, while a receiver moves to a new one."""
+    """Decode the signing keys. A secret may hold several, separated by spaces, while a key is being rotated."""
     try:
         found = [base64.b64decode(each.removeprefix("whsec_"), validate=True) for each in secret.split()]
     except ValueError:
@@ -40,7 +40,10 @@ def send_again(deliveries: QuerySet[Delivery]) -> int:
 
 
 def keep_sending() -> None:
-    """Called on each sweep. Each webhook has a sender of its own, so that a slow receiver holds up nothing else."""
+    """Start a sender thread for each webhook with due messages.
+
+    Each has its own, so that a slow receiver delays no other.
+    """
     for hook_id in _due().order_by().values_list("webhook", flat=True).distinct():
         if not (hook_id in _senders and _senders[hook_id].is_alive()):
             _senders[hook_id] = background.spawn("webhook sender", partial(send_due, webhook=hook_id))
@@ -48,7 +51,7 @@ def keep_sending() -> None:
 
 def send_due(**only: Any) -> None:
     while delivery := _due().filter(**only).select_related("webhook").first():
-        # The claim expires, so that a sender's death only delays the message.
+        # Claim the message for a limited time, so that it is retried if this sender dies.
         claimed_until = Now() + timedelta(seconds=TIMEOUT + conf.config().lease_seconds)
         attempt = delivery.attempts + 1
         if _due().filter(pk=delivery.pk, attempts=delivery.attempts).update(attempts=attempt, due_at=claimed_until):
@@ -72,7 +75,7 @@ def _attempt(delivery: Delivery, attempt: int) -> dict[str, Any]:
         status, outcome = 0, shorten(conf.secrets().redact(f"{type(error).__name__}: {error}").replace("\0", ""), 500)
     if 200 <= status < 300:
         return {"status": Delivery.Status.DELIVERED, "due_at": None, "outcome": outcome}
-    if status == 410:  # The specification's way for a receiver to ask for no more.
+    if status == 410:  # By the specification, 410 means that the receiver wants no more messages.
         Webhook.objects.filter(pk=hook.pk).update(is_active=False)
         return {**gave_up, "outcome": f"{outcome}, so the webhook was switched off."}
     if attempt > len(RETRY_SECONDS):
@@ -95,6 +98,6 @@ def _post(hook: Webhook, delivery: Delivery) -> int:
         "webhook-timestamp": str(now),
         "webhook-signature": " ".join(f"v1,{each.decode()}" for each in signatures),
     }
-    # As a stream, so that the answer's body is never read.
+    # Use a stream, so that the response's body is never downloaded.
     with httpx2.stream("POST", secrets.resolve(hook.url), content=body, headers=headers, timeout=TIMEOUT) as response:
         return response.status_code

@@ -9,7 +9,7 @@ from pathlib import Path
 
 def stored_secret(path: Path, size: int) -> str:
     if not path.exists():
-        # Linked into place whole, so that processes which start together agree on one value.
+        # Write a temporary file and hard-link it, so that processes that start together all get one complete value.
         descriptor, draft = tempfile.mkstemp(dir=path.parent)
         with os.fdopen(descriptor, "w") as file:
             file.write(secrets.token_hex(size))

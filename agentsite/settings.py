@@ -92,9 +92,9 @@ LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "agents_app:runs"
 TIME_ZONE = "UTC"
 
-MEDIA_ROOT = DATA_DIR / "uploads"  # No URL leads here. The API serves each file to those who may see its run.
+MEDIA_ROOT = DATA_DIR / "uploads"  # Not served directly. The API checks access to each file.
 STATIC_URL = "/static/"
-WHITENOISE_USE_FINDERS = True  # So there is no collectstatic to forget.
+WHITENOISE_USE_FINDERS = True  # Serves the apps' static files without collectstatic.
 
 _LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s run=%(agent_run)s: %(message)s"
 LOGGING = {

@@ -6,7 +6,7 @@ from whitenoise.middleware import WhiteNoiseMiddleware
 
 
 class StaticFiles(WhiteNoiseMiddleware):  # type: ignore[misc]
-    """WhiteNoise streams files synchronously, which Django warns about under ASGI. These are all small."""
+    """Returns whole files under ASGI, where Django warns about WhiteNoise's synchronous streaming."""
 
     @staticmethod
     def serve(static_file: Any, request: HttpRequest) -> Any:

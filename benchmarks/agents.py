@@ -1,4 +1,4 @@
-"""Our side of every benchmark. The peers' is in peers.py."""
+"""The agent and the tool that this app runs in every benchmark. The other libraries' are in peers.py."""
 
 from agents_app import ToolCallingAgent, tool
 

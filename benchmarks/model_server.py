@@ -19,7 +19,7 @@ first_seen: dict[str, float] = {}
 def _reply(body: bytes, steps: int) -> dict[str, Any]:
     at = body.rfind(b"call_no_")
     done = int(body[at + 8 : at + 14]) if at >= 0 else 0
-    if done >= steps and b"Calling tools:" not in body:  # smolagents ends only by a call.
+    if done >= steps and b"Calling tools:" not in body:  # smolagents finishes only through a final_answer call.
         return {"role": "assistant", "content": "Done."}
     name, arguments = ("lookup", {"n": done}) if done < steps else ("final_answer", {"answer": "Done."})
     call = {
@@ -45,7 +45,7 @@ def _completion(body: bytes, steps: int) -> dict[str, Any]:
 
 
 async def _stream_clock(writer: asyncio.StreamWriter) -> None:
-    """Each token is the time at which it was sent."""
+    """Stream tokens that each hold the time at which they were sent."""
     writer.write((_HEAD % b"text/event-stream").replace(b"keep-alive", b"close") + b"\r\n")
     for number in range(_TOKENS, 0, -1):
         await asyncio.sleep(_TOKEN_SECONDS)

@@ -76,7 +76,7 @@ def smolagents(database: str) -> Run:
 
 
 def main(name: str, database: str) -> None:
-    answers, sys.stdout = sys.stdout, sys.stderr  # Whatever a peer prints must not pass for an answer.
+    answers, sys.stdout = sys.stdout, sys.stderr  # Keep the library's own output off stdout, which carries the timings.
     run = {each.__name__: each for each in (langgraph, dbos, pydantic_ai, smolagents)}[name](database)
     for line in sys.stdin:
         task, count = json.loads(line)

@@ -56,7 +56,7 @@ class System:
             return cursor.fetchall() if cursor.description else []
 
     def connections(self) -> int:
-        """To its database, apart from the benchmark's own."""
+        """Count the system's database connections, without the benchmark's own."""
         others = "datname = current_database() AND backend_type = 'client backend' AND application_name <> 'bench'"
         return int(self.query(f"SELECT count(*) FROM pg_stat_activity WHERE {others}")[0][0])
 
@@ -100,7 +100,7 @@ class Ours(System):
         until(lambda: self.site.api.get(f"{self.site.url}/healthz").json()["worker"])
 
     def run(self, task: str, count: int = 1) -> float:
-        """From the moment that the runs are queued, since the peers have no web server in front of them."""
+        """Time the runs from when they are queued, because the other libraries have no web server in front."""
         if count == 1:
             ended = self.finish([run_id := self.site.start("bench", task)])
             [[created]] = self.query("SELECT created_at FROM agents_app_run WHERE id = %s", run_id)

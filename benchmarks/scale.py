@@ -8,7 +8,7 @@ _PAGES_OF_THE_ADMIN = ("run/", "run/?status__exact=failed", "usage/")
 _SWEEP = (
     "import timeit; from agents_app.workers import sweeper; print(sorted(timeit.repeat(sweeper.sweep, number=1))[2])"
 )
-# All within the 30 days that the usage page shows, of 20 agents, and one in 20 failed.
+# The runs are spread over 20 agents and the 30 days that the usage page shows. One in 20 has failed.
 _RUN = {
     "id": "copy.id",
     "root_id": "copy.id",

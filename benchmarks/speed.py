@@ -11,7 +11,7 @@ _ROUNDS = {10: 15, 100: 5}
 
 
 def steps(rig: Rig) -> None:
-    """The systems take turns, so that a change in the machine's load falls on all of them."""
+    """Measure each system in turn, so that a change in the machine's load affects them all."""
     systems: dict[str, System] = {"ours": Ours(rig), **{name: Peer(rig, name) for name in PEERS}}
     for system in [*systems.values()] * 3:
         system.run(task(10))
@@ -72,7 +72,7 @@ def page_milliseconds(ours: Ours, path: str) -> float:
 
 
 def _watched(system: System) -> tuple[float, int]:
-    """The wall time, and the most connections."""
+    """Return the wall time and the peak number of connections."""
     counts, done = [0], threading.Event()
 
     def watch() -> None:

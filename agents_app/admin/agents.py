@@ -44,7 +44,8 @@ class DelegationInline(ColumnWidgets, admin.StackedInline[Delegation, AgentDefin
 
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         field: Any = super().formfield_for_foreignkey(db_field, request, **kwargs)
-        field.choices = list(iter(field.choices))  # Read once, and not again for every delegation.
+        # Query the choices once, instead of once for every delegation on the page.
+        field.choices = list(iter(field.choices))
         return field
 
 
@@ -81,7 +82,7 @@ class AgentAdmin(MirroringAdmin):
         return versions.history(self, request, object_id)
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
-        # Read again, since a form with errors has changed the row in hand.
+        # Reload the row, because an invalid form has already written its values onto the instance.
         if row := kwargs.get("obj") and AgentDefinition.objects.filter(pk=kwargs["obj"].pk).first():
             try:
                 context["graph"] = graph.build(lookup.find_agent(row.name))

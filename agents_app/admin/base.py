@@ -32,7 +32,7 @@ def links(rows: Any, otherwise: str = "Nothing uses it.") -> str:
 
 
 class PagesAdmin(admin.ModelAdmin[Any]):
-    """An admin with pages of its own."""
+    """An admin that adds custom pages to the stock list and change pages."""
 
     class Media:
         css = {"all": ["agents_app/admin.css"]}
@@ -86,11 +86,12 @@ class DefinitionAdmin(ColumnWidgets, PagesAdmin):
         return super().render_change_form(request, context, *args, **kwargs)
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
-        """The buttons at the top of a row's page: label, address, and whether it is posted."""
+        """Return the buttons at the top of a row's page, each as (label, URL, whether it sends a POST)."""
         return []
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        if change:  # So that the state before this change can be restored, however it came about.
+        # Record the current state first, in case it was last changed outside the admin and has no revision yet.
+        if change:
             revisions.record(revisions.affected_by(obj))
         super().save_model(request, obj, form, change)
 
@@ -101,7 +102,7 @@ class DefinitionAdmin(ColumnWidgets, PagesAdmin):
 
 
 class NamedAdmin(DefinitionAdmin):
-    """For agents, tools and backends, which can be copied and moved as files."""
+    """The base admin for agents, tools and backends. It adds duplicate, export and import."""
 
     change_list_template = "agents_app/admin/change_list.html"
     search_fields = ["name", "description"]
@@ -149,7 +150,7 @@ class NamedAdmin(DefinitionAdmin):
 
 
 class MirroringAdmin(NamedAdmin):
-    """Lists what is written in Python beside the rows. That can be chosen and switched off, but not edited."""
+    """Also lists the agents or tools that are written in Python. Those can be switched off here, but not edited."""
 
     list_filter = ["kind", "is_active"]
     for_code: tuple[str, ...] = ("is_active", "serve_mcp")

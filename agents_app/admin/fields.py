@@ -1,4 +1,4 @@
-"""Which keys of each JSON column get an input of their own."""
+"""Chooses the form field for each model column, and the keys of a JSON column that get their own input."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +23,7 @@ def providers() -> Choices:
 
 
 def known_models() -> dict[str, list[str]]:
-    """Suggestions for each provider. Any other name may be typed."""
+    """Return model names to suggest for each provider. The form accepts other names too."""
     return {
         name: list(dict.fromkeys(filter(None, [each.model, each.fast_model, *listed_models(each.vendor)])))
         for name, each in conf.providers().items()

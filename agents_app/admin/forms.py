@@ -1,4 +1,4 @@
-"""Admin forms. Each checks its row by reading it the way that a run will."""
+"""Admin forms. Each validates its row with the same code that reads the row when a run starts."""
 
 import json
 from collections.abc import Sequence
@@ -53,7 +53,8 @@ class DefinitionForm(forms.ModelForm[Any]):
                 stored, typed = getattr(self.instance, name, None), value.replace("\r\n", "\n")
                 self.cleaned_data[name] = stored if isinstance(stored, str) and stored.strip() == typed else typed
         for name in self.cleaned_data.keys() & fields.BY_COLUMN.keys() - set(self.changed_data):
-            self.cleaned_data[name] = getattr(self.instance, name)  # In its own order, so that no digest changes.
+            # Keep the stored value. The form would reorder its keys, which would change the agent's digest.
+            self.cleaned_data[name] = getattr(self.instance, name)
         super()._post_clean()  # type: ignore[misc]
         if self.errors or getattr(self.instance, "kind", "") == lookup.PYTHON:
             return
@@ -88,7 +89,7 @@ class AgentForm(ProviderModelForm):
         return str(self.cleaned_data["kind"] or self.instance.kind)
 
     def clean(self) -> Any:
-        # Choosing groups and forgetting the box must not leave the agent open.
+        # If groups are chosen but the box is not ticked, restrict the agent anyway.
         if self.cleaned_data.get("groups") and not self.cleaned_data.get("is_restricted"):
             if "is_restricted" in self.changed_data:
                 self.add_error("groups", "Clear these too, to let everyone who may start runs run this agent.")
@@ -139,7 +140,8 @@ class ToolForm(DefinitionForm):
     def clean_parameters(self) -> Any:
         for row in self.cleaned_data["parameters"] or ():
             if row.get("type", "string") == "string" and row.get("default") is not None:
-                row["default"] = as_text(row["default"])  # Typed without quotes, 12345 was read as a number.
+                # The input parses 12345 as a number, but this parameter is a string.
+                row["default"] = as_text(row["default"])
         return self.cleaned_data["parameters"]
 
     def _offer_models(self) -> None:
@@ -175,7 +177,7 @@ class ConnectionForm(DefinitionForm):
     hidden_kinds = {Connection.Kind.ATHENA}
 
     def check(self, row: Connection) -> None:
-        # A path that came from a file was an operator's choice, and may stay.
+        # Check only a path that was changed here. One loaded from a file by an operator may lie anywhere.
         if row.kind == Connection.Kind.SQLITE and {"location", "kind"} & set(self.changed_data):
             row.location = str(allowed_sqlite_path(row.location))
         self.warnings = connection_warnings(from_rows.read_connection(row))

@@ -25,7 +25,10 @@ _MOST_AT_ONCE, _REFUSALS_SHOWN = 1000, 10
 
 
 def _by_name(label: str, column: str, model: Any) -> type[admin.SimpleListFilter]:
-    """Its choices come from the definitions, since the stock filter would read every run for them."""
+    """Make a list filter whose choices are the names of `model`'s rows.
+
+    The stock filter would scan every run to find its choices.
+    """
 
     class Filter(admin.SimpleListFilter):
         title, parameter_name = label, column

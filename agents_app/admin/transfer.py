@@ -1,4 +1,4 @@
-"""Definitions as files, in and out of the admin."""
+"""Imports and exports definition files in the admin."""
 
 from pathlib import PurePath
 from typing import Any
@@ -30,7 +30,7 @@ class ImportForm(forms.Form):
 
 
 def download(admin: Any, request: HttpRequest, rows: list[Any]) -> HttpResponse:
-    """The rows with all that they use, for someone who may view all of that."""
+    """Export the rows and everything they use. The user needs permission to view all of it."""
     document = exporting.Document()
     try:
         exporting.add_trees(document, [row for row in rows if isinstance(row, AgentDefinition)])
@@ -61,7 +61,7 @@ def import_page(admin: Any, request: HttpRequest) -> HttpResponse:
         try:
             with blaming(name):
                 raw = upload.read(LARGEST_FILE + 1) if upload else text.encode()
-                # As text, so that what was checked is what gets imported, without a second upload.
+                # Put the upload into the text box, so that confirming imports what was checked without a second upload.
                 form = ImportForm(initial={"text": decoded(raw), "name": name})
                 data = parse_toml(raw)
             saving = "save" in request.POST

@@ -94,7 +94,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             try:
                 limits.count_write(request.user)
                 context["plan"] = plan = form.plan(request.user)
-                # Only what was estimated is started: a changed form is estimated again.
+                # Start only the plan whose estimate the user has seen. If the form changed, show a new estimate first.
                 context["estimated"] = estimated = (
                     f"{[each.name for each in plan.entrants]} {plan.subject} {plan.cases} {plan.budget.describe()}"
                 )

@@ -64,7 +64,10 @@ def _inputs(tool: Tool) -> Keys:
 
 
 def may_try_models(request: HttpRequest) -> bool:
-    """Whoever may write an agent and run it could ask any model anyway."""
+    """Whether the user may send prompts from the admin.
+
+    Anyone who can edit and run an agent could send the same prompts through it.
+    """
     editing = (access.EDIT_AGENTS, "agents_app.change_delegationbackend")
     return request.user.has_perm(access.START) and any(map(request.user.has_perm, editing))
 

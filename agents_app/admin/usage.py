@@ -26,7 +26,7 @@ _PERIODS = (7, 30, 90)
 
 @dataclass
 class Figures:
-    """Each run counts with its own spend only, so that a sub-agent's is not counted twice."""
+    """Totals for a group of runs. Each run adds only its own spend, so that a sub-agent's is not counted twice."""
 
     runs: int = 0
     succeeded: int = 0
@@ -79,7 +79,10 @@ def measure(runs: QuerySet[Run], days: list[date]) -> dict[str, Any]:
 
 @transaction.atomic
 def _without_sorting(rows: Iterable[Any]) -> list[Any]:
-    """PostgreSQL cannot tell how few days there are, and would sort every run on disk to group them."""
+    """Run the query with PostgreSQL's sorting switched off.
+
+    The planner overestimates the number of days, and would sort every run on disk to group them.
+    """
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("SELECT set_config('enable_sort', 'off', true), set_config('jit', 'off', true)")

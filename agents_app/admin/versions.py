@@ -1,4 +1,4 @@
-"""An agent's history: each version, what it changed, and the way back to it."""
+"""The pages that list an agent's versions, show what each changed, and restore one."""
 
 import difflib
 from typing import Any
@@ -26,7 +26,7 @@ def history(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
     agent = admin.row(request, pk, admin.has_view_permission)
     revisions.record([agent])
     page = Paginator(agent.revisions.all(), _PAGE).get_page(request.GET.get("page"))
-    # One more, which the last on the page is compared with.
+    # Fetch one extra revision, to compare the page's last revision with.
     rows = list(agent.revisions.select_related("version")[max(page.start_index() - 1, 0) : page.end_index() + 1])
     entries = [
         (row, diff(_visible(request, before.version), _visible(request, row.version)) if before else None)
@@ -45,7 +45,10 @@ def history(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
 
 
 def version(admin: PagesAdmin, request: HttpRequest, digest: str) -> HttpResponse:
-    """By digest, so that it outlives the agent, and serves one that is written in Python too."""
+    """Show one version.
+
+    It is found by digest, so the page also works for deleted agents and for agents written in Python.
+    """
     if not admin.has_view_permission(request):
         raise PermissionDenied
     found = get_object_or_404(AgentVersion, pk=digest)
@@ -85,7 +88,7 @@ def restore(admin: PagesAdmin, request: HttpRequest, pk: str, number: int) -> Ht
 
 
 def diff(before: JSONObject, after: JSONObject) -> list[tuple[str, str]]:
-    """Lines, each with what happened to it."""
+    """Return a diff of two specs as (CSS class, line) pairs."""
     lines = list(
         difflib.unified_diff(write_toml(before).splitlines(), write_toml(after).splitlines(), lineterm="", n=2)
     )
@@ -93,7 +96,7 @@ def diff(before: JSONObject, after: JSONObject) -> list[tuple[str, str]]:
 
 
 def _visible(request: HttpRequest, found: AgentVersion) -> JSONObject:
-    """A version holds its tools and their connections, which have permissions of their own."""
+    """Return the version's spec, without the tool and connection details that the user may not view."""
     keys = {"name"}
     for model, held in ((ToolDefinition, {"module", "declared"}), (Connection, set(SPEC_KEYS))):
         if access.can_view(request.user, model):

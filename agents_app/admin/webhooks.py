@@ -1,4 +1,4 @@
-"""Webhooks, and what became of each message."""
+"""The admin for webhooks and their deliveries."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ class WebhookForm(DefinitionForm):
 
 @admin.register(Webhook)
 class WebhookAdmin(ColumnWidgets, PagesAdmin):
-    """A webhook is sent everyone's runs, so setting one up also takes the right to see them."""
+    """A webhook receives everyone's runs, so adding or changing one also needs `view_run`."""
 
     form = WebhookForm
     list_display = ["name", "url", "agent", "on_finish", "on_wait", "is_active", "sent"]

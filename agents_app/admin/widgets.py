@@ -1,4 +1,7 @@
-"""Ordinary inputs over JSON columns. Whatever they cannot show stays in a JSON box beside them, so nothing is lost."""
+"""Form fields that show a JSON column as ordinary inputs.
+
+Keys without an input go in a JSON box beside them, so nothing is lost.
+"""
 
 import json
 import re
@@ -22,7 +25,7 @@ Choices = Sequence[tuple[Any, str]]
 @dataclass(frozen=True)
 class Key:
     path: str
-    """With a dot for a key inside another."""
+    """The key's name. "auth.token" means the key "token" inside "auth"."""
     label: str
     kind: Literal["text", "number", "amount", "value", "model"] = "text"
     choices: Callable[[], Choices] | None = None
@@ -42,7 +45,7 @@ class Key:
             return text
 
     def shows(self, value: Any) -> bool:
-        """Whether the input can hold this value, and gives it back as it is."""
+        """Whether this value would survive a round trip through the input unchanged."""
         text = as_text(value)
         if self.choices:
             return any(type(each) is type(value) and each == value for each, _ in self.choices())
@@ -53,7 +56,7 @@ class Key:
 
 
 class Typed(dict[str, str]):
-    """What stands in one group of inputs, by key. The JSON box has the empty key."""
+    """The text of one group of inputs, by key. The key "" holds the text of the JSON box."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +152,7 @@ class _Structured(forms.Field):
 
 
 class KeysField(_Structured):
-    """A JSON object."""
+    """Edits a JSON object as one group of inputs."""
 
     def __init__(self, keys: Keys, **kwargs: Any) -> None:
         super().__init__(_KeysWidget(keys), **kwargs)
@@ -160,7 +163,7 @@ class KeysField(_Structured):
 
 
 class RowsField(_Structured):
-    """A list of JSON objects."""
+    """Edits a list of JSON objects, with one group of inputs for each."""
 
     def __init__(self, keys: Keys, noun: str, **kwargs: Any) -> None:
         widget = _RowsWidget(keys)
@@ -173,14 +176,14 @@ class RowsField(_Structured):
 
 
 class ApprovalField(KeysField):
-    """False, true, or a condition."""
+    """Edits `requires_approval`, which is false, true or a condition on the arguments."""
 
     def __init__(self, **kwargs: Any) -> None:
         when = Key("$always", "A person approves", choices=lambda: [(True, "Every call")], hint="No call, or as below")
         super().__init__(Keys((when,), 'Only calls that match, such as {"amount": {"minimum": 100}}'), **kwargs)
 
     def prepare_value(self, value: Any) -> Any:
-        # A condition on no argument matches every call.
+        # An empty condition matches every call, so show it as "Every call".
         return {"$always": True} if value is True or value == {} else value or {}
 
     def to_python(self, value: Any) -> Any:
@@ -191,7 +194,7 @@ class ApprovalField(KeysField):
 
 
 class JSONInput(_Structured):
-    """Shows nothing for an empty value, and says where a mistake is."""
+    """A JSON text box that is blank for an empty value, and whose errors give the position of the mistake."""
 
     def __init__(self, *, label: Any, help_text: Any) -> None:
         super().__init__(forms.Textarea({"rows": 2, "cols": 80, "class": "json"}), label=label, help_text=help_text)

@@ -1,3 +1,5 @@
+"""The routes under approvals/."""
+
 from typing import Any
 
 from rest_framework.generics import get_object_or_404

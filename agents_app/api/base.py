@@ -1,4 +1,7 @@
-"""What every API view shares. It is all stated here, so a host's DRF settings neither open nor break the API."""
+"""The base of every API view.
+
+It sets every DRF option itself, so that a host's DRF settings cannot open or break the API.
+"""
 
 from typing import Any
 
@@ -68,7 +71,7 @@ class UploadParser(parsers.MultiPartParser):
 
 
 def _form_fields(request: Any) -> dict[str, Any]:
-    """A multipart body as the JSON that it stands for. Objects are written as JSON text."""
+    """Convert a multipart body to the equivalent JSON body. Fields that hold objects arrive as JSON text."""
     fields: dict[str, Any] = {
         name: value for name, value in request.data.items() if name != "files" or isinstance(value, str)
     }
@@ -91,7 +94,7 @@ class _Pages(pagination.CursorPagination):
 
 
 class _Negotiation(negotiation.DefaultContentNegotiation):
-    """Whatever a client accepts, it gets JSON unless it asks for something else that the route has."""
+    """Answers with JSON, instead of a 406, when the route has nothing that the client accepts."""
 
     def select_renderer(self, request: Any, renderers: Any, format_suffix: str | None = None) -> Any:
         try:
@@ -112,7 +115,7 @@ class View(viewsets.ViewSet):
 
     @classmethod
     def as_view(cls, *args: Any, **kwargs: Any) -> Any:
-        # A run has to be committed before a request can wait for it. Each change is a transaction of its own.
+        # Opt out of ATOMIC_REQUESTS, because a new run must be committed before the request can wait for it.
         return transaction.non_atomic_requests(super().as_view(*args, **kwargs))
 
     def get_authenticators(self) -> list[authentication.BaseAuthentication]:
@@ -160,7 +163,7 @@ def _validated(shape: Any, data: Any) -> Any:
 
 
 def _handle(error: Exception, context: Any) -> Response | None:
-    """Every error has one shape: {"error": {"code", "message"}}."""
+    """Convert an exception to the API's error body: {"error": {"code", "message"}}."""
     context["request"].accepted_renderer = renderers.JSONRenderer()
     context["request"].accepted_media_type = "application/json"
     if isinstance(error, AgentsError):

@@ -1,4 +1,7 @@
-"""Agents, tools and backends. What is written is an entry of a definition file, and is loaded as one."""
+"""The routes for agents, tools and backends.
+
+A request's body is one entry of a definition file, and is imported as one.
+"""
 
 from typing import Any
 
@@ -190,7 +193,7 @@ class Tools(_Definitions):
         return super().rows().select_related("connection")
 
     def document(self, entry: JSONObject) -> JSONObject:
-        """With the saved connections that it names, unchanged."""
+        """Wrap the tool in a definition file, together with the saved connection that it names."""
         tool = FileTool.parse(entry, "tool")
         saved = list(Connection.objects.filter(name=tool.connection).values("name", "kind", "location", "settings"))
         if not saved and tool.tool_class.connection_type:

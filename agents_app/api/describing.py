@@ -59,7 +59,7 @@ def route(
     )
 
     def decorate(handler: Any) -> Any:
-        # Otherwise drf-spectacular builds on the host's DEFAULT_SCHEMA_CLASS.
+        # Set the schema class here, or drf-spectacular would use the host's DEFAULT_SCHEMA_CLASS.
         handler.kwargs = {**getattr(handler, "kwargs", {}), "schema": AutoSchema}
         return describe(handler)
 

@@ -18,14 +18,14 @@ from .outputs import TreeEvent
 
 BATCH = 500
 _HEARTBEAT_SECONDS = 15
-# Reconnecting checks the watcher's permission again.
+# Streams end after this long, so that the client reconnects and its permission is checked again.
 _LONGEST_STREAM_SECONDS = 600
 _HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _OPENING = "retry: 500\n\n"
 
 
 class EventStreamRenderer(renderers.JSONRenderer):
-    """Lets the request through content negotiation. It renders nothing itself."""
+    """Lets a request for text/event-stream pass content negotiation. The view writes the response itself."""
 
     media_type = "text/event-stream"
     format = "sse"
@@ -38,11 +38,11 @@ def events_after(root_id: UUID, after: int) -> list[Event]:
 def stream(request: Any, root_id: UUID, after: int, *, with_text: bool) -> HttpResponseBase:
     events, ended = _poll(root_id, after)
     if ended and not events:
-        return HttpResponse(status=204)  # This tells an EventSource not to come back.
+        return HttpResponse(status=204)  # A 204 tells an EventSource not to reconnect.
     if isinstance(request, ASGIRequest):
         following = _follow(root_id, after, with_text)
         return StreamingHttpResponse(following, content_type="text/event-stream", headers=_HEADERS)
-    # Under WSGI an open stream would hold a thread, so the client is told to ask again: polling.
+    # Under WSGI an open stream would occupy a thread. Send what there is and close, so that the client polls.
     frames = _frames(events, _written(root_id) if with_text else [])
     return HttpResponse(_OPENING + frames, content_type="text/event-stream", headers=_HEADERS)
 
@@ -71,7 +71,7 @@ async def _follow(root_id: UUID, after: int, with_text: bool) -> AsyncIterator[s
 
 
 def _poll(root_id: UUID, after: int) -> tuple[list[Event], bool]:
-    """New events, and whether they are the last."""
+    """Return the new events, and whether the tree has ended with no more events to come."""
     status, last = Run.objects.filter(pk=root_id).values_list("status", "last_event").first() or ("", 0)
     events = events_after(root_id, after) if last > after else []
     release_connections()
@@ -85,7 +85,7 @@ def _written(root_id: UUID) -> list[JSONObject]:
 
 
 def _frames(events: list[Event], pieces: list[JSONObject]) -> str:
-    # Text has no id, so that it does not move the cursor from which a stream resumes.
+    # Text frames have no id, so that they do not move the position from which a stream resumes.
     text = clean(f"event: text\ndata: {dumps(pieces)}\n\n") if pieces else ""
     return text + "".join(
         f"id: {each['number']}\ndata: {dumps(each)}\n\n" for each in TreeEvent(events, many=True).data

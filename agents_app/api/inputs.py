@@ -33,7 +33,7 @@ class BackendChoice(s.JSONField):
         super().__init__(**{"help_text": about, **kwargs})
 
     def to_internal_value(self, data: Any) -> Any:
-        # A provider's own options can switch on its paid features, so only a definition may hold them.
+        # Provider-specific options can switch on paid features, so only a saved definition may set them.
         for key in Backend.build(data).options.keys() - {*PORTABLE, "model", "endpoint"}:
             raise s.ValidationError(f'"{key}" cannot be set in a request. Save it in a backend, and name that.')
         return data
@@ -81,7 +81,7 @@ class Decide(Input):
 
 
 class Filters(s.Serializer[Any]):
-    """Each field's source is a lookup."""
+    """Query parameters that filter a list. Each field's `source` is an ORM lookup."""
 
 
 class RunFilters(Filters):

@@ -21,7 +21,7 @@ class _Endpoint(View):
     schema = None
 
     def get_authenticators(self) -> list[authentication.BaseAuthentication]:
-        # No cookies, so that a page in the user's browser cannot call tools as them.
+        # Refuse session cookies, so that a web page cannot call tools as the logged-in user.
         return [
             each for each in super().get_authenticators() if not isinstance(each, authentication.SessionAuthentication)
         ]

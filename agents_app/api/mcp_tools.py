@@ -19,7 +19,10 @@ logger = logging.getLogger(__name__)
 
 
 def offered(user: Any) -> dict[str, Tool]:
-    """Nothing, until rows say so. Where an agent and a tool share a name, the tool is offered."""
+    """Return the tools and agents whose rows have `serve_mcp` set.
+
+    If an agent and a tool share a name, the tool wins.
+    """
     chosen = {"serve_mcp": True, "is_active": True}
     found: dict[str, Tool] = {}
     row: Any
@@ -35,7 +38,7 @@ def offered(user: Any) -> dict[str, Tool]:
 
 
 def call(request: Any, name: str, arguments: JSONObject) -> JSONObject:
-    """The outcome, as `{"result": ...}` or `{"error": {"code", "message"}}`."""
+    """Call a tool or run an agent. Return `{"result": ...}` or `{"error": {"code", "message"}}`."""
     try:
         tools = offered(request.user)
         if name not in tools:

@@ -46,7 +46,10 @@ _lock = threading.Lock()
 
 
 def untype_any(result: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-    """A field that takes any JSON is written as one of anything and null, which no null satisfies."""
+    """Remove the type of fields that take any JSON.
+
+    drf-spectacular writes them as `oneOf: [{}, null]`. Null matches both, so `oneOf` would reject it.
+    """
     for part in (part for schema in result["components"]["schemas"].values() for part in walk(schema)):
         if {} in part.get("oneOf", ()):
             del part["oneOf"]
@@ -55,7 +58,7 @@ def untype_any(result: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
 
 @cache
 def _document() -> dict[str, Any]:
-    # Every setting is stated, so that a host's own use of drf-spectacular changes nothing here.
+    # Pass every setting, so that a host's own drf-spectacular settings have no effect here.
     fixed = {key: value for key, value in SPECTACULAR_DEFAULTS.items() if not key.startswith(("SERVE_", "DEFAULT_GEN"))}
     with _lock, patched_settings({**fixed, **_OWN}):
         generator: Any = SchemaGenerator(patterns=[path("", include("agents_app.api.urls"))])  # type: ignore[no-untyped-call]
@@ -81,7 +84,7 @@ def browser(request: HttpRequest) -> HttpResponse:
 @require_safe
 @cache_control(private=True, max_age=3600)
 def asset(request: HttpRequest, name: str) -> HttpResponse:
-    """Through a view, so that a host project needs no further app installed."""
+    """Serve a Swagger UI file. A view does it, so that the host need not install the sidecar app."""
     if name not in _ASSETS:
         raise Http404
     folder = files("drf_spectacular_sidecar") / "static" / "drf_spectacular_sidecar" / "swagger-ui-dist"

@@ -1,4 +1,4 @@
-"""The JSON that the API gives. The OpenAPI schema is made from these."""
+"""The JSON objects that the API returns. The OpenAPI schema is generated from these serializers."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ Shape = s.Serializer[Any]
 
 
 class OrNull(s.CharField):
-    """Text that is stored as empty, and given as null."""
+    """A text field that returns null in place of an empty string."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(allow_null=True, **kwargs)
@@ -161,7 +161,7 @@ class ApprovalDetail(Shape):
 
 
 class Thread(Shape):
-    """Read from its latest run."""
+    """A conversation, described by its latest run."""
 
     id = s.CharField(source="thread")
     agent = s.CharField()

@@ -1,3 +1,5 @@
+"""The routes under runs/ and threads/."""
+
 import re
 from typing import Any
 
@@ -118,7 +120,8 @@ class Runs(View):
         run = self._run(pk)
         access.require_resume(request.user, run)
         data = self.body(inputs.Resume)
-        if data["budget"] is not None:  # Otherwise anyone could lift the limits that an agent was given.
+        # Changing the budget needs a permission, or any owner could lift the agent's limits.
+        if data["budget"] is not None:
             access.require(request.user, access.STEER_ALL)
         return self._show(runs.resume(run, **data), 202)
 

@@ -1,3 +1,5 @@
+"""The routes under trials/, with their request and response bodies."""
+
 from typing import Any
 
 from rest_framework import serializers as s

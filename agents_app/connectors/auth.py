@@ -12,7 +12,7 @@ from ..core.declared.connections import Auth, Service
 from ..core.errors import ConfigurationError, ToolError
 from ..core.tools.tool import ToolContext
 
-# Renewed this much early, so that a token does not expire on its way.
+# Renew a token this many seconds early, so that it does not expire during a request.
 _MARGIN_SECONDS = 30
 _tokens: dict[tuple[str, ...], tuple[str, float]] = {}
 
@@ -77,7 +77,8 @@ def _users_token(service: Service, context: ToolContext) -> str:
     if hook is None and service.auth.required:
         raise ConfigurationError('oauth_passthrough needs AGENTS["OAUTH_TOKEN_HOOK"], which finds a user\'s token.')
     ask = import_string(hook) if isinstance(hook, str) else hook
-    # The hook is told where the token will go, because whoever edits the connection chooses that.
+    # Tell the hook which URL will get the token, so that it can refuse. Anyone who edits the connection can change that
+    # URL.
     token = ask(context.user, conf.secrets().resolve(service.base_url)) if ask and context.user else None
     if not token and service.auth.required:
         raise ToolError("This tool acts for the run's user, and there is no token for them.")

@@ -19,7 +19,7 @@ Section = Mapping[str, Any] | str | Path | None
 
 
 class ToolCollection:
-    """Use it as an agent's `tools`, or among them. No two of its tools have one name."""
+    """A group of tools with unique names. Use it as an agent's `tools`, or as one item of them."""
 
     def __init__(self, tools: "Iterable[Tool | type[Tool] | ToolCollection]" = ()) -> None:
         self._tools: dict[str, Tool] = {}
@@ -34,7 +34,10 @@ class ToolCollection:
 
     @classmethod
     def from_module(cls, module: ModuleType | str) -> "ToolCollection":
-        """The public tools of a module. A class counts unless the module also holds a tool made from it."""
+        """Collect a module's public tools.
+
+        A Tool subclass is included too, unless the module also holds an instance of it.
+        """
         module = importlib.import_module(module) if isinstance(module, str) else module
         public = [value for name, value in vars(module).items() if not name.startswith("_")]
         made = [value for value in public if isinstance(value, Tool)]
@@ -43,7 +46,7 @@ class ToolCollection:
 
     @classmethod
     def from_file(cls, path: str | Path) -> "ToolCollection":
-        """The tools of a TOML file, or of a Python file, which is executed."""
+        """Load the tools of a TOML file or of a Python file. A Python file is executed."""
         path = Path(path)
         if path.suffix != ".py":
             return synthesize_from_config(path)
@@ -93,9 +96,9 @@ class ToolCollection:
 
 
 def synthesize_from_config(config: Source, *, sql: Section = None, http: Section = None) -> ToolCollection:
-    """Tools from `[[tools]]` entries. `config` is a file's path, or what tomllib read from one.
+    """Build tools from `[[tools]]` entries. `config` is a file's path, or the result of parsing one.
 
-    `sql` and `http` replace its `[database]` and `[backend]`, each as such a section or as a URL or path.
+    `sql` and `http` replace the file's `[database]` and `[backend]` sections. Each is a mapping, a URL or a path.
     """
     replaced: dict[str, Any] = {}
     if sql is not None:

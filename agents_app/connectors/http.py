@@ -32,7 +32,7 @@ class Call:
 
 
 class _Retryable(Exception):
-    """A failure that another attempt might not meet."""
+    """Wraps a failure that may not happen again on a retry."""
 
     def __init__(self, error: ToolError) -> None:
         self.error = error
@@ -48,7 +48,7 @@ def send(service: Service, call: Call, context: ToolContext) -> Any:
     except _Unauthorized:
         if service.auth.type != "oauth2_client_credentials":
             raise
-    # A 401 means that nothing was done, so even a write may go again, with a new token.
+    # A 401 means that the service did nothing, so even a write is safe to send again with a new token.
     return _send(service, call, auth.credentials(service, context, renew=True), context)
 
 
@@ -72,7 +72,7 @@ def _send(service: Service, call: Call, credentials: auth.Credentials, context: 
 def _build(service: Service, call: Call, credentials: auth.Credentials, context: ToolContext) -> httpx2.Request:
     secrets = conf.secrets()
     route, _, fixed = call.path.partition("?")
-    # What the definition fixes is sent as it was written, and wins over an argument of the same name.
+    # Query parameters in the tool's path are sent as written, and win over arguments of the same name.
     kept = [part for part in fixed.split("&") if part and unquote(part.partition("=")[0]) not in credentials.query]
     taken = {unquote(part.partition("=")[0]) for part in kept}
     added = {**{name: value for name, value in call.query.items() if name not in taken}, **credentials.query}
@@ -126,14 +126,14 @@ def _result(response: httpx2.Response, content: bytes, credentials: list[str]) -
     if is_cut:
         return {"truncated": True, "note": f"Cut: the reply is larger than {MAX_REPLY_BYTES} bytes.", "text": text}
     try:
-        # Masked again, since JSON can spell a secret with escapes.
+        # Mask again after parsing, because JSON escapes can hide a secret from the first pass.
         return redact(loads(text.removeprefix("\ufeff")), credentials) if text.strip() else None
     except ValueError:
         return text
 
 
 def read(response: httpx2.Response, deadline: float, limit: int) -> bytes:
-    """The body, with one byte more than the limit if it is longer."""
+    """Read the body, up to `limit + 1` bytes. The extra byte tells the caller that it was longer."""
     content = bytearray()
     for chunk in response.iter_bytes():
         content += chunk

@@ -48,7 +48,7 @@ def list_tools(
     for tool in _in_session(server, (context or ToolContext()).within(30), every_page, []):
         try:
             entries.append(_entry(tool, prefix))
-        except ConfigurationError as error:  # One such tool must not cost the server's others.
+        except ConfigurationError as error:  # Skip a tool that we cannot represent, and keep the others.
             skip(f"Left out: {error}")
     return entries
 
@@ -60,7 +60,7 @@ def call_tool(server: MCPServer, name: str, arguments: JSONObject, context: Tool
     if reply.is_error:
         raise ToolError(shorten(redact(text, secrets), 2000) or "The tool failed.")
     value = text if reply.structured_content is None else jsonable(reply.structured_content)
-    # Servers wrap a value that is no object, because the protocol long allowed only objects.
+    # Unwrap {"result": x}. Servers wrap other values like this, because MCP used to allow only objects.
     return redact(value["result"] if isinstance(value, dict) and value.keys() == {"result"} else value, secrets)
 
 
@@ -118,7 +118,7 @@ def _in_session(
             if statuses in ([401], [403]) and "sent" not in outcome:
                 raise ToolError(f"The MCP server refused the credentials (HTTP {statuses[-1]}).") from None
             cause = _first_cause(error)
-            # JSON-RPC's own codes say that the request was turned away, and so had no effect.
+            # These JSON-RPC codes mean that the server rejected the request without acting on it.
             refused = isinstance(cause, MCPError) and cause.code in (-32600, -32601, -32602)
             raise _failure(cause, secrets, sent="sent" in outcome, refused=refused) from None
     return outcome["value"]
@@ -155,7 +155,7 @@ def _transport(server: MCPServer, context: ToolContext, secrets: list[str], stat
     url = httpx2.URL(conf.secrets().resolve(server.url or "")).copy_merge_params(found.query)
 
     async def note(response: httpx2.Response) -> None:
-        if response.request.method == "POST":  # The SDK's errors do not say the status.
+        if response.request.method == "POST":  # Record the HTTP status, which the SDK's errors leave out.
             statuses[:] = [response.status_code]
 
     @asynccontextmanager

@@ -17,7 +17,7 @@ from ..core.schemas import closed_object
 from ..core.tools.tool import ToolContext
 
 DEFAULT_ROWS, MAX_ROWS = 20, 200
-# These hold credentials, or have a rule of their own for who sees what.
+# Apps that tools may never read, because they hold credentials or have their own access rules.
 _CLOSED_APPS = ("agents_app", "authtoken", "sessions")
 _ORDERED = ("gte", "lte", "gt", "lt")
 
@@ -27,7 +27,7 @@ def readable_models() -> dict[str, Any]:
 
 
 def readable_fields(model: Any) -> dict[str, Any]:
-    """Only the model's own columns: following a relation would pass by the other model's permission."""
+    """Return the model's own columns. Following a relation would bypass the related model's view permission."""
     return {field.name: field for field in model._meta.concrete_fields if field.name != "password"}
 
 
@@ -68,7 +68,7 @@ class Lookup:
     def run(self, arguments: JSONObject, context: ToolContext) -> Any:
         meta, limit = self.model._meta, arguments.pop("max_rows")
         permission = f"{meta.app_label}.{get_permission_codename('view', meta)}"
-        # Read again, because a user object remembers its permissions and a run can last for days.
+        # Reload the user, because Django caches permissions on the object and a run can last for days.
         user = (
             context.user
             and apps.get_model(settings.AUTH_USER_MODEL)._default_manager.filter(pk=context.user.pk).first()

@@ -74,6 +74,6 @@ class _Api:
         except OutcomeUnknown as error:
             if verb == "get":
                 raise ToolError(error.message) from None
-            raise Abort(error) from None  # A script that caught this could send the write again.
+            raise Abort(error) from None  # Abort the script, because one that caught this error could repeat the write.
         except ConfigurationError as error:
             raise Abort(error) from None

@@ -37,7 +37,10 @@ def check_tool(spec: ToolSpec) -> list[str]:
 
 
 def connection_warnings(config: AnyConnection) -> list[str]:
-    """What would stop its tools from working now, though it may be put right before they run."""
+    """Return what would stop the connection from working now.
+
+    These are only warnings, because they may be fixed before a tool runs.
+    """
     checks: list[Callable[[], object]] = []
     if isinstance(config, Database):
         if config.type == "sqlite":

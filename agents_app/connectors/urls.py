@@ -1,4 +1,4 @@
-"""Putting arguments into a URL as data: they cannot alter its host, or the structure of its path."""
+"""Puts arguments into a URL, in such a way that they cannot change its host or the structure of its path."""
 
 from collections.abc import Collection
 from typing import Any
@@ -33,7 +33,7 @@ def _segment(name: str, value: Any, slash_allowed: bool) -> str:
     text = as_text(value)
     if len(text) > _LONGEST_SEGMENT:
         raise _refusal(name, f"a path takes at most {_LONGEST_SEGMENT} characters")
-    # Many servers decode a path before they route it, and some proxies decode it once more.
+    # Check the decoded value, because many servers decode a path before routing it, and some proxies decode it twice.
     decoded = unquote(text)
     parts = decoded.split("/") if slash_allowed else [decoded]
     forbidden = any(char in "/\\?#" or char < " " or char == "\x7f" for part in parts for char in part)
@@ -47,7 +47,10 @@ def _refusal(name: str, rule: str) -> ToolError:
 
 
 def script_request(verb: str, path: str, data: Any) -> tuple[str, dict[str, str], Any]:
-    """The path, query and body of a script's call. The data fills the path's slots first."""
+    """Return the path, query and body of a script's call.
+
+    `data` fills the path's placeholders, and the rest becomes the query or the body.
+    """
     slots = path_placeholders(path)
     if missing := [name for name in slots if not isinstance(data, dict) or name not in data]:
         raise ValueError(f"nothing fills {{{missing[0]}}} in the path")

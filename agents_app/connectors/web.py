@@ -103,7 +103,7 @@ def _fetch(url: "httpx2.URL", deadline: float) -> tuple["httpx2.Response", bytes
     if not all(map(is_allowed, addresses)):
         raise ToolError(f"{url.host} is not a public address, so it is not visited.", code="forbidden")
     headers = {"Host": url.netloc.decode(), "User-Agent": "django-agents-app", "Accept": "text/html, text/*, */*;q=0.1"}
-    # Straight to the address that was checked, and through no proxy: a second lookup could give another.
+    # Connect to the checked IP address, without a proxy. A second DNS lookup could return a private address.
     pinned = url.copy_with(host=min(addresses, key=lambda address: ":" in address))
     with (
         httpx2.Client(verify=http.tls(), trust_env=False, timeout=max(deadline - time.monotonic(), 0.001)) as client,

@@ -1,4 +1,4 @@
-"""What an agent can decide to do next. The runtime does it."""
+"""The actions that an agent can choose next. The runtime carries them out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class AskModel:
     request: Request
     prompt: str = ""
     step: type[ReplyStep] = ActionStep
-    """What the reply will be."""
+    """The kind of step that the reply will become."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class RunCode:
 
 @dataclass(frozen=True)
 class RunCalls:
-    """Start these together. With none to start, wait for the calls that are still open."""
+    """Start these calls together. If there are none, wait for the calls that are still open."""
 
     calls: tuple[ToolCall, ...]
 
@@ -39,7 +39,10 @@ Action = AskModel | RunCalls | RunCode | Finish
 
 
 def ready_calls(calls: Sequence[ToolCall], is_parallel: Callable[[ToolCall], bool]) -> tuple[ToolCall, ...]:
-    """The calls that may start now. One with side effects runs alone, after all before it and before all after."""
+    """Return the calls that may start now.
+
+    A call with side effects runs alone: earlier calls must have ended, and later ones wait for it.
+    """
     ready = []
     for position, call in enumerate(call for call in calls if call.is_open):
         alone = not is_parallel(call)

@@ -1,4 +1,7 @@
-"""The ReAct loop, as decisions. Nothing here does I/O, so any worker can take up any run."""
+"""The base agent, which decides the next action of the ReAct loop.
+
+It decides from its memory alone and does no I/O, so any worker can continue any run.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +26,7 @@ from .validation import check_name
 
 AGENTS: "Registry[type[MultiStepAgent]]" = Registry("agent")
 PROMPTS = ("code", "planning", "replanning", "summary", "last_chance", "repeat", "answer_again")
-"""Each is the class attribute NAME_prompt, which a template can replace."""
+"""The built-in prompts that a template can replace. Each is the class attribute NAME_prompt."""
 _FROM_REPLY = ("text", "answer_start", "thinking", "stop", "usage", "issuer", "opaque", "decisions")
 _ABSTRACT = "Subclass ToolCallingAgent or CodeAgent."
 
@@ -37,7 +40,7 @@ class FolderStore(Protocol):
 
 
 class MultiStepAgent:
-    """Owns the loop. A subclass says how a reply becomes calls, and what the request offers."""
+    """The base of all agents. A subclass builds the request, and turns the reply into tool calls or code."""
 
     kind: ClassVar[str] = "tool_calling"
     name: ClassVar[str] = ""
@@ -83,7 +86,10 @@ class MultiStepAgent:
     _folder_store: ClassVar[FolderStore]
 
     def __init_subclass__(cls, *, register: bool = True) -> None:
-        """Every agent passes through here: hand-written, compiled from a spec, or derived by a backend."""
+        """Validate and register the subclass.
+
+        This also runs for classes that are compiled from a spec or derived by a backend.
+        """
         super().__init_subclass__()
         cls._variants = {}
         with blaming(f'Agent "{cls.name or cls.__name__}"'):
@@ -94,11 +100,11 @@ class MultiStepAgent:
 
     def __init__(self) -> None:
         self.final_answer = FinalAnswer(self.output_schema)
-        # A name stands for a tool until the run's spec is compiled.
+        # Skip tools that are listed by name. Compiling the run's spec replaces the names with tools.
         offered = [as_tool(item) for item in (*flatten(self.tools), *self.delegations) if not isinstance(item, str)]
         self.toolbox = {item.name: item for item in offered}
         self.toolbox[FINAL_ANSWER] = self.final_answer
-        # The runtime sets these two, from the model that serves the agent.
+        # The runtime sets these two, once it has chosen the agent's model.
         self.context_size: int | None = None
         self.unavailable: set[str] = set()
 
@@ -109,7 +115,10 @@ class MultiStepAgent:
 
     @classmethod
     def from_folder(cls, path: str | Path, *, model: Model | str | None = None) -> "type[MultiStepAgent]":
-        """A saved agent, on `model` if given: a Model, or "provider:model". No code from the folder is run."""
+        """Load a saved agent. No code from the folder is run.
+
+        `model` replaces the saved model, and is a Model or "provider:model".
+        """
         return cls._folder_store.load(Path(path), model)
 
     def next_action(self, memory: AgentMemory) -> Action:
@@ -130,7 +139,7 @@ class MultiStepAgent:
         return ending or self._carry_on(memory, actions)
 
     def request_for(self, memory: AgentMemory, step: type[ReplyStep], prompt: str) -> Request:
-        """The request whose reply is a step of this kind. A stored step's request is rebuilt here too."""
+        """Build the request whose reply will be a step of this kind. It also rebuilds stored steps' requests."""
         if step is SummaryStep:
             record = Message(role="user", text=summaries.transcript(memory, self.context_size))
             return Request(instructions=self.summary_prompt, messages=(record,), options=dict(self.options))
@@ -141,13 +150,13 @@ class MultiStepAgent:
         return replace(request, tool_choice="none") if prompt == self.last_chance_prompt else request
 
     def read_reply(self, reply: Reply, asked: AskModel, memory: AgentMemory) -> ReplyStep:
-        """The step that a reply makes. Calls that must not run are closed here, each with its reason."""
+        """Turn a reply into a step. Calls that must not run are marked as failed here, each with its reason."""
         values = {name: getattr(reply, name) for name in _FROM_REPLY}
         step = asked.step(prompt=asked.prompt, **values)
         if isinstance(step, ActionStep):
             return self.read_action(step, reply, memory)
         if isinstance(step, SummaryStep) and (step.stop == "refusal" or not step.answer_text):
-            # An empty summary would wipe the history, so the shortened record stands in for it.
+            # An empty summary would erase the history, so use the shortened transcript instead.
             step = replace(step, text=summaries.transcript(memory, (self.context_size or 8000) // 2), answer_start=0)
         return replace(step, opaque=None) if reply.calls else step
 
@@ -159,15 +168,15 @@ class MultiStepAgent:
         raise NotImplementedError(_ABSTRACT)
 
     def read_action(self, step: ActionStep, reply: Reply, memory: AgentMemory) -> ActionStep:
-        """The step, with the calls or the code that the reply asks for."""
+        """Return the step with the calls or the code that the reply asks for."""
         raise NotImplementedError(_ABSTRACT)
 
     def ending(self, step: ActionStep) -> Finish | None:
-        """The answer, if this finished step gives one."""
+        """Return the run's answer, if this finished step gives one."""
         raise NotImplementedError(_ABSTRACT)
 
     def unusable(self, step: ActionStep) -> Failure | None:
-        """What is wrong with a whole reply that made no calls, if anything."""
+        """Return what is wrong with a complete reply that made no calls, or None."""
         raise NotImplementedError(_ABSTRACT)
 
     def _carry_on(self, memory: AgentMemory, actions: list[ActionStep]) -> Action:
@@ -188,7 +197,7 @@ class MultiStepAgent:
         return self._ask(memory, self.repeat_prompt.replace("{count}", str(count)) if warned else "")
 
     def _ask(self, memory: AgentMemory, prompt: str = "") -> AskModel:
-        """The next request: for an action, unless a summary or a plan has to come first."""
+        """Build the next request. It asks for an action, unless a summary or a plan is due first."""
         plan = self._plan_prompt(memory)
         prompt = "\n\n".join(filter(None, [prompt, plan]))
         ends_on_reply = not prompt and memory.to_messages()[-1].role == "assistant"

@@ -22,7 +22,7 @@ _building = threading.Lock()
 
 @dataclass(frozen=True)
 class Backend:
-    """An optional provider, and options to lay over the agent's. `model` and `fallbacks` count as options."""
+    """A provider and options that override an agent's own. `model` and `fallbacks` count as options."""
 
     provider: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Backend:
         return {**({"provider": self.provider} if self.provider else {}), **self.options}
 
     def agent_class_for(self, cls: type[Agent]) -> type[Agent]:
-        """The class itself or, with a provider, a subclass that is served by that provider."""
+        """Return a subclass of `cls` that uses this backend's provider, or `cls` itself if it names none."""
         if self.provider is None:
             return cls
         with _building:
@@ -69,7 +69,7 @@ class Backend:
                     "provider": self.provider,
                     "model": None,
                     "options": portable({**getattr(cls.model, "options", {}), **cls.options}),
-                    # A fallback without a provider names a model of the old one.
+                    # Drop fallbacks that name no provider, because their models belong to the old provider.
                     "fallbacks": [each for each in check_fallbacks(cls.fallbacks) if "provider" in each],
                 }
                 cls._variants[self.provider] = type(cls.__name__, (cls,), body, register=False)
@@ -77,7 +77,7 @@ class Backend:
             return variant
 
     def apply(self, agent: Agent) -> Agent:
-        """Lay the options over this one agent's. The provider's defaults lie beneath both."""
+        """Override the options of this agent instance with the backend's."""
         options = dict(self.options)
         if name := options.pop("model", None):
             agent.model = agent.model.named(name) if isinstance(agent.model, Model) else name
@@ -86,7 +86,7 @@ class Backend:
         return agent
 
     def then(self, fallback: "Backend") -> "Backend":
-        """What serves the agent once this backend has failed over to `fallback`."""
+        """Return the backend that results when this one fails over to `fallback`."""
         if fallback.provider is None:
             return Backend(self.provider, {**self.options, **fallback.options})
         return Backend(fallback.provider, {**portable(self.options), **fallback.options})

@@ -12,7 +12,7 @@ _Count = Annotated[int, Field(ge=0, le=10**15, strict=True)]
 
 
 class Budget(Checked):
-    """Every limit is optional. Cost is in US dollars and time in seconds."""
+    """Limits on a run or a delegation, all optional. Cost is in US dollars, and time in seconds."""
 
     max_calls: _Count | None = None
     max_tokens: _Count | None = None
@@ -42,7 +42,7 @@ class Budget(Checked):
         return ", ".join(wording.format(value) for value, wording in parts if value is not None) or "no limits"
 
     def reached(self, tokens: int, cost: Decimal) -> str:
-        """The limit that this much spend reaches, in words. Empty if there is room."""
+        """Describe the limit that this spend has reached. Return "" if it has reached none."""
         if self.max_tokens is not None and tokens >= self.max_tokens:
             return f"max_tokens of {self.max_tokens} is used up ({tokens} spent)"
         if self.max_cost is not None and cost >= self.max_cost:

@@ -18,7 +18,7 @@ from .tomlfiles import read_toml
 from .validation import Checked, Label, Name, Text
 
 _SECTIONS = ("server", "database", "backend", "connections", "tools", "delegation_backends", "agents")
-# Parts of the [[tools]] format that describe a server of its own, and mean nothing here.
+# Sections of pmcp's file format that configure its own server. They are accepted and ignored.
 _IGNORED = ("metadata", "code_mode", "shared_policy_store", "config_slots", "prompts", "resources")
 FORMAT_VERSION = 1
 MANIFEST = "agent.toml"
@@ -76,7 +76,7 @@ class AgentEntry(AgentSettings):
     kind: Literal["tool_calling", "code"] = "tool_calling"
     serve_mcp: StrictBool = False
     groups: list[Label] | None = None
-    """Who may run it. Left out, that stays as it is, so that loading a file opens nothing up."""
+    """Who may run it. If left out, the stored groups stay, so that loading a file cannot widen access by omission."""
     tools: list[Name] = []
     delegations: list[DelegationEntry] = []
 
@@ -111,9 +111,9 @@ class DefinitionFile:
 def read_definitions(
     source: Source, replaced: JSONObject | None = None, place: Path = Path("config"), **context: Any
 ) -> DefinitionFile:
-    """From a file, a saved folder, or a parsed file that counts as lying at `place`.
+    """Read definitions from a file, a saved folder or already parsed data.
 
-    `replaced` holds sections to use instead of its own.
+    `replaced` holds sections to use instead of the file's own. For parsed data, `place` stands in for the file's path.
     """
     path = place if isinstance(source, Mapping) else Path(source)
     path = path / MANIFEST if not isinstance(source, Mapping) and path.is_dir() else path
@@ -147,7 +147,10 @@ def _definitions(data: JSONObject, path: Path, context: JSONObject) -> Definitio
 
 
 def _read_manifest(manifest: Any) -> str:
-    """Read first, so that a newer format is refused for its version, and not for some key that it added."""
+    """Check the format version, and return the main agent's name.
+
+    Call it first, so that a newer file is refused for its version and not for an unknown key.
+    """
     version = manifest.get("version", 1) if isinstance(manifest, dict) else None
     if type(version) is not int or version < 1:
         raise ConfigurationError("[manifest] needs a version, which is a whole number from 1.")
@@ -180,14 +183,14 @@ def _database(section: Any, path: Path, context: JSONObject) -> AnyConnection:
 
 
 def _with_absolute_path(config: AnyConnection, path: Path) -> AnyConnection:
-    """Relative paths start at the file."""
+    """Resolve a SQLite path relative to the definition file."""
     if not isinstance(config, Database) or config.type != "sqlite" or config.file_path == ":memory:":
         return config
     return config.model_copy(update={"file_path": str((path.parent / config.file_path).resolve())})
 
 
 def _with_lengths(tool: FileTool, rules: _Validation) -> FileTool:
-    """The file's rules on the length of strings, written into the tool so that they are stored with it."""
+    """Copy the file's rules on string length into the tool's parameters, so that they are stored with the tool."""
     parameters = []
     for parameter in tool.parameters:
         unlimited = parameter.type == "string" and parameter.max_length is None

@@ -20,7 +20,7 @@ TASK_SCHEMA = closed_object(
 
 
 class Delegation(Tool, register=False):
-    """The runtime performs a call to it as a child run."""
+    """A sub-agent offered as a tool. The runtime performs each call as a child run."""
 
     needs_run = True
 
@@ -51,7 +51,10 @@ class Delegation(Tool, register=False):
         self.accept(None if isinstance(agent, str) else agent.input_schema)
 
     def accept(self, agent_schema: JSONObject | None) -> None:
-        """Take on the sub-agent's contract. The model neither sees nor sets the fixed inputs."""
+        """Derive this tool's schema from the sub-agent's input schema.
+
+        The fixed inputs are left out, so the model can neither see nor set them.
+        """
         self.agent_schema = agent_schema
         schema = agent_schema or TASK_SCHEMA
         properties = {name: s for name, s in schema.get("properties", {}).items() if name not in self.fixed_inputs}
@@ -67,7 +70,7 @@ class Delegation(Tool, register=False):
 
     def validate(self, arguments: Any) -> JSONObject:
         values = super().validate(arguments)
-        # Not a pattern in the schema, because llama.cpp refuses a request over one that is unanchored.
+        # Checked here and not by a schema pattern, because llama.cpp rejects unanchored patterns.
         if self.agent_schema is None and not values.get("task", "fixed").strip():
             raise ToolError(f'Invalid arguments for "{self.name}": the task is empty.', code="invalid_arguments")
         if self.agent_schema and (found := problems(self.agent_schema, {**values, **self.fixed_inputs})):
@@ -75,7 +78,7 @@ class Delegation(Tool, register=False):
         return values
 
     def brief(self, arguments: JSONObject) -> tuple[str, JSONObject]:
-        """The child's task and inputs."""
+        """Return the task and the inputs for the child run."""
         inputs = {**self.validate(arguments), **self.fixed_inputs}
         if self.agent_schema is None:
             return str(inputs.pop("task")), inputs

@@ -64,7 +64,7 @@ class ToolError(AgentsError):
 
 
 class OutcomeUnknown(ToolError):
-    """A call broke off after it may have taken effect."""
+    """A call was interrupted, and may or may not have taken effect."""
 
     code = "outcome_unknown"
 
@@ -79,7 +79,7 @@ class Failure:
 
 @contextmanager
 def blaming(where: str) -> Iterator[None]:
-    """Begin the message of any ConfigurationError with the place that it is about."""
+    """Prefix the message of any ConfigurationError in this block with `where`, such as a file's name."""
     try:
         yield
     except ConfigurationError as error:
@@ -89,7 +89,7 @@ def blaming(where: str) -> Iterator[None]:
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """A sentence that follows "unknown X": the near miss if there is one, or else the choices."""
+    """Return a hint to follow "unknown X": the closest known name, or else the list of choices."""
     names = sorted(known)
     if near := get_close_matches(str(name), names, n=1):
         return f'Did you mean "{near[0]}"?'

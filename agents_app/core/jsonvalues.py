@@ -61,7 +61,7 @@ def jsonable(value: Any, _depth: int = 0) -> Any:
 
 
 def same(one: Any, other: Any) -> bool:
-    """Equality as JSON has it: 1 is 1.0, and is not true."""
+    """Compare as JSON does: 1 equals 1.0, but not true."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same(item, other[key]) for key, item in one.items())
     if isinstance(one, list) and isinstance(other, list):
@@ -91,7 +91,7 @@ def _unwrap(value: Any) -> Any:
 
 
 def is_collection(value: Any) -> bool:
-    # Text, bytes, lazy translations and networks iterate, but are single values.
+    # Strings, bytes, lazy translations and IP networks are iterable, but count as single values.
     single = (
         isinstance(value, Mapping | memoryview | type | BaseModel)
         or hasattr(value, "upper")
@@ -101,7 +101,7 @@ def is_collection(value: Any) -> bool:
 
 
 class Cut(dict[str, Any]):
-    """Rows of which there were more. As JSON it says so, and a ToolResult keeps the rows as its items."""
+    """A list of rows that was truncated, with a note that says so. A ToolResult takes the rows as its items."""
 
     @classmethod
     def of(cls, rows: list[Any], limit: int) -> Any:
@@ -110,7 +110,7 @@ class Cut(dict[str, Any]):
 
 
 def read_items(items: Iterable[Any]) -> Any:
-    """A list. A source of unknown length may be endless, so it is read only up to a cap."""
+    """Read the items into a list. A source of unknown length may be endless, so it is read only up to a cap."""
     if isinstance(items, Sized) and not isinstance(items, range):
         return list(items)
     return Cut.of(list(islice(items, MAX_LAZY_ITEMS + 1)), MAX_LAZY_ITEMS)

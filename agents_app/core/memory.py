@@ -12,7 +12,7 @@ from .jsonvalues import JSONObject, as_text, dumps
 from .llm.types import CallRequest, Decision, Media, Message, Stop, Usage
 from .tools.builtin import FINAL_ANSWER
 
-# The whole result is stored. Beyond this many characters the model reads a marked excerpt.
+# The model is shown at most this many characters of a result, with a note. The whole result is stored.
 LONGEST_OBSERVATION = 20_000
 _CALLS_LISTED = 20
 _ABANDONED = "The run stopped before this block ended. What it did to variables is undone."
@@ -59,7 +59,7 @@ class ToolCall:
 
     @property
     def line(self) -> str:
-        """The call in brief, for an agent whose code has already had the result."""
+        """A short summary for a code agent, whose code has already received the full result."""
         if self.name == FINAL_ANSWER and not self.error:
             answer = shorten(self.text, LONGEST_OBSERVATION)
             return f"You answered: {answer}\nThat task is done, and its variables are gone."
@@ -82,7 +82,7 @@ class ToolCall:
 
 
 def references(values: Iterable[Any]) -> tuple[Media, ...]:
-    """The stored files that these JSON values stand for."""
+    """Return the attachments that these JSON values refer to."""
     found = (value for value in values if isinstance(value, dict) and value.keys() == {"attachment", "media_type"})
     return tuple(Media(media_type=str(value["media_type"]), attachment=str(value["attachment"])) for value in found)
 
@@ -131,7 +131,10 @@ class PlanningStep(ReplyStep):
 
 @dataclass(frozen=True, kw_only=True)
 class SummaryStep(ReplyStep):
-    """Stands in for all the steps before it. Keeping some would break the thinking that providers bind to the rest."""
+    """Replaces all earlier steps in what the model is sent.
+
+    None are kept, because providers bind a step's thinking to the exact history before it.
+    """
 
     kind = "summary"
 
@@ -159,7 +162,7 @@ class ActionStep(ReplyStep):
     def _code_report(self) -> str:
         report = _ABANDONED if self.observation is None else self.observation
         lines = [f"Observation:\n{report or 'The block ran, and printed nothing.'}"]
-        # Always, since the model cannot otherwise tell how far a block got, or what a person changed.
+        # Always list the calls. The model has no other way to tell how far a block got, or what a person changed.
         earlier, latest = self.tool_calls[:-_CALLS_LISTED], self.tool_calls[-_CALLS_LISTED:]
         counts = Counter((call.name, call.status) for call in earlier)
         lines += [f"Calls: {name} {status} {count} times" for (name, status), count in counts.items()]
@@ -210,7 +213,7 @@ class AgentMemory:
         return tuple(message for _, messages in self._rendered for message in messages)
 
     def _shown(self) -> list[Step]:
-        """From the last summary on, after the task that was in hand then."""
+        """Return the steps that the model is sent: the last summary, the task before it, and everything after it."""
         for start in range(len(self.steps) - 1, 0, -1):
             if isinstance(self.steps[start], SummaryStep):
                 tasks = [step for step in self.steps[:start] if isinstance(step, TaskStep)]
@@ -219,6 +222,9 @@ class AgentMemory:
 
 
 def _unseen_files(step: Step) -> list[Step]:
-    """A summary is written from text, so the model has yet to see the files that came just before it."""
+    """Return a step that shows this step's files again.
+
+    The summary that replaces the step is only text, so the model would otherwise never see them.
+    """
     media = tuple(m for message in step.to_messages() for m in message.media) if isinstance(step, ActionStep) else ()
     return [TaskStep(task="Your last calls returned these files.", media=media)] if media else []

@@ -6,11 +6,11 @@ from .errors import ConfigurationError
 
 T = TypeVar("T")
 UNLISTED = "saved in "
-"""Begins the "module" of an agent that was loaded from a folder, which gives way to one in code."""
+"""Prefixes the "module" of an agent loaded from a folder. An agent in code with the same name wins over it."""
 
 
 class Registry(Generic[T]):
-    """Two modules may use one name. That is an error only for whoever asks by the name alone."""
+    """Items by name and module. Two modules may use one name, which is an error only in a lookup by name alone."""
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
@@ -40,5 +40,5 @@ class Registry(Generic[T]):
             raise ConfigurationError(
                 f'The {self.kind} name "{name}" is defined in both {" and ".join(sorted(found))}. Rename one.'
             )
-        # A deploy may have moved it to another module while a run was waiting.
+        # Accept another module than the one asked for, because a deploy may have moved the item while a run waited.
         return next(iter(found.values()))

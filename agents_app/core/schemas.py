@@ -22,7 +22,7 @@ def check_schema(schema: JSONObject) -> JSONObject:
         text = dumps(schema)
     except (TypeError, ValueError) as error:
         raise ConfigurationError(f"not a valid JSON Schema: {error}") from None
-    if text not in _valid:  # Every request checks the schemas of every tool that it can reach.
+    if text not in _valid:  # Remember valid schemas, because each new run checks those of all its tools.
         _check(schema)
         if len(_valid) >= _REMEMBERED:
             _valid.clear()
@@ -82,12 +82,12 @@ def check_closed(schema: JSONObject) -> None:
 
 
 def definitions_of(schema: JSONObject) -> JSONObject:
-    """The parts that references point to, which have to stay at the top when a schema is rebuilt."""
+    """Return the schema's `$defs` and `definitions`, which must stay at the top level if it is rebuilt."""
     return {key: schema[key] for key in ("$defs", "definitions") if key in schema}
 
 
 def wrap(name: str, schema: JSONObject) -> JSONObject:
-    """An object whose one required property has this schema, with its references still resolving."""
+    """Return an object schema with this schema as its one required property. References are adjusted."""
     shared = definitions_of(schema)
     inner = {key: value for key, value in schema.items() if key not in {*shared, "$schema", "$id"}}
     outer: JSONObject = _copy({**closed_object({name: inner}, [name]), **shared})
@@ -110,7 +110,7 @@ def walk(schema: Any) -> Iterator[JSONObject]:
 
 
 def _copy(value: Any) -> Any:
-    # Unlike deepcopy, this separates a dict that stands in two places, so each is rewritten once.
+    # Unlike deepcopy, this copies a shared dict separately for each place, so that no $ref is rewritten twice.
     if isinstance(value, dict):
         return {key: _copy(item) for key, item in value.items()}
     return [_copy(item) for item in value] if isinstance(value, list) else value

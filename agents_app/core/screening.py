@@ -1,4 +1,4 @@
-"""Deciding which of a reply's calls may run at all."""
+"""Checks a reply's tool calls, and fails those that must not run."""
 
 from collections.abc import Mapping, Set
 from dataclasses import replace
@@ -20,7 +20,7 @@ def screen_calls(
     calls = []
     for position, asked in enumerate(reply.calls):
         call = ToolCall(wire_id=asked.id, name=asked.name[:200].replace("\0", "\ufffd"), arguments=asked.arguments)
-        # Hosts send empty and repeated ids, and then cannot pair the results.
+        # Some providers send empty or repeated ids, and then cannot match results to calls.
         if not call.wire_id or call.wire_id in seen:
             call = replace(call, wire_id=f"call_{call.id.hex[:24]}")
         seen.add(call.wire_id)
@@ -33,7 +33,10 @@ def screen_calls(
 
 
 def screen(call: ToolCall, toolbox: Mapping[str, Tool], dropped: Set[str]) -> ToolCall:
-    """The call as it stands, or closed: refused, or answered because that takes nothing but the memory."""
+    """Return the call unchanged if it may run, or as failed if it may not.
+
+    `final_answer` and `read_result` need no I/O, so they are answered here.
+    """
     try:
         tool = _tool_for(call, {name: tool for name, tool in toolbox.items() if name not in dropped}, dropped)
         arguments = tool.validate(call.arguments)

@@ -18,7 +18,7 @@ _REFERENCE = re.compile(r"\$\{(\w+)\}|env:(\w+)", re.ASCII)
 
 
 def reference(value: str) -> str | None:
-    """The variable that a whole value of `${NAME}` or `env:NAME` stands for."""
+    """Return NAME if the whole value is `${NAME}` or `env:NAME`, and None for a literal value."""
     if match := _REFERENCE.fullmatch(value):
         return match[1] or match[2]
     if value.startswith(("${", "env:")):

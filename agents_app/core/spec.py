@@ -1,4 +1,4 @@
-"""An agent as JSON. Rows, files and Python classes all become this, and a run pins it by digest."""
+"""The spec: an agent as JSON. Rows, files and Python classes all become a spec, which a run pins by its digest."""
 
 import hashlib
 from typing import Annotated, Any, Literal, Self
@@ -18,7 +18,7 @@ from .validation import Checked, Label, Name, Seconds, Text
 
 
 class AgentSettings(Checked):
-    """What a file's entry, a row and a class have in common, under the same names."""
+    """The settings that a file's entry, a row and a Python class share, under the same names."""
 
     name: Name
     description: Text = ""
@@ -55,14 +55,14 @@ class DelegationSettings(Checked):
 
 class DelegationSpec(DelegationSettings):
     agent: Name
-    """By name and not by digest, because delegations may form a cycle. The run's pins give the digest."""
+    """The sub-agent's name. A digest cannot be used, since delegations may form a cycle. The run's pins hold it."""
     backend: JSONObject = {}
     backend_name: str = ""
     input_schema: JSONObject | None = None
 
 
 class ToolSpec(Checked):
-    """A Python tool by its registered name, or a declared tool whole."""
+    """A tool in a spec: the name and module of a Python tool, or the entry and connection of a declared one."""
 
     name: Name
     module: str = ""
@@ -73,13 +73,13 @@ class ToolSpec(Checked):
 
     @classmethod
     def of(cls, entry: ToolEntry, connection: AnyConnection | None) -> "ToolSpec":
-        """A declared tool on its connection."""
+        """Build the spec of a declared tool, and check that the connection suits it."""
         wanted = entry.tool_class.connection_type
         if not isinstance(connection, wanted or type(None)):
             raise ConfigurationError(f"it needs {wanted.noun if wanted else 'no'} connection.")
         entry.tool_class.check_connection(entry, connection)
         held: dict[str, Any] = {connection.spec_key: connection} if connection else {}
-        # Both are checked already, and checking again would refuse a secret that the caller passed as it is.
+        # Skip validation. Both are valid already, and a second pass would reject literal secrets that were allowed.
         return cls.model_construct(name=entry.name, declared=entry, **held)
 
     @property
@@ -91,7 +91,7 @@ class AgentSpec(AgentSettings):
     kind: Literal["tool_calling", "code", "python"] = "tool_calling"
     module: str = ""
     own_model: bool = False
-    """Whether the Python class holds a Model object, which JSON cannot."""
+    """Whether the Python class holds a Model object, which must be read from the class since JSON cannot hold it."""
     prompts: dict[str, str] = {}
     """The built-in prompts that templates replace."""
     tools: list[ToolSpec] = []

@@ -1,4 +1,4 @@
-"""Keeping a long history within the model's context. The stored steps stay whole."""
+"""Decides when a long history must be summarised, and shortens it for that. The stored steps are not changed."""
 
 from .jsonvalues import dumps
 from .llm.types import Message, Request
@@ -22,7 +22,7 @@ def is_nearly_full(request: Request, memory: AgentMemory, context_size: int | No
     history = _size(request.messages) // _CHARACTERS_PER_TOKEN
     fixed = len(request.instructions) + sum(len(t.description) + len(dumps(t.parameters)) for t in request.tools)
     last = memory.steps[-1]
-    # The provider's own count of the last request and reply, where it is more than the estimate.
+    # Use the provider's token count for the last step if it is higher than our estimate.
     counted = last.usage.input_tokens + last.usage.output_tokens if isinstance(last, ReplyStep) else 0
     used = max(
         history + fixed // _CHARACTERS_PER_TOKEN, counted + _size(last.to_messages()[-1:]) // _CHARACTERS_PER_TOKEN
@@ -31,14 +31,14 @@ def is_nearly_full(request: Request, memory: AgentMemory, context_size: int | No
 
 
 def transcript(memory: AgentMemory, context_size: int | None) -> str:
-    """The history as plain text that fits in half the context, and in half of that again after each overflow."""
+    """Return the history as text that fills at most half the context. Each overflow error halves that again."""
     entries = [_entry(message) for message in memory.to_messages()]
     if any(isinstance(step, SummaryStep) for step in memory):
         entries[:2] = ["\n\n".join(entries[:2])]
     whole = sum(map(len, entries))
     room = min(whole, (context_size or whole) * _CHARACTERS_PER_TOKEN // 2) >> memory.overflows
     limit = max(map(len, entries))
-    # The longest entries give way first. The first is spared, since it holds the task and the last summary.
+    # Clip the longest entries first. The first entry gets extra room, because it holds the task and the last summary.
     first, rest = _clip(entries[0], max(room // 2, _SHORTEST_ENTRY)), entries[1:]
     while limit > _SHORTEST_ENTRY and len(first) + sum(min(len(entry), limit) for entry in rest) > room:
         limit = limit * 3 // 4

@@ -1,4 +1,4 @@
-"""JSON-like data as TOML files, however an editor saved them."""
+"""Reads and writes JSON-like data as TOML."""
 
 import json
 import tomllib
@@ -53,7 +53,7 @@ def decoded(raw: bytes) -> str:
     if len(raw) > LARGEST_FILE:
         raise ConfigurationError(f"is larger than {LARGEST_FILE:,} bytes.")
     try:
-        # This tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte order mark. It suits TOML as it does JSON.
+        # The json module tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte order mark.
         return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1

@@ -14,10 +14,10 @@ from .tools.tool import Tool
 
 
 class ToolCallingAgent(MultiStepAgent):
-    """A plain text reply also ends the run."""
+    """Acts through native tool calls. It ends with `final_answer`, or with a plain text reply."""
 
     def build_request(self, messages: tuple[Message, ...]) -> Request:
-        # Offered only once there is something to read, so that it does not tempt or cost otherwise.
+        # Offer `read_result` only after a result was cut. Before that it would waste tokens and invite useless calls.
         cut = any(message.role == "tool" and len(message.text) > LONGEST_OBSERVATION for message in messages)
         tools = [*self.toolbox.values(), *([ReadResult(AgentMemory())] if cut else [])]
         return Request(
@@ -38,7 +38,7 @@ class ToolCallingAgent(MultiStepAgent):
     def ending(self, step: ActionStep) -> Finish | None:
         if step.tool_calls:
             answers = [call for call in step.tool_calls if call.name == FINAL_ANSWER]
-            # An answer that was written before its calls failed, or a person stepped in, may be untrue.
+            # Accept the answer only if the reply's other calls went as the model assumed when it wrote that answer.
             return Finish(answers[0].result) if answers and all(c.went_as_asked for c in step.tool_calls) else None
         if step.stop != "end" or self.unusable(step):
             return None

@@ -1,4 +1,4 @@
-"""Checked settings objects, whose errors name the key and the way out."""
+"""The base of validated settings. Its errors name the key and say how to fix it."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ YEAR = 365 * 24 * 3600
 
 
 def check_name(name: str) -> str:
-    """Providers accept only these names for tools, and an agent can be offered as a tool."""
+    """Raise unless providers accept this as a tool's name. Agents follow the same rule, since they become tools."""
     plain = isinstance(name, str) and name.isascii() and name.replace("_", "a").replace("-", "a").isalnum()
     if not plain or len(name) > 64:
         raise ConfigurationError(f"The name {shorten(repr(name), 80)} is not valid: use {NAME_RULE}.")
@@ -53,12 +53,12 @@ class Checked(BaseModel):
             raise ConfigurationError(explain(error, where)) from None
 
     def to_dict(self) -> JSONObject:
-        """Only what differs from the defaults, so that a new optional key changes no stored digest."""
+        """Return only the values that differ from the defaults, so that a new optional key changes no stored digest."""
         return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
 
 
 def explain(error: ValidationError, where: str = "") -> str:
-    """The first problem. Free text is left out, since it may be a secret."""
+    """Describe the first problem. The invalid value is left out if it is free text, because it may be a secret."""
     first = error.errors()[0]
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
     problem = "is required" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")

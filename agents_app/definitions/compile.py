@@ -1,4 +1,4 @@
-"""Specs as agent classes. Both are cached by digest, so an edit needs no invalidation."""
+"""Builds an agent class from a spec. Specs and classes are cached by digest, so an edit needs no invalidation."""
 
 from functools import lru_cache
 from typing import Any
@@ -36,7 +36,7 @@ class _Key:
 def agent_class(spec: AgentSpec) -> type[MultiStepAgent]:
     base: Any = AGENTS.get(spec.name, spec.module) if spec.kind == "python" else KINDS[spec.kind]
     own = {tool.name: tool for tool in flatten(base.tools) if not isinstance(tool, str)}
-    # Code is not part of the digest, so it is part of the key.
+    # Python tools are not covered by the digest, so add them to the cache key.
     code: Any = tuple(
         None if tool.declared else own.get(tool.name) or TOOLS.get(tool.name, tool.module) for tool in spec.tools
     )

@@ -1,4 +1,4 @@
-"""Changes to definitions that the admin and the API share. Each is checked as a file would be."""
+"""Restoring, duplicating and deleting definitions, for the admin and the API."""
 
 from typing import Any
 
@@ -12,7 +12,10 @@ from . import exporting, importing, revisions
 
 
 def restore(agent: AgentDefinition, revision: Revision, user: Any) -> None:
-    """The agent's own fields, its choice of tools and its delegations. What it shares with others stays as it is."""
+    """Restore the agent's own fields, its list of tools and its delegations.
+
+    The tools, backends and sub-agents themselves are shared with other agents, and stay as they are.
+    """
     access = {key: value for key, value in exporting.agent_entry(agent).items() if key in revisions.ACCESS}
     entry = {**revisions.entry_with_current_names(revision), **access, "name": agent.name}
     importing.load_for(user, {"agents": [entry]}, note=f"Restored version {revision.number}")

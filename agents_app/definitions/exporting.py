@@ -45,7 +45,10 @@ class Document:
 
 
 def export(names: Iterable[str] = ()) -> str:
-    """The named agents with all that they use, or else everything. What is written in Python is only referred to."""
+    """Export the named agents and all that they use, or everything if none is named.
+
+    Agents and tools that are written in Python appear only by name.
+    """
     document = Document()
     agents = [lookup.find_agent(name) for name in names]
     if not agents:
@@ -68,7 +71,7 @@ def add_trees(document: Document, agents: Iterable[lookup.Source]) -> None:
 
 
 def add_agent(document: Document, row: AgentDefinition) -> list[AgentDefinition]:
-    """Add it with its tools and backends. Returns its sub-agents."""
+    """Add the agent with its tools and backends, and return its sub-agents."""
     document.sections["agents"][row.name] = agent_entry(row)
     add_rows(document, row.tools.all(), [each.backend for each in row.delegations.all() if each.backend])
     return [each.agent for each in row.delegations.all()]
@@ -87,7 +90,7 @@ def add_rows(document: Document, tools: Iterable[ToolDefinition], backends: Iter
 
 
 def entry_of(row: AgentDefinition | ToolDefinition | DelegationBackend) -> JSONObject | None:
-    """The row as an entry of a file. None for what is written in Python."""
+    """Return the row as an entry of a definition file, or None if it is written in Python."""
     if isinstance(row, DelegationBackend):
         return _backend(row)
     if row.kind == lookup.PYTHON:

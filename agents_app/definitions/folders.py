@@ -1,4 +1,4 @@
-"""An agent as a folder, which holds data and no code."""
+"""Saves an agent to a folder, and loads it back. The folder holds only data, and no code."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,13 +36,13 @@ def save(agent: Any, folder: Path, metadata: Mapping[str, Any]) -> Path:
     for spec in pinning.reachable(source).values():
         if spec.kind == lookup.PYTHON:
             _add_class(document, spec)
-        else:  # From its row, so that loading it back keeps it on its saved connections and backends.
+        else:  # Export the row, so that importing it again reuses its saved connections and backends.
             add_agent(document, AgentDefinition.objects.get(name=spec.name))
             document.sections["agents"][spec.name]["instructions"] = spec.instructions
     text = document.as_toml(manifest={"version": FORMAT_VERSION, "agent": source.name}, metadata=jsonable(metadata))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        # Renamed into place, so that a failure cannot leave half of it over an earlier save.
+        # Write to a temporary file and rename it, so that a failure cannot corrupt an earlier save.
         (draft := folder / f"{MANIFEST}.new").write_text(text, encoding="utf-8")
         draft.replace(folder / MANIFEST)
     except OSError as error:
@@ -59,7 +59,7 @@ def load(folder: Path, model: Model | str | None) -> type[MultiStepAgent]:
         classes = {entry.name: _class(entry, file, module, model) for entry in file.agents}
         if file.main_agent not in classes:
             raise ConfigurationError("its [manifest] names no agent that it defines.")
-        for entry in file.agents:  # Afterwards, because delegations may form a cycle.
+        for entry in file.agents:  # Link them once all classes exist, because delegations may form a cycle.
             classes[entry.name].delegations = [_delegation(each, file, classes) for each in entry.delegations]
     return classes[file.main_agent]
 
@@ -75,7 +75,7 @@ def _add_class(document: Document, spec: AgentSpec) -> None:
 def _entry(spec: AgentSpec, cls: type[MultiStepAgent]) -> JSONObject:
     stored = spec.to_dict()
     entry = {name: value for name, value in stored.items() if name in AgentSettings.model_fields}
-    if isinstance(model := cls.model, Model):  # Its name, but never its host or its key.
+    if isinstance(model := cls.model, Model):  # Save the model's name, but never its host or key.
         entry |= {"provider": model.provider.name, "model": model.model_id}
         entry["options"] = {**portable(model.options), **spec.options}
     kept = (*DelegationSettings.model_fields, "agent", "backend")

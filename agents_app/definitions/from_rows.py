@@ -1,4 +1,4 @@
-"""Definition rows as specs. The admin, files and runs all check a row by reading it here."""
+"""Converts definition rows to specs and back. Reading a row here is what validates it."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def read_connection(row: Connection) -> AnyConnection:
 
 
 def columns(model: Any, entry: Checked) -> JSONObject:
-    """The entry as column values. A key that is left out goes back to its default."""
+    """Return the entry as column values. A key that the entry leaves out gets the column's default."""
     given = entry.to_dict()
     own = [each for each in model._meta.fields if each.name in type(entry).model_fields and not each.is_relation]
     return {column.name: given.get(column.name, column.get_default()) for column in own}

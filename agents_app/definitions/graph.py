@@ -1,4 +1,7 @@
-"""What would serve each agent of a tree if it ran now, where each value comes from, and what would go wrong."""
+"""Builds the admin's delegation graph.
+
+For each agent it shows the model and the budgets that a run would get now, where each was set, and any warnings.
+"""
 
 from dataclasses import dataclass, field
 
@@ -25,7 +28,7 @@ class Fact:
 
 @dataclass
 class Node:
-    """An agent, with the edge that leads to it."""
+    """An agent, with the delegation that leads to it."""
 
     spec: AgentSpec
     delegation: DelegationSpec | None

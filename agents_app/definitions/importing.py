@@ -39,14 +39,14 @@ class Report:
 
 
 def load(path: Path, *, check: bool = False) -> Report:
-    """For an operator, who may do anything."""
+    """Import a file without permission checks, for management commands."""
     file = read_definitions(path)
     with blaming(str(path)):
         return _load(_Loader(file, None), check, f"Loaded {path.name}")
 
 
 def load_for(user: Any, data: JSONObject, *, name: str = "definition", note: str = "", check: bool = False) -> Report:
-    """For someone in the admin or the API, who needs the permission for each change."""
+    """Import parsed definitions for a user of the admin or the API, who needs permission for each change."""
     folders = conf.config().sqlite_dirs
     file = read_definitions(data, place=(folders[0] if folders else Path()) / name)
     return _load(_Loader(file, user), check, note)
@@ -55,7 +55,7 @@ def load_for(user: Any, data: JSONObject, *, name: str = "definition", note: str
 def _load(loader: "_Loader", check: bool, note: str) -> Report:
     with transaction.atomic():
         lookup.mirror_python()
-        # So that the state before this change can be restored, however it came about.
+        # Record the current state first, in case it was last changed by other means and has no revision yet.
         revisions.record(AgentDefinition.objects.filter(name__in=[entry.name for entry in loader.file.agents]))
         report = loader.load()
         affected = {agent for row in loader.changed for agent in revisions.affected_by(row)}
@@ -90,7 +90,7 @@ class _Loader:
             (entry, self._save(AgentDefinition, "agent", from_rows.columns(AgentDefinition, entry), name=entry.name))
             for entry in self.file.agents
         ]
-        # Every agent exists before any is linked, and is linked before any is checked: order does not matter.
+        # Create all agents, then link them all, then check them all, so that their order in the file does not matter.
         for action in (self._link, self._check):
             for entry, row in agents:
                 with blaming(f'agent "{entry.name}"'):
@@ -132,7 +132,8 @@ class _Loader:
         others = row.tools.exclude(name__in=[tool.name for tool in self.file.tools])
         if self.report.changes[f'{noun} "{row.name}"'] and (names := [tool.name for tool in others]):
             shared = f'The {noun} "{row.name}" would change for tools outside this file too: {", ".join(names)}.'
-            # Two files can share a stem by accident, and a write would then go to the wrong place.
+            # An unnamed connection takes the file's name, which another file may share by accident. Refuse to redirect
+            # that file's tools.
             if not self.file.is_named:
                 raise ConfigurationError(
                     f'{shared} Give the file a [server] name: a new one, or "{row.name}" to go ahead.'
@@ -159,7 +160,10 @@ class _Loader:
             self._changing(row, "change")
 
     def _link_delegations(self, row: AgentDefinition, wanted: list[JSONObject]) -> bool:
-        """Rows are changed in place, so that a form which is open on them can still be saved."""
+        """Update the delegation rows in place, so that an open admin form can still be saved.
+
+        Return whether any changed.
+        """
         before = len(self.changed)
         for stored, values in zip_longest(list(row.delegations.all()), wanted):
             if values is None:
@@ -179,7 +183,7 @@ class _Loader:
         try:
             pinning.pin(row, Backend())
         except ConfigurationError as error:
-            # A missing key or price may well be there by the time that the agent runs.
+            # Only warn about a missing key or price, which may be added before the agent runs.
             if error.code not in ("missing_key", "unpriced_model"):
                 raise
             self.report.warnings.append(error.message)

@@ -1,4 +1,4 @@
-"""Instructions as templates. Inputs are only ever values, so their text is never evaluated."""
+"""Renders instructions as Django templates. Inputs are only template values, so their text is never evaluated."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -14,7 +14,7 @@ from ..core.jsonvalues import JSONObject
 
 
 class Loader(BaseLoader):
-    """Finds the project's templates under agents/, and no others, since admin users write instructions."""
+    """Loads only templates under agents/, so that admin users cannot include the project's other templates."""
 
     def get_template_sources(self, template_name: str) -> Iterator[Origin]:
         if not template_name.startswith("agents/") or ".." in template_name:
@@ -65,7 +65,7 @@ def check(instructions: str, agent_name: str) -> Template:
 def render(instructions: str, agent_name: str, inputs: JSONObject) -> str:
     template = check(instructions, agent_name)
     try:
-        # A copy, because a template can call methods such as a list's pop.
+        # Copy the inputs, because a template can call methods that change them, such as a list's pop.
         return template.render(Context(deepcopy(inputs), autoescape=False, use_l10n=False))
     except Exception as error:
         problem = f"{type(error).__name__}: {error}"

@@ -28,7 +28,7 @@ PYTHON = "python"
 def find_agent(agent: str | type[MultiStepAgent]) -> Source:
     if isinstance(agent, type) and issubclass(agent, MultiStepAgent):
         if vars(agent).get("name"):
-            # Of several classes with one name and module, the one in hand is the one that runs.
+            # Register it again, so that this class wins over any other with the same name and module.
             AGENTS.add(agent.name, agent.__module__, agent)
         elif agent not in getattr(agent.__base__, "_variants", {}).values():
             raise ConfigurationError(f"{agent.__name__} needs a name of its own.")
@@ -50,7 +50,10 @@ def find_tool(tool: str | Tool | type[Tool] | ToolDefinition) -> ToolSpec:
 
 
 def find_backend(backend: Any) -> tuple[Backend, str]:
-    """A saved backend by its name, "provider:model", or else whatever `Backend.build` makes of the value."""
+    """Resolve a saved backend's name, "provider:model", or anything that `Backend.build` takes.
+
+    Return the backend, and its saved name or "".
+    """
     if (
         isinstance(backend, str)
         and backend.isprintable()
@@ -68,12 +71,12 @@ def find_backend(backend: Any) -> tuple[Backend, str]:
 
 
 def is_python(row: Any) -> bool:
-    """Whether the row stands for code that exists. Once the code is gone, a file may take the name over."""
+    """Whether the row mirrors Python code that still exists. If the code is gone, a file may reuse the name."""
     return getattr(row, "kind", "") == PYTHON and row.name in (AGENTS if isinstance(row, AgentDefinition) else TOOLS)
 
 
 def class_or_row(row: AgentDefinition) -> Source:
-    """The class that the row stands for, or else the row."""
+    """Return the Python class that the row mirrors, or else the row itself."""
     return next(iter(AGENTS.entries[row.name].values())) if is_python(row) else row
 
 
@@ -127,7 +130,7 @@ def delegation_spec(delegation: Delegation, row: AgentDefinition | None = None) 
         input_schema=target.input_schema,
         inputs=delegation.fixed_inputs,
         budget=delegation.budget,
-        # A function cannot be pinned. It is read from the class, and if it is gone every call needs approval.
+        # A function cannot be stored, so store True. Compiling puts the function back if the class still has it.
         requires_approval=True if callable(delegation.requires_approval) else delegation.requires_approval,
         approval_timeout=delegation.approval_timeout,
     )

@@ -12,7 +12,7 @@ from . import editing, from_rows, lookup
 
 
 def import_tools(connection: Connection, context: ToolContext | None = None) -> list[str]:
-    """Returns a line for each change."""
+    """Create or update a row for each of the server's tools. Return a line that describes each change."""
     server = from_rows.read_connection(connection)
     if not isinstance(server, MCPServer):
         raise ConfigurationError(f'"{connection.name}" is not an MCP server.')
@@ -24,7 +24,8 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
             if (entry := entries.pop(row.remote_name, None)) is None:
                 lines.append(f'The server no longer lists "{row.name}".')
             elif row.remote_schema != entry.remote_schema:
-                # Only the schema: a server must not talk its way out of an approval, or into a retry.
+                # Update only the schema. A server must not be able to remove an approval, or to mark a tool as safe to
+                # retry.
                 row.remote_schema = entry.remote_schema
                 row.save(update_fields=["remote_schema"])
                 lines.append(f'Updated the arguments of "{row.name}".')

@@ -1,4 +1,4 @@
-"""Which model serves an agent: its backend, then aliases, then the provider's default."""
+"""Chooses an agent's provider and model, from its backend, its own settings, the aliases and the defaults."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from ..core.llm.types import Decision, Request
 from . import profile_overrides
 
 test_models: dict[str | None, Model] = {}
-"""Models that replace an agent's own, by its name or, under None, for all. See `agents_app.testing`."""
+"""Replacement models, by agent name. The key None replaces every agent's. Set by `agents_app.testing.use_model`."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,15 @@ class Selection:
     model: Model
     profile: Profile
     decisions: tuple[Decision, ...]
-    """What was left out before the normalizer could see it."""
+    """The options and tools that were dropped here, before the request was fitted to the model."""
 
 
 def select(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Selection:
-    """Whatever `pins` lacks is looked up now and added to it, which is how a run comes to pin it."""
+    """Choose the model and its profile.
+
+    Aliases and profile overrides come from `pins`. Any that are missing are looked up and added to `pins`, which is how
+    a new run pins them.
+    """
     agent = backend.apply(backend.agent_class_for(cls)())
     model = test_models.get(agent.name) or test_models.get(None) or agent.model
     if not isinstance(model, Model):
@@ -50,7 +54,7 @@ def select(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Sel
 def select_for_run(
     cls: type[MultiStepAgent], backend: Backend, pins: JSONObject, instructions: str | None
 ) -> Selection:
-    """The same, with the agent ready to build a run's requests."""
+    """Like `select`, but also give the agent its context size, rendered instructions and usable tools."""
     selection = select(cls, backend, pins)
     agent = selection.agent
     agent.context_size = context_size(selection.profile)
@@ -58,7 +62,7 @@ def select_for_run(
         agent.instructions = instructions
     if not isinstance(agent, CodeAgent):
         return selection
-    # Its tools are not in the request, where the normalizer would see them.
+    # A code agent's tools are listed in its prompt, where fitting cannot drop them. So find the unusable ones now.
     offered = tuple(tool.schema for tool in agent.toolbox.values())
     fitted = selection.model.fit(Request(messages=(), tools=offered), profile=selection.profile, routing=False)
     dropped = [decision for decision in fitted.decisions if decision.action == "drop_tool"]
@@ -67,7 +71,7 @@ def select_for_run(
 
 
 def with_fallbacks(cls: type[MultiStepAgent], backend: Backend) -> Iterator[Backend]:
-    """The backend, and then what it becomes as each fallback takes over."""
+    """Yield the backend, and then the backend that each of its fallbacks results in."""
     yield backend
     for fallback in backend.options.get("fallbacks", backend.agent_class_for(cls).fallbacks):
         yield backend.then(Backend.build(fallback))

@@ -1,4 +1,7 @@
-"""Fixing, when a run is requested, everything that its tree can reach, and refusing what cannot work."""
+"""Pins the specs, models and profiles of every agent that a new run can reach.
+
+Later edits then leave the run alone. A tree that cannot work is refused here, before it starts.
+"""
 
 from collections.abc import Iterable
 from copy import deepcopy
@@ -24,7 +27,7 @@ class Pinned:
 
 def store_versions(specs: Iterable[AgentSpec]) -> None:
     versions = [AgentVersion(digest=spec.digest, name=spec.name, spec=spec.to_dict()) for spec in specs]
-    # In one order, so that two requests which insert the same versions cannot deadlock.
+    # Insert in a fixed order, so that two requests with the same versions cannot deadlock.
     AgentVersion.objects.bulk_create(sorted(versions, key=lambda version: version.digest), ignore_conflicts=True)
 
 
@@ -57,7 +60,7 @@ def pin_specs(specs: dict[str, AgentSpec], name: str, backend: Backend, budget: 
 
 
 def reuse_pins(run: Run, backend: Backend, budget: Budget | None) -> Pinned:
-    """What the run pinned, checked against the keys and prices of today."""
+    """Return an existing run's pins, after checking them against the current keys and prices."""
     pins = deepcopy(run.root.pins)
     specs = {name: pinned_spec(digest) for name, digest in pins["agents"].items()}
     _check_tree(specs, run.agent, backend, budget, pins)

@@ -1,4 +1,4 @@
-"""Model profiles, with the admin's overrides laid over the built-in rules."""
+"""Applies the admin's ModelProfile rows on top of the built-in profiles."""
 
 from dataclasses import fields, replace
 from decimal import Decimal

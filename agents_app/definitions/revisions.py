@@ -1,4 +1,4 @@
-"""The history of an agent's row, and going back in it."""
+"""Records each change to an agent's row as a revision, which the admin can restore."""
 
 from collections.abc import Iterable
 from copy import deepcopy
@@ -12,19 +12,19 @@ from ..core.jsonvalues import JSONObject
 from ..models import AgentDefinition, Connection, DelegationBackend, Revision, ToolDefinition
 from . import exporting, lookup, pinning
 
-# Who may run an agent is no part of its history, so a restore can open nothing up.
+# Access settings are left out of revisions, so that restoring one cannot widen access.
 ACCESS = ("groups", "serve_mcp")
 
 
 @transaction.atomic
 def record(agents: Iterable[AgentDefinition], user: Any = None, note: str = "") -> None:
-    """Add a revision for each of these that differs from its last one."""
+    """Add a revision for each of these agents that has changed since its last one."""
     rows = AgentDefinition.objects.filter(pk__in=[agent.pk for agent in agents]).exclude(kind=lookup.PYTHON)
     for row in rows.select_for_update():
         try:
             spec, _ = lookup.agent_spec(row)
         except ConfigurationError:
-            continue  # It cannot run as it stands, so there is no version to keep.
+            continue  # An invalid definition has no spec, and so no version to record.
         entry = {key: value for key, value in exporting.agent_entry(row).items() if key not in ACCESS}
         last = row.revisions.first()
         if last is None or (last.version_id, last.entry) != (spec.digest, entry):
@@ -43,7 +43,7 @@ def record(agents: Iterable[AgentDefinition], user: Any = None, note: str = "") 
 
 
 def entry_with_current_names(revision: Revision) -> JSONObject:
-    """Its entry, with what it refers to under today's names."""
+    """Return the revision's entry, with renamed tools, agents and backends under their current names."""
 
     def today(model: Any, name: Any) -> Any:
         pk = revision.links[model._meta.model_name].get(name) if isinstance(name, str) else None
@@ -69,7 +69,7 @@ def _links(row: AgentDefinition) -> JSONObject:
 
 
 def affected_by(row: Any) -> list[AgentDefinition]:
-    """The agents whose version this row is part of."""
+    """Return the agents whose spec would change if this row did."""
     paths = {
         AgentDefinition: Q(pk=row.pk) | Q(delegations__agent=row.pk),
         ToolDefinition: Q(tools=row.pk),

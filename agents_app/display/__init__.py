@@ -1,1 +1,1 @@
-"""How values look, on the pages and in the admin."""
+"""What the run pages and the admin share: formatting values, Markdown, charts and JSON inputs."""

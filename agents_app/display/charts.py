@@ -9,7 +9,7 @@ from .values import dollars, percent
 
 @dataclass(frozen=True)
 class Box:
-    """In percent of the chart."""
+    """One bar segment. Its position and size are percentages of the chart."""
 
     x: float
     y: float
@@ -30,7 +30,7 @@ class Bars:
 
 
 def bars(title: str, labels: list[str], series: Mapping[str, Sequence[float]], words: Callable[[float], str]) -> Bars:
-    """Series are stacked."""
+    """Lay out a stacked bar chart."""
     top = round_up(max(map(sum, zip(*series.values(), strict=True))))
     slot, boxes = 100 / len(labels), []
     for place, label in enumerate(labels):
@@ -53,7 +53,7 @@ def round_up(highest: float) -> float:
 
 @dataclass(frozen=True)
 class Point:
-    """In percent of the plot, from its top left."""
+    """One candidate in a plot. Its coordinates are percentages, measured from the top left."""
 
     label: str
     title: str

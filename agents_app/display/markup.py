@@ -8,14 +8,14 @@ from django.utils.safestring import SafeString, mark_safe
 
 _TAGS = {"p", "br", "hr", "a", "em", "strong", "s", "code", "pre", "span", "blockquote", "ul", "ol", "li"}
 _TAGS |= {"table", "thead", "tbody", "tr", "th", "td", "h1", "h2", "h3", "h4", "h5", "h6"}
-# Pygments can take very long over a text that was made to slow it.
+# Highlight only short texts in these languages, because crafted input can make Pygments very slow.
 _LEXERS = {"python", "json"}
 _LONGEST_HIGHLIGHTED = 20_000
 
 
 @lru_cache(maxsize=1024)
 def markdown(text: str) -> SafeString:
-    """Without raw HTML, and without images, whose addresses could carry data off to another host."""
+    """Render Markdown without raw HTML or images. An image's URL could leak data to another host."""
     import nh3
 
     return mark_safe(

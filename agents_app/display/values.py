@@ -13,7 +13,7 @@ _ROWS, _COLUMNS, _LONGEST_CELL = 50, 30, 500
 
 @dataclass(frozen=True)
 class Value:
-    """Rows as a table, and anything else as text."""
+    """A value ready for display: a table if it is a list of rows, and otherwise text."""
 
     text: str = ""
     is_json: bool = False

@@ -59,7 +59,7 @@ class AgentsCommand(BaseCommand):
 
 
 def _escape_controls(text: str) -> str:
-    """A model's or a tool's text must not be able to send commands to the terminal."""
+    """Escape control characters, so that text from a model or a tool cannot control the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
@@ -84,7 +84,7 @@ def serve(listener: socket.socket, on_ready: Callable[[str], None]) -> None:
 
     application = limit_bodies(ASGIStaticFilesHandler(get_asgi_application()))
     config = uvicorn.Config(application, lifespan="off", log_level="warning", timeout_graceful_shutdown=1)
-    # uvicorn raises the signal again once it has stopped, and the worker has yet to.
+    # uvicorn re-raises SIGTERM after it stops. Turn that into KeyboardInterrupt, so that the worker is stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     embedded.start()
     try:

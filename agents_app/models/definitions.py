@@ -1,4 +1,4 @@
-"""What the admin edits. Fields carry the names of the keys in definition files, and never a secret."""
+"""The definitions that the admin edits. Fields are named after the keys of definition files, and hold no secrets."""
 
 from typing import Any
 
@@ -131,7 +131,7 @@ class AgentDefinition(Named, Served):
     class Kind(models.TextChoices):
         TOOL_CALLING = "tool_calling", "Tool calling"
         CODE = "code", "Code"
-        # Stands for an agent in code, so that it can be chosen and switched off like any other.
+        # Mirrors an agent in code, so that the admin can offer it and switch it off like any other.
         PYTHON = "python", "Python"
 
     kind = models.CharField(
@@ -142,7 +142,7 @@ class AgentDefinition(Named, Served):
     )
     is_active = models.BooleanField(default=True, help_text="Switching it off refuses new runs and delegations.")
     serve_mcp = models.BooleanField("serve over MCP", default=False, help_text=SERVE_HELP)
-    # Not implied by having groups, or deleting the last of them would open the agent to everyone.
+    # A separate flag, because otherwise deleting the agent's last group would open it to everyone.
     is_restricted = models.BooleanField("only for these groups", default=False)
     groups = models.ManyToManyField("auth.Group", blank=True, related_name="+", help_text="Superusers always may.")
     instructions = models.TextField(
@@ -166,7 +166,7 @@ class AgentDefinition(Named, Served):
 
 
 class Revision(models.Model):
-    """An agent's row as one change left it."""
+    """A snapshot of an agent's row after one change."""
 
     agent = models.ForeignKey(AgentDefinition, models.SET_NULL, null=True, related_name="revisions", db_index=False)
     number = models.PositiveIntegerField()

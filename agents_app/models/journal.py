@@ -15,7 +15,10 @@ from .runs import Run
 
 
 class Step(models.Model):
-    """Insert-only. The task and the final answer are stored on the run, and their steps only mark the place."""
+    """One entry of a run's history, never updated.
+
+    The text of the task and of the final answer is stored on the run. Their steps only mark the position.
+    """
 
     class Kind(models.TextChoices):
         TASK = "task"
@@ -55,7 +58,7 @@ class Step(models.Model):
 
 
 class Observation(models.Model):
-    """How a step's code ended. A table of its own, since the step is stored before its code runs."""
+    """The output of a step's code. It has its own table, because the step is stored before its code runs."""
 
     step = models.OneToOneField(Step, models.CASCADE, primary_key=True, related_name="observation")
     text = JSONTextField()
@@ -68,7 +71,7 @@ class Observation(models.Model):
 
 
 class ToolCall(models.Model):
-    """Its id is the idempotency key that the tool receives."""
+    """One call that a model asked for. Its id is the idempotency key that the tool receives."""
 
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     run = models.ForeignKey(Run, models.CASCADE, related_name="tool_calls")
@@ -120,7 +123,7 @@ class ToolCall(models.Model):
 
 
 class ModelCall(models.Model):
-    """One attempt at a request. Only the one that gave a step points to it."""
+    """One attempt at a model request. `step` is set only on the attempt whose reply became a step."""
 
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     run = models.ForeignKey(Run, models.CASCADE, related_name="model_calls")
@@ -186,7 +189,7 @@ class Approval(models.Model):
 
 
 class Event(models.Model):
-    """The watchers' feed, numbered without gaps per tree. It points at rows and does not copy them."""
+    """Tells pages and API clients that a row changed. Events are numbered without gaps in each tree."""
 
     class Kind(models.TextChoices):
         RUN = "run"
@@ -199,7 +202,7 @@ class Event(models.Model):
     root = models.ForeignKey(Run, models.CASCADE, related_name="events", db_index=False)
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=16, choices=Kind)
-    # Plain ids: they go when the root goes, and need no index of their own.
+    # Not foreign keys. Events are deleted with the root run, so these need no constraint or index.
     run_id = models.UUIDField()
     step_number = models.PositiveIntegerField(null=True)
     call_id = models.UUIDField(null=True)

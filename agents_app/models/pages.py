@@ -1,4 +1,4 @@
-"""Proxies that hold no data. Each only gives a page its place in the admin's index."""
+"""Proxy models without data of their own. Each only adds a custom page to the admin's index."""
 
 from .definitions import ModelProfile
 from .runs import Run

@@ -155,7 +155,7 @@ class Run(models.Model):
 
 
 class Allowance(models.Model):
-    """A budget in force, with what has been spent against it."""
+    """A budget that applies within one run tree, with what has been spent against it."""
 
     RUN = "run"
 
@@ -180,7 +180,7 @@ class Allowance(models.Model):
 
 
 class SandboxState(models.Model):
-    """A code agent's interpreter as its last block left it, signed. Only the latest is kept."""
+    """A code agent's signed interpreter state after its latest block."""
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="+")
     data = models.BinaryField()
@@ -206,7 +206,7 @@ class Attachment(models.Model):
 
 
 class Worker(models.Model):
-    """A sign of life, so that a queued run can say why it is not moving."""
+    """When a worker was last seen. Pages use it to explain why a queued run is not starting."""
 
     name = models.CharField(primary_key=True, max_length=200)
     seen_at = models.DateTimeField()

@@ -33,7 +33,7 @@ class Webhook(models.Model):
 
 
 class Delivery(models.Model):
-    """Stored with the change that it reports. Its id is the message's webhook-id."""
+    """One webhook message, stored in the transaction of the change that it reports. Its id is the webhook-id."""
 
     class Status(models.TextChoices):
         PENDING = "pending"

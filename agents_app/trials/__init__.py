@@ -1,1 +1,1 @@
-"""Trying other backends on recent runs. Each case is an ordinary run, whose calls are answered from the record."""
+"""Trials: repeating recent runs on other backends. Each repeat is a run whose tool calls are replayed."""

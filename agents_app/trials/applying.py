@@ -1,4 +1,4 @@
-"""Making a candidate the backend in use, as a new version of the agent."""
+"""Switches an agent or a delegation to one of a trial's candidates, as a new version of the agent."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def _edge(entry: JSONObject, trial: Trial) -> JSONObject:
 
 
 def _own_settings(row: AgentDefinition, backend: Backend) -> JSONObject:
-    """An agent has no backend, so it takes on what the backend would make of it."""
+    """Return the agent's own settings with the backend applied, because only a delegation can name a backend."""
     agent = backend.apply(backend.agent_class_for(agent_class(lookup.agent_spec(row)[0]))())
     served = {"provider": agent.provider or "", "model": agent.model or ""}
     return {**served, "options": dict(agent.options), "fallbacks": list(agent.fallbacks)}

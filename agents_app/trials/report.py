@@ -1,4 +1,4 @@
-"""A trial's candidates beside the original."""
+"""Builds a trial's report, which compares each candidate with the original runs."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ class Row:
 
     @property
     def by_field(self) -> list[tuple[str, float]]:
-        """For templates, where a field named "items" would hide the method."""
+        """`field_agreement` as pairs. A template cannot use `.items` if an output field is named "items"."""
         return list(self.field_agreement.items())
 
     @property
@@ -72,7 +72,7 @@ class Report:
 
 
 def build(trial: Trial, visible: QuerySet[Run]) -> Report:
-    """Only from the cases whose original may be seen."""
+    """Build the report from only those cases whose original run is in `visible`."""
     cases, cut = list(running.cases_of(trial).filter(source__in=visible)), running.cut_short(trial)
     ended = (Run.Status.SUCCEEDED, Run.Status.FAILED)
     done = [(case, case.run) for case in cases if case.run and case.run.status in ended and case.run.pk not in cut]
@@ -98,7 +98,7 @@ def build(trial: Trial, visible: QuerySet[Run]) -> Report:
 
 
 class _Facts:
-    """What is read about all of the runs at once."""
+    """The data that the report needs about all the runs, read with a fixed number of queries."""
 
     def __init__(self, trial: Trial, sources: list[Run], cases: list[Run]) -> None:
         self.trial, self.record, runs = trial, RecordedCalls(sources), [*sources, *cases]
@@ -113,7 +113,7 @@ class _Facts:
         self.diverged: dict[Any, list[ToolCall]] = defaultdict(list)
         for call in calls.filter(error_code=DIVERGED, attempts=0).select_related("run").defer("run__pins"):
             self.diverged[call.run.root_id].append(call)
-        # A sub-agent's recorded answer came free, and would not in earnest.
+        # A replayed delegation cost nothing here. Count its recorded cost, since real use would pay it.
         replayed = calls.exclude(replay_of=None)
         self.prices: dict[Any, Decimal | None] = dict(
             Run.objects.filter(parent_call__in=replayed.values("replay_of")).values_list("parent_call", "total_cost")
@@ -123,7 +123,7 @@ class _Facts:
             self.replayed[root_id].append(recorded)
 
     def skipped(self, source: Run, run: Run) -> list[str]:
-        """The original's side effects that a case which succeeded never asked for."""
+        """Return the original's side effects that a successful case never asked for."""
         if run.status != Run.Status.SUCCEEDED:
             return []
         left = self.record.of(source.pk) - self.record.with_all_below(self.replayed[run.pk])

@@ -1,4 +1,7 @@
-"""Moving a trial on: one recorded run at a time, on all candidates together, until the cases or the budget end."""
+"""Executes a trial in waves, until its cases or its budget run out.
+
+A wave repeats one recorded run on every candidate, or judges the results.
+"""
 
 import logging
 from collections.abc import Callable
@@ -54,7 +57,7 @@ def start_trial(plan: Plan, user: Any) -> Trial:
 def advance(trial_id: UUID) -> None:
     running = Trial.objects.filter(pk=trial_id, status=Trial.Status.RUNNING)
     with short_transaction():
-        # This locks the row. Each of its runs sets the time again as it ends, so no turn is lost.
+        # The update locks the trial. Each run sets `due_at` again when it ends, so no wake-up is lost.
         if not running.update(due_at=None) or unfinished(trial_id).exists():
             return
         try:
@@ -64,7 +67,7 @@ def advance(trial_id: UUID) -> None:
             running.update(status=Trial.Status.FAILED, problem=error.message)
         except (InterfaceError, OperationalError):
             raise
-        except Exception as error:  # Otherwise every sweep would meet it again.
+        except Exception as error:  # Fail the trial, or every sweep would hit the same error.
             logger.exception("Trial %s could not go on.", trial_id)
             running.update(status=Trial.Status.FAILED, problem=f"{type(error).__name__}. The traceback is in the log.")
 
@@ -72,7 +75,7 @@ def advance(trial_id: UUID) -> None:
 def drive(trial: Trial, execute: Callable[[UUID], None]) -> None:
     """Carry the trial to its end in this process."""
     while trial.status == Trial.Status.RUNNING:
-        # Together, since a worker would take a run that was left queued for long.
+        # Execute the whole wave at once. A run that stayed queued for long would be taken by a worker.
         wave = list(unfinished(trial.pk).values_list("pk", flat=True))
         for thread in [background.spawn(f"case {run_id}", partial(execute, run_id)) for run_id in wave]:
             thread.join()
@@ -96,7 +99,7 @@ def unfinished(trial_id: UUID) -> QuerySet[Run]:
 
 
 def cut_short(trial: Trial) -> set[UUID]:
-    """The runs that the trial's own budget stopped, which says nothing about their model."""
+    """Return the runs that the trial's own budget stopped. They do not count against their candidate."""
     stopped = _case_allowances(trial).filter(run__error_code=budgets.EXCEEDED)
     return {share.run_id for share in stopped if budgets.limits(share).reached(share.tokens, share.cost)}
 
@@ -134,7 +137,7 @@ def _next_wave(trial: Trial) -> str:
 
 
 def _budget_share(trial: Trial, runs: int) -> Budget | None:
-    """An equal part of what is left, or None if nothing is."""
+    """Split the trial's remaining budget equally between `runs` runs. Return None if it is spent."""
     budget, spent = (
         Budget.parse(trial.budget),
         _case_allowances(trial).aggregate(tokens=Sum("tokens"), cost=Sum("cost")),
@@ -151,11 +154,11 @@ def _budget_share(trial: Trial, runs: int) -> Budget | None:
 def _launch(
     trial: Trial, entrant: JSONObject, agent: str, source: Run, share: Budget | None, inputs: JSONObject | None = None
 ) -> Run:
-    """The source's own task again or, with `inputs`, a question about it."""
+    """Start a run that repeats the source's task. With `inputs`, start the judge on those instead."""
     pins = entrant["pins"]
     spec = pinned_spec(pins["agents"][agent])
     task, given = ("", inputs) if inputs else (source.task, source.inputs)
-    # Its owner is the source's, so that only those who may see that may see this.
+    # Give it the source's owner, so that it is hidden from anyone who cannot see the source.
     values = {"backend_name": entrant["saved"], "owner_id": source.owner_id, "trial": trial}
     run = start.build_run(spec, without_fallbacks(Backend.build(entrant["backend"])), pins, task, given, **values)
     if not inputs:

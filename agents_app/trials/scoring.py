@@ -41,7 +41,7 @@ def needs_judge(trial: Trial, case: TrialCase) -> bool:
 
 
 def agrees(trial: Trial, case: TrialCase) -> bool | None:
-    """None where it is not scored. A case that failed disagrees."""
+    """Whether the case agrees with its original, or None if it is not scored. A failed case disagrees."""
     if case.run is None or not (trial.judge or is_exact(trial, case)):
         return None
     if not needs_judge(trial, case):
@@ -59,7 +59,7 @@ def fields_of(value: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def interval(hits: int, count: int) -> tuple[float, float]:
-    """Wilson's 95% interval, which stays honest for few cases and for shares near 0 or 1."""
+    """Return Wilson's 95% confidence interval, which is valid for few cases and for shares near 0 or 1."""
     centre = (hits + _Z_95**2 / 2) / (count + _Z_95**2)
     half = _Z_95 / (count + _Z_95**2) * math.sqrt(hits * (count - hits) / count + _Z_95**2 / 4)
     return (centre - half if hits else 0.0), (centre + half if hits < count else 1.0)

@@ -21,14 +21,14 @@ from ..runtime.control import start
 from . import scoring
 
 MAX_RUNS, MAX_CANDIDATES = 200, 5
-# A candidate may take more steps than the original did.
+# The default budget is this many times the estimate, because a candidate may take more steps than the original.
 _HEADROOM = 3
 _JUDGE_TOKENS = (200, 60)
 
 
 @dataclass(frozen=True)
 class Entrant:
-    """A candidate or the judge, pinned, so that every case meets the same one."""
+    """A candidate or the judge. It is pinned once, so that every case runs on the same definitions and model."""
 
     name: str
     stored: JSONObject
@@ -106,7 +106,7 @@ def plan(
 
 
 def without_fallbacks(backend: Backend) -> Backend:
-    """Without fallbacks, whose answers would be credited to it."""
+    """Remove the backend's fallbacks, whose answers would be credited to the candidate."""
     return Backend(backend.provider, {**backend.options, "fallbacks": []})
 
 
@@ -124,7 +124,7 @@ def _limits(budget: Any) -> Budget | None:
 
 
 def _subject(agent: str, delegation: str) -> tuple[lookup.Source, Budget | None]:
-    """The agent that is run, and the limits that one call to it has."""
+    """Return the agent that the trial runs, and the delegation's budget for one call to it."""
     source = lookup.find_agent(agent)
     if not delegation:
         return source, None
@@ -149,7 +149,7 @@ def _judge(backend: Any, limits: Budget | None, cases: list[Run]) -> Entrant:
 def _entrant(
     specs: dict[str, AgentSpec], agent: str, named: Any, limits: Budget | None, usages: list[Usage]
 ) -> Entrant:
-    """The estimate is the original's tokens at this model's prices, without any cache."""
+    """Pin a backend and estimate its cost, as the original's tokens at this model's uncached prices."""
     backend, saved = lookup.find_backend(named)
     if not (saved or backend.overrides):
         raise InvalidRequest("A backend must be a saved one, or name a provider, a model or an option.")

@@ -1,0 +1,1 @@
+"""The pages for starting and watching runs, and for deciding approvals."""

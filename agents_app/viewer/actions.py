@@ -1,4 +1,4 @@
-"""What the pages' forms do. A refusal comes back on the page that it was asked from."""
+"""The views that the pages' forms post to. An error is shown on the page that held the form."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,3 +1,5 @@
+"""The forms of the run pages."""
+
 import json
 from typing import Any
 

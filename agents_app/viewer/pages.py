@@ -1,4 +1,4 @@
-"""The pages that only show."""
+"""The read-only views."""
 
 from datetime import datetime
 from typing import Any
@@ -89,7 +89,7 @@ def run(request: HttpRequest, pk: UUID) -> HttpResponse:
 
 
 def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 200) -> HttpResponse:
-    # The cursor is read first, so an event can be seen twice but never missed.
+    # Read the event number before the data, so that the page may get an event twice but never misses one.
     cursor = Run.objects.values_list("last_event", flat=True).get(pk=run.root_id)
     until = request.GET.get("until", "")
     node = trace.build(run, int(until) if until.isdecimal() and len(until) < 10 else None)

@@ -22,7 +22,7 @@ class Bar:
     seconds: float
     x: str
     width: str
-    """As a share of the axis. Text, because a template would write a number with the reader's decimal comma."""
+    """A percentage of the axis, as text. A template would localise a number, and SVG cannot read a decimal comma."""
 
 
 class _Axis:
@@ -65,7 +65,7 @@ def _bars(view: RunView, axis: _Axis, depth: int, link: str) -> Iterator[Bar]:
 
 
 def _off_page_bars(view: RunView, axis: _Axis, depth: int) -> Iterator[Bar]:
-    """Runs that this page does not show lead to their own."""
+    """Yield bars for runs whose steps are not on this page. Each links to that run's own page."""
     run = view.run
     yield axis.bar(run.agent, "agent", run.status, run.get_absolute_url(), depth, (run.created_at, run.finished_at))
     for child in view.children:

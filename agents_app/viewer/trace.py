@@ -17,7 +17,7 @@ from ..display.values import LONGEST_TEXT
 from ..models import ModelCall, Run, Step, ToolCall
 
 PAGE = 40
-# A page stays small however large the tree: each sub-agent has a page of its own for the rest.
+# Show only a few sub-agents and steps, so that the page stays small. Each sub-agent's own page has the rest.
 _CHILDREN_OPENED, _CHILD_STEPS = 8, 6
 _FAILURES_SHOWN = 200
 
@@ -65,7 +65,7 @@ class RunView:
 
 
 def build(run: Run, until: int | None) -> RunView:
-    """`until` is the last step to show, or None for the latest."""
+    """Build the view of a run. `until` is the last step to show, or None for the latest."""
     last = Step.objects.filter(run=OuterRef("pk")).values("run").annotate(last=Max("number")).values("last")
     tree = Run.objects.filter(root_id=run.root_id).defer("pins", "instructions").annotate(last=Subquery(last))
     views = {each.pk: RunView(each, each.last or 0) for each in tree.order_by("created_at")}
@@ -107,7 +107,7 @@ def _fill(views: dict[Any, RunView]) -> None:
         before = [attempt for attempt in failures[step.run_id] if attempt.started_at <= step.created_at]
         del failures[step.run_id][: len(before)]
         if step.kind not in (Step.Kind.TASK, Step.Kind.FINAL_ANSWER):
-            # Failures before a window's first step may belong to any earlier one.
+            # Show no failures on the page's first step, because they may belong to steps before it.
             view.steps.append(_step(step, by_call, before if step.number > view.first_shown else []))
     for pk, view in opened.items():
         view.failures = failures[pk] if view.is_at_end else []
@@ -118,7 +118,7 @@ def _step(step: Step, by_call: dict[Any, RunView], failures: list[ModelCall]) ->
     for approval in (approval for call in calls for approval in call.approvals.all()):
         approval.run = step.run
     text = step.text.partition("<code>")[0].partition("```")[0] if step.code else step.text
-    # An answer is shown once, as the answer.
+    # Hide the step's text if it is the run's answer, which the page shows separately.
     is_answer = step.run.output == text.strip() and not calls
     shown = [CallView(call, by_call.get(call.pk)) for call in calls if call.name != FINAL_ANSWER or call.error_code]
     return StepView(step, "" if is_answer else shorten(text.strip(), LONGEST_TEXT), shown, failures)

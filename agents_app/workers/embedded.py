@@ -1,4 +1,4 @@
-"""A real Celery worker on a thread of the web process, for a start without services."""
+"""Runs a Celery worker on a thread of the web process, so that no separate service is needed."""
 
 import threading
 import time
@@ -28,7 +28,7 @@ def start() -> None:
         _controller = app.WorkController(
             pool_cls="threads",
             concurrency=CONCURRENCY,
-            # On the memory transport, a full prefetch window is looked at again only every two seconds.
+            # No prefetch limit with the memory broker. Once that limit is reached, it polls only every two seconds.
             prefetch_multiplier=1 if wakeups.has_broker(app) else 0,
             queues=[queue] if queue else None,
             ready_callback=lambda consumer: _ready(consumer, ready),
@@ -36,7 +36,7 @@ def start() -> None:
             without_mingle=True,
             without_gossip=True,
         )
-        # Python joins the pool's threads before atexit, so only this hook is early enough to drain them.
+        # Python joins the pool's threads before atexit runs. This earlier hook lets them requeue their runs first.
         threading._register_atexit(loop.drain)  # type: ignore[attr-defined]
         background.spawn("embedded worker", _controller.start)
         ready.wait(5)
@@ -48,7 +48,7 @@ def start_unless_brokered() -> None:
 
 
 def stop() -> None:
-    """Hand the runs back at their next step boundary, and wait for that."""
+    """Make the worker requeue its runs after their current operation, and wait until it has."""
     if _controller is not None:
         signals.worker_shutting_down.send(sender=_controller.hostname, sig="SIGTERM", how="Warm", exitcode=0)
         while not leases.heartbeat.is_idle:
@@ -65,6 +65,6 @@ def _app() -> Celery:
 
 
 def _ready(consumer: Any, ready: threading.Event) -> None:
-    # Celery's command line sends this, and a bare controller does not.
+    # Celery's command line sends this signal, but a bare WorkController does not.
     signals.worker_ready.send(sender=consumer)
     ready.set()

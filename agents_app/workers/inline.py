@@ -37,7 +37,7 @@ def without_workers() -> Iterator[None]:
 
 
 def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None:
-    """Return when the tree has finished, or all that is left of it waits for a person."""
+    """Execute the tree until it has finished, or until all that is left waits for a person."""
     active: dict[UUID, threading.Thread] = {}
     changed = threading.Event()
     thread_id = Run.objects.values_list("thread", flat=True).get(pk=root_id)
@@ -46,7 +46,7 @@ def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None
         active = {run_id: thread for run_id, thread in active.items() if thread.is_alive()}
         sweeper.sweep(root_id)
         movable = Run.objects.filter(root_id=root_id, due_at__isnull=False).order_by("created_at")
-        # A run whose thread waits for a person waits for that person too.
+        # If nothing else on the thread can move, an earlier turn is waiting for a person. Stop waiting for it.
         if (
             not Run.objects.filter(root__thread=thread_id, due_at__isnull=False)
             .exclude(waiting_for=Run.Wait.THREAD)
@@ -64,7 +64,7 @@ def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None
         for run_id in queued:
             active[run_id] = background.spawn(f"run {run_id}", partial(_advance, run_id, changed))
         changed.wait(_POLL_SECONDS)
-    # Signal receivers run after the last commit. A request that was cut off is not worth waiting for.
+    # Give signal receivers a moment to finish, but do not wait long for an abandoned request.
     patience = time.monotonic() + 2
     for thread in active.values():
         thread.join(max(patience - time.monotonic(), 0))

@@ -1,4 +1,4 @@
-"""Each worker's sweep, and the sign of life that tells others it is there."""
+"""Each worker's background loop. It reports that the worker is alive, sends webhooks and runs the sweep."""
 
 import os
 import socket
@@ -49,7 +49,7 @@ class Presence:
                 Worker.objects.create(name=self.name, seen_at=Now())
                 Worker.objects.filter(seen_at__lt=Now() - timedelta(days=1)).delete()
         if first and wakeups.local_app and not wakeups.has_broker(wakeups.local_app):
-            # The messages of the last process went with it.
+            # An in-memory broker lost its messages at the restart, so resend all queued runs now.
             Run.objects.filter(status=Run.Status.QUEUED).update(due_at=Now())
         webhooks.keep_sending()
         sweeper.sweep()

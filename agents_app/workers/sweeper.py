@@ -1,4 +1,7 @@
-"""One sweep for every stall: expired leases, lost messages, backoff, deadlines and expired approvals."""
+"""The sweep, which recovers everything that is overdue.
+
+That is expired leases, lost messages, ended retry delays, passed deadlines and expired approvals.
+"""
 
 import logging
 from contextlib import suppress
@@ -39,7 +42,7 @@ def sweep(root_id: UUID | None = None) -> None:
                 _sweep_tree(tree)
         except (InterfaceError, OperationalError):
             raise
-        except Exception:  # One bad tree must not starve those behind it.
+        except Exception:  # One failing tree must not stop the others from being swept.
             with logs.for_run(each):
                 logger.exception("Run %s could not be swept.", each)
     for trial_id in () if root_id else running.due():
@@ -50,7 +53,8 @@ def _sweep_tree(tree: Tree) -> None:
     for allowance in list(tree.allowances.values()) if tree.root.has_clocks else ():
         if allowance.deadline and allowance.deadline <= tree.now and (found := budgets.exhausted(tree, [allowance])):
             covered = [run for run in tree.runs(status__in=Run.UNFINISHED) if allowance.pk in run.allowances]
-            for run in reversed(covered):  # Children first, so that each says why it ended.
+            # Stop children first, so that each fails with the budget error and is not just cancelled.
+            for run in reversed(covered):
                 budgets.stop(tree, run, *found)
     overdue = Approval.objects.filter(run__root=tree.root, decision="", expires_at__lte=tree.now)
     for approval in overdue.select_related("call__step"):
@@ -62,6 +66,7 @@ def _sweep_tree(tree: Tree) -> None:
 
 
 def _revive(tree: Tree, run: Run) -> None:
+    """Handle an overdue run: resend its message, end its wait, or take it from a worker whose lease expired."""
     if run.status == Run.Status.QUEUED:
         tree.update(run, due_at=tree.after(conf.config().lease_seconds))
         tree.wake(run)

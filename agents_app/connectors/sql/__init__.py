@@ -52,7 +52,10 @@ def check_sqlite_path(path: Path) -> None:
 
 
 def allowed_sqlite_path(location: str) -> Path:
-    """Where a file that was named in the admin lies. Staff must not be able to open any file on the server."""
+    """Resolve a SQLite path that was entered in the admin.
+
+    Raise unless it is in `SQLITE_DIRS`, so that staff cannot open any file on the server.
+    """
     folders = [folder.resolve() for folder in conf.config().sqlite_dirs]
     path = (folders[0] / location if folders else Path(location)).resolve()
     if not any(path.is_relative_to(folder) for folder in folders):

@@ -52,7 +52,7 @@ def read_alias(alias: dict[str, Any]) -> dict[str, Any]:
 
 def run(address: dict[str, Any], query: Query) -> Any:
     pymysql = driver()
-    # A TIME can be negative or longer than a day, so its own text is kept.
+    # Keep TIME values as text, because they can be negative or longer than a day.
     conversions = {
         key: value for key, value in pymysql.converters.conversions.items() if key != pymysql.FIELD_TYPE.TIME
     }
@@ -79,7 +79,8 @@ def _execute(connection: Any, query: Query) -> Any:
     cursor.execute("SET sql_select_limit = %s", [query.max_rows + 1])
     if query.read_only:
         cursor.execute("SET SESSION TRANSACTION READ ONLY")
-    # PyMySQL would write the values into the statement. A prepared one has them bound, and is only one.
+    # Use a server-side prepared statement. It binds the values, which PyMySQL would only escape, and it allows just one
+    # statement.
     cursor.execute("PREPARE tool FROM %s", [sql])
     variables = [f"@value{position}" for position in range(len(values))]
     for variable, value in zip(variables, values, strict=True):
@@ -93,7 +94,10 @@ def _execute(connection: Any, query: Query) -> Any:
 
 
 def _first_rows(connection: Any, statement: str, query: Query) -> Any:
-    """Unbuffered, since a LIMIT in the query overrides the session's. The rest is read and dropped."""
+    """Read the first rows through an unbuffered cursor, and discard the rest.
+
+    A LIMIT in the query overrides `sql_select_limit`, so the result may be too large to buffer.
+    """
     with connection.cursor(driver().cursors.SSCursor) as cursor:
         cursor.execute(statement)
         return query.result(cursor)

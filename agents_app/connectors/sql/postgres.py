@@ -35,7 +35,8 @@ def run(address: dict[str, Any], query: Query) -> Any:
             try:
                 return _execute(connection, query, cast=False)
             except (psycopg.errors.IndeterminateDatatype, psycopg.errors.AmbiguousParameter):
-                # As in concat(:a, :b). Casting from the start would stop text from serving as a date.
+                # PostgreSQL could not infer a type, as in concat(:a, :b), so retry with casts. Casting on the first try
+                # would stop a string from being used as a date.
                 connection.rollback()
                 return _execute(connection, query, cast=True)
     except psycopg.errors.QueryCanceled:
@@ -71,14 +72,14 @@ def _statement(query: Query, cast: bool) -> tuple[str, list[Any]]:
 
     def marker(match: re.Match[str]) -> str:
         name, tested = match[1], bool(match[2])
-        # One slot for each name, so that "GROUP BY x + :n" matches "SELECT x + :n". In ":n IS NULL" nothing tells
-        # PostgreSQL the type, so that gets a slot of its own, and the other uses still take the column's type.
+        # Give each name one $n, so that "GROUP BY x + :n" matches "SELECT x + :n". A use in ":n IS NULL" gets its own
+        # $n, cast to text, because PostgreSQL cannot infer a type there.
         number = slots.setdefault((name, tested), len(slots) + 1)
         untyped = cast and isinstance(query.values.get(name), str | None)
         kind = "text" if tested else _CASTS.get(query.types.get(name, "")) if untyped else None
         return (f"(${number}::{kind})" if kind else f"${number}") + (match[2] or "")
 
-    # NUL cannot be in a query, so it marks the real placeholders apart from text that looks like one.
+    # Mark the real placeholders with NUL, which no query can contain, so that quoted text is left alone.
     marked = bind_sql(query.sql, lambda name: f"\0{name}\0", "postgres")
     sql = re.sub(r"(?i)\0(\w+)\0(\s+IS\s+(?:NOT\s+)?NULL\b)?", marker, marked)
     values = query.bound([name for name, _ in slots], has_arrays=True)
@@ -92,7 +93,8 @@ def _execute(connection: Any, query: Query, *, cast: bool) -> Any:
         "SELECT set_config('statement_timeout', $1, true), set_config('DateStyle', 'ISO', true)",
         [str(max(int(query.timeout * 1000), 1))],
     )
-    # Both ways take a single statement, so a query cannot end the read-only transaction and carry on.
+    # Streaming and prepared statements each accept only one statement. So a query cannot end the read-only transaction
+    # and then write.
     if query.read_only:
         with closing(cursor.stream(sql, values)) as rows:
             return query.result(cursor, rows)

@@ -49,7 +49,7 @@ def failed(error: object, *, lost: bool = False) -> ToolError:
 
 
 def _distinct(columns: list[str]) -> list[str]:
-    """A join can give two columns one name."""
+    """Number repeated column names, which a join can produce."""
     names: list[str] = []
     for column in columns:
         name, count = column, 1

@@ -30,5 +30,5 @@ def _open(location: str, query: Query) -> sqlite3.Connection:
 def _text(raw: bytes) -> str | bytes:
     try:
         return raw.decode()
-    except UnicodeDecodeError:  # SQLite lets any bytes into a text column.
+    except UnicodeDecodeError:  # SQLite allows invalid UTF-8 in a text column.
         return raw

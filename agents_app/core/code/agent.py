@@ -53,11 +53,11 @@ When you have the answer, call final_answer(answer) in a block.
 
     def read_action(self, step: ActionStep, reply: Reply, memory: AgentMemory) -> ActionStep:
         blocks = code_blocks(step.answer_text) if step.stop == "end" else []
-        # Native calls were never offered, so the record of the reply must not keep places for them.
+        # Native tool calls are ignored here. Drop the provider's raw blocks too, because they refer to those calls.
         return replace(step, code=blocks[0] if len(blocks) == 1 else "", opaque=None if reply.calls else step.opaque)
 
     def read_call(self, name: str, positional: list[Any], named: JSONObject, memory: AgentMemory) -> ToolCall:
-        """A call that the running code asks for, screened like any other."""
+        """Turn a function call in the running code into a tool call, checked like any other."""
         earlier = memory.actions[-1].tool_calls
         call = ToolCall(wire_id="", name=name, arguments={"args": positional, **named})
         try:

@@ -1,4 +1,4 @@
-"""Finding the code in a model's reply. The outermost block counts, and tags inside it are only its text."""
+"""Finds the code blocks in a model's reply. Tags inside a block are treated as part of its code."""
 
 import re
 import textwrap
@@ -20,7 +20,7 @@ def code_blocks(text: str) -> list[str]:
 
 
 def _fenced(text: str, opening: re.Match[str]) -> tuple[str, int]:
-    """The code, and where to look on from."""
+    """Return the code of a fenced block, and the position at which to continue searching."""
     block = _FENCED.match(text, opening.start())
     if block is None:
         return "", opening.end()
@@ -35,7 +35,7 @@ def _tagged(text: str, start: int) -> tuple[str, int]:
         if end and tag[0] == "<code>":
             break
         depth += 1 if tag[0] == "<code>" else -1
-        if depth <= 0:  # A further closing tag means that the one before was in a string.
+        if depth <= 0:  # Take the last closing tag, because an earlier one was inside a string.
             end = tag
     if end is None:  # Prose that mentions the tag, or a block that was never closed.
         return "", start

@@ -19,7 +19,7 @@ def identifier(name: str) -> str:
 
 
 def functions(tools: Iterable[Tool]) -> dict[str, str]:
-    """Each tool's name in code, with its real name."""
+    """Map each tool's name in code to its real name."""
     found: dict[str, str] = {}
     for tool in tools:
         if found.setdefault(identifier(tool.name), tool.name) != tool.name:
@@ -49,7 +49,10 @@ def signature(tool: Tool) -> str:
 
 
 def bind(tool: Tool, positional: list[Any], named: JSONObject) -> JSONObject:
-    """A call's arguments by their real names. None for an optional one leaves it out, as its signature suggests."""
+    """Map a call's arguments to the tool's parameter names.
+
+    An optional argument that is None is left out, because the signature shows None as its default.
+    """
     schema = tool.input_schema
     names = _ordered(schema)
     real = {identifier(name): name for name in names}

@@ -43,7 +43,7 @@ def _http(value: str) -> str:
 
 
 def check_webhook_url(url: str) -> None:
-    """The address of a webhook, which may have a query."""
+    """Raise ConfigurationError unless this is a valid webhook URL. Unlike a base URL, it may have a query."""
     try:
         parts = urlsplit(url)
         valid = reference(url) or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0)
@@ -130,7 +130,7 @@ class Auth(Checked):
 
     @property
     def needed(self) -> list[str]:
-        """The values without which no request is sent."""
+        """The credentials that must be set before any request can be sent."""
         named = (self.token, self.username, self.password, self.client_id, self.client_secret)
         return [v for v in (*named, *self.headers.values(), *self.query_params.values()) if v and self.required]
 
@@ -162,7 +162,7 @@ class MCPServer(_Connection):
     url: HttpUrl | None = None
     auth: Auth = Field(default_factory=Auth)
     stdio: Text = ""
-    """A name in settings. The command is never part of a definition, or the admin could run any program."""
+    """A key of AGENTS["MCP_SERVERS"]. A definition never holds the command, or admin users could run any program."""
 
     @model_validator(mode="after")
     def _has_one_location(self) -> Self:
@@ -177,7 +177,7 @@ _ALL_LOCATION_KEYS = {**LOCATION_KEYS, "http": "base_url", "mcp": "url", "mcp_st
 
 
 def parse_connection(kind: str, location: str, settings: Any) -> AnyConnection:
-    """From the form in which rows, and a file's [[connections]], hold it."""
+    """Build a connection from the three fields that a row or a [[connections]] entry holds."""
     if kind not in _ALL_LOCATION_KEYS:
         raise ConfigurationError(f'unknown kind "{kind}". {suggest(kind, _ALL_LOCATION_KEYS)}')
     if not isinstance(settings, dict):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 _PLAIN_QUOTES = r"""'[^']*' | "[^"]*" | `[^`]*`"""
-# What each database reads as a string, a quoted name or a comment, where a colon is left alone.
+# Each database's strings, quoted names and comments. A colon inside them is not a placeholder.
 _QUOTED = {
     "postgres": r"(?<!\w)[eE]'(?:[^'\\]|\\.|'')*' | (?P<tag>\$(?:[A-Za-z_]\w*)?\$).*?(?P=tag) | " + _PLAIN_QUOTES,
     "mysql": r"""'(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | `[^`]*` | \#[^\n]*""",

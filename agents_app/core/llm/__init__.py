@@ -1,0 +1,1 @@
+"""Talks to model providers. Start reading at `model`."""

@@ -15,7 +15,7 @@ _OUT_OF_QUOTA = re.compile(
     r"insufficient_quota|enforced_spend_limit_reached|billing_error|billing_hard_limit|credit balance is too low"
 )
 _TOO_LONG = re.compile(r"context_length_exceeded|prompt is too long|maximum context length|exceeds? the.* context")
-# An error inside a stream has no HTTP status of its own.
+# An error inside a stream has no HTTP status, so its type is mapped to one.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
@@ -59,7 +59,10 @@ def cut_short() -> ModelError:
 
 
 def rejected_call(error: ModelError) -> CallRequest | None:
-    """The call behind an error from a host that checks arguments itself, as Groq does."""
+    """Return the tool call that the provider rejected, if that is the error.
+
+    Some providers, such as Groq, validate a call's arguments themselves.
+    """
     if error.details.get("code") != "tool_use_failed":
         return None
     attempt = str(error.details.get("failed_generation") or "")

@@ -41,13 +41,13 @@ class LiteLLMModel(Model):
 
     def send(self, fitted: Fitted, on_text: OnText) -> Reply:
         self.check()
-        # Otherwise it downloads tables from GitHub, at import and on first use.
+        # Without these, LiteLLM downloads tables from GitHub at import and on first use.
         for table in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS"):
             os.environ.setdefault(f"LITELLM_LOCAL_{table}", "True")
         import litellm
         import openai
 
-        litellm.suppress_debug_info = True  # It prints advice to stdout, where commands print JSON.
+        litellm.suppress_debug_info = True  # LiteLLM would print advice to stdout, where commands print JSON.
         arguments = self._arguments(fitted)
         try:
             answer = litellm.completion(**{**arguments, **self._isolation(arguments)})
@@ -63,12 +63,13 @@ class LiteLLMModel(Model):
 
     def _arguments(self, fitted: Fitted) -> dict[str, Any]:
         arguments = chat.write(fitted, self.model_id, "litellm")
-        # LiteLLM's other keywords include hosts and callbacks, which an admin user must not be able to set.
+        # Send unknown options in the body, and not as keywords. LiteLLM's keywords can set hosts and callbacks, which
+        # admin users must not control.
         own = (fitted.request.options.keys() & arguments.keys()) - {*SAMPLING, "stream", "max_tokens", "tool_choice"}
         if extra := {key: arguments.pop(key) for key in own if self.provider.options.get(key) != arguments[key]}:
             arguments["extra_body"] = extra
         if self.provider.base_url:
-            # Without a key of its own it would send this host the one in the environment.
+            # Pass a dummy key, or LiteLLM would send the environment's key to this custom host.
             arguments |= {"api_base": self.provider.base_url, "api_key": "no-key"}
         if self.provider.api_key:
             arguments["api_key"] = self.provider.api_key
@@ -77,7 +78,10 @@ class LiteLLMModel(Model):
         return {**arguments, "timeout": timeout_of(fitted.request.options), "max_retries": 0}
 
     def _isolation(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """LiteLLM reaches many hosts through OpenAI's SDK, which would send them OpenAI's variables."""
+        """Return arguments that keep OpenAI's environment variables from reaching other hosts.
+
+        LiteLLM calls many providers through OpenAI's SDK, which adds those variables as headers.
+        """
         import litellm
         import openai
         from litellm.llms.openai_like.json_loader import JSONProviderRegistry

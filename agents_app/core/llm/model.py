@@ -45,7 +45,7 @@ class Model(ABC):
         return builtin_profile(self.provider.name, self.provider.vendor, self.model_id)
 
     def named(self, model_id: str) -> Self:
-        """Another model on the same host."""
+        """Return a copy that uses another model of the same provider."""
         other = copy(self)
         other.model_id = model_id
         return other
@@ -61,7 +61,7 @@ class Model(ABC):
     def generate(
         self, request: Request, *, profile: Profile | None = None, routing: bool = True, on_text: OnText | None = None
     ) -> Reply:
-        """One reply, or ModelError. Waiting and trying again is left to the caller."""
+        """Send the request and return the reply, or raise ModelError. Waiting and retrying is up to the caller."""
         profile = profile or self.profile
         fitted = self.fit(request, profile=profile, routing=routing)
         while True:
@@ -71,12 +71,12 @@ class Model(ABC):
             except ModelError as error:
                 # Each pass removes a parameter, so the loop ends.
                 fitted = _without_rejected_parameter(fitted, error)
-        # Some hosts report no usage at all, which does not make a reply free.
+        # If the provider reports no usage, do not price the reply at zero.
         cost = cost_of(reply.usage, profile) if reply.usage.tokens else reply.usage.cost
         return replace(reply, usage=replace(reply.usage, cost=cost), issuer=fitted.issuer, decisions=fitted.decisions)
 
     def write(self, fitted: Fitted) -> JSONObject:
-        """The request as `send` puts it on the wire, for people to read. By default, as Chat Completions."""
+        """Return the request body that `send` would send, for display. The default is Chat Completions."""
         return chat.write(fitted, self.model_id, self.provider.vendor)
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Fitting a request to the model that will serve it, and saying what that took."""
+"""Fits a request to what its model accepts, and records each change as a Decision."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,7 +36,7 @@ class Fitted:
 
 
 def normalize(request: Request, profile: Profile, endpoints: tuple[str, ...], *, routing: bool) -> Fitted:
-    """`endpoints` are those that the model class speaks, its plainest first."""
+    """Fit the request to the profile. `endpoints` are the formats that the model class supports, default first."""
     return _Normalizer(request, profile, endpoints, routing).fit()
 
 
@@ -115,7 +115,7 @@ class _Normalizer:
         if self.profile.endpoint == RESPONSES:
             return f"The profile of {self.profile.model} prefers Responses."
         chat, responses = self._usable(CHAT), self._usable(RESPONSES)
-        # Not every compatible host has Responses, so there a tool must ask for it by name.
+        # Other providers may lack Responses, so route there only if a tool names that provider's Responses.
         named = any(
             RESPONSES in ends
             for t in self.request.tools
@@ -168,7 +168,7 @@ class _Normalizer:
         choice = self.request.tool_choice
         if choice == "auto":
             choice = self.options.get("tool_choice", choice)
-            # Only until it has been called: otherwise the model could never answer, and would repeat its effect.
+            # Stop forcing the tool once it has been called. Otherwise the model would call it for ever.
             if any(call.name == choice for message in self.request.messages for call in message.calls):
                 choice = "auto"
         if choice not in ("auto", "none"):

@@ -12,7 +12,7 @@ from ..validation import Checked, Seconds
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 SAMPLING = ("temperature", "top_p", "top_k", "stop", "seed", "presence_penalty", "frequency_penalty")
-# Read by this package, and never sent as they are.
+# Options that this package interprets, and does not pass through to the request body.
 HANDLED = ("stream", "thinking", "cache", "timeout", "retries", "endpoint", "max_tokens", "tool_choice")
 # These mean the same everywhere, so they survive a change of provider.
 PORTABLE = frozenset(
@@ -78,7 +78,7 @@ def body_options(options: Mapping[str, Any]) -> JSONObject:
 
 
 def _thinking_from_table(table: Mapping[str, Any]) -> Any:
-    """People also write thinking in the shapes of the providers' own APIs."""
+    """Convert `thinking` from the form of a provider's own API, which people also write, to ours."""
     if table.get("type") == "disabled":
         return False
     asked = table.get("budget_tokens") or table.get("effort")

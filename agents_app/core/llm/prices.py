@@ -14,7 +14,7 @@ _NAMES = {"gemini": "google"}
 
 
 def cost_of(usage: Usage, profile: Profile) -> Decimal | None:
-    """The profile's own prices come first, then the provider's figure, then genai-prices."""
+    """Price the usage. The profile's prices win, then the cost that the provider reported, then genai-prices."""
     if profile.input_price is not None and profile.output_price is not None:
         read, write = profile.cache_read_price, profile.cache_write_price
         fresh = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens

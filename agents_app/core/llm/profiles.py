@@ -1,4 +1,7 @@
-"""What each model accepts. The rules go by family, and the newest rule of a family is its most cautious."""
+"""What each model accepts, as rules for each family of models.
+
+An unknown later version gets the family's newest rule, which is its most cautious.
+"""
 
 import re
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ Rule = dict[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """The defaults describe a model of no known family, which is sent what the agent asks for."""
+    """What one model accepts. The defaults are for an unknown model, which is sent whatever the agent asks for."""
 
     provider: str
     vendor: str = ""
@@ -34,7 +37,7 @@ class Profile:
     """Whether tools and thinking together are refused on Chat Completions."""
     context_size: int | None = None
     input_price: Decimal | None = None
-    """US dollars per million tokens. Without these, genai-prices is asked."""
+    """US dollars per million tokens. If unset, the prices come from genai-prices."""
     output_price: Decimal | None = None
     cache_read_price: Decimal | None = None
     cache_write_price: Decimal | None = None
@@ -106,7 +109,8 @@ def builtin_profile(provider: str, vendor: str, model: str) -> Profile:
     if vendor == "anthropic":
         rule = {"thinking": "budget", **rule, "endpoint": MESSAGES}
     elif vendor != "openai":
-        # Other hosts speak Chat Completions, and may ignore an output schema or lose the tools over it.
+        # Other providers get Chat Completions. An output schema is not sent, because they may ignore it or stop calling
+        # tools.
         rule |= {"endpoint": CHAT, "tools_need_responses": False, "structured_output": False}
     if vendor == "deepseek":
         rule["forced_tool"] = "always" if name == "deepseek-chat" else "never"

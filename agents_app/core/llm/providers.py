@@ -1,4 +1,4 @@
-"""Vendors and hosts: where requests go, and with which key."""
+"""Providers: where requests go, and with which key."""
 
 import os
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ class Provider:
     key_source: str = ""
     """Where the key should come from. Empty for a host that needs none."""
     ambient: bool = False
-    """Whether the SDK's own variables, such as OPENAI_ORG_ID, are meant for this host."""
+    """Whether this provider may be sent the SDK's environment variables, such as OPENAI_ORG_ID."""
 
     @property
     def is_set_up(self) -> bool:
@@ -47,7 +47,7 @@ class Provider:
             raise ConfigurationError(f'The base URL of "{self.name}" must start with http:// or https://.')
 
 
-# Name: base URL, a capable model, a cheap model. The order decides which one the aliases use.
+# Name: (base URL, a capable model, a cheap model). The aliases use the first provider that is set up.
 _PRESETS = {
     "openai": ("https://api.openai.com/v1", "gpt-5.4", "gpt-5.4-mini"),
     "anthropic": ("https://api.anthropic.com", "claude-sonnet-5-5", "claude-haiku-4-5"),
@@ -72,7 +72,7 @@ class _Settings(Checked):
 
 
 def preset(name: str) -> Provider:
-    """A built-in provider, as the environment describes it now."""
+    """Return a built-in provider, with its URL and key read from the environment."""
     url, model, fast_model = _PRESETS[name]
     prefix = name.upper()
     provider = Provider(
@@ -121,7 +121,7 @@ def _configured(name: str, settings: _Settings, built_in: Provider | None, where
         return replace(built_in, ambient=built_in.ambient and not moved and "api_key" not in given, **given)
     if vendor == "compatible" and not own_host:
         raise ConfigurationError(f'{where}: give a "base_url", or a "vendor" whose own host to use.')
-    # Only the vendor's public facts carry over: the key in the environment belongs to another provider.
+    # Inherit the vendor's URL and models, but not its key. The key in the environment is the built-in provider's.
     url, model, fast_model = _PRESETS.get(vendor, ("", "", ""))
     return replace(Provider(name=name, vendor=vendor, base_url=url, model=model, fast_model=fast_model), **given)
 

@@ -1,4 +1,7 @@
-"""Reading a reply's body, which itself decides whether it is a stream: hosts mislabel it, or ignore the request."""
+"""Parses a reply's body, as a stream or as one JSON object.
+
+The content decides which, because providers mislabel it or ignore the request to stream.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -13,7 +16,7 @@ _STREAM_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
 
 
 def lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    # As bytes, because text would also be split at U+2028, which JSON allows inside a string.
+    # Split as bytes. Splitting text would also break at U+2028, which JSON allows inside a string.
     pending: list[bytes] = []
     for chunk in chunks:
         *ended, rest = chunk.split(b"\n")
@@ -25,7 +28,7 @@ def lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def sniff(body: Iterator[bytes]) -> tuple[bool, Iterator[bytes]]:
-    """Whether the lines are a stream, and all of them again."""
+    """Return whether the body is a stream, and an iterator over all its lines."""
     first = next((line for line in body if line.strip()), b"").removeprefix(b"\xef\xbb\xbf")
     return first.startswith(_STREAM_STARTS), chain([first], body)
 
@@ -43,7 +46,7 @@ def events(body: Iterable[bytes]) -> Iterator[JSONObject]:
             try:
                 event = json.loads(data)
             except ValueError:
-                continue  # It may go on in the next line.
+                continue  # The JSON may continue on the next line.
             data = b""
             if isinstance(event, dict):
                 yield _unless_error(event, name)

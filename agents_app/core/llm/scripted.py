@@ -21,10 +21,10 @@ def call(name: str, /, **arguments: Any) -> CallRequest:
 
 
 class ScriptedModel(Model):
-    """Replies from a script, while tools, delegations and the journal stay real.
+    """Replies from a script, while tools, delegations and storage stay real.
 
-    A script is a list with one line per reply, or a function from the request to a line. The place in a
-    list is read from the history, so a script serves any number of runs, on any worker.
+    A script is a list with one line per reply, or a function from the request to a line. The position in a list is
+    worked out from the history, so one script serves any number of runs on any worker.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class ScriptedModel(Model):
         on_text(reply.text)
         if reply.usage.tokens:
             return reply
-        # About four characters a token, so that budgets can be tried.
+        # Estimate four characters a token, so that budgets can be tested.
         sent = len(request.instructions) + sum(len(message.text) for message in request.messages)
         received = len(reply.text) + sum(len(dumps(item.arguments)) for item in reply.calls)
         return replace(reply, usage=Usage(input_tokens=sent // 4 + 1, output_tokens=received // 4 + 1))

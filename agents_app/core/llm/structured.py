@@ -1,4 +1,4 @@
-"""Output schemas in the subsets that providers enforce. The answer is always validated here as well."""
+"""Converts output schemas to the subset that each provider enforces. The answer is validated locally as well."""
 
 from ..jsonvalues import JSONObject
 from ..schemas import walk
@@ -12,12 +12,12 @@ _LOOKAROUND = ("(?=", "(?!", "(?<")
 
 
 def native_schema(schema: JSONObject, endpoint: str) -> JSONObject | None:
-    """The schema as this format takes it, or None if it cannot without changing the meaning."""
+    """Return the schema as this format accepts it, or None if converting it would change its meaning."""
     if schema.get("type") != "object":
         return None
     if endpoint != MESSAGES:
         return schema
-    # Anthropic closes every object, which would leave a free-form one empty.
+    # Anthropic forbids additional properties, which would force a free-form object to be empty.
     if any(_is_a(part, "object") and _is_free_form(part) for part in walk(schema)):
         return None
     from anthropic import transform_schema

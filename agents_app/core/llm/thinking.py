@@ -13,7 +13,7 @@ _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 4096, "high": 12288, "xhigh"
 
 
 def translate(asked: Any, profile: Profile, *, takes_budget: bool, max_tokens: int | None) -> tuple[Any, str]:
-    """The value to send and, where that is not what was asked for, the reason."""
+    """Return the value to send, and the reason if it differs from what was asked for."""
     if asked is None:
         return None, ""
     if asked is False or asked == "none":

@@ -1,4 +1,4 @@
-"""Requests through the official SDKs, with nothing of one provider's reaching another's host."""
+"""Sends requests through the official SDKs, without letting one provider's keys or headers reach another."""
 
 import hashlib
 import os
@@ -26,13 +26,16 @@ class WireFormat(Protocol):
     PATH: str
 
     def assemble(self, events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
-        """Join a stream into the body that an unstreamed request would have been given."""
+        """Join a stream into the body that an unstreamed request would have returned."""
 
     def read(self, body: JSONObject) -> Reply: ...
 
 
 def direct_provider(vendor: SDK, api_key: str | None, base_url: str | None, headers: dict[str, str] | None) -> Provider:
-    """The provider of a model built by hand. The environment's key stays with the environment's host."""
+    """Build the provider for a model that is created in code.
+
+    A custom base URL never gets the key from the environment.
+    """
     provider = preset(vendor)
     if base_url and base_url.rstrip("/") != provider.base_url.rstrip("/"):
         provider = Provider(name=vendor, vendor=vendor, base_url=base_url)
@@ -48,7 +51,7 @@ def exchange(
     sdk = import_module(sdk_name)
     deadline, content = time.monotonic() + timeout, dumps(body).encode()
     with _without_secrets(provider), _as_model_errors(sdk):
-        # Plain JSON in and out: the SDKs' typed methods take longer as the history grows.
+        # Post raw JSON, because the SDKs' typed methods get slower as the history grows.
         stream = client_for(sdk_name, provider).post(
             wire.PATH,
             cast_to=object,
@@ -84,7 +87,7 @@ def read_reply(wire: WireFormat, fetch: Callable[[], JSONObject]) -> Reply:
 
 
 def _limited(chunks: Iterator[bytes], deadline: float) -> Iterator[bytes]:
-    """The SDKs' timeout is per read, so a host that sends only keep-alives would never meet it."""
+    """Enforce an overall deadline. The SDKs' timeout is for each read, so keep-alives alone would never trigger it."""
     for chunk in chunks:
         if time.monotonic() > deadline:
             raise _timed_out()
@@ -117,7 +120,7 @@ def _without_secrets(provider: Provider) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        # Hosts quote the key that they refuse.
+        # Some providers quote the rejected key in their error.
         error.message = redact(error.message, [provider.api_key, *provider.headers.values()])
         error.args = (error.message,)
         raise
@@ -133,7 +136,7 @@ def client_for(sdk_name: SDK, provider: Provider) -> Any:
     variables = (f"{sdk_name.upper()}_CUSTOM_HEADERS", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
     environment = tuple(os.environ.get(name, "") for name in variables)
     headers = tuple(provider.headers.items())
-    # The last two only key the cache. A forked worker must not share its parent's sockets.
+    # The last two arguments only key the cache. The pid keeps a forked worker off its parent's sockets.
     return _build_client(
         sdk_name, provider.base_url, provider.api_key, headers, provider.ambient, environment, os.getpid()
     )
@@ -150,14 +153,14 @@ def _build_client(
     pid: int,
 ) -> Any:
     sdk = import_module(sdk_name)
-    key = api_key or "no-key"  # The SDKs refuse an empty key, and would read the environment's for None.
+    key = api_key or "no-key"  # The SDKs reject an empty key, and read the environment if given None.
     headers: dict[str, Any] = dict(own_headers)
     if not ambient:
         if "authorization" not in map(str.lower, headers):
             headers["Authorization"] = f"Bearer {key}"
         own = set(map(str.lower, headers))
         headers = {name: sdk.omit for name in inherited_headers(sdk_name) if name.lower() not in own} | headers
-    # Headers other than Authorization would follow a redirect to another host.
+    # Do not follow redirects, which would carry custom headers to another host.
     http = sdk.DefaultHttpxClient(follow_redirects=False)
     client = sdk.OpenAI if sdk_name == "openai" else sdk.Anthropic
     return client(api_key=key, base_url=base_url, default_headers=headers, max_retries=0, http_client=http)

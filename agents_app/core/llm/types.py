@@ -25,9 +25,9 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     unlisted_tokens: int = 0
-    """Thinking that some hosts bill as output but leave out of `output_tokens`."""
+    """Thinking tokens that some providers bill as output but leave out of `output_tokens`."""
     cost: Decimal | None = None
-    """US dollars. None is unknown, which is not zero."""
+    """US dollars, or None if unknown."""
 
     @property
     def tokens(self) -> int:
@@ -79,12 +79,12 @@ class CallRequest:
 
     @property
     def valid_arguments(self) -> JSONObject:
-        """What to show in history: hosts reject a whole request over one call that does not parse."""
+        """The arguments, or {} if they did not parse. Providers reject a history that holds unparsable arguments."""
         return self.arguments if isinstance(self.arguments, dict) else {}
 
     @cached_property
     def valid_json(self) -> str:
-        """Kept, since every later request repeats it."""
+        """`valid_arguments` as JSON. It is cached, because every later request sends it again."""
         return dumps(self.valid_arguments)
 
 
@@ -97,8 +97,9 @@ class Message:
     call_id: str = ""
     is_error: bool = False
     issuer: str = ""
+    """The model that wrote this message, as "provider/endpoint/model"."""
     opaque: Any = None
-    """Reasoning and signatures. They go back unchanged, and only to `issuer`."""
+    """The provider's own reasoning blocks and signatures. They are sent back unchanged, and only to `issuer`."""
 
     @cached_property
     def size(self) -> int:
@@ -150,7 +151,7 @@ class Reply:
     opaque: Any = None
     decisions: tuple[Decision, ...] = ()
     request_digest: str = field(default="", compare=False)
-    """Of the body that was sent, so that a copy rebuilt later can be checked."""
+    """The digest of the body that was sent, used to verify a request that is rebuilt later."""
 
     def as_message(self) -> Message:
         return Message(role="assistant", text=self.text, calls=self.calls, issuer=self.issuer, opaque=self.opaque)

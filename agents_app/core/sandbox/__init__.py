@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 Host = Callable[..., Any]
-"""The one function that the code can call. A ToolError from it can be caught there, and an Abort cannot."""
+"""The one function that sandboxed code can call. The code can catch a ToolError from it, but not an Abort."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     seconds: float
-    """In all, the time in host calls included."""
+    """The total time, including time spent in host calls."""
     memory_bytes: int = 128_000_000
 
 
 class Abort(Exception):
-    """Raised by the host to end the code at once. Its `error` is raised in its place."""
+    """Raised by the host function to stop the code at once. The caller of the sandbox then gets `error`."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error

@@ -1,4 +1,7 @@
-"""JavaScript, in QuickJS. It gets a process of its own, since its time limit counts all of a process's threads."""
+"""Runs JavaScript in QuickJS.
+
+Each script gets its own process, because QuickJS's time limit counts all threads of a process.
+"""
 
 import json
 import subprocess
@@ -29,12 +32,12 @@ def check(code: str) -> None:
 
 
 def run(code: str, *, prelude: str, inputs: JSONObject, host: Host, limits: Limits, only_compile: bool = False) -> Any:
-    """What the code, the body of an async function, returns. The host is `_host` to it."""
+    """Run the code as the body of an async function, and return its result. It calls `host` as `_host`."""
     spec = find_spec("quickjs")
     if spec is None:
         raise ConfigurationError(MISSING)
     job = {"code": code, "prelude": prelude, "inputs": inputs, "only_compile": only_compile, **vars(limits)}
-    # Isolated, without site and with no environment: it starts quickly, and has no secrets to give away.
+    # -I, -S and an empty environment make the child start quickly, and keep secrets out of it.
     command = [sys.executable, "-I", "-S", str(_CHILD), str(Path(spec.origin or "").parents[1])]
     pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with suppress(BrokenPipeError), subprocess.Popen(command, env={}, text=True, **pipes) as child:

@@ -1,4 +1,4 @@
-"""Python, in pydantic-monty."""
+"""Runs a script tool's Python in pydantic-monty."""
 
 import ast
 import time
@@ -8,7 +8,7 @@ from ..errors import ConfigurationError, ToolError, shorten
 from ..jsonvalues import JSONObject
 from . import Abort, Host, Limits
 
-# Sleeping is the one way to pass time without executing or calling the host.
+# Sleep needs its own limit, because it counts neither as execution time nor as a host call.
 _LONGEST_SLEEP = 10
 
 
@@ -20,7 +20,7 @@ def check(code: str) -> None:
 
 
 def run(code: str, *, prelude: str, inputs: JSONObject, host: Host, limits: Limits) -> Any:
-    """The value that the code returns, or that of its last expression. The host is `_host` to it."""
+    """Run the code, and return its result or its last expression's value. It calls `host` as `_host`."""
     import pydantic_monty as monty
 
     deadline = time.monotonic() + limits.seconds
@@ -30,7 +30,7 @@ def run(code: str, *, prelude: str, inputs: JSONObject, host: Host, limits: Limi
         "max_total_sleep_secs": min(limits.seconds, _LONGEST_SLEEP),
     }
     try:
-        # A pool for each run costs a few milliseconds, and one that outlived a fork would hang the child.
+        # Open a pool for each script. It costs milliseconds, and a pool that is inherited by a fork hangs.
         with (
             monty.Monty(max_processes=1, request_timeout=limits.seconds + 1) as pool,
             pool.checkout(script_name="script", limits=resources) as session,

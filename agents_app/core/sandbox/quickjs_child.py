@@ -1,4 +1,7 @@
-"""The process in which one JavaScript script runs. It speaks JSON lines with its parent, and imports none of it."""
+"""The child process that runs one JavaScript script.
+
+It exchanges JSON lines with its parent, and imports nothing from this package.
+"""
 
 import json
 import sys
@@ -48,7 +51,7 @@ def main() -> None:
     sys.path[0:0] = sys.argv[1:]
     quickjs = import_module("quickjs")
     job = json.loads(sys.stdin.readline())
-    with suppress(ImportError):  # So that an endless loop also ends if the parent was killed.
+    with suppress(ImportError):  # A CPU limit ends an endless loop even if the parent was killed.
         resource = import_module("resource")
         resource.setrlimit(resource.RLIMIT_CPU, (int(job["seconds"]) + 2,) * 2)
     try:

@@ -28,11 +28,11 @@ class UnreadableState(Exception):
 class Ended:
     report: str
     state: bytes | None = None
-    """The interpreter after the block, or None if it is not fit to keep."""
+    """The saved interpreter after the block, or None if it must not be kept."""
 
 
 class Block:
-    """The clock is frozen and `random` is seeded, so that the same answers lead to the same calls."""
+    """Runs one block. The clock is frozen and `random` is seeded, so that a replay makes the same calls."""
 
     def __init__(self, code: str, *, functions: Mapping[str, str], now: datetime, seed: str, limits: Limits) -> None:
         self._code, self._functions, self._limits = code, functions, limits
@@ -51,7 +51,7 @@ class Block:
             "max_memory": self._limits.memory_bytes,
             "max_suspensions": 10_000,
         }
-        # Its own pool, opened here: one that was opened before a fork would hang the child.
+        # Open a pool for each block, because a pool that is inherited by a fork hangs.
         pool = self._stack.enter_context(monty.Monty(max_processes=1, request_timeout=seconds + 2))
         self._session = self._stack.enter_context(pool.checkout(limits=limits, os_policy=self._policy))
         if state is None:
@@ -92,7 +92,8 @@ class Block:
         except monty.MontyCrashedError as error:
             return self.cut_short(self._limit("TimeoutError") if error.timed_out else "The code crashed its sandbox.")
         except monty.MontyError as error:
-            if limit := self._limit(str(error)):  # The interpreter's heap is not to be trusted after these.
+            # After a time or memory error the interpreter's state is unsafe to keep.
+            if limit := self._limit(str(error)):
                 return self.cut_short(limit)
             frames = error.traceback() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else []
             own = [frame.line for frame in frames if frame.filename == frames[0].filename]
@@ -151,14 +152,14 @@ def _plain(value: Any) -> Any:
 
 
 def _unwrapped(value: Any) -> Any:
-    """Objects of the sandbox's own classes as their data."""
+    """Convert instances of classes defined in the sandbox to plain data."""
     import pydantic_monty as monty
 
     if isinstance(value, monty.MontyClassProxy):
         return _unwrapped(value.attributes["data"] if value.name == "ToolResult" else value.attributes)
     if isinstance(value, dict):
         return {key: _unwrapped(item) for key, item in value.items()}
-    # The host's sets have another order in each process, and a replay must ask for the same thing.
+    # Sort sets. Their order differs between processes, and a replay must pass the same arguments.
     if isinstance(value, set | frozenset):
         return sorted(map(_unwrapped, value), key=repr)
     return [_unwrapped(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,1 @@
+"""Tools written in Python, their results, and the built-in ones."""

@@ -1,4 +1,4 @@
-"""Tools that the run itself answers."""
+"""The built-in tools that the runtime handles itself: `final_answer` and `ask_user`."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ class FinalAnswer(Tool, register=False):
 
     def __init__(self, output_schema: JSONObject | None = None) -> None:
         self.output_schema = output_schema
-        # Some hosts refuse a property without a type, so one is shown although any value is taken.
+        # Some providers reject a property without a type. So say "string", although any value is accepted.
         self.input_schema = wrap("answer", output_schema or {"type": "string", "description": "The answer."})
 
     def validate(self, arguments: Any) -> JSONObject:
@@ -28,7 +28,7 @@ class FinalAnswer(Tool, register=False):
         return {"answer": self.accept(arguments["answer"])}
 
     def accept(self, answer: Any) -> Any:
-        """The answer as the output schema wants it. Models often write their JSON as text."""
+        """Validate the answer against the output schema. JSON inside a string is parsed, as models often send it so."""
         if self.output_schema is None:
             return answer
         found = problems(self.output_schema, answer)

@@ -16,7 +16,7 @@ _MATH = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "asin", "ac
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    # Checked first, because Python would hold the whole process while it worked out 9**9**9.
+    # Check the size first, because computing 9**9**9 would block the whole process.
     if isinstance(base, int) and isinstance(exponent, int) and exponent * (base.bit_length() - 1) > _MOST_BITS:
         raise OverflowError("the result is too large")
     return base**exponent

@@ -1,4 +1,4 @@
-"""Where a tool works."""
+"""Says which providers and endpoints a tool works on."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ..jsonvalues import JSONObject
 
 ENDPOINTS = ("chat_completions", "responses", "messages")
 
-# A provider with its endpoints, where none means all of them.
+# Pairs of a provider and its endpoints. An empty set means all of its endpoints.
 Rules = frozenset[tuple[str, frozenset[str]]]
 Names = str | Iterable[str]
 

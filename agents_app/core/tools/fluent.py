@@ -1,4 +1,4 @@
-"""Shorthand on strings, lists and dicts, through subclasses and not by patching built-ins."""
+"""Shorthand methods on strings, lists and dicts. They live on subclasses, so no built-in type is patched."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager

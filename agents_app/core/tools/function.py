@@ -53,7 +53,7 @@ class _DefinedTool(Tool, register=False):
 
 
 class FunctionTool(_DefinedTool, register=False):
-    """Its schema comes from the function's type hints."""
+    """A tool whose schema comes from a function's type hints."""
 
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         super().__init__(function, settings)
@@ -86,9 +86,9 @@ class FunctionTool(_DefinedTool, register=False):
         return _OUTPUT_TYPES.get(get_origin(returned) or returned, "any")
 
     def _typed(self, arguments: JSONObject) -> JSONObject:
-        """The arguments as the types that the function asks for: dates, enums, models."""
+        """Convert the arguments to the function's annotated types, such as dates, enums and pydantic models."""
         fields = self._model.model_fields
-        # The schema shows each default as JSON, while the function keeps its own.
+        # Leave out values that equal the schema's JSON default, so that the function gets its own Python default.
         given = {name: value for name, value in arguments.items() if not _is_default(value, self.inputs[name])}
         try:
             parsed = self._model.model_validate(given)
@@ -107,7 +107,7 @@ class FunctionTool(_DefinedTool, register=False):
             if name != self._context:
                 default = ... if parameter.default is parameter.empty else parameter.default
                 described: Any = {"description": descriptions[name]} if descriptions.get(name) else {}
-                # Aliases, because names such as "schema" or "json" are taken on a pydantic model.
+                # Use aliases, because names such as "schema" and "json" are reserved on a pydantic model.
                 fields[f"field_{name}"] = (hints.get(name, Any), Field(default, alias=name, **described))
         return fields
 

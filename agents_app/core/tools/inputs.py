@@ -17,7 +17,7 @@ def input_schema(inputs: Mapping[str, Any]) -> JSONObject:
             raise ConfigurationError(f'the input "{name}" must be the name of a type or a dict, not {declared!r}.')
         schema = {"type": declared} if isinstance(declared, str) else dict(declared)
         nullable = bool(schema.pop("nullable", False))
-        # On an object, "required" may also be JSON Schema's own list of names.
+        # A boolean "required" is our flag. A list is JSON Schema's own keyword, and stays in the schema.
         stated = schema.pop("required") if isinstance(schema.get("required"), bool) else None
         if not (nullable or "default" in schema) if stated is None else stated:
             required.append(name)

@@ -9,7 +9,10 @@ from .result import Chainable, Key, ToolResult
 
 
 class LazyToolResult(Chainable):
-    """`fetch_page` gets 0, 1, 2 and so on. An empty page is the end, and so is one shorter than `page_size`."""
+    """A result that calls `fetch_page` with 0, 1, 2 and so on.
+
+    It ends at an empty page, or at one shorter than `page_size`.
+    """
 
     def __init__(
         self, fetch_page: Callable[[int], Iterable[Any] | None], *, page_size: int | None = None, tool_name: str = ""
@@ -35,7 +38,7 @@ class LazyToolResult(Chainable):
         failures: list[Exception] = []
 
         def fetch_page(page: int) -> list[Any]:
-            # A generator that has raised looks finished, which would pass for a complete result.
+            # Raise the failure again. A generator that has raised looks finished, and so would seem complete.
             if failures:
                 raise failures[0]
             try:
@@ -79,7 +82,10 @@ class LazyToolResult(Chainable):
 
 
 class _Derived(LazyToolResult):
-    """Reads through its source each time, so the source alone keeps pages, and a failed fetch can be tried again."""
+    """The result of an operation on a lazy result.
+
+    It caches nothing and reads its source each time, so that a failed fetch can be retried.
+    """
 
     def __init__(self, items: Callable[[], Iterable[Any]], tool_name: str) -> None:
         super().__init__(lambda page: None, tool_name=tool_name)

@@ -17,7 +17,7 @@ def dig(value: Any, path: str, default: Any = None) -> Any:
                 value = value[int(index)]
             elif isinstance(value, Mapping):
                 value = value[name or int(index)]
-            # Never a private attribute, or a method of a plain value: a path may come from a model.
+            # A path may come from a model, so never read a private attribute or a method of a built-in value.
             elif name.startswith("_") or isinstance(value, str | list | tuple | int | float):
                 return default
             else:

@@ -30,7 +30,7 @@ class StepResult:
 @dataclass(frozen=True)
 class PipelineResult:
     steps: tuple[StepResult, ...]
-    """Those that ran. If one failed, it is the last."""
+    """The steps that ran. If one failed, it is the last."""
     error: ToolError | None = None
 
     @property
@@ -59,7 +59,7 @@ class _Step:
 
 @dataclass(frozen=True)
 class ToolPipeline:
-    """Each method returns a longer pipeline, and leaves this one as it is."""
+    """A chain of tool calls. Each method returns a longer pipeline, and leaves this one unchanged."""
 
     name: str = "pipeline"
     description: str = ""
@@ -76,7 +76,7 @@ class ToolPipeline:
 
         def perform(previous: Any, context: ToolContext) -> Any:
             value = instance.run({**static, **(arguments(previous) if arguments else {})}, context)
-            # A generator does its work only when it is read, which no later step need do.
+            # Read a generator now if it has side effects, because no later step is sure to read it.
             return list(value) if isinstance(value, Iterator | LazyToolResult) and not instance.read_only else value
 
         return replace(self, _steps=(*self._steps, _Step(instance.name, perform, instance)))
@@ -86,14 +86,14 @@ class ToolPipeline:
         return replace(self, _steps=(*self._steps, _Step(name, lambda previous, context: change(previous))))
 
     def run(self, value: Any = None, *, context: ToolContext | None = None) -> PipelineResult:
-        """`value` is the previous result of the first step."""
+        """Run the steps. The first step gets `value` as its previous result."""
         if not self._steps:
             raise ConfigurationError(f'Pipeline "{self.name}" has no steps.')
         context = context or ToolContext(deadline=time.time() + self._timeout)
         previous: Any = ToolResult(value)
         done: list[StepResult] = []
         for number, step in enumerate(self._steps, 1):
-            # A key each, or a service would take the second request for a repeat of the first.
+            # Give each step its own key, or a service would treat the second request as a repeat of the first.
             own = replace(context, idempotency_key=f"{context.idempotency_key}-{number}")
             started = time.perf_counter()
             previous = capture(step.name, partial(_in_time, step, previous, own))
@@ -103,7 +103,11 @@ class ToolPipeline:
         return PipelineResult(tuple(done))
 
     def as_tool(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[Settings]) -> Tool:
-        """A tool whose arguments are the first step's previous result. It is as safe as its least safe step."""
+        """Make a tool of the pipeline.
+
+        The first step gets the tool's arguments as its previous result. The tool is read-only or idempotent only if
+        every step is.
+        """
         tools = [step.tool for step in self._steps if step.tool]
         rules = {tool.compatible_with for tool in tools} - {Compatibility()}
         if len(rules) > 1 and "compatible_with" not in settings:
@@ -116,7 +120,7 @@ class ToolPipeline:
         def execute(_context: ToolContext, **arguments: JSONObject) -> Any:
             return self.run(arguments, context=_context).output
 
-        # The caller's, so that two apps which use one name clash, and do not replace each other.
+        # Register it under the caller's module, so that two apps that use one name clash instead of overwriting.
         execute.__module__ = sys._getframe(1).f_globals["__name__"]
         return define_tool(derived.pop("name", self.name), inputs=inputs or {}, execute=execute, **derived)
 
@@ -132,7 +136,7 @@ class ToolPipeline:
 
 
 def _in_time(step: _Step, previous: Any, context: ToolContext) -> Any:
-    # The run has stopped waiting, and a person may be deciding on what has happened so far.
+    # Start no tool after the deadline. The run has stopped waiting, and a person may be reviewing what was done.
     if step.tool and not context.seconds_left:
         raise ToolError("The time for the pipeline ran out before this step.", code="timeout")
     return step.perform(previous, context)

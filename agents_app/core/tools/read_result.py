@@ -5,7 +5,7 @@ from ..memory import LONGEST_OBSERVATION, ActionStep, AgentMemory
 from .builtin import READ_RESULT
 from .tool import Tool
 
-# Leaves room for the note, so that a page is never cut itself.
+# Leaves room for the note at the end, so that a page is not itself cut.
 _PAGE = LONGEST_OBSERVATION - 200
 
 

@@ -15,7 +15,7 @@ Key = str | Callable[[Any], Any]
 
 
 def getter(key: Key | None) -> Callable[[Any], Any]:
-    """A function from a key: a field, a path such as "a.b[0]", or a function already."""
+    """Return a function that reads a key from an item. The key is a field, a path such as "a.b[0]", or a function."""
     if key is None:
         return lambda item: item
     return (
@@ -26,7 +26,7 @@ def getter(key: Key | None) -> Callable[[Any], Any]:
 
 
 def _detached(value: Any) -> Any:
-    """A copy of the containers, so that nobody else's change reaches a result."""
+    """Copy the nested containers, so that a caller cannot change a result through a shared reference."""
     if isinstance(value, dict):
         return {key: _detached(item) for key, item in value.items()}
     if type(value) in (list, tuple, set):
@@ -45,7 +45,7 @@ def _distinct(items: Iterable[Any], key: Callable[[Any], Any]) -> Iterator[Any]:
 
 
 def _bucket(value: Any) -> Any:
-    """Something hashable that is equal for equal values, rows included."""
+    """Return a hashable stand-in for the value. Equal values get equal stand-ins, even dicts and lists."""
     if isinstance(value, dict):
         return frozenset((key, _bucket(item)) for key, item in value.items())
     if isinstance(value, list | tuple):
@@ -54,7 +54,7 @@ def _bucket(value: Any) -> Any:
 
 
 class Chainable:
-    """The operations that can pass items through one by one, and so suit a lazy result too."""
+    """The operations that work one item at a time, which ToolResult and LazyToolResult share."""
 
     __slots__ = ()
 
@@ -76,7 +76,7 @@ class Chainable:
         return self._derive(lambda: (change(item) for item in self))
 
     def pluck(self, key: str, *more: str) -> Self:
-        """One field of each item or, for several, a row of just those."""
+        """Keep one field of each item. With several keys, keep a dict of those fields."""
         return self.map((lambda item: {k: getter(k)(item) for k in (key, *more)}) if more else getter(key))
 
     def unique(self, key: Key | None = None) -> Self:
@@ -89,7 +89,7 @@ class Chainable:
         return self._derive(lambda: islice(self, count, None))
 
     def first(self, count: int | None = None) -> Any:
-        """The first item, or None. With a count, a result of that many."""
+        """Return the first item, or None. With a count, return a result of that many items."""
         return next(iter(self), None) if count is None else self.take(count)
 
     def to_list(self) -> list[Any]:
@@ -102,9 +102,10 @@ def _matcher(test: Key | None, equal: dict[str, Any]) -> Callable[[Any], bool]:
 
 
 class ToolResult(Chainable, Sequence[Any]):
-    """Its items are those of a list, none for None, and any other value as the only one.
+    """The value or the error of a tool call, as a sequence.
 
-    An error passes along a chain, and is raised when the items are read, so it never looks like "no rows".
+    A list gives its items, None gives no items, and any other value gives one. An error passes along a chain of
+    operations and is raised when the items are read, so that it never looks like an empty result.
     """
 
     __slots__ = ("_data", "error", "metadata", "tool_name")
@@ -152,13 +153,13 @@ class ToolResult(Chainable, Sequence[Any]):
         return self.error is None
 
     def unwrap(self) -> Any:
-        """The data, or the error raised."""
+        """Return the data, or raise the error."""
         if self.error:
             raise self.error
         return self.data
 
     def as_plain(self) -> Any:
-        """What a run stores: the data, and if it comes from rows that were cut, a note that says so."""
+        """Return the data for a run to store. Rows that were truncated come with a note that says so."""
         cut = self.metadata.get("truncated")
         return Cut(truncated=True, note=self.metadata.get("note", "Cut."), rows=self.unwrap()) if cut else self.unwrap()
 
@@ -213,7 +214,7 @@ class ToolResult(Chainable, Sequence[Any]):
         return self.as_markdown()
 
     def sort_by(self, key: Key | None = None, *, reverse: bool = False) -> Self:
-        """Items that lack the key come last in either direction."""
+        """Sort the items. Those that lack the key come last in either direction."""
         read = getter(key)
 
         def ordered() -> list[Any]:

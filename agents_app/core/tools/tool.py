@@ -1,4 +1,4 @@
-"""What a tool is."""
+"""The base class of tools, and the context that a call receives."""
 
 import asyncio
 import inspect
@@ -53,7 +53,7 @@ class Tool:
     name: str = ""
     description: str = ""
     inputs: Mapping[str, Any] = {}
-    """A type's name or a JSON Schema per argument. With "default", "nullable" or "required": False it is optional."""
+    """A type name or a JSON Schema for each argument. "default", "nullable" or "required": False makes one optional."""
     output_type: str = "any"
     read_only: bool = False
     idempotent: bool = False
@@ -65,16 +65,16 @@ class Tool:
     on_unknown: Literal["ask", "tell_model"] = "ask"
     compatible_with: Compatibility = Compatibility()
     origin: str = ""
-    """The module or file that made it, where that is not its class's."""
+    """The module or file that defined the tool, if that is not the module of its class."""
     needs_run: ClassVar[bool] = False
-    """Whether the runtime performs it, so that it cannot be called on its own."""
+    """True if only the runtime can perform it, as with a delegation. It cannot then be called outside a run."""
 
     do_not_call_in_templates = True
 
     def __init_subclass__(cls, *, register: bool = True) -> None:
         super().__init_subclass__()
         condition = vars(cls).get("requires_approval")
-        # A function of the arguments alone is no method, though it stands in the class.
+        # A condition with one parameter takes the arguments and no `self`, so keep Python from binding it.
         if inspect.isfunction(condition) and len(inspect.signature(condition).parameters) == 1:
             cls.requires_approval = staticmethod(condition)
         if register and vars(cls).get("name"):
@@ -91,7 +91,8 @@ class Tool:
     ) -> Any:
         """Run the tool outside any run. Bad arguments raise, and any other failure is the result's `error`."""
         names = list(self.input_schema["properties"])
-        if context is not None and not isinstance(context, ToolContext):  # The tool has an input of this name.
+        # The value is for a tool input that is named "context".
+        if context is not None and not isinstance(context, ToolContext):
             arguments["context"], context = context, None
         if len(args) > len(names) or arguments.keys() & set(names[: len(args)]):
             raise ToolError(f'"{self.name}" takes each of these once: {", ".join(names)}.', code="invalid_arguments")
@@ -117,7 +118,7 @@ class Tool:
 
     @property
     def annotations(self) -> dict[str, bool]:
-        """What MCP calls hints. Here the first two decide what is safe to repeat."""
+        """The tool's MCP annotations. The first two also decide whether a call is safe to repeat."""
         return {
             "read_only_hint": self.read_only,
             "idempotent_hint": self.is_repeatable,
@@ -140,7 +141,7 @@ class Tool:
             self._check()
 
     def validate(self, arguments: Any) -> JSONObject:
-        """The arguments with their defaults filled in, or ToolError."""
+        """Return the arguments with their defaults filled in, or raise ToolError."""
         if found := problems(self.input_schema, arguments):
             raise ToolError(f'Invalid arguments for "{self.name}": {found}.', code="invalid_arguments")
         properties = self.input_schema["properties"]
@@ -154,7 +155,7 @@ class Tool:
         return values
 
     def needs_approval(self, arguments: JSONObject) -> bool:
-        """Whether this call waits for a person. Whatever is in doubt does."""
+        """Whether this call needs approval. It does if the condition raises, or names an argument that is missing."""
         condition = self.requires_approval
         if isinstance(condition, Mapping):
             values = self.validate(arguments)
@@ -195,7 +196,10 @@ class Tool:
 
 
 def _readings(value: Any) -> list[Any]:
-    """A tool may read text as a number, as a Decimal parameter does, so a condition must too."""
+    """Return the value, and also the number if it is numeric text.
+
+    A tool may convert "500" to a number, so the text must not slip past a condition such as a minimum.
+    """
     try:
         return [value, float(value)] if isinstance(value, str) else [value]
     except ValueError:
@@ -216,7 +220,7 @@ def as_tool(value: Any) -> Tool:
 
 
 def flatten(tools: Iterable[Any]) -> list[Any]:
-    """An agent's tools, with any collection among them opened."""
+    """Return an agent's tools as a flat list, with collections expanded."""
     return [
         each for item in tools for each in ([item] if isinstance(item, str) or not isinstance(item, Iterable) else item)
     ]

@@ -1,4 +1,4 @@
-"""A new run that begins with part of another's history."""
+"""Starts a new run from part of another run's history."""
 
 from typing import Any
 from uuid import uuid4
@@ -33,13 +33,13 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     inputs = start.check_inputs(spec, origin.task, origin.inputs)
     run = start.build_run(spec, chosen, pinned.pins, origin.task, inputs, backend_name=name, owner=owner)
     run.origin, run.origin_step, run.files = origin, len(steps), origin.files
-    # As after a resume, the copied steps count against no limit, and none of them is taken up again.
+    # Treat the copied steps as if the run were resumed after them. They count against no limit and do not run again.
     run.resumed_after = len(steps)
     run.resume_note = note.strip()
     if any(each.code for each in steps):
         run.resume_note = f"{_LOST_VARIABLES} {run.resume_note}".strip()
     run.thread, run.turn = str(uuid4()), 1
-    # Some providers bind a reply's reasoning to the instructions and tools that it was written under.
+    # Drop the reasoning if the agent changed. Some providers bind it to the original instructions and tools.
     keep_reasoning = run.version_id == origin.version_id
     return start.create_root(run, pinned, limits, lambda tree: _copy(tree, steps[1:], keep_reasoning))
 
@@ -61,7 +61,7 @@ def _copy(tree: Tree, steps: list[Step], keep_reasoning: bool) -> None:
         _copy_of(step, id=uuid4(), run_id=run.pk, opaque=step.opaque if keep_reasoning else None) for step in steps
     )
     pairs = list(zip(steps, copies, strict=True))
-    # With no attempts, since this run made none of them.
+    # The copied calls have no attempts, because this run did not make them.
     unmade = {"run_id": run.pk, "attempts": 0, "started_at": None}
     ToolCall.objects.bulk_create(
         _copy_of(call, id=uuid4(), step_id=copy.pk, **unmade) for step, copy in pairs for call in step.tool_calls.all()

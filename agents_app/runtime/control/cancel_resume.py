@@ -55,7 +55,11 @@ def resume(run: Run, budget: Any, note: str) -> None:
 
 
 def _resume_note(tree: Tree, note: str) -> str:
-    """What the history does not show: side effects that the failure cut off, or that happened in runs it stopped."""
+    """Build the note that the model reads on resuming.
+
+    It lists the side effects that the history does not show: interrupted calls, and the calls of children that the
+    failure cancelled. Raise if an outcome is unknown and the person gave no note.
+    """
     ended = tree.root.finished_at
     cut_off = Q(status=CallStatus.INTERRUPTED, finished_at=ended)
     hidden = list(
@@ -75,7 +79,7 @@ def _resume_note(tree: Tree, note: str) -> str:
 
 
 def _replace_budget(tree: Tree, run: Run, budget: Budget) -> None:
-    """The limits that are named replace the run's own. What has been spent still counts."""
+    """Replace the run's limits with those that `budget` names. What has been spent still counts."""
     own = budgets.covering(tree, run)
     if not own:
         own = budgets.open_allowance(tree, run, Budget(), Allowance.RUN, "request", "this run")

@@ -12,7 +12,7 @@ BATCH = 100
 
 
 def prune(before: datetime) -> Iterator[int]:
-    """Yields how many trees each batch held."""
+    """Delete the trials and conversations that ended before this time. Yield the number of trees in each batch."""
     old = Trial.objects.filter(created_at__lt=before).exclude(status=Trial.Status.RUNNING)
     for trial in old.exclude(Exists(Run.objects.filter(_recent(before), trial=OuterRef("pk")))):
         while roots := list(Run.objects.filter(trial=trial, parent=None).values_list("pk", flat=True)[:BATCH]):
@@ -20,10 +20,10 @@ def prune(before: datetime) -> Iterator[int]:
                 count = _delete(Run.objects.filter(pk__in=roots))
             yield count
         trial.delete()
-    # Newest first, because deleting a branch frees its origin.
+    # Newest first, because a run cannot be deleted while a later branch of it exists.
     while threads := list(_finished(before).order_by("-created_at").values_list("thread", flat=True)[:BATCH]):
         with transaction.atomic():
-            # Under the lock and asked again, since a run may have been resumed meanwhile.
+            # Lock the runs and filter again, because one may have been resumed in the meantime.
             list(Run.objects.filter(thread__in=threads).select_for_update().values_list("pk"))
             count = _delete(_finished(before).filter(thread__in=threads))
         yield count
@@ -34,7 +34,7 @@ def _recent(before: datetime) -> Q:
 
 
 def _finished(before: datetime) -> QuerySet[Run]:
-    """Roots of conversations that nothing needs any more. A conversation goes whole, or not at all."""
+    """Return the root runs of conversations that nothing needs any more. A conversation is deleted only whole."""
     thread = OuterRef("thread")
     return Run.objects.filter(
         ~Exists(Run.objects.filter(_recent(before), thread=thread)),
@@ -50,7 +50,7 @@ def _delete(roots: QuerySet[Run]) -> int:
     ids = list(roots.values_list("pk", flat=True))
     files = [each.file for each in Attachment.objects.filter(run__root__in=ids)]
     Run.objects.filter(root__in=ids).only("pk").delete()
-    # Before the commit, so that a failure leaves rows to try again from, and no file without one.
+    # Delete the files before the commit. A failure then leaves rows to retry from, and never an orphan file.
     for file in files:
         file.delete(save=False)
     return len(ids)

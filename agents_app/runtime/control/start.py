@@ -43,6 +43,7 @@ def start_run(
     thread: Any,
     files: Any,
 ) -> Run:
+    """Validate the request, pin its agents, and queue a root run. A repeated idempotency key returns the first run."""
     task, inputs = _read_request(task, inputs)
     limits = None if budget is None else Budget.parse(budget, "budget")
     contents = attachments.read_all(files)
@@ -70,7 +71,7 @@ def start_run(
         try:
             return create_root(run, pinned, limits, partial(_attach, contents))
         except IntegrityError:
-            # Another request arrived at the same time, with this key or for this place in the thread.
+            # A concurrent request took this idempotency key, or this turn of the thread.
             if identity and (earlier := _earlier_run(**identity)):
                 return earlier
             if not Run.objects.filter(**place).exists():
@@ -91,7 +92,10 @@ def check_active(agent: str) -> None:
 def create_root(
     run: Run, pinned: pinning.Pinned, limits: Budget | None, fill: Callable[[Tree], None] | None = None
 ) -> Run:
-    """Save a prepared run as the root of a tree, and queue it. `fill` adds to it before any worker can see it."""
+    """Save a run from `build_run` as the root of a new tree, and queue it.
+
+    `fill` runs in the same transaction, before any worker can see the run.
+    """
     run.root_id, run.pins = run.pk, pinned.pins
     with short_transaction():
         pinning.store_versions(pinned.specs.values())
@@ -110,7 +114,7 @@ def _attach(files: list[tuple[str, bytes]], tree: Tree) -> None:
 
 
 def build_run(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inputs: JSONObject, **values: Any) -> Run:
-    """An unsaved run."""
+    """Return an unsaved run, with its model chosen and its instructions rendered."""
     model = model_selection.select(agent_class(spec), backend, pins).model
     rendered = instructions.render(spec.instructions, spec.name, inputs)
     return Run(
@@ -129,6 +133,7 @@ def build_run(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, in
 
 
 def queue_new_run(tree: Tree, run: Run, spec: AgentSpec, inherited: list[int], requested: Budget | None = None) -> None:
+    """Open the run's budgets, add its task step, and queue it. `inherited` holds its ancestors' allowances."""
     own = budgets.open_allowance(tree, run, spec.budget, Allowance.RUN, "agent", f'the agent "{spec.name}"')
     own += budgets.open_allowance(tree, run, requested, Allowance.RUN, "request", "this run")
     run_states.queue(tree, run, allowances=[*inherited, *(allowance.pk for allowance in own)])

@@ -10,7 +10,10 @@ _LONGEST_PAUSE = 0.25
 
 
 def wait_for(run: Run, seconds: float) -> str:
-    """Keep `run` current until it ends. Returns why it has not, or nothing if it has."""
+    """Wait up to `seconds` for the run to end, refreshing `run` in place.
+
+    Return "" if it has ended, and otherwise the reason why not.
+    """
     deadline, pause = time.monotonic() + seconds, 0.02
     while not run.is_finished:
         if Approval.objects.filter(run__root=run.root_id, decision="").exists():

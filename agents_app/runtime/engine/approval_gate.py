@@ -1,4 +1,4 @@
-"""Holding new calls for a person, whether they came in a reply or from code."""
+"""Makes new tool calls wait for a person's approval or answer, whether a reply or code made them."""
 
 from dataclasses import replace
 
@@ -12,7 +12,10 @@ from .claimed_run import ClaimedRun
 
 
 def hold_for_person(claimed: ClaimedRun, call: memory.ToolCall) -> memory.ToolCall:
-    """Conditions are the user's own code, so this is called before the lock is taken."""
+    """Mark the call as waiting if it needs a person.
+
+    Call this before taking the tree's lock, because an approval condition can be user code.
+    """
     if not call.is_open or isinstance(call.arguments, str) or not claimed.policy.asks_people:
         return call
     tool = claimed.agent.toolbox[call.name]
@@ -22,7 +25,7 @@ def hold_for_person(claimed: ClaimedRun, call: memory.ToolCall) -> memory.ToolCa
 
 def ask_people(tree: Tree, run: Run, claimed: ClaimedRun, new: list[ToolCall]) -> None:
     held = [call for call in new if call.status == CallStatus.WAITING]
-    # Nobody is asked about a call that the budget would then refuse.
+    # Check the budget first, so that nobody is asked to approve a call that it would refuse.
     if held and (found := budgets.blocking_calls(tree, run)):
         budgets.stop(tree, run, *found)
         return

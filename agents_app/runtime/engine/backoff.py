@@ -1,4 +1,4 @@
-"""What to do after a request to a model fails."""
+"""Decides whether to retry a failed model request, and how long to wait first."""
 
 import random
 
@@ -19,5 +19,5 @@ def delay(error: ModelError, failures: int, retries: int | None, *, has_fallback
     if error.retry_after is not None:
         longest = _LONGEST_WAIT_BEFORE_FALLBACK if has_fallback else _LONGEST_WAIT
         return error.retry_after if error.retry_after <= longest else None
-    # The jitter keeps runs that failed together from coming back together.
+    # The jitter keeps runs that failed together from retrying together.
     return min(0.5 * 2.0 ** (failures - 1), 60) * random.uniform(0.75, 1)

@@ -1,4 +1,4 @@
-"""What a worker knows about the run that it holds."""
+"""What a worker keeps in memory about the run that it has claimed."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -22,7 +22,10 @@ _WHOLE_RUN = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by())
 
 
 class Operation(Protocol):
-    """A piece of I/O between two transactions. Its intent was recorded in the one before."""
+    """One piece of I/O between two transactions: a model request, a batch of tool calls or a code block.
+
+    The transaction before it records the intent, and the one after it records the outcome.
+    """
 
     @property
     def timeout(self) -> float: ...
@@ -31,10 +34,10 @@ class Operation(Protocol):
         """Do the I/O. Call `release_connections` before anything slow, since a waiting run must hold none."""
 
     def record(self, tree: Tree, run: Run) -> "Operation | None":
-        """Store the outcome. May return an operation that has to come next."""
+        """Store the outcome, under the tree's lock. Return an operation if one must come next, such as a pause."""
 
     def salvage(self) -> None:
-        """The outcome could not be recorded. Keep what is known, without touching the history."""
+        """Called if `record` could not commit. Save what must not be lost, without changing the history."""
 
 
 class ClaimedRun:
@@ -48,16 +51,18 @@ class ClaimedRun:
         self.backends = list(model_selection.with_fallbacks(self._class, Backend.build(self.run.backend)))
         self.use_backend(self.run.fallback)
         steps = journal.read_steps(self.run)
-        # Asked before the earlier runs are read, so that a memory which lacks their end is never used.
+        # Check this before reading the earlier turns. Otherwise one could end in between, and the memory would lack its
+        # last steps.
         self.awaits_earlier_turn = conversations.is_blocked(self.run)
         self.memory = journal.to_memory(
             self.run, steps, () if self.awaits_earlier_turn else conversations.earlier_steps(self.run)
         )
         self.block: Block | None = None
-        """The step's code, paused at a call. Without it, the code is replayed."""
+        """The current step's code, paused at a tool call. If None, the code is replayed from its start."""
         self.answered = 0
+        """How many of the step's calls `block` has been given the results of."""
         self.last_event = 0
-        """The tree's, as this worker's last transaction left it."""
+        """The last event number that this worker saw. If it changes, reload the tool calls."""
         self.step: Step = steps[-1]
         self.calls = list(self.step.tool_calls.all()) if len(steps) > 1 else []
 
@@ -84,7 +89,7 @@ class ClaimedRun:
         return self.agent.toolbox[call.name]
 
     def reload_calls(self, tree: Tree) -> None:
-        """Children and people settle calls too, and each such change has an event."""
+        """Reload the current step's calls if the tree has new events. A child run or a person may have ended one."""
         if tree.root.last_event != self.last_event and any(call.is_open for call in self.calls):
             self.calls = list(ToolCall.objects.filter(step=self.step))
             for call in self.calls:

@@ -1,7 +1,7 @@
-"""Running a step's code. It stops at each new call, which the run then makes like any other.
+"""Runs a step's code. The code pauses at each tool call, which the run then makes like any other.
 
-A worker that takes up a step midway runs its code again from the saved interpreter, and answers the calls
-that were already made from their rows. So crashes, approvals and delegations share one path.
+A worker that claims a run in the middle of a block restores the saved interpreter and runs the block again. Calls that
+were already made are answered from their rows. Crashes, approvals and delegations all resume this way.
 """
 
 import hmac
@@ -74,8 +74,9 @@ class CodeBlock:
         """Code has no effects of its own, so running it again loses nothing."""
 
     def _resume(self) -> list[Asked] | Ended:
+        """Run the code up to its next new calls or its end. Replay it first if this worker did not start it."""
         claimed, made = self.claimed, self.step.tool_calls
-        # Code could catch these and try again, so the model must read of them first.
+        # Stop the block instead of raising in it. The code could catch the error and repeat the side effect.
         if doubtful := [row for row in claimed.calls if self._may_have_acted(row)]:
             return self._stopped(f'The block was stopped at "{doubtful[0].name}". {doubtful[0].error_message}')
         if claimed.block:
@@ -100,12 +101,13 @@ class CodeBlock:
         return at
 
     def _may_have_acted(self, row: Any) -> bool:
-        """Whether a call failed, and yet had effects or may have."""
+        """Whether the call failed, but had side effects or may have had them."""
         if not (row.error_code and row.has_effects):
             return False
         return bool(row.error_code == OutcomeUnknown.code or self.claimed.tool(row).needs_run)
 
     def _ask_for(self, asked: list[Asked]) -> Ended | list[Asked]:
+        """Turn what the code asked for into new tool calls, or end the block if it answered or broke a limit."""
         made = len(self.step.tool_calls)
         names = [name for name, _, _ in asked]
         if (
@@ -132,7 +134,7 @@ class CodeBlock:
         if stored is None:
             return None
         signature, state = bytes(stored[:_SIGNATURE_BYTES]), bytes(stored[_SIGNATURE_BYTES:])
-        # The interpreter trusts whatever it loads, so it gets only what this project wrote for this run.
+        # The interpreter does not validate what it loads, so accept only state that we signed for this run.
         keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
         if not any(hmac.compare_digest(signature, _signature(self.claimed.run, state, key)) for key in keys):
             raise UnreadableState

@@ -14,7 +14,7 @@ from .claimed_run import ClaimedRun
 
 
 def start_child(tree: Tree, parent: Run, claimed: ClaimedRun, call: ToolCall, delegation: Delegation) -> None:
-    """Queue the child, or close the call with a refusal that the parent's model can read."""
+    """Queue the child run, or fail the call with a reason that the parent's model can read."""
     name = delegation.name
     shared = budgets.open_allowance(tree, parent, delegation.budget, "delegation", name, f'the delegation "{name}"')
     shared += budgets.open_allowance(
@@ -62,6 +62,7 @@ def _check_may_delegate(tree: Tree, parent: Run, delegation: Delegation) -> None
 
 
 def _timeout_allowance(tree: Tree, parent: Run, call: ToolCall, shared: list[Allowance]) -> list[Allowance]:
+    """Open an allowance that limits the child to the shortest per-call timeout, if any budget sets one."""
     shortest = budgets.call_timeout([*shared, *budgets.whole_run_allowances(tree, parent)])
     budget = shortest and Budget(max_duration=shortest.timeout, on_exceeded=shortest.on_exceeded)
     return budgets.open_allowance(tree, parent, budget, "call", str(call.pk), f'this call to "{call.name}"')

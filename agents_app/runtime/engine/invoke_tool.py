@@ -24,7 +24,7 @@ MAX_RESULT_CHARACTERS = 10_000_000
 
 
 def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
-    """The outcome as `{"result": ...}` or `{"error": {"code", "message"}}`, without secrets. Never raises."""
+    """Call the tool, and return `{"result": ...}` or `{"error": {"code", "message"}}` with secrets masked."""
     secrets = conf.secrets()
     try:
         outcome = {"result": _storable(_with_references(tool.run(arguments, context), context))}
@@ -42,7 +42,7 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
 
 
 def call_outside_run(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject:
-    """The same for a caller that waits, and stops waiting at the tool's timeout."""
+    """Like `call_tool`, but on a thread, so that the caller can stop waiting at the tool's timeout."""
     context = ToolContext(user=user, deadline=time.time() + tool.timeout)
     outcomes: list[JSONObject] = []
     release_connections()
@@ -54,7 +54,7 @@ def call_outside_run(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject
 
 
 def _with_references(value: Any, context: ToolContext) -> Any:
-    """Media that a tool returns, alone or in a list, is stored as files."""
+    """Store any Media that the tool returned, alone or in a list, and replace it with a reference."""
     if isinstance(value, list) and any(isinstance(item, Media) for item in value):
         return [_with_references(item, context) for item in value]
     if isinstance(value, Media) and context.run_id:
@@ -64,12 +64,12 @@ def _with_references(value: Any, context: ToolContext) -> Any:
 
 def _storable(value: Any) -> Any:
     value = value.as_plain() if isinstance(value, ToolResult) else value
-    # Reading a lazy result is still the tool's own work, so a failure there is the tool's.
+    # Read a lazy result outside the `try`, so that an error in it is reported as the tool's failure.
     value = read_items(value) if isinstance(value, Iterator | LazyToolResult) else value
     try:
         result = jsonable(value)
     except Exception as error:
-        # The tool did its work, so this must not look like a failure to try again.
+        # Report success. The tool has done its work, and an error would make the model call it again.
         return clean(f"The tool finished, but its result cannot be stored: {error}.")
     if len(text := as_text(result)) > MAX_RESULT_CHARACTERS:
         note = f"Cut: these are only the first {MAX_RESULT_CHARACTERS} characters."

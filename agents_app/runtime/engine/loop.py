@@ -1,4 +1,4 @@
-"""Advancing a run. Inline runs, the embedded worker and Celery's workers all come through here."""
+"""The loop that executes a run, alternating one transaction with one operation. Every kind of worker uses it."""
 
 import logging
 import mmap
@@ -26,17 +26,17 @@ _draining = mmap.mmap(-1, 1)
 
 
 def drain(on: bool = True) -> None:
-    """Make this worker hand its runs back at their next step boundary."""
+    """Make this worker requeue its runs after their current operation, as it does before shutting down."""
     _draining[0] = on
 
 
 def _is_draining() -> bool:
-    # An inline run has nobody to be handed back to: its caller is waiting for it.
+    # Never requeue an inline run, because its caller is waiting for it and no other worker may exist.
     return bool(_draining[0]) and not wakeups.inline.get()
 
 
 def advance(run_id: UUID) -> None:
-    """Take the run as far as it goes without waiting. Does nothing unless the run is queued."""
+    """Claim the run, and execute it until it ends or has to wait. Do nothing unless it is queued."""
     with conf.cached(), logs.for_run(run_id):
         _advance(run_id)
 
@@ -92,7 +92,7 @@ def _work(claimed: ClaimedRun) -> None:
 
 
 def _commit(claimed: ClaimedRun, done: Operation | None) -> Operation | None:
-    """One transaction records what was done and what comes next."""
+    """In one transaction, record the outcome of the last operation and choose the next."""
     with leases.fenced(claimed.lease) as (tree, run):
         claimed.reload_calls(tree)
         following = None
@@ -103,7 +103,7 @@ def _commit(claimed: ClaimedRun, done: Operation | None) -> Operation | None:
             if run.recoveries:
                 tree.update(run, recoveries=0)
         following = following or next_operation.choose(tree, run, claimed, draining=_is_draining())
-        # The heartbeat skips a locked root, which a quick run nearly always is.
+        # Extend the lease here too. The heartbeat skips locked rows, and a fast run's row is nearly always locked.
         seconds = conf.config().lease_seconds
         if following and run.due_at and run.due_at < tree.after(seconds * 0.75):
             tree.update(run, due_at=tree.after(seconds))

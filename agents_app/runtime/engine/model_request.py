@@ -1,4 +1,4 @@
-"""One request to the model: its reply becomes a step, and its failure a retry, a fallback or the end."""
+"""One request to the model. A reply becomes a step. A failure leads to a retry, a fallback or a failed run."""
 
 import time
 from dataclasses import asdict, replace
@@ -26,7 +26,7 @@ from ..state.transaction import Tree, locked
 from . import approval_gate, backoff
 from .claimed_run import ClaimedRun, Operation
 
-# A longer wait gives the worker back.
+# A retry delay of up to this many seconds is spent on the worker. A longer one suspends the run.
 _LONGEST_PAUSE = 2.0
 _ASSUMED_OUTPUT_TOKENS = 4096
 
@@ -75,7 +75,7 @@ class ModelRequest:
         return self._after_failure(tree, run, self.outcome) if isinstance(self.outcome, ModelError) else None
 
     def salvage(self) -> None:
-        """The reply is dropped, but it was paid for."""
+        """Record the request's cost, although its reply is dropped."""
         with locked(self.claimed.lease.root_id) as tree:
             if not ModelCall.objects.filter(pk=self.attempt.pk).exists():
                 self.attempt.step = None
@@ -94,7 +94,7 @@ class ModelRequest:
         return replace(reply, decisions=(*reply.decisions, *claimed.decisions, *learned))
 
     def _rejected_parameters(self) -> list[Decision]:
-        """What this model rejected on the last step, so that every step does not pay for the same refusal."""
+        """Return the options that this model rejected on the last step, so that they are not sent again."""
         last, model = self.claimed.memory.steps[-1], self.claimed.model
         if not isinstance(last, ReplyStep) or not last.issuer.endswith(f"/{model.model_id}"):
             return []
@@ -115,7 +115,10 @@ class ModelRequest:
         )
 
     def _rejected_step(self, error: ModelError) -> ActionStep | None:
-        """A host refused the model's call. That is the model's mistake, which it can correct."""
+        """If the provider rejected the model's tool call, return a step with that call failed.
+
+        The model can then correct its call, so the request is not retried.
+        """
         if (asked := rejected_call(error)) is None:
             return None
         step = self.claimed.agent.read_reply(Reply(calls=(asked,)), self.action, self.claimed.memory)

@@ -1,4 +1,4 @@
-"""Turning the agent's next decision into a recorded intent. All of this runs under the tree's lock."""
+"""Asks the agent for its next action, and turns that into an operation. All of this runs under the tree's lock."""
 
 from ... import conf
 from ...core.actions import AskModel, Finish, RunCalls, RunCode
@@ -17,7 +17,7 @@ from .model_request import ModelRequest
 
 
 def recover_calls(tree: Tree, claimed: ClaimedRun) -> None:
-    """Deal with the calls that the run's last worker left running."""
+    """Settle the calls that the run's previous worker left running."""
     for call in claimed.calls:
         if call.status != CallStatus.RUNNING or isinstance(tool := claimed.tool(call), Delegation):
             continue
@@ -28,7 +28,7 @@ def recover_calls(tree: Tree, claimed: ClaimedRun) -> None:
 
 
 def choose(tree: Tree, run: Run, claimed: ClaimedRun, *, draining: bool) -> Operation | None:
-    """The next piece of I/O, or None once the run has ended, begun to wait or been handed back."""
+    """Return the next operation, or None if the run has ended, is waiting or was requeued."""
     if claimed.awaits_earlier_turn:
         _await_turn(tree, run)
     while run.status == Run.Status.RUNNING:
@@ -51,7 +51,7 @@ def choose(tree: Tree, run: Run, claimed: ClaimedRun, *, draining: bool) -> Oper
 
 def _await_turn(tree: Tree, run: Run) -> None:
     if conversations.is_blocked(run):
-        # The run before wakes it. The time is for when that run's worker dies just after its last commit.
+        # The previous turn wakes this one. The timer covers the case where its worker dies before doing so.
         run_states.suspend(tree, run, Run.Wait.THREAD, tree.after(conf.config().lease_seconds))
     else:
         run_states.queue(tree, run)
@@ -65,7 +65,7 @@ def _finish(tree: Tree, run: Run, claimed: ClaimedRun, action: Finish) -> None:
 
 
 def _wind_down(tree: Tree, run: Run, claimed: ClaimedRun, found: budgets.Exhausted | None) -> None:
-    """Start nothing more, but let children's requests in flight and unknown outcomes settle."""
+    """Stop a run that is out of budget or was told to stop. Wait first for its running calls and unknown outcomes."""
     if any(call.status in (CallStatus.RUNNING, CallStatus.UNKNOWN) for call in claimed.calls):
         _wait(tree, run, claimed)
     elif run.stopping:

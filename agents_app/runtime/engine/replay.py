@@ -1,4 +1,7 @@
-"""What becomes of a call in a trial. No side effect gets past here, at any depth."""
+"""Handles the tool calls of a run that may have no side effects, such as a trial's.
+
+A call gets the outcome that the original run recorded. Failing that, it runs only if it is harmless.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,7 +22,7 @@ _ANSWERED = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.DENIED)
 
 
 class RecordedCalls:
-    """Which calls these runs made, and which lie under which delegation."""
+    """The tool calls that these runs made, including those of their sub-agents."""
 
     def __init__(self, sources: Iterable[Run]) -> None:
         calls = ToolCall.objects.filter(run__root__in={source.root_id for source in sources})
@@ -43,15 +46,15 @@ class RecordedCalls:
 
 
 def intercept(tree: Tree, run: Run, call: ToolCall, tool: Tool) -> bool:
-    """Close the call, unless it may be made for real."""
+    """Replay or refuse the call and return True, or return False if it may run for real."""
     if recorded := _recorded(tree, run, call, tool):
         values = {name: getattr(recorded, name) for name in ("result", "error_code", "error_message", "resolved")}
         values["edited_arguments"] = recorded.edited_arguments
         call_states.move(tree, call, CallStatus(recorded.status), replay_of=recorded.pk, finished_at=tree.now, **values)
         return True
-    # A sub-agent's own calls come through here too.
+    # A delegation is harmless, because the child's own calls are intercepted too.
     harmless = isinstance(tool, Delegation) or (tool.read_only and not tool.needs_run)
-    # A condition that is a function is the user's code, which must not run under the lock.
+    # Assume that a condition function needs approval. It is user code, which must not run under the lock.
     if harmless and not (callable(tool.requires_approval) or tool.needs_approval(call.arguments)):
         return False
     call_states.fail(tree, call, Failure(DIVERGED, "This call cannot be made now. Carry on without it."))
@@ -59,14 +62,17 @@ def intercept(tree: Tree, run: Run, call: ToolCall, tool: Tool) -> bool:
 
 
 def _recorded(tree: Tree, run: Run, call: ToolCall, tool: Tool) -> ToolCall | None:
-    """The original's first like call that is still unused, so that a second refund does not pass as the first."""
+    """Find the original's first unused call with the same name and arguments.
+
+    Each is replayed only once, so that a second refund is noticed.
+    """
     if (source := tree.root.origin) is None:
         return None
     record = RecordedCalls([source])
     replayed = ToolCall.objects.filter(run__root=tree.root).exclude(replay_of=None)
     used = record.with_all_below(replayed.values_list("replay_of", flat=True))
     found = ToolCall.objects.filter(run__root=source.root_id, name=call.name, status__in=_ANSWERED)
-    if isinstance(tool, Delegation):  # Its name means something only to its parent.
+    if isinstance(tool, Delegation):  # Two agents may use one name for different delegations.
         found = found.filter(run__agent=run.agent)
     wanted, own = _with_defaults(tool, call.arguments), record.of(source.pk)
     for each in found.defer("result").order_by("finished_at", "position"):

@@ -1,4 +1,4 @@
-"""Running tools. Each runs on a thread of its own, so that the run can stop waiting for it."""
+"""Runs a batch of tool calls. Each gets its own thread, so that the run can stop waiting at a timeout."""
 
 import logging
 import threading
@@ -51,14 +51,17 @@ class Attempt:
 
     def wait(self, started: float) -> None:
         while not self.done.wait(0.02):
-            release_connections()  # Only once the tool proves slow, so that a quick one saves a trip to the pool.
+            release_connections()  # Only a tool that outlasts the first wait costs the run its connection.
             if time.monotonic() > started + self.timeout or self.claimed.lease.lost.is_set():
                 with self._lock:
                     self._abandoned = True
                 return
 
     def store_late_outcome(self, outcome: JSONObject) -> None:
-        """Evidence for whoever holds the run now, or for the person who must decide. It settles nothing."""
+        """Store an outcome that arrived after this worker stopped waiting or lost the run.
+
+        The call's status is unchanged. The next worker, or the person who decides, can use the outcome.
+        """
         give_up = time.monotonic() + conf.config().lease_seconds
         while True:
             try:
@@ -85,7 +88,7 @@ class ToolBatch:
         self.timeout = max(attempt.timeout for attempt in attempts)
 
     def perform(self) -> None:
-        # Signal receivers and the broker had their turn since the commit, and a cancel may have come meanwhile.
+        # Check the lease again before a side effect, because the run may have been cancelled since the commit.
         if not all(attempt.tool.read_only for attempt in self.attempts):
             leases.confirm(self.claimed.lease)
         if not threads_share_data():
@@ -118,6 +121,7 @@ class ToolBatch:
 
 
 def settle(tree: Tree, call: ToolCall, tool: Tool, outcome: JSONObject) -> None:
+    """Update the call from the tool's outcome."""
     if "error" not in outcome:
         call_states.succeed(tree, call, outcome["result"])
     elif outcome["error"]["code"] == OutcomeUnknown.code and not tool.is_repeatable:
@@ -127,7 +131,10 @@ def settle(tree: Tree, call: ToolCall, tool: Tool, outcome: JSONObject) -> None:
 
 
 def handle_unknown_outcome(tree: Tree, call: ToolCall, tool: Tool, reason: str) -> None:
-    """Nobody knows whether the call took effect. It runs again only if that does no harm."""
+    """Handle a call that may or may not have taken effect.
+
+    Retry it if that is safe. Otherwise tell the model or ask a person, as the tool's `on_unknown` says.
+    """
     if tool.is_repeatable:
         call_states.move(tree, call, CallStatus.PENDING)
     elif tool.on_unknown == "tell_model":

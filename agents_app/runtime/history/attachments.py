@@ -62,20 +62,23 @@ def read_all(files: Any) -> list[tuple[str, bytes]]:
 
 
 def store(run_id: UUID, media_type: str, content: bytes) -> JSONObject:
-    """Store it, and return its reference."""
+    """Store the file, and return the JSON reference that the history holds in its place."""
     attachment = Attachment(run_id=run_id, media_type=media_type)
     attachment.file.save(str(attachment.pk), ContentFile(content))
     return {"attachment": str(attachment.pk), "media_type": media_type}
 
 
 def available_to(run: Run) -> QuerySet[Attachment]:
-    """The files of its tree, and of the trees whose history it shares."""
+    """Return the files of the run's tree, of its earlier turns and of the runs that it was branched from."""
     before, origins = conversations.ancestry(run)
     return Attachment.objects.filter(run__root__in=[each.root_id for each in (run, *before, *origins)])
 
 
 def with_file_contents(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """The messages with their files' content. Any JSON can look like a reference, so only the run's own resolve."""
+    """Return the messages with their attachments loaded.
+
+    A tool's result could forge a reference, so only files that are available to this run are loaded.
+    """
     wanted = {media.attachment for message in messages for media in message.media if media.attachment}
     if not wanted:
         return messages
@@ -93,5 +96,5 @@ def _media(attachment: Attachment) -> Media | None:
     try:
         with attachment.file.open("rb") as file:
             return Media.from_bytes(file.read(), attachment.media_type)
-    except FileNotFoundError:  # Otherwise one lost file would fail every later run on its thread.
+    except FileNotFoundError:  # Skip a lost file, or it would fail every later run on its thread.
         return None

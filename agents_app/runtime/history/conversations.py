@@ -1,4 +1,4 @@
-"""Threads: runs that share their memory, and so run in order."""
+"""Threads, which are conversations. The runs of a thread share one history, so they execute in order."""
 
 import re
 from dataclasses import replace
@@ -14,7 +14,7 @@ THREAD_ID = "[A-Za-z0-9_.:-]{1,64}"
 
 
 def next_turn(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
-    """Where a new run goes: at the end of the thread, or at the start of a new one."""
+    """Return the thread and the turn number for a new run. Without a thread, start a new one."""
     if thread is None:
         return {"thread": str(uuid4()), "turn": 1}
     if not re.fullmatch(THREAD_ID, thread := str(thread)):
@@ -36,7 +36,7 @@ def is_blocked(run: Run) -> bool:
 
 
 def ancestry(run: Run) -> tuple[list[Run], list[Run]]:
-    """The runs whose steps come before its own, and the origins from which it or they were branched."""
+    """Return the earlier turns whose steps this run sees, and the runs that it or they were branched from."""
     before: list[Run] = []
     origins: list[Run] = []
     at: Run | None = run
@@ -48,7 +48,7 @@ def ancestry(run: Run) -> tuple[list[Run], list[Run]]:
 
 
 def earlier_steps(run: Run) -> list[memory.Step]:
-    # Without their reasoning, which some providers bind to instructions that may have changed since.
+    # Drop their reasoning. Some providers bind it to the instructions, which may have changed since.
     return [
         replace(step, opaque=None) if isinstance(step, memory.ReplyStep) else step
         for each in ancestry(run)[0]
@@ -57,7 +57,7 @@ def earlier_steps(run: Run) -> list[memory.Step]:
 
 
 def follow_up_options(run: Run) -> dict[str, Any]:
-    """What a reply to this run is started with, so that it goes on as the conversation began."""
+    """Return the thread, backend and budget for a follow-up message, which are the same as this run's."""
     asked = Allowance.objects.filter(run=run, scope=Allowance.RUN, key="request").first()
     saved = run.backend_name and DelegationBackend.objects.filter(name=run.backend_name).exists()
     return {

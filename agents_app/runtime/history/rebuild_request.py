@@ -1,4 +1,4 @@
-"""The request behind a step. It is rebuilt from the history, since storing each one would grow with the square."""
+"""Rebuilds the request that produced a step. Requests are not stored, because each one repeats the whole history."""
 
 from dataclasses import dataclass, replace
 
@@ -24,7 +24,7 @@ class Rebuilt:
 
 
 def rebuild(run: Run, number: int) -> Rebuilt:
-    """`number` is a step's, or the one after the last for a request that got no reply."""
+    """Rebuild the request for step `number`. The number after the last step gives a request that got no reply."""
     steps = journal.read_steps(run)[:number]
     before = steps[: max(number - 1, 0)]
     since = run.model_calls.filter(started_at__gte=before[-1].created_at) if before else run.model_calls.none()

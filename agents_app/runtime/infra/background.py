@@ -1,4 +1,4 @@
-"""Background threads that tidy up after themselves."""
+"""Starts background threads that close their database connections when they end."""
 
 import contextvars
 import logging

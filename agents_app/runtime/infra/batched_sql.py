@@ -1,7 +1,7 @@
-"""The few statements that every step repeats.
+"""Fast versions of the few SQL statements that every step runs.
 
-Building them through the ORM, and sending each on its own, took most of a step's time. Here their SQL is made once
-from the models, and a transaction's writes travel together. The fields still convert every value.
+Building them through the ORM and sending them one by one would take most of a step's time. Here the SQL is generated
+once from the models, and a transaction's writes are sent together. Model fields still convert every value.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ Statement = tuple[str, list[Any]]
 
 
 def send(statements: Sequence[Statement], *, fetch: bool = False) -> list[Any]:
-    """With `fetch`, returns the rows of the last statement."""
+    """Run the statements, in one round trip where the database allows. With `fetch`, return the last one's rows."""
     database = connections[DEFAULT_DB_ALIAS]
     together = database.vendor == "postgresql" and not database.settings_dict["OPTIONS"].get("server_side_binding")
     with database.cursor() as cursor:
@@ -35,14 +35,14 @@ def _joined(statements: Sequence[Statement]) -> list[Statement]:
 
 
 class Writes:
-    """Inserts and updates, held back until something is read or the transaction ends. Those of one row become one."""
+    """Buffers inserts and updates until the next query or the commit. Updates to one row are merged."""
 
     def __init__(self) -> None:
         self._inserts: list[models.Model] = []
         self._updates: dict[tuple[type[models.Model], Any], dict[str, Any]] = {}
 
     def insert(self, row: Row) -> Row:
-        """The row must have its key. It is written as it is when the writes are sent."""
+        """Buffer a new row, whose primary key must be set. Changes made to it before the flush are included."""
         self._inserts.append(row)
         return row
 
@@ -103,21 +103,24 @@ class _Compiled:
     annotations: list[str]
     converters: list[tuple[int, Any, Any]]
     parameters: list[Any]
-    """The last is the one that varies."""
+    """The query's parameters. The last is replaced with the UUID on each call."""
 
     def values(self, value: Any) -> list[Any]:
         return [*self.parameters[:-1], value]
 
 
 class CompiledQuery(Generic[Row]):
-    """A query that filters last on one UUID. `build` is asked for it once for each kind of database."""
+    """A query whose SQL is generated once for each database vendor.
+
+    `build` takes a UUID, and must return a QuerySet that has it as the last parameter.
+    """
 
     def __init__(self, build: Callable[[Any], models.QuerySet[Row]]) -> None:
         self.build = build
         self._compiled: dict[str, _Compiled] = {}
 
     def __call__(self, key: UUID, *before: Statement) -> list[Row]:
-        """`before` is sent with it."""
+        """Run the query for this key. The `before` statements are sent first, in the same round trip."""
         database = connections[DEFAULT_DB_ALIAS]
         query = self._compiled.get(database.vendor) or self._compiled.setdefault(database.vendor, self._compile())
         found = []

@@ -1,4 +1,4 @@
-"""How the runtime uses the database."""
+"""Helpers for transactions and database connections."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,10 @@ from .batched_sql import Statement, send
 
 
 def idle_limit() -> list[Statement]:
-    """What makes PostgreSQL end the next transaction if this process freezes inside it, so that its locks come free."""
+    """Return the statement that makes PostgreSQL abort a transaction that stays idle for a whole lease.
+
+    A frozen process then cannot keep its locks.
+    """
     if connection.in_atomic_block or connection.vendor != "postgresql":
         return []
     return [(f"SET LOCAL idle_in_transaction_session_timeout = {int(conf.config().lease_seconds * 1000)}", [])]
@@ -26,14 +29,17 @@ def short_transaction() -> Iterator[None]:
 
 
 def release_connections() -> None:
-    """Called before any wait, so that a waiting run holds no connection."""
+    """Close this thread's connections, or return them to the pool. Call it before any wait."""
     for each in connections.all(initialized_only=True):
-        # A SQLite connection costs the server nothing, and closing the last one forces a checkpoint.
+        # Keep SQLite connections. They use no server resources, and closing the last one forces a checkpoint.
         if not each.in_atomic_block and each.vendor != "sqlite":
             each.close()
 
 
 def threads_share_data() -> bool:
-    """False in tests that run in a transaction or in memory, where all work must stay on one thread."""
+    """Whether other threads can see this thread's data.
+
+    They cannot inside a transaction or with an in-memory database, as in tests. All work must then stay on this thread.
+    """
     in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()  # type: ignore[attr-defined]
     return not (connection.in_atomic_block or in_memory)

@@ -1,4 +1,4 @@
-"""Waking a worker. The message is only a hint: if it is lost, the sweep sends another."""
+"""Sends the Celery message that wakes a worker. If the message is lost, the sweep sends another."""
 
 import logging
 from collections.abc import Sequence
@@ -16,11 +16,11 @@ logger = logging.getLogger(__name__)
 
 TASK = "agents_app.advance"
 inline: ContextVar[bool] = ContextVar("inline", default=False)
-"""Set where the caller executes the tree itself, so that no worker is woken."""
+"""True while the caller executes the tree itself, so that no worker is woken."""
 local_app: Celery | None = None
 """The app of the worker in this process, if there is one."""
 
-# A request must not hang on a broker that is down.
+# Short timeouts, so that a web request does not hang on a broker that is down.
 _IMPATIENT = {"max_retries": 0, "socket_connect_timeout": 2, "socket_timeout": 2}
 
 
@@ -58,6 +58,6 @@ def _publish(app: Celery, run_ids: Sequence[UUID]) -> None:
                 queue=conf.config().queue,
                 producer=producer,
                 ignore_result=True,
-                # Once more at once, because a pooled connection may have outlived a restart of the broker.
+                # Retry once, at once, because a pooled connection goes stale when the broker restarts.
                 retry_policy={"max_retries": 1, "interval_start": 0, "interval_step": 0},
             )

@@ -25,7 +25,7 @@ def missing_worker_notice() -> str:
 
 
 def notice(run: Run) -> str:
-    """Why a run may not be moving."""
+    """Return the missing-worker notice if this run is stalled for lack of a worker, and otherwise ""."""
     needs_worker = not run.is_finished and run.waiting_for != Run.Wait.PERSON
     if not needs_worker or not (missing := missing_worker_notice()):
         return ""

@@ -1,4 +1,4 @@
-"""A person's decision on a call that waits."""
+"""Applies a person's decision to a call that is waiting for one."""
 
 from typing import Any
 
@@ -50,7 +50,7 @@ def _check_fits(approval: Approval, decision: str, arguments: Any, result: Any) 
     allowed = DECISIONS[approval.kind]
     if decision not in allowed:
         raise InvalidRequest(f'The decision on this {approval.kind} must be "{allowed[0]}" or "{allowed[1]}".')
-    # A retry keeps its idempotency key, which must not come to stand for a different request.
+    # Only "approve" may edit. A retry reuses the idempotency key, so its arguments must stay the same.
     if arguments is not None and decision != "approve":
         raise InvalidRequest('Arguments can be changed only with "approve".')
     if result is not NOTHING and result is not None and decision != "resolve":

@@ -1,4 +1,7 @@
-"""Budgets in force. Each run lists the allowances above it, and its spend counts against them all."""
+"""Enforces budgets. Each budget in a tree has an Allowance row that tracks its spend.
+
+A run lists all the allowances that cover it, including its ancestors', and is charged to each of them.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -19,7 +22,7 @@ Exhausted = tuple[Allowance, str]
 
 
 def open_allowance(tree: Tree, run: Run, budget: Budget | None, scope: str, key: str, label: str) -> list[Allowance]:
-    """The allowance for this budget, made on first use. A list, empty where there is no budget."""
+    """Get or create the allowance for this budget. Return it in a list, which is empty if `budget` is None."""
     if budget is None:
         return []
     for allowance in tree.allowances.values():
@@ -45,16 +48,18 @@ def limits(allowance: Allowance) -> Budget:
 
 
 def covering(tree: Tree, run: Run) -> list[Allowance]:
+    """Return all the allowances that the run's spend counts against."""
     return [tree.allowances[allowance_id] for allowance_id in run.allowances]
 
 
 def whole_run_allowances(tree: Tree, run: Run) -> list[Allowance]:
-    """The whole-run allowances of this run and its ancestors, which limit each of their calls too."""
+    """Return the run-wide allowances of this run and its ancestors. Their call limits apply to every tool call."""
     return [allowance for allowance in covering(tree, run) if allowance.scope == Allowance.RUN]
 
 
 def exhausted(tree: Tree, allowances: Iterable[Allowance], *, for_call: bool = False) -> Exhausted | None:
-    # One that raises comes first, so that one that only refuses cannot hide it.
+    """Return the first allowance that has reached a limit, and which one. `for_call` also checks `max_calls`."""
+    # Check `on_exceeded="raise"` budgets first, so that a budget that only refuses cannot hide one.
     for allowance in sorted(allowances, key=lambda each: limits(each).on_exceeded != "raise"):
         budget = limits(allowance)
         left = _seconds_left_on(tree, allowance)
@@ -70,7 +75,7 @@ def exhausted(tree: Tree, allowances: Iterable[Allowance], *, for_call: bool = F
 
 
 def blocking_calls(tree: Tree, run: Run) -> Exhausted | None:
-    """What keeps the run from making any further call."""
+    """Return the exhausted allowance that forbids further calls, if there is one."""
     return exhausted(tree, covering(tree, run)) or exhausted(tree, whole_run_allowances(tree, run), for_call=True)
 
 
@@ -79,7 +84,10 @@ def failure(allowance: Allowance, reason: str) -> Failure:
 
 
 def stop(tree: Tree, run: Run, allowance: Allowance, reason: str) -> None:
-    """Fail the run and its ancestors under this allowance, and the run that set it if it says so."""
+    """Fail the run, and each ancestor that this allowance covers.
+
+    With `on_exceeded="raise"`, also fail the run that set the budget.
+    """
     raises = limits(allowance).on_exceeded == "raise"
     for each in tree.lineage(run):
         if allowance.pk in each.allowances or (raises and each.pk == allowance.run_id):
@@ -98,7 +106,7 @@ def call_timeout(allowances: Iterable[Allowance]) -> Budget | None:
 
 
 def seconds_left(tree: Tree, run: Run) -> float:
-    """Until the first of the run's deadlines."""
+    """Return the time until the run's earliest deadline."""
     return min(
         (left for each in covering(tree, run) if (left := _seconds_left_on(tree, each)) is not None), default=math.inf
     )
@@ -126,7 +134,10 @@ def _seconds_left_on(tree: Tree, allowance: Allowance) -> float | None:
 
 
 def admit(tree: Tree, run: Run, estimate: Callable[[], Usage]) -> bool:
-    """Reserve room for one request, unless requests in flight may already use up what is left."""
+    """Reserve the estimated cost of one request.
+
+    Return False if the spend and other requests' reservations already reach a limit.
+    """
     limited = [allowance for allowance in covering(tree, run) if limits(allowance).limits_spend]
     if not limited:
         return True
@@ -143,9 +154,9 @@ def admit(tree: Tree, run: Run, estimate: Callable[[], Usage]) -> bool:
 
 def charge(tree: Tree, run: Run, usage: Usage) -> None:
     """Add a reply's usage to the run, its ancestors and their allowances."""
-    # A run that ended with its request in flight was charged the estimate then.
+    # Skip the allowances of a finished run. It was charged the estimate when it ended.
     for allowance in () if run.is_finished else covering(tree, run):
-        # So is a host that reports no usage, or a loop on it would be free.
+        # If the provider reports no usage, charge the reserved estimate.
         tree.spend(
             allowance, usage.tokens or run.reserved_tokens, run.reserved_cost if usage.cost is None else usage.cost
         )

@@ -12,7 +12,7 @@ from .transaction import Tree
 _NEXT = {
     CallStatus.PENDING: {CallStatus.RUNNING},
     CallStatus.WAITING: {CallStatus.PENDING},
-    # Back to pending only as a further attempt: of a tool that is safe to repeat, or on a person's word.
+    # A running call returns to pending only to be retried: because it is safe to repeat, or a person said so.
     CallStatus.RUNNING: {CallStatus.PENDING, CallStatus.UNKNOWN},
     CallStatus.UNKNOWN: {CallStatus.PENDING},
 }
@@ -45,7 +45,7 @@ def await_person(tree: Tree, call: ToolCall, kind: str, *, reason: str = "", tim
 
 
 def interrupt_all(tree: Tree, run: Run) -> None:
-    """Give each open call a result, since providers reject a history with a call that has none."""
+    """Mark the run's open calls as interrupted, because providers reject a history in which a call has no result."""
     for call in ToolCall.objects.filter(run=run, status__in=OPEN_CALL).select_related("step"):
         began = "It had started, and may have taken effect." if call.attempts else "It had not started."
         fail(tree, call, Failure("interrupted", f"The run stopped during this call. {began}"), CallStatus.INTERRUPTED)

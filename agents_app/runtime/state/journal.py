@@ -1,4 +1,4 @@
-"""An agent's memory, as rows and back."""
+"""Writes an agent's steps and calls as rows, and reads them back as its memory."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -23,6 +23,7 @@ def last_number(run: Run) -> int:
 
 
 def add_marker(tree: Tree, run: Run, number: int, kind: str) -> None:
+    """Add the step for the task or the final answer, whose text is stored on the run."""
     _add_step(tree, run, number=number, kind=kind)
 
 
@@ -52,13 +53,13 @@ def add_calls(
 
 
 def read_steps(run: Run) -> list[Step]:
-    if len(first := _FIRST_STEPS(run.pk)) == 1:  # A new run, whose task has nothing attached.
+    if len(first := _FIRST_STEPS(run.pk)) == 1:  # A new run has only its task, and needs no joins.
         return first
     return list(run.steps.select_related("model_call", "observation").prefetch_related("tool_calls"))
 
 
 def to_memory(run: Run, steps: list[Step], earlier: Sequence[memory.Step] = ()) -> memory.AgentMemory:
-    """`earlier` holds the steps of the runs before it on its thread."""
+    """Build the agent's memory from its rows. `earlier` holds the steps of the thread's earlier turns."""
     own = (_to_step(run, step) for step in steps)
     return memory.AgentMemory(
         [*earlier, *own], resumed_after=len(earlier) + run.resumed_after, resume_note=run.resume_note
@@ -85,7 +86,7 @@ def _to_step(run: Run, step: Step) -> memory.Step:
     if step.kind == Step.Kind.FINAL_ANSWER:
         return memory.FinalAnswerStep(output=run.output)
     values = fields(step, _STEP_FIELDS)
-    # A step that a branch began with was paid for by its origin.
+    # A step that a branch copied has no model call, because the original run paid for it.
     values["usage"] = Usage(**fields(step.model_call, USAGE_FIELDS)) if hasattr(step, "model_call") else Usage()
     values["decisions"] = tuple(Decision(**decision) for decision in step.decisions)
     if step.kind != Step.Kind.ACTION:

@@ -1,4 +1,7 @@
-"""Leases with fencing: a claim raises the run's epoch, and every later write checks it."""
+"""Leases, which give a run to one worker at a time.
+
+Claiming a run increments its `epoch`. Every later write checks the epoch, so a worker that lost the run cannot write.
+"""
 
 import os
 import threading
@@ -33,7 +36,7 @@ class Lease:
     busy_until: float = 0.0
 
     def keep_for(self, seconds: float) -> None:
-        """The heartbeat keeps the run only for as long as the operation in hand may take."""
+        """Let the heartbeat renew the lease for this long. A run that hangs for longer goes to another worker."""
         self.busy_until = time.monotonic() + seconds
 
 
@@ -41,7 +44,7 @@ _STATE = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by().only("roo
 
 
 def claim(run_id: UUID) -> Lease | None:
-    """Take the run for this worker, or return None if it is not there to take."""
+    """Take the run for this worker. Return None if it is not queued."""
     if not (found := _STATE(run_id)) or found[0].status != Run.Status.QUEUED:
         return None
     root_id = found[0].root_id
@@ -60,12 +63,14 @@ def claim(run_id: UUID) -> Lease | None:
 
 
 def confirm(lease: Lease) -> None:
+    """Raise LeaseLost unless this worker still holds the run. It takes no lock."""
     if not any(run.epoch == lease.epoch for run in _STATE(lease.run_id)):
         raise LeaseLost
 
 
 @contextmanager
 def fenced(lease: Lease) -> Iterator[tuple[Tree, Run]]:
+    """Lock the run's tree, and raise LeaseLost unless this worker still holds the run."""
     with locked(lease.root_id) as tree:
         run = tree.run(lease.run_id)
         if run.epoch != lease.epoch or run.status != Run.Status.RUNNING:
@@ -74,7 +79,7 @@ def fenced(lease: Lease) -> Iterator[tuple[Tree, Run]]:
 
 
 class _Heartbeat:
-    """One thread and one transaction for all of a process's leases."""
+    """Renews all of this process's leases, from one thread and in one transaction."""
 
     def __init__(self) -> None:
         self.reset()
@@ -121,7 +126,7 @@ class _Heartbeat:
         if wanted & current:
             with short_transaction():
                 if connection.features.has_select_for_update:
-                    # One locked tree must not hold up the leases of all the others.
+                    # Skip locked rows, so that one busy tree does not delay the other leases.
                     no_key = connection.features.has_select_for_no_key_update
                     current = set(running.select_for_update(skip_locked=True, no_key=no_key).values_list("pk", "epoch"))
                 due_at = Now() + timedelta(seconds=conf.config().lease_seconds)

@@ -23,11 +23,12 @@ def queue(tree: Tree, run: Run, **values: Any) -> None:
 
 
 def suspend(tree: Tree, run: Run, waiting_for: str, until: datetime | None = None) -> None:
+    """Make the run wait without a worker. With `until`, the sweep queues it again at that time."""
     _set_status(tree, run, Status.WAITING, waiting_for=waiting_for, due_at=until)
 
 
 def requeue_if_waiting(tree: Tree, run: Run) -> None:
-    """One of the run's calls has changed. A run that is at work will see that for itself."""
+    """Queue a waiting run, because something that it waits for has changed. A running one notices by itself."""
     if run.status == Status.WAITING:
         queue(tree, run)
 
@@ -42,7 +43,11 @@ def fail(tree: Tree, run: Run, failure: Failure, output: Any = None) -> None:
 
 
 def stop(tree: Tree, run: Run, failure: Failure) -> None:
-    """Fail a run from outside. Its parent might delegate again, so a side effect in doubt is settled first."""
+    """Fail a run for an outside reason, such as a budget.
+
+    If a child run has an unsettled side effect, only mark it as stopping. Its parent might otherwise delegate again and
+    repeat that effect.
+    """
     if run.is_finished:
         return
     if run.parent_id is None or not side_effects.any_unsettled(tree, run):
@@ -65,7 +70,7 @@ def release_reservation(tree: Tree, run: Run) -> None:
 
 
 def _set_status(tree: Tree, run: Run, status: str, **values: Any) -> None:
-    # Whoever held the run no longer does, whether or not they know it.
+    # Incrementing the epoch takes the run away from any worker that holds it.
     tree.update(run, **{"status": status, "waiting_for": "", "epoch": run.epoch + 1, **values})
     tree.emit(run.pk, Event.Kind.RUN, status=status)
     release_reservation(tree, run)
@@ -77,15 +82,16 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
     error = {"error_code": failure.code[:64], "error_message": failure.message} if failure else {}
     if status != Status.SUCCEEDED:
         call_states.interrupt_all(tree, run)
-    for allowance_id in run.allowances if run.reserved_tokens else ():
-        # Its request is abandoned but will be billed. Otherwise a timeout would make every request free.
-        tree.spend(tree.allowances[allowance_id], run.reserved_tokens, run.reserved_cost)
+    if run.reserved_tokens:
+        # Charge the estimate for a request in flight. The provider still bills it, though the run has ended.
+        for allowance_id in run.allowances:
+            tree.spend(tree.allowances[allowance_id], run.reserved_tokens, run.reserved_cost)
     _set_status(tree, run, status, due_at=None, finished_at=tree.now, output=output, **error)
     if status != Status.SUCCEEDED:
         for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
             cancel(tree, child)
     _notify_of_end(tree, run)
-    # A failed run may be resumed.
+    # Keep a failed run's interpreter state, because the run may be resumed.
     if status != Status.FAILED and pinned_spec(run.version_id).kind != "tool_calling":
         SandboxState.objects.filter(run=run).delete()
     if run.thread:
@@ -102,7 +108,7 @@ def _notify_of_end(tree: Tree, run: Run) -> None:
 
 
 def _wake_thread(thread: str) -> None:
-    """After the commit, because the next run is another tree with a lock of its own."""
+    """Queue the thread's next turn. This runs after the commit, because that turn is another tree with its own lock."""
     following = (
         Run.objects.filter(thread=thread, status__in=Run.UNFINISHED).order_by("turn").values_list("pk", flat=True)
     )
@@ -113,6 +119,7 @@ def _wake_thread(thread: str) -> None:
 
 
 def _report_to_parent(tree: Tree, child: Run, output: Any) -> None:
+    """End the parent's delegation call with the child's output or failure."""
     call = ToolCall.objects.select_related("step").get(child_run=child)
     if child.status == Status.SUCCEEDED:
         call_states.succeed(tree, call, output)
@@ -121,7 +128,7 @@ def _report_to_parent(tree: Tree, child: Run, output: Any) -> None:
     message = f'The sub-agent "{child.agent}" did not finish. {failure.message}'
     if output is not None:
         message += f" Its last answer was: {output}"
-    # Otherwise the parent would delegate again, unaware of what had been done.
+    # List the child's side effects, so that the parent does not repeat them by delegating again.
     if done := side_effects.describe(list(side_effects.started_under(tree, child))):
         message += f" It had already made these calls: {done}."
         tree.update(call, has_effects=True)

@@ -1,4 +1,4 @@
-"""What a tree has done to the world, for whoever carries on after part of it was stopped."""
+"""Finds and describes the side effects that a run and its descendants have started."""
 
 from django.db.models import QuerySet
 
@@ -16,6 +16,7 @@ def started_under(tree: Tree, top: Run) -> QuerySet[ToolCall]:
 
 
 def any_unsettled(tree: Tree, top: Run) -> bool:
+    """Whether any of those calls is still running, or has an unknown outcome."""
     return started_under(tree, top).filter(status__in=[CallStatus.RUNNING, CallStatus.UNKNOWN]).exists()
 
 

@@ -1,4 +1,4 @@
-"""The one lock per run tree. Every change to a run happens under it, and never across other I/O."""
+"""The transaction that locks a run tree. Every change to a run happens inside `locked`, with no other I/O."""
 
 import time
 from collections.abc import Iterator
@@ -30,11 +30,13 @@ class TreeBusy(Exception):
 
 
 class Tree:
+    """A root run and its descendants, inside the transaction that holds their lock."""
+
     def __init__(self, root: Any) -> None:
         self.root: Run = root
         self.any_tool_is_off: bool = root.any_off
         self.has_webhooks: bool = root.any_hook
-        """These two are read with the lock, which mostly saves a query."""
+        """This and `any_tool_is_off` are read by the locking query, which usually saves two more."""
         self.now: datetime = root.now
         """The database's time, which is the only clock that all workers share."""
         self.writes = Writes()
@@ -44,7 +46,10 @@ class Tree:
         self._to_wake: list[UUID] = []
 
     def run(self, run_id: UUID) -> Run:
-        """One object per run, so that every part of a transition sees the others' changes."""
+        """Load a run of this tree.
+
+        Each has one shared instance, so that all code in the transaction sees its changes.
+        """
         if run_id not in self._runs:
             [self._runs[run_id]] = _RUN(run_id)
         return self._runs[run_id]
@@ -68,6 +73,7 @@ class Tree:
         self.update(allowance, tokens=allowance.tokens + tokens, cost=allowance.cost + cost)
 
     def emit(self, run_id: UUID, kind: str, **details: Any) -> None:
+        """Add an event, which tells pages and API clients what changed."""
         event = Event(
             root_id=self.root.pk,
             number=self.root.last_event + 1,
@@ -80,6 +86,7 @@ class Tree:
         self.update(self.root, last_event=event.number)
 
     def wake(self, run: Run) -> None:
+        """Wake a worker for this run after the commit."""
         self._to_wake.append(run.pk)
 
     def send_signal(self, signal: Signal, run: Run, **details: Any) -> None:
@@ -95,7 +102,10 @@ class Tree:
             transaction.on_commit(lambda: wakeups.wake(self._to_wake), robust=True)
 
     def _update_clocks(self) -> None:
-        """A clock runs while any run under it works. So it stops when they all wait for a person."""
+        """Start or pause each time limit.
+
+        A limit counts down only while some run under it is working, so waiting for a person costs no time.
+        """
         queued = models.Q(status=Run.Status.QUEUED) & ~models.Q(parent=None, started_at=None)
         working = Run.objects.filter(_WORKING | queued, root=self.root).values_list("allowances", flat=True)
         ticking = {allowance_id for ids in working for allowance_id in ids}
@@ -121,15 +131,17 @@ _ALLOWANCES = CompiledQuery(lambda pk: Allowance.objects.filter(root=pk))
 
 @contextmanager
 def locked(root_id: UUID, *, wait: bool = True) -> Iterator[Tree]:
+    """Open a transaction and lock the tree, by locking the row of its root run."""
     opening = idle_limit()
     with transaction.atomic():
         if not connection.features.has_select_for_update:
-            # SQLite locks on the first write. Reading first would fail at once if another writer got there.
+            # SQLite has no row locks, so take its write lock first. Upgrading from a read would fail if it is
+            # contended.
             Run.objects.filter(pk=root_id).update(last_event=F("last_event"))
         asked = time.monotonic()
         found = _ROOT[wait](root_id, *opening)
         if found and time.monotonic() - asked > _NOTICEABLE_WAIT:
-            # Its time is from before the wait for the lock, which would come off every lease.
+            # The timestamp predates the wait for the lock. Read it again, or leases expire early.
             found = _ROOT[wait](root_id)
         if not found:
             raise Run.DoesNotExist if wait else TreeBusy

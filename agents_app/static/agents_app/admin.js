@@ -18,7 +18,7 @@ addEventListener("DOMContentLoaded", () => {
     row.querySelector("input, select").focus();
   });
 
-  // A model's input suggests the models of the provider beside it.
+  // Suggest the chosen provider's models in each model input.
   const known = JSON.parse(document.getElementById("known-models")?.textContent ?? "{}");
   const suggestions = document.body.appendChild(make("datalist", { id: "model-suggestions" }));
   document.addEventListener("focusin", ({ target }) => {
@@ -28,7 +28,7 @@ addEventListener("DOMContentLoaded", () => {
     target.setAttribute("list", suggestions.id);
   });
 
-  // Only what the chosen kind uses is shown, and anything that already holds a value.
+  // Show only the fields of the chosen kind, and any others that already hold a value.
   const kind = document.getElementById("id_kind");
   const isFilled = (part) => [...part.querySelectorAll("input[type=text], textarea, select")].some((field) => field.value);
   const showKind = () => {
@@ -53,7 +53,7 @@ addEventListener("DOMContentLoaded", () => {
 
   if (document.querySelector("[data-reload]")) setTimeout(() => location.reload(), 2000);
 
-  // What is filled in must not hide in a folded section.
+  // Open collapsed sections that hold a value, so that it is not overlooked.
   for (const section of document.querySelectorAll(".inline-related .collapse details:first-child")) {
     section.open ||= isFilled(section);
   }

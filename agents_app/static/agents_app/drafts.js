@@ -1,4 +1,4 @@
-// Replies as they are written. Each piece has its place, so one that comes twice is shown once.
+// Shows a reply's text as it streams in. Pieces are stored by index, so a duplicate is shown once.
 const drafts = new Map();
 
 export function receive(pieces) {

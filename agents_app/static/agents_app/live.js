@@ -1,4 +1,4 @@
-// Keeps a page current, and posts its forms in place. An event only says that something changed; the server renders what.
+// Keeps the page up to date, and posts its forms without a reload. On each event it fetches the page again.
 import * as drafts from "./drafts.js";
 import { patch } from "./patch.js";
 
@@ -8,7 +8,7 @@ const SHORTEST_PAUSE_MS = 100;
 const SETTLING_MS = 1000;
 let source = null;
 let changed = false;
-// Answers can overtake each other, and an older one must not undo a newer.
+// Responses can arrive out of order, so ignore one that is older than what is shown.
 let asked = 0;
 let shown = 0;
 
@@ -29,7 +29,7 @@ async function load(url, options) {
   return { response, page, samePage };
 }
 
-// A click that was meant for one decision must not land on another that has just moved under the pointer.
+// Guard against a click landing on another approval's button that has just moved under the pointer.
 function steadily(change) {
   const places = () => [...main.querySelectorAll("[data-decision] button")].map((each) => [each, each.getBoundingClientRect().top]);
   const before = new Map(places());
@@ -67,7 +67,7 @@ async function follow() {
     // If the server is restarting, a later refresh catches up.
     const current = await load(main.dataset.url).then(({ samePage }) => samePage, () => false);
     document.getElementById("stale").hidden = current;
-    // A page that is slow to make is asked for less often.
+    // Refresh less often if the page is slow to render.
     pause = Math.max(SHORTEST_PAUSE_MS, Date.now() - refreshed);
   }
 }
@@ -105,7 +105,7 @@ document.addEventListener("keydown", (event) => {
   const form = event.target.form;
   if (event.target.name === "task" && event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
 });
-// An agent that takes inputs gets their outline to fill in.
+// Prefill the inputs box with a JSON template for the chosen agent.
 document.getElementById("id_agent")?.addEventListener("change", ({ target }) => {
   const outlines = JSON.parse(target.dataset.outlines);
   const { inputs } = target.form.elements;

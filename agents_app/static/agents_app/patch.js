@@ -1,4 +1,4 @@
-// Makes one element like another, changing only what differs, so that open sections, focus and half-typed notes survive.
+// Updates an element to match another. It changes only what differs, so focus, open sections and typed text survive.
 export function patch(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;

@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions, as OpenAI and the hosts that imitate it speak it."""
+"""The Chat Completions format, as used by OpenAI and by compatible providers."""
 
 import re
 from itertools import groupby
@@ -33,7 +33,7 @@ _ENDED += ("complete", "completed", "tool_call", "end", "finished", "stop_word")
 _CUT = re.compile(r"length|max_.*tokens|token_limit|context")
 _REFUSED = re.compile(r"filter|refus|safety|recitation|sensitive|prohibited|block|guardrail|spii")
 _BROKEN = re.compile(r"error|abort|insufficient|timeout|cancel")
-# Gemini 3 refuses a call without a signature, and takes this for one that another model made.
+# Gemini 3 rejects a call without a signature. It accepts this placeholder on calls that another model made.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
@@ -128,7 +128,7 @@ def _messages(fitted: Fitted, vendor: str) -> list[JSONObject]:
             written += [
                 {"role": "tool", "tool_call_id": ids.get(m.call_id, m.call_id), "content": m.text} for m in turn
             ]
-            # A tool message holds only text, and nothing may stand between the results of one reply.
+            # Tool messages hold only text and must be consecutive, so their files follow in a user message.
             if media := tuple(item for message in turn for item in message.media):
                 written.append(_user("The tools returned these files.", media))
     return written
@@ -160,6 +160,6 @@ def _assistant(message: Message, ids: dict[str, str], issuer: str, vendor: str) 
             }
             for call, extra in zip(message.calls, opaque["calls"], strict=True)
         ]
-        if vendor == "deepseek":  # It requires the field on every tool turn, also on another model's.
+        if vendor == "deepseek":  # DeepSeek requires this on every turn with calls, even another model's.
             written.setdefault("reasoning_content", "")
     return written

@@ -52,7 +52,10 @@ def _add(message: JSONObject, delta: JSONObject, on_text: OnText) -> None:
 
 
 def _add_reasoning(blocks: list[JSONObject], fragment: JSONObject) -> None:
-    """Text comes in pieces, while the other fields repeat whole. A signature or encrypted data ends a block."""
+    """Merge a fragment into the reasoning blocks.
+
+    Text arrives in pieces, and the other fields are repeated whole. A signature or encrypted data ends a block.
+    """
     last = blocks[-1] if blocks else {}
     same = blocks and all(last.get(key) == fragment.get(key) for key in ("type", "index"))
     if not same or last.get("data") or last.get("signature"):
@@ -72,7 +75,7 @@ class _Call:
     pieces: list[str] = field(default_factory=list)
     extra: JSONObject = field(default_factory=dict)
     tentative: bool = False
-    """Only the last call's name again, so far. It is a call of its own if arguments follow."""
+    """True if this began as a repeat of the previous call's name. It counts as a call only if arguments follow."""
 
     @property
     def arguments(self) -> str:
@@ -83,14 +86,17 @@ class _Call:
         for placeholder, rest in ((pieces[0], pieces[1:]), (pieces[-1], pieces[:-1])):
             if placeholder == "{}" and _is_whole("".join(rest)):
                 return "".join(rest)
-        # Others send all that they have so far each time, or the whole again at the end.
+        # Others resend everything so far in each piece, or repeat the whole object at the end.
         *earlier, last = pieces
         repeats = last == "".join(earlier) or all(last.startswith(piece) for piece in earlier)
         return last if repeats and _is_whole(last) else "".join(pieces)
 
 
 class _Calls:
-    """OpenAI numbers the calls. Others leave the number out, give every call 0, or repeat ids and names."""
+    """Groups streamed fragments into tool calls.
+
+    OpenAI gives each call an index. Other providers omit it, give every call 0, or repeat ids and names.
+    """
 
     def __init__(self) -> None:
         self._calls: list[_Call] = []
@@ -127,7 +133,7 @@ class _Calls:
         latest = self._calls[-1] if self._calls else None
         current = latest if index is None else self._by_index.get(index)
         if current is None:
-            # Some hosts count fragments, not calls: one with neither a name nor an id cannot begin a call.
+            # Some providers give each fragment a new index. Without a name or an id, it continues the latest call.
             return None if name or call_id else latest
         if call_id and call_id != current.id:
             current = next((call for call in self._calls if call.id == call_id), current)
@@ -138,10 +144,10 @@ class _Calls:
 
 
 def _begins_another(current: _Call, new_id: bool, name: str, piece: str) -> bool:
-    """Whether a fragment that has a name, and stands in the current call's place, is a further call."""
+    """Whether a named fragment at the current call's index starts a new call."""
     opens, so_far = piece.lstrip().startswith("{"), current.arguments
     if not so_far:
-        # When in doubt it is one call: a phantom without arguments would run the tool twice.
+        # If unsure, treat it as the same call. A spurious second call would run the tool twice.
         return (new_id and not piece) if name.startswith(current.name) else new_id or opens
     if not _is_whole(so_far):
         return new_id and (opens or not piece or name != current.name)

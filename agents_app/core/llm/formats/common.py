@@ -10,14 +10,17 @@ from ...jsonvalues import JSONObject
 from ..types import Media, Message, Usage
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-# Some chat templates supply the opening tag themselves.
+# Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
 _THINK_TAGS = re.compile(r"\s*<think>.*?(</think>\s*|\Z)|.*?\n</think>\n\s*", re.DOTALL)
-# No real count comes near this, and a wild one must not overflow a column.
+# Larger token counts are ignored. They cannot be real, and could overflow a database column.
 _LARGEST_COUNT = 10**9
 
 
 def call_ids(messages: tuple[Message, ...], issuer: str) -> dict[str, str]:
-    """The id to send for each call. Its issuer gets it unchanged, others in a form that every host takes."""
+    """Map each call's id to the id to send.
+
+    The model that issued an id gets it back unchanged. Other models get a form that every provider accepts.
+    """
     return {
         call.id: call.id
         if message.issuer == issuer or _PLAIN_ID.fullmatch(call.id)
@@ -29,7 +32,7 @@ def call_ids(messages: tuple[Message, ...], issuer: str) -> dict[str, str]:
 
 @lru_cache(maxsize=1024)
 def tool_name(name: str) -> str:
-    """A model can make up a name that its own provider then rejects in the history."""
+    """Make a name safe to send. A model can invent a tool name that its provider then rejects in the history."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
 
 

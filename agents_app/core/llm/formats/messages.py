@@ -12,7 +12,7 @@ from ..types import CallRequest, Media, Message, OnText, Reply, Request, Stop, U
 from .common import call_ids, count, tool_name
 
 PATH = "/v1/messages"
-# The format requires a cap. Claude 3 models take no more than 4,096.
+# The format requires max_tokens. Claude 3 models get half of this, which is their maximum.
 DEFAULT_MAX_TOKENS = 8192
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("", "end_turn", "tool_use", "stop_sequence", "stop"), "end"),
@@ -87,7 +87,7 @@ def read(body: JSONObject) -> Reply:
         ),
         stop=stop,
         usage=_usage(body.get("usage")),
-        # Calls are stored on their own, so only their places are kept here.
+        # Tool calls are stored in their own rows, so keep only a placeholder for each.
         opaque=None if plain else [{"type": "tool_use"} if b["type"] == "tool_use" else b for b in blocks],
     )
 
@@ -135,7 +135,7 @@ def _messages(fitted: Fitted) -> list[JSONObject]:
         ("assistant", _assistant(m, ids, fitted.issuer)) if m.role == "assistant" else ("user", _user(m, ids))
         for m in fitted.request.messages
     ]
-    # All results of one reply must stand in one user message, and no message may be empty.
+    # Merge consecutive turns and drop empty ones. The format needs all results of a reply in one user message.
     return [
         {"role": role, "content": [block for _, blocks in group for block in blocks]}
         for role, group in groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0])
@@ -163,7 +163,10 @@ def _assistant(message: Message, ids: dict[str, str], issuer: str) -> list[JSONO
 
 
 def _can_return(block: JSONObject) -> bool:
-    """A length stop can leave empty text, or thinking that was never signed. Both are rejected."""
+    """Whether the API accepts this block in the history.
+
+    A reply that was cut off can hold empty text or unsigned thinking, and both are rejected.
+    """
     if block["type"] == "text":
         return bool(block["text"].strip())
     return block["type"] != "thinking" or bool(block.get("signature"))

@@ -23,14 +23,14 @@ def write(fitted: Fitted, model: str) -> JSONObject:
     body["stream"] = options.get("stream", True)
     if request.instructions:
         body["instructions"] = request.instructions
-    # With nothing stored, this is the only way for reasoning to outlive its turn.
+    # With `store` off, reasoning reaches the next turn only if we fetch it encrypted and send it back.
     if native and fitted.profile.thinking != "none":
         body["include"] = [*body.get("include", []), "reasoning.encrypted_content"]
     if "max_tokens" in options:
         body["max_output_tokens"] = options["max_tokens"]
     if "thinking" in options:
         body["reasoning"] = {**body.get("reasoning", {}), "effort": options["thinking"] or "none"}
-    # Chat Completions has these two at the top, and a request may have been routed from there.
+    # Move `verbosity` and `response_format` under `text`. The options may be written for Chat Completions.
     text = {**body.get("text", {}), **({"verbosity": body.pop("verbosity")} if "verbosity" in body else {})}
     if shape := body.pop("response_format", None):
         text["format"] = {"type": shape.get("type"), **shape.get("json_schema", {})}
@@ -52,7 +52,7 @@ def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
                 final = {"status": event["type"].removeprefix("response."), **event["response"]}
     if final is None:
         raise failures.cut_short()
-    # The finished items hold the whole reasoning, and some hosts leave the last event's output empty.
+    # Prefer the streamed items. They hold the whole reasoning, and some providers leave the final output empty.
     return {**final, "output": done if len(done) >= len(final.get("output") or []) else final["output"]}
 
 
@@ -100,9 +100,9 @@ def _stop(body: JSONObject, messages: list[JSONObject]) -> Stop:
 
 
 def _kept(item: JSONObject) -> JSONObject:
-    """Calls are stored on their own, so only their places and item ids are kept here."""
+    """Return the part of an output item to store. Tool calls have their own rows, so only a placeholder is kept."""
     if item["type"] == "function_call":
-        # OpenAI pairs reasoning with these ids. Other hosts make up ids that they do not ask back.
+        # Keep only OpenAI's ids, which it pairs with reasoning. Other providers do not need theirs back.
         return {"type": item["type"], **({"id": item["id"]} if str(item.get("id")).startswith("fc") else {})}
     return {key: value for key, value in item.items() if key != "status" or item["type"] != "reasoning"}
 
@@ -110,7 +110,7 @@ def _kept(item: JSONObject) -> JSONObject:
 def _tools(request: Request) -> JSONObject:
     if not request.tools:
         return {}
-    # Unless told otherwise, this format makes a tool strict, and so every optional argument required.
+    # This format defaults to strict tools, which would make every optional argument required.
     tools = [
         {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters, "strict": False}
         for t in request.tools
@@ -123,7 +123,7 @@ def _tools(request: Request) -> JSONObject:
 def _items(message: Message, ids: dict[str, str], issuer: str, native: bool) -> list[JSONObject]:
     if message.role == "assistant":
         items = _assistant(message, ids, issuer)
-        # OpenAI wants its own order back. DeepSeek rejects anything between two calls.
+        # OpenAI needs the items in their original order. DeepSeek needs the calls together, so others get them last.
         return items if native else sorted(items, key=lambda item: item.get("type") == "function_call")
     content: Any = message.text
     if message.media:
@@ -149,7 +149,7 @@ def _assistant(message: Message, ids: dict[str, str], issuer: str) -> list[JSONO
         return [{"role": "assistant", "content": message.text}, *calls] if message.text else calls
     remaining = iter(calls)
     items = [{**item, **next(remaining)} if item["type"] == "function_call" else item for item in kept]
-    # Reasoning without the item that followed it is rejected, and a length stop can leave just that.
+    # Drop trailing reasoning, which a cut-off reply can leave. The API rejects it without a following item.
     while items and items[-1]["type"] == "reasoning":
         items.pop()
     return items

@@ -1,4 +1,7 @@
-"""Wake-ups and a reply's text as it is written, for watchers. All of it is disposable: the database is the truth."""
+"""Pushes notifications and streamed reply text to open pages and event streams.
+
+Any message may be lost, because clients also poll the database.
+"""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -17,7 +20,7 @@ Receive = Callable[[float], Awaitable[list[JSONObject]]]
 
 class Channel(Protocol):
     poll_seconds: float
-    """How often a watcher looks for events of which it was not told."""
+    """How often a listener polls the database, in case a notification was lost."""
 
     def wake(self, root_id: UUID) -> None: ...
 
@@ -26,7 +29,7 @@ class Channel(Protocol):
     def forget(self, run_id: UUID) -> None: ...
 
     def written(self, run_ids: list[UUID]) -> list[JSONObject]:
-        """The pieces so far of the replies that these runs are waiting for."""
+        """Return the text so far of the replies that these runs are receiving."""
 
     def listen(self, root_id: UUID) -> AbstractAsyncContextManager[Receive]: ...
 
@@ -37,7 +40,7 @@ def channel() -> Channel:
 
 
 class PartialReply:
-    """One attempt at a reply. Its pieces are numbered, so that a watcher may get one twice and show it once."""
+    """Publishes one reply's text as it arrives. The pieces are numbered, so that a client can drop duplicates."""
 
     def __init__(self, root_id: UUID, run_id: UUID, step: int) -> None:
         self.root_id, self.run_id, self.count = root_id, run_id, 0

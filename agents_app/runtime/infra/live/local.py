@@ -1,4 +1,4 @@
-"""The channel to watchers in this process."""
+"""The live channel for listeners in the same process."""
 
 import asyncio
 import threading
@@ -60,7 +60,7 @@ class _Local:
 
     def _send(self, root_id: UUID, message: JSONObject) -> None:
         for deliver in list(self._listeners.get(root_id, ())):
-            with suppress(RuntimeError):  # Its loop has closed.
+            with suppress(RuntimeError):  # The listener's event loop has closed.
                 deliver(message)
 
 

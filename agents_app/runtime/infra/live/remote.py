@@ -1,4 +1,4 @@
-"""The channel to watchers in other processes, through Redis. No run ever waits for it."""
+"""The live channel between processes, through Redis. A background thread sends, so a run never waits for Redis."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ _TOPIC, _DRAFT = "agents_app:live:{}", "agents_app:draft:{}"
 _DRAFT_SECONDS = 900
 _BACKLOG = 100_000
 _BATCH = 1000
-# Each round trip takes the interpreter from the runs, so a busy worker sends in batches.
+# Collect messages for this long before sending. Each round trip competes with the runs for the GIL.
 _GATHERING_SECONDS = 0.05
 _IMPATIENT: dict[str, Any] = {"socket_connect_timeout": 1, "socket_timeout": 1, "retry": None}
 _lock = threading.Lock()
@@ -43,7 +43,7 @@ class _Remote:
 
     def write(self, root_id: UUID, piece: JSONObject) -> None:
         key, text = _DRAFT.format(piece["run"]), json.dumps(piece)
-        if piece["index"] == 0:  # A worker that died may have left its own.
+        if piece["index"] == 0:  # Clear any text that a dead worker left for this run.
             self._post(("DEL", key))
         self._post(("RPUSH", key, text), ("EXPIRE", key, _DRAFT_SECONDS), ("PUBLISH", _TOPIC.format(root_id), text))
 
@@ -67,7 +67,7 @@ class _Remote:
                 if not feed.subscribed:
                     await feed.subscribe(_TOPIC.format(root_id))
                 while len(found) < _BATCH and (message := await feed.get_message(timeout=0 if found else seconds)):
-                    # Anything may have happened before a subscription began.
+                    # A new subscription may have missed messages, so tell the listener to catch up.
                     found.append(json.loads(message["data"]) if message["type"] == "message" else {"missed": True})
             except self._errors:
                 await asyncio.sleep(min(seconds, 1))
@@ -87,7 +87,7 @@ class _Remote:
     def _send_all(self) -> None:
         while True:
             waiting = [self._outbox.get(), *(self._outbox.get() for _ in range(self._outbox.qsize()))]
-            # Of repeated wake-ups and expiries, the last is enough.
+            # Drop duplicate commands, and keep the last of each.
             commands = reversed(dict.fromkeys(reversed(waiting)))
             try:
                 with self._client.pipeline(transaction=False) as pipeline:
@@ -106,6 +106,6 @@ def _in_process(url: str, pid: int) -> _Remote:
 
 
 def channel(url: str) -> _Remote:
-    # One sender keeps the pieces in order, and a forked worker needs its own.
+    # Use one instance for each process. A single sender keeps the pieces in order, and a fork needs its own thread.
     with _lock:
         return _in_process(url, os.getpid())

@@ -62,7 +62,7 @@ class Command(AgentsCommand):
             self.say(f"\nWatch a run:  {url}{run.get_absolute_url()}")
             scripted = ", a script and not a real model. Set OPENAI_API_KEY or ANTHROPIC_API_KEY for one."
             self.say(f"Model:        {run.provider}:{run.model}{scripted if run.provider == 'scripted' else ''}")
-        except AgentsError as error:  # The admin is where this gets mended, so it must still be served.
+        except AgentsError as error:  # Keep serving, because the admin is where the user can fix this.
             self.say(f"\nThe sample run could not start: {error}")
         self.say(f'Approvals:    {url}/runs/inbox/, after you ask it "Please refund order 43."')
         self.say(f"A trial:      {url}/admin/agents_app/trial/add/, on shop_small and shop_tiny")
@@ -97,7 +97,7 @@ def _install_shop(folder: Path) -> None:
 
 
 def _give_history(user: User) -> None:
-    """Runs for a trial to try. They are scripted even with a key, so that they cost nothing."""
+    """Create past runs for the sample trial. They are scripted even if a key is set, so that they cost nothing."""
     if Run.objects.filter(owner=user).exists():
         return
     models = {AGENT: "scripted-default", "shop_classifier": "scripted-fast"}
