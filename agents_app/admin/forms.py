@@ -181,11 +181,13 @@ class ConnectionForm(DefinitionForm):
         if row.kind == Connection.Kind.SQLITE and {"location", "kind"} & set(self.changed_data):
             row.location = str(allowed_sqlite_path(row.location))
         self.warnings = connection_warnings(from_rows.read_connection(row))
-        for tool in row.tools.all() if row.pk else ():
-            from_rows.read_tool(tool)
+        if row.pk:
+            for tool in row.tools.all():
+                from_rows.read_tool(tool)
 
 
 class ProfileForm(DefinitionForm):
     def check(self, row: ModelProfile) -> None:
-        for level in set(profile_overrides.split_efforts(row.efforts)).difference(EFFORTS):
+        if unknown := set(profile_overrides.split_efforts(row.efforts)).difference(EFFORTS):
+            level = unknown.pop()
             raise ConfigurationError(f'"{level}" is not a level of effort. Choose from: {", ".join(EFFORTS)}.')

@@ -68,13 +68,14 @@ class Keys:
         if isinstance(value, Typed):
             return value
         typed, rest = Typed(), deepcopy(value)
-        for key in self.keys if isinstance(rest, dict) else ():
-            outer, _, name = key.path.rpartition(".")
-            holder = rest.get(outer) if outer else rest
-            if isinstance(holder, dict) and name in holder and key.shows(holder[name]):
-                typed[key.path] = as_text(holder.pop(name))
-                if outer and not holder:
-                    del rest[outer]
+        if isinstance(rest, dict):
+            for key in self.keys:
+                outer, _, name = key.path.rpartition(".")
+                holder = rest.get(outer) if outer else rest
+                if isinstance(holder, dict) and name in holder and key.shows(holder[name]):
+                    typed[key.path] = as_text(holder.pop(name))
+                    if outer and not holder:
+                        del rest[outer]
         return Typed(typed, **{"": json.dumps(rest, ensure_ascii=False) if rest else ""})
 
     def join(self, typed: Typed) -> JSONObject:

@@ -135,7 +135,8 @@ class View(viewsets.ViewSet):
 
     def query(self, shape: Any, **instead: Any) -> Any:
         known = {*shape().fields, "limit", "cursor", "format"}
-        for name in self.request.GET.keys() - known:
+        if unknown := self.request.GET.keys() - known:
+            name = unknown.pop()
             raise InvalidRequest(f'Unknown parameter "{shorten(name, 40)}". {suggest(name, known)}')
         return _validated(shape, {**{key: value for key, value in self.request.GET.items() if value}, **instead})
 

@@ -14,9 +14,10 @@ _LONGEST_NOTE = 10_000
 
 class Input(s.Serializer[Any]):
     def to_internal_value(self, data: Any) -> Any:
-        for key in data.keys() - self.fields.keys() if isinstance(data, dict) else ():
-            if data[key] is not None:
-                raise s.ValidationError({key: f"Unknown field. {suggest(key, self.fields)}"})
+        if isinstance(data, dict):
+            for key in data.keys() - self.fields.keys():
+                if data[key] is not None:
+                    raise s.ValidationError({key: f"Unknown field. {suggest(key, self.fields)}"})
         return super().to_internal_value(data)
 
 
@@ -34,7 +35,8 @@ class BackendChoice(s.JSONField):
 
     def to_internal_value(self, data: Any) -> Any:
         # Provider-specific options can switch on paid features, so only a saved definition may set them.
-        for key in Backend.build(data).options.keys() - {*PORTABLE, "model", "endpoint"}:
+        if unknown := Backend.build(data).options.keys() - {*PORTABLE, "model", "endpoint"}:
+            key = unknown.pop()
             raise s.ValidationError(f'"{key}" cannot be set in a request. Save it in a backend, and name that.')
         return data
 

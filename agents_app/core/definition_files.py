@@ -127,7 +127,8 @@ def read_definitions(
 
 def _definitions(data: JSONObject, path: Path, context: JSONObject) -> DefinitionFile:
     main_agent = _read_manifest(data.pop("manifest", {}))
-    for key in data.keys() - {*_SECTIONS, *_IGNORED}:
+    if unknown := data.keys() - {*_SECTIONS, *_IGNORED}:
+        key = unknown.pop()
         raise ConfigurationError(f'unknown section "{key}". {suggest(key, _SECTIONS)}')
     if not any(data.get(section) for section in _SECTIONS if section != "server"):
         raise ConfigurationError("defines nothing. Add [[agents]], [[tools]] or [[delegation_backends]].")

@@ -105,8 +105,8 @@ class AgentSpec(AgentSettings):
             *(tool.name for tool in self.tools),
             *(d.tool_name for d in self.delegations),
         ]
-        for name in {name for name in names if names.count(name) > 1}:
-            raise ValueError(f'two tools or delegations are named "{name}". Rename one, or give it a tool_name')
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f'two tools or delegations are named "{repeated[0]}". Rename one, or give it a tool_name')
         return self
 
     @property

@@ -41,7 +41,8 @@ class Checked(BaseModel):
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         if isinstance(data, Mapping) and cls.model_config.get("extra") is None:
             known = {field.alias or name for name, field in cls.model_fields.items()}
-            for key in data.keys() - known - cls.model_fields.keys():
+            if unknown := data.keys() - known - cls.model_fields.keys():
+                key = unknown.pop()
                 raise ValueError(f'unknown key "{key}". {suggest(key, known)}')
         return data
 

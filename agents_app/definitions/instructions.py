@@ -20,8 +20,9 @@ class Loader(BaseLoader):
         if not template_name.startswith("agents/") or ".." in template_name:
             return
         for backend in engines.all():
-            for loader in backend.engine.template_loaders if isinstance(backend, DjangoTemplates) else ():
-                yield from loader.get_template_sources(template_name)
+            if isinstance(backend, DjangoTemplates):
+                for loader in backend.engine.template_loaders:
+                    yield from loader.get_template_sources(template_name)
 
     def get_contents(self, origin: Origin) -> str:
         return str(origin.loader.get_contents(origin))  # type: ignore[union-attr]

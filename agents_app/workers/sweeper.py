@@ -45,17 +45,14 @@ def sweep(root_id: UUID | None = None) -> None:
         except Exception:  # One failing tree must not stop the others from being swept.
             with logs.for_run(each):
                 logger.exception("Run %s could not be swept.", each)
-    for trial_id in () if root_id else running.due():
-        running.advance(trial_id)
+    if root_id is None:
+        for trial_id in running.due():
+            running.advance(trial_id)
 
 
 def _sweep_tree(tree: Tree) -> None:
-    for allowance in list(tree.allowances.values()) if tree.root.has_clocks else ():
-        if allowance.deadline and allowance.deadline <= tree.now and (found := budgets.exhausted(tree, [allowance])):
-            covered = [run for run in tree.runs(status__in=Run.UNFINISHED) if allowance.pk in run.allowances]
-            # Stop children first, so that each fails with the budget error and is not just cancelled.
-            for run in reversed(covered):
-                budgets.stop(tree, run, *found)
+    if tree.root.has_clocks:
+        _enforce_deadlines(tree)
     overdue = Approval.objects.filter(run__root=tree.root, decision="", expires_at__lte=tree.now)
     for approval in overdue.select_related("call__step"):
         approvals.expire(tree, approval)
@@ -63,6 +60,15 @@ def _sweep_tree(tree: Tree) -> None:
         if run.due_at and run.due_at <= tree.now:
             with logs.for_run(run.pk):
                 _revive(tree, run)
+
+
+def _enforce_deadlines(tree: Tree) -> None:
+    for allowance in list(tree.allowances.values()):
+        if allowance.deadline and allowance.deadline <= tree.now and (found := budgets.exhausted(tree, [allowance])):
+            covered = [run for run in tree.runs(status__in=Run.UNFINISHED) if allowance.pk in run.allowances]
+            # Stop children first, so that each fails with the budget error and is not just cancelled.
+            for run in reversed(covered):
+                budgets.stop(tree, run, *found)
 
 
 def _revive(tree: Tree, run: Run) -> None:

@@ -45,7 +45,9 @@ def check_database(database: Database) -> None:
 
 
 def check_sqlite_path(path: Path) -> None:
-    for own in settings.DATABASES.values() if conf.has_settings() else ():
+    if not conf.has_settings():
+        return
+    for own in settings.DATABASES.values():
         name = Path(str(own.get("NAME", "")))
         if name.resolve() == path.resolve() or (name.is_file() and path.exists() and name.samefile(path)):
             raise ConfigurationError(f"{path} is this project's own database, which tools may not open.")

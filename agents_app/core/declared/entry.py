@@ -117,16 +117,18 @@ class ToolEntry(Checked):
             if cls is not self.tool_class and (misplaced := [key for key in cls.exclusive_keys if getattr(self, key)]):
                 raise ValueError(f'"{misplaced[0]}" has an effect only on a tool with {cls.declared_with}')
         names = [parameter.name for parameter in self.parameters]
-        for name in {name for name in names if names.count(name) > 1}:
-            raise ValueError(f'the parameter "{name}" is declared twice')
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f'the parameter "{repeated[0]}" is declared twice')
         self.tool_class.check_entry(self)
         return self
 
     def check_declared(self, used: list[str], wording: str) -> None:
         names = [parameter.name for parameter in self.parameters]
-        for name in (name for name in used if name not in names):
+        if missing := [name for name in used if name not in names]:
             declared = ", ".join(names) or "none"
-            raise ConfigurationError(f"{wording.format(name)}, which is not declared. Declared parameters: {declared}.")
+            raise ConfigurationError(
+                f"{wording.format(missing[0])}, which is not declared. Declared parameters: {declared}."
+            )
 
     @property
     def tool_class(self) -> type[DeclaredTool]:

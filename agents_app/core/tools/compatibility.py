@@ -38,7 +38,8 @@ class Compatibility:
     def from_dict(cls, data: Mapping[str, Any]) -> "Compatibility":
         """Read the form that files use: `providers`, `endpoints` and `except`."""
         keys = ("providers", "endpoints", "except")
-        for key in data.keys() - keys:
+        if unknown := data.keys() - keys:
+            key = unknown.pop()
             raise ConfigurationError(f'unknown key "{key}". {suggest(key, keys)}')
         endpoints = data.get("endpoints", {})
         if not isinstance(endpoints, Mapping):
@@ -77,6 +78,7 @@ def _rules(value: Names | Mapping[str, Names]) -> Rules:
     table = value if isinstance(value, Mapping) else dict.fromkeys(_names(value), ())
     rules = frozenset((provider, frozenset(_names(endpoints))) for provider, endpoints in table.items())
     for _, endpoints in rules:
-        for endpoint in endpoints.difference(ENDPOINTS):
+        if unknown := set(endpoints).difference(ENDPOINTS):
+            endpoint = unknown.pop()
             raise ConfigurationError(f'Unknown endpoint "{endpoint}". {suggest(endpoint, ENDPOINTS)}')
     return rules

@@ -79,7 +79,8 @@ class _Fluent:
     @contextmanager
     def tools(self, **by_role: Tool | type[Tool]) -> Iterator[None]:
         """Use these tools for `search`, `visit` and `calculate`, in this block and this thread or task only."""
-        for role in by_role.keys() - _DEFAULTS.keys():
+        if unknown := by_role.keys() - _DEFAULTS.keys():
+            role = unknown.pop()
             raise ConfigurationError(f'Unknown role "{role}". {suggest(role, _DEFAULTS)}')
         token = _scoped.set({**_scoped.get(), **{role: as_tool(tool) for role, tool in by_role.items()}})
         try:

@@ -42,7 +42,8 @@ class _DefinedTool(Tool, register=False):
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         from docstring_parser import parse
 
-        for key in settings.keys() - Settings.__annotations__.keys():
+        if unknown := settings.keys() - Settings.__annotations__.keys():
+            key = unknown.pop()
             raise ConfigurationError(f'A tool has no setting "{key}". {suggest(key, Settings.__annotations__)}')
         self._doc = parse(inspect.getdoc(function) or "")
         self.function = self.execute = function  # type: ignore[method-assign]

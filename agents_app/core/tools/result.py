@@ -225,10 +225,12 @@ class ToolResult(Chainable, Sequence[Any]):
 
     def group_by(self, key: Key) -> Self:
         """A result whose data maps each value of the key to its items."""
+        if not self.ok:
+            return self
         groups: dict[Any, list[Any]] = {}
-        for item in self if self.ok else ():
+        for item in self:
             groups.setdefault(getter(key)(item), []).append(item)
-        return self._holding(groups) if self.ok else self
+        return self._holding(groups)
 
     def as_json(self, indent: int | None = None) -> str:
         value = {"error": self.error.message} if self.error else jsonable(self._data)

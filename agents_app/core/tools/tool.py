@@ -242,6 +242,7 @@ def check_condition(condition: Any, input_schema: JSONObject) -> None:
             "requires_approval must be true, false, or a table such as { amount = { minimum = 100 } }."
         )
     known = input_schema.get("properties", {})
-    for name in condition.keys() - known.keys():
+    if unknown := condition.keys() - known.keys():
+        name = unknown.pop()
         raise ConfigurationError(f'requires_approval names "{name}", which is not an argument. {suggest(name, known)}')
     check_schema({"properties": dict(condition)})

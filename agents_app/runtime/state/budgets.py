@@ -155,11 +155,11 @@ def admit(tree: Tree, run: Run, estimate: Callable[[], Usage]) -> bool:
 def charge(tree: Tree, run: Run, usage: Usage) -> None:
     """Add a reply's usage to the run, its ancestors and their allowances."""
     # Skip the allowances of a finished run. It was charged the estimate when it ended.
-    for allowance in () if run.is_finished else covering(tree, run):
-        # If the provider reports no usage, charge the reserved estimate.
-        tree.spend(
-            allowance, usage.tokens or run.reserved_tokens, run.reserved_cost if usage.cost is None else usage.cost
-        )
+    if not run.is_finished:
+        for allowance in covering(tree, run):
+            # If the provider reports no usage, charge the reserved estimate.
+            cost = run.reserved_cost if usage.cost is None else usage.cost
+            tree.spend(allowance, usage.tokens or run.reserved_tokens, cost)
     for each in tree.lineage(run):
         sums = {}
         for prefix in ("total_", "") if each is run else ("total_",):

@@ -81,8 +81,9 @@ class _Remote:
             yield receive
 
     def _post(self, *commands: tuple[Any, ...]) -> None:
-        for command in commands if self._outbox.qsize() < _BACKLOG else ():
-            self._outbox.put(command)
+        if self._outbox.qsize() < _BACKLOG:
+            for command in commands:
+                self._outbox.put(command)
 
     def _send_all(self) -> None:
         while True:
