@@ -3,13 +3,16 @@ PORT ?= 8000
 JOBS ?= 2
 BIN := .venv/bin
 
-.PHONY: run test bench faults lint requirements
+.PHONY: run test test-slow bench faults lint requirements
 
 run: .venv/run.installed
 	$(BIN)/python manage.py agents_demo --port $(PORT)
 
 test: .venv/test.installed
-	$(BIN)/pytest --numprocesses $(JOBS) $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) -m 'not (slow or live)' $(ARGS)
+
+test-slow: .venv/test.installed
+	$(BIN)/pytest --numprocesses $(JOBS) -m 'slow and not (live or benchmark)' $(ARGS)
 
 bench: .venv/test.installed .venv/peers/installed
 	AGENTS_BENCH_PEERS=.venv/peers/bin/python $(BIN)/python -m benchmarks $(ARGS)

@@ -30,8 +30,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         # Some tests ask for a database server by a parameter.
         named = [each for each in getattr(getattr(item, "callspec", None), "params", {}).values() if type(each) is str]
-        if {"postgres", "mariadb", "mysql", "redis", "page", "install"} & {*item.fixturenames, *named}:
+        needs = {*item.fixturenames, *named}
+        if needs & {"postgres", "mariadb", "mysql", "redis", "page", "install"}:
             item.add_marker("services")
+            item.add_marker("slow")
+        elif "site" in needs:
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

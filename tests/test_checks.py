@@ -57,6 +57,14 @@ def test_the_deploy_check_is_clean_with_https(site):
     assert "no issues" in site.manage("check", "--deploy", "--fail-level=WARNING").stdout
 
 
+def test_starting_the_project_imports_no_heavy_library(site):
+    script = "import sys; from django.core import checks; checks.run_checks(); print(*sys.modules)"
+    imported = set(site.manage("shell", "-c", script).stdout.split())
+    heavy = "anthropic genai_prices litellm markdownify mcp openai pydantic_monty pymysql quickjs"
+    assert "agents_app.api.runs" in imported
+    assert imported.intersection(heavy.split()) == set()
+
+
 def test_what_a_tool_logs_carries_its_runs_id(llm, agent, caplog):
     llm.script(use("note"), "Done.")
     run = runs.run(agent(tools=[tool(lambda: logging.getLogger("shop").warning("In"), name="note")]), "Go")

@@ -52,6 +52,7 @@ def inspect(page):
     found = []
 
     def inspect(name):
+        page.wait_for_load_state()
         for look, (scheme, width) in LOOKS.items():
             page.emulate_media(color_scheme=scheme)
             page.set_viewport_size({"width": width, "height": 800})
