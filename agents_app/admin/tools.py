@@ -49,8 +49,8 @@ class ToolAdmin(MirroringAdmin):
         return [self.route("<int:pk>/try/", try_out.tool_page, "tooldefinition_try"), *super().get_urls()]
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
-        trial = [("Try it", admin_url(row, "try"), False)] if self.has_change_permission(request) else []
-        return [*trial, *super().tools(request, row)]
+        try_it = [("Try it", admin_url(row, "try"), False)] if self.has_change_permission(request) else []
+        return [*try_it, *super().tools(request, row)]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         found = super().get_fieldsets(request, obj)
