@@ -62,9 +62,9 @@ def _send(service: Service, call: Call, credentials: auth.Credentials, context: 
                 raise ToolError("The time for this call ran out before the request was sent.", code="timeout")
             try:
                 return _attempt(client, request, timeout, credentials.secrets)
-            except _Retryable as passing:
+            except _Retryable as retryable:
                 if not retries or wait >= context.seconds_left:
-                    raise passing.error from None
+                    raise retryable.error from None
             time.sleep(wait)
             wait, retries = wait * 2, retries - 1
 
