@@ -6,8 +6,9 @@ It runs as a script against a released checkout too, so it imports nothing from 
 import builtins
 import inspect
 import re
+import sys
 from pathlib import Path
-from typing import get_args, is_typeddict
+from typing import Literal, get_args, get_origin, is_typeddict
 
 import django
 
@@ -16,7 +17,7 @@ REQUIRES = ": requires "
 
 
 def collect():
-    return {fact for source in (_python, _commands, _settings, _pages, _api, _rows) for fact in source()}
+    return {fact for source in (_python, _commands, _settings, _files, _pages, _api, _rows) for fact in source()}
 
 
 def _python():
@@ -110,6 +111,40 @@ def _settings():
     yield from (f"provider {name}: exists" for name in providers.VENDORS)
     read = re.findall(r'\benv\.[\w.]+\("([A-Z_]+)"', Path(settings.__file__).read_text(encoding="utf-8"))
     yield from (f"variable {name}: exists" for name in (*read, *(f"AGENTS_{key}" for key in conf._FROM_ENVIRONMENT)))
+
+
+def _files():
+    from agents_app.connectors import collection
+
+    files = sys.modules[collection.read_definitions.__module__]  # Its name differs between releases.
+    yield from (f"file: takes {name}" for name in (*files._SECTIONS, *files._IGNORED))
+    sections = {
+        "server": files._Server,
+        "database": files.Database,
+        "backend": files.Service,
+        "connections": files._ConnectionEntry,
+        "connections.settings (mcp)": collection.MCPServer,
+        "tools": files.FileTool,
+        "delegation_backends": files.BackendEntry,
+        "agents": files.AgentEntry,
+    }
+    for name, model in sections.items():
+        yield from _keys(f"file {name}", model)
+
+
+def _keys(owner, annotation):
+    if get_origin(annotation) is Literal:
+        yield from (f"{owner}: may be {value}" for value in get_args(annotation))
+    elif hasattr(annotation, "model_fields"):
+        yield f"{owner}: exists"
+        for name, field in annotation.model_fields.items():
+            yield f"{owner}: takes {field.alias or name}"
+            if field.is_required():
+                yield f"{owner}{REQUIRES}{field.alias or name}"
+            yield from _keys(f"{owner}.{field.alias or name}", field.annotation)
+    else:
+        for each in get_args(annotation):
+            yield from _keys(owner, each)
 
 
 def _pages():

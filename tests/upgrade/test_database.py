@@ -79,15 +79,20 @@ def test_it_opens_whole_and_every_run_finishes_without_repeating_a_write(site, l
     assert base64.b64encode(scenario.PHOTO).decode() in llm.turns_of("chat")[-1].text
     assert "It is broken." in llm.turns_of("clerk")[-1].text
     assert site.wait(site.start("counter"))["version"] == runs["succeeded"]["version"]
-    check_webhooks(shop, runs)
+    check_webhook(shop, "run.finished", old=runs["succeeded"]["id"], new=runs["queued"]["id"])
+    asking = site.start("boss", inputs={"customer": "a guest"})
+    check_webhook(shop, "approval.requested", old=runs["child awaits approval"]["id"], new=asking)
 
 
-def check_webhooks(shop, runs):
-    """A message that the release left unsent is delivered, and today's messages have all of its keys."""
+def check_webhook(shop, event, old, new):
+    """The message that the release left unsent is delivered, and today's message has all of its keys."""
 
-    def finished(task):
-        bodies = (body for body in shop.webhooks.values() if body["type"] == "run.finished")
-        return next((body for body in bodies if body["data"]["run"] == runs[task]["id"]), None)
+    def body_of(run):
+        bodies = (body for body in shop.webhooks.values() if body["type"] == event)
+        return next((body for body in bodies if body["data"]["run"] == run), None)
 
-    old, new = until(lambda: finished("succeeded")), until(lambda: finished("queued"))
-    assert (old.keys() - new.keys(), old["data"].keys() - new["data"].keys()) == (set(), set())
+    def keys(body):
+        parts = {"": body, "data.": body["data"], "data.approval.": body["data"].get("approval", {})}
+        return {prefix + key for prefix, part in parts.items() for key in part}
+
+    assert keys(until(lambda: body_of(old))) - keys(until(lambda: body_of(new))) == set()

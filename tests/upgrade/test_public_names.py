@@ -1,4 +1,4 @@
-"""No released name, argument, flag, setting or route disappears, and nothing optional becomes required."""
+"""No released name, argument, flag, setting, file key or route disappears, and nothing optional becomes required."""
 
 from agents_app import runs
 
