@@ -18,9 +18,6 @@ _SAFETY: Any = ("Safety", {"fields": ["requires_approval", "annotations"]})
 _MORE = folded("More", "approval_timeout", "on_unknown", "timeout", "compatible_with", "is_active", "serve_mcp")
 
 
-_WITH_CONNECTION = [cls for cls in written_kinds() if cls.connection_type]
-
-
 def _for_kinds(title: str, kinds: list[type[DeclaredTool]], *fields: str) -> Any:
     """Return a fieldset that admin.js shows only while one of these kinds is chosen."""
     return title, {"fields": fields, "classes": ["for-kind", *(f"kind-{cls.kind}" for cls in kinds)]}
@@ -39,7 +36,8 @@ class ToolAdmin(MirroringAdmin):
     list_select_related = ["connection"]
     fieldsets = [
         (None, {"fields": ["name", "description", "kind"]}),
-        _for_kinds("Connection and arguments", _WITH_CONNECTION, "connection", "parameters"),
+        _for_kinds("Connection", [cls for cls in written_kinds() if cls.connection_type], "connection"),
+        _for_kinds("Arguments", [cls for cls in written_kinds() if cls.takes_parameters], "parameters"),
         *(_for_kinds(cls.form_title or cls.label, [cls], *cls.keys) for cls in written_kinds()),
         _SAFETY,
         _MORE,

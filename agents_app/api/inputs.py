@@ -5,6 +5,7 @@ from typing import Any
 from rest_framework import serializers as s
 
 from ..core.backend import Backend
+from ..core.budget import Budget
 from ..core.errors import suggest
 from ..core.llm.options import PORTABLE
 from ..models import Run
@@ -42,7 +43,7 @@ class BackendChoice(s.JSONField):
 
 
 def budget() -> s.DictField:
-    about = "Any of max_tokens, max_cost, max_calls, max_duration and timeout."
+    about = f"Any of: {', '.join(Budget.model_fields)}."
     return s.DictField(default=None, allow_null=True, help_text=about)
 
 

@@ -115,7 +115,7 @@ class ScriptTool(_ServiceTool):
 
     def __init__(self, entry: ToolEntry, connection: Service) -> None:
         super().__init__(entry, connection)
-        # The entry's timeout is the sandbox's own limit here, so the grace is added to that too.
+        # The sandbox enforces the entry's timeout. Wait longer than that, so that its own error arrives first.
         self.timeout = (entry.timeout or scripts.DEFAULT_SECONDS) + _GRACE_SECONDS
 
     def check_on_save(self) -> list[str]:
@@ -132,6 +132,7 @@ class ModelTool(DeclaredTool):
     marker_keys = ("model",)
     exclusive_keys = ("fields", "filters", "owner_field")
     declared_with = '"model"'
+    takes_parameters = False
 
     def __init__(self, entry: ToolEntry, connection: None) -> None:
         from .orm import Lookup
@@ -161,6 +162,7 @@ class MCPTool(DeclaredTool):
     kind, label = "mcp", "MCP"
     keys = ("remote_name", "remote_schema")
     marker_keys = ("remote_name",)
+    takes_parameters = False
     connection_type = MCPServer
     connection: MCPServer
 

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from ..core.declared.entry import ToolEntry
 from ..core.errors import ConfigurationError, ToolError, suggest
-from ..core.jsonvalues import Cut, JSONObject
+from ..core.jsonvalues import JSONObject, TruncatedRows
 from ..core.schemas import closed_object
 from ..core.tools.tool import ToolContext
 
@@ -84,7 +84,7 @@ class Lookup:
         except (ValidationError, ValueError, OverflowError) as error:
             problem = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
             raise ToolError(f"Invalid filter: {problem}", code="invalid_arguments") from None
-        return Cut.of(found, limit)
+        return TruncatedRows.of(found, limit)
 
 
 def _check_names(noun: str, names: list[str], known: dict[str, Any]) -> None:

@@ -103,8 +103,9 @@ class DefinitionFile:
         with blaming(f'tool "{tool.name}"'):
             found = self.connection_for(tool)
             if found is None and (wanted := tool.tool_class.connection_type):
-                missing = f'fitting connection "{tool.connection}"' if tool.connection else f"{wanted.section} section"
-                raise ConfigurationError(f"the file has no {missing} for it to use.")
+                if tool.connection:
+                    raise ConfigurationError(f'the file has no fitting connection "{tool.connection}" for it to use.')
+                raise ConfigurationError(wanted.missing_from_file)
             return ToolSpec.of(tool, found[1] if found else None)
 
 

@@ -100,7 +100,7 @@ def is_collection(value: Any) -> bool:
     return isinstance(value, Iterable) and not single
 
 
-class Cut(dict[str, Any]):
+class TruncatedRows(dict[str, Any]):
     """A list of rows that was truncated, with a note that says so. A ToolResult takes the rows as its items."""
 
     @classmethod
@@ -113,7 +113,7 @@ def read_items(items: Iterable[Any]) -> Any:
     """Read the items into a list. A source of unknown length may be endless, so it is read only up to a cap."""
     if isinstance(items, Sized) and not isinstance(items, range):
         return list(items)
-    return Cut.of(list(islice(items, MAX_LAZY_ITEMS + 1)), MAX_LAZY_ITEMS)
+    return TruncatedRows.of(list(islice(items, MAX_LAZY_ITEMS + 1)), MAX_LAZY_ITEMS)
 
 
 def _scalar(value: Any) -> Any:

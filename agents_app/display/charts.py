@@ -71,7 +71,10 @@ class Plot:
 
 
 def plot(shares: Sequence[tuple[str, float, float, tuple[float, float]]], original: float | None) -> Plot:
-    """Each entry is a label, a cost, a share and its interval. `original` is the cost to compare with."""
+    """Lay out a trial's plot of agreement against cost.
+
+    Each of `shares` is a candidate's (label, cost, agreement, confidence interval). `original` is the originals' cost.
+    """
     right = round_up(max(original or 0, *(cost for _, cost, _, _ in shares)) * 1.1)
     points = [
         Point(

@@ -124,7 +124,7 @@ def _limits(budget: Any) -> Budget | None:
 
 
 def _subject(agent: str, delegation: str) -> tuple[lookup.Source, Budget | None]:
-    """Return the agent that the trial runs, and the delegation's budget for one call to it."""
+    """Return the agent to try. For a delegation, that is its sub-agent, with the delegation's limits as a budget."""
     source = lookup.find_agent(agent)
     if not delegation:
         return source, None

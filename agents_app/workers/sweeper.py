@@ -1,6 +1,7 @@
 """The sweep, which recovers everything that is overdue.
 
-That is expired leases, lost messages, ended retry delays, passed deadlines and expired approvals.
+That is expired leases, lost messages, ended retry delays, passed deadlines and expired approvals. It also starts the
+next cases of trials.
 """
 
 import logging

@@ -19,6 +19,12 @@ def test_each_key_of_a_kind_exists_in_files_and_in_rows(kind):
     assert set(cls.keys) <= ToolEntry.model_fields.keys() & {field.name for field in ToolDefinition._meta.fields}
 
 
+def test_a_marker_key_need_not_be_text(monkeypatch):
+    monkeypatch.setattr(TOOL_KINDS["model"], "marker_keys", ("fields",))
+    assert ToolEntry(name="t", sql="SELECT 1").kind == "sql"
+    assert ToolEntry(name="t", fields=["id"]).kind == "model"
+
+
 def test_a_kinds_class_decides_how_its_tools_are_loaded_run_and_exported(monkeypatch, load, llm):
     class Echo(DeclaredTool):
         kind, label, declared_with, connection_type = "echo", "Echo", '"sql"', Service
@@ -50,7 +56,7 @@ def test_a_kinds_class_decides_how_its_tools_are_loaded_run_and_exported(monkeyp
         ({"sql": "SELECT 1", "filters": ["id"]}, '"filters" has an effect only on a tool with "model"'),
         ({"sql": "SELECT 1"}, "the file has no [database] section"),
         ({"python": "1"}, "the file has no [backend] section"),
-        ({"remote_name": "x"}, "the file has no [[connections]] section"),
+        ({"remote_name": "x"}, 'set "connection" to the name of an MCP server in [[connections]]'),
     ],
 )
 def test_an_entry_that_fits_no_kind_or_lacks_its_connection_is_told_what_to_write(entry, said):

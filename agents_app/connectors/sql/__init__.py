@@ -29,7 +29,7 @@ def run_query(database: Database, query: Query) -> Any:
 
 
 def check_database(database: Database) -> None:
-    """Raise if no query could run on it now."""
+    """Raise ConfigurationError if this database cannot be used. It does not connect."""
     if database.type == "athena":
         raise ConfigurationError("Athena is not supported. Use SQLite, PostgreSQL, MySQL or a Django database.")
     if database.type == "django" and database.alias not in set(conf.config().database_aliases) & set(connections):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.declared.placeholders import bind_sql, sql_placeholders
 from ...core.errors import OutcomeUnknown, ToolError
-from ...core.jsonvalues import Cut, JSONObject, dumps
+from ...core.jsonvalues import JSONObject, TruncatedRows, dumps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class Query:
             return {"rows_affected": max(cursor.rowcount, 0)}
         found = list(islice(cursor if source is None else source, self.max_rows + 1))
         names = _distinct([column[0] for column in cursor.description or ()])
-        return Cut.of([dict(zip(names, row, strict=True)) for row in found], self.max_rows)
+        return TruncatedRows.of([dict(zip(names, row, strict=True)) for row in found], self.max_rows)
 
     def too_slow(self) -> ToolError:
         return ToolError(f"The query was stopped after {self.timeout:.3g} seconds.", code="timeout")

@@ -76,12 +76,13 @@ class _Connection(Checked):
     """The field of `ToolSpec` that holds a connection of this type."""
     noun: ClassVar[str]
     """Completes "it needs ... connection"."""
-    section: ClassVar[str]
-    """Where a definition file declares one."""
+    missing_from_file: ClassVar[str]
+    """The error for a file's tool that needs such a connection, names none, and finds no default."""
 
 
 class Database(_Connection):
-    spec_key, noun, section = "database", "a database", "[database]"
+    spec_key, noun = "database", "a database"
+    missing_from_file = "the file has no [database] section for it to use."
 
     type: Literal["sqlite", "postgres", "mysql", "django", "athena"]
     file_path: Text = ""
@@ -149,7 +150,8 @@ class HttpSettings(Checked):
 
 
 class Service(_Connection):
-    spec_key, noun, section = "service", "an HTTP", "[backend]"
+    spec_key, noun = "service", "an HTTP"
+    missing_from_file = "the file has no [backend] section for it to use."
 
     base_url: HttpUrl
     auth: Auth = Field(default_factory=Auth)
@@ -157,7 +159,8 @@ class Service(_Connection):
 
 
 class MCPServer(_Connection):
-    spec_key, noun, section = "mcp", "an MCP", "[[connections]]"
+    spec_key, noun = "mcp", "an MCP"
+    missing_from_file = 'set "connection" to the name of an MCP server in [[connections]].'
 
     url: HttpUrl | None = None
     auth: Auth = Field(default_factory=Auth)

@@ -25,13 +25,15 @@ class DeclaredTool(Tool, register=False):
     marker_keys: ClassVar[tuple[str, ...]]
     """An entry is of this kind if it fills in one of these."""
     exclusive_keys: ClassVar[tuple[str, ...]] = ()
-    """An entry of any other kind is refused if it fills in one of these."""
+    """An entry of any other kind is refused if it fills in one of these. Other kinds ignore the rest of `keys`."""
     declared_with: ClassVar[str] = ""
     """The keys to write, as an error message lists them. Empty for a kind that is imported, and not written by hand."""
     form_title: ClassVar[str] = ""
     """The heading over its keys in the admin, if the label is not enough."""
     connection_type: ClassVar[type[AnyConnection] | None] = None
     """The type of connection that it needs, if any."""
+    takes_parameters: ClassVar[bool] = True
+    """Whether its arguments come from the entry's `parameters`. The admin offers that input only if so."""
 
     def __init__(self, entry: "ToolEntry", connection: Any) -> None:
         self.entry, self.connection = entry, connection
@@ -87,4 +89,4 @@ def written_kinds() -> list[type[DeclaredTool]]:
 
 def marked_kinds(source: Any) -> list[type[DeclaredTool]]:
     """Return a kind for each marker key that an entry or a row fills in. A valid one fills in exactly one."""
-    return [cls for cls in TOOL_KINDS.values() for key in cls.marker_keys if getattr(source, key).strip()]
+    return [cls for cls in TOOL_KINDS.values() for key in cls.marker_keys if str(getattr(source, key) or "").strip()]

@@ -115,7 +115,7 @@ class _Normalizer:
         if self.profile.endpoint == RESPONSES:
             return f"The profile of {self.profile.model} prefers Responses."
         chat, responses = self._usable(CHAT), self._usable(RESPONSES)
-        # Other providers may lack Responses, so route there only if a tool names that provider's Responses.
+        # Only OpenAI is sure to have Responses. For another provider, a tool's `compatible_with` must say that it does.
         named = any(
             RESPONSES in ends
             for t in self.request.tools

@@ -28,7 +28,7 @@ class Provider:
     options: JSONObject = field(default_factory=dict)
     model_class: Any = None
     key_source: str = ""
-    """Where the key should come from. Empty for a host that needs none."""
+    """Where the key should come from. Empty for a provider that needs none."""
     ambient: bool = False
     """Whether this provider may be sent the SDK's environment variables, such as OPENAI_ORG_ID."""
 

@@ -37,7 +37,7 @@ class _SDKModel(Model):
 
 
 class OpenAIModel(_SDKModel):
-    """OpenAI, or any host that is compatible with it."""
+    """OpenAI, or any provider that is compatible with it."""
 
     sdk = "openai"
     endpoints = (CHAT, RESPONSES)

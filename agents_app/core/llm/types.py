@@ -69,7 +69,7 @@ class CallRequest:
         text = arguments if isinstance(arguments, str) else dumps(arguments or {})
         try:
             parsed = loads(text.strip() or "{}")
-            if isinstance(parsed, str):  # Some hosts encode the object twice.
+            if isinstance(parsed, str):  # Some providers encode the object twice.
                 parsed = loads(parsed)
         except ValueError:
             parsed = text
@@ -103,7 +103,7 @@ class Message:
 
     @cached_property
     def size(self) -> int:
-        """In characters."""
+        """The number of characters in the text and in the calls' arguments."""
         return len(self.text) + sum(len(call.valid_json) for call in self.calls)
 
     def opaque_for(self, issuer: str) -> Any:

@@ -32,7 +32,7 @@ def check(code: str) -> None:
 
 
 def run(code: str, *, prelude: str, inputs: JSONObject, host: Host, limits: Limits, only_compile: bool = False) -> Any:
-    """Run the code as the body of an async function, and return its result. It calls `host` as `_host`."""
+    """Run the code as the body of an async function, and return its result. In it, `host` is named `_host`."""
     spec = find_spec("quickjs")
     if spec is None:
         raise ConfigurationError(MISSING)

@@ -20,7 +20,7 @@ def check(code: str) -> None:
 
 
 def run(code: str, *, prelude: str, inputs: JSONObject, host: Host, limits: Limits) -> Any:
-    """Run the code, and return its result or its last expression's value. It calls `host` as `_host`."""
+    """Run the code, and return its result or its last expression's value. In it, `host` is named `_host`."""
     import pydantic_monty as monty
 
     deadline = time.monotonic() + limits.seconds

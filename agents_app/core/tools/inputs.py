@@ -39,6 +39,6 @@ def _typed(name: str, schema: JSONObject, nullable: bool) -> JSONObject:
             schema["contentMediaType"] = f"{kind}/*"
             schema["description"] = f"{schema.get('description', '')} The {kind}, as a URL or a data URL.".strip()
     if "array" in kinds:
-        schema.setdefault("items", {})  # OpenAI refuses an array without it.
+        schema.setdefault("items", {})  # OpenAI rejects an array schema that has no "items".
     plain = list(dict.fromkeys("string" if kind in ("image", "audio") else kind for kind in kinds))
     return schema if "any" in kinds else {"type": plain[0] if len(plain) == 1 else plain, **schema}

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Self, overload
 
 from ..errors import ToolError, shorten
-from ..jsonvalues import Cut, is_collection, jsonable
+from ..jsonvalues import TruncatedRows, is_collection, jsonable
 from . import rendering
 from .paths import dig
 
@@ -124,7 +124,7 @@ class ToolResult(Chainable, Sequence[Any]):
         error: ToolError | str | None = None,
     ) -> None:
         data = data.data if isinstance(data, ToolResult) else data
-        if isinstance(data, Cut):
+        if isinstance(data, TruncatedRows):
             data, metadata = data["rows"], {**(metadata or {}), "truncated": True, "note": data["note"]}
         values = {
             "_data": _detached(list(data) if is_collection(data) else data),
@@ -160,8 +160,9 @@ class ToolResult(Chainable, Sequence[Any]):
 
     def as_plain(self) -> Any:
         """Return the data for a run to store. Rows that were truncated come with a note that says so."""
-        cut = self.metadata.get("truncated")
-        return Cut(truncated=True, note=self.metadata.get("note", "Cut."), rows=self.unwrap()) if cut else self.unwrap()
+        if not self.metadata.get("truncated"):
+            return self.unwrap()
+        return TruncatedRows(truncated=True, note=self.metadata.get("note", "Cut."), rows=self.unwrap())
 
     @property
     def _items(self) -> list[Any]:

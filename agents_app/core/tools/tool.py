@@ -91,7 +91,7 @@ class Tool:
     ) -> Any:
         """Run the tool outside any run. Bad arguments raise, and any other failure is the result's `error`."""
         names = list(self.input_schema["properties"])
-        # The value is for a tool input that is named "context".
+        # A tool may have its own argument named "context". Treat anything but a ToolContext as that argument.
         if context is not None and not isinstance(context, ToolContext):
             arguments["context"], context = context, None
         if len(args) > len(names) or arguments.keys() & set(names[: len(args)]):
@@ -118,7 +118,7 @@ class Tool:
 
     @property
     def annotations(self) -> dict[str, bool]:
-        """The tool's MCP annotations. The first two also decide whether a call is safe to repeat."""
+        """The tool's MCP annotations. The read-only and idempotent ones decide whether a call may be repeated."""
         return {
             "read_only_hint": self.read_only,
             "idempotent_hint": self.is_repeatable,

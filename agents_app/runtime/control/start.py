@@ -1,4 +1,4 @@
-"""Creating runs: a root on request, and a child on delegation."""
+"""Starts a root run on request. Delegations, branches and trials create their runs with its helpers."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Handles the tool calls of a run that may have no side effects, such as a trial's.
+"""Handles the tool calls of a run that must not have side effects, such as a trial's.
 
 A call gets the outcome that the original run recorded. Failing that, it runs only if it is harmless.
 """

@@ -51,7 +51,8 @@ class Attempt:
 
     def wait(self, started: float) -> None:
         while not self.done.wait(0.02):
-            release_connections()  # Only a tool that outlasts the first wait costs the run its connection.
+            # The tool is slow, so release the connection. After a quick tool, the commit reuses it.
+            release_connections()
             if time.monotonic() > started + self.timeout or self.claimed.lease.lost.is_set():
                 with self._lock:
                     self._abandoned = True

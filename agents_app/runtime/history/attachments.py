@@ -27,7 +27,7 @@ _MEDIA_TYPES: dict[bytes | None, str] = {
     b"audio/wave": "audio/wav",
     b"audio/mpeg": "audio/mpeg",
 }
-# Any MPEG audio frame counts as MP3. By itself the library misses some, such as those with a free bit rate.
+# The start of an MPEG audio frame. The library's own test misses some MP3s, such as those with a free bit rate.
 _MPEG_FRAME = (b"\xff\xe0", b"\xff\xe0", None, b"audio/mpeg")
 
 

@@ -1,4 +1,4 @@
-"""Joining a Chat Completions stream. Hosts differ most in how they split tool calls."""
+"""Joining a Chat Completions stream. Providers differ most in how they split tool calls."""
 
 import json
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
             if choice.get("error"):
                 raise failures.provider_error(choice["error"], kind="stream", status=200)
             reason = choice.get("finish_reason") or reason
-            # Some hosts repeat the whole message at the end, and some send only that.
+            # Some providers repeat the whole message at the end, and some send only that.
             delta = choice.get("delta") or (None if message or calls.calls else choice.get("message")) or {}
             _add(message, delta, on_text)
             for fragment in delta.get("tool_calls") or []:
@@ -82,7 +82,7 @@ class _Call:
         pieces = self.pieces
         if len(pieces) < 2 or _is_whole("".join(pieces)):
             return "".join(pieces)
-        # Some hosts send a placeholder "{}" before or after the real object.
+        # Some providers send a placeholder "{}" before or after the real object.
         for placeholder, rest in ((pieces[0], pieces[1:]), (pieces[-1], pieces[:-1])):
             if placeholder == "{}" and _is_whole("".join(rest)):
                 return "".join(rest)
