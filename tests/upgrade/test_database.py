@@ -79,20 +79,22 @@ def test_it_opens_whole_and_every_run_finishes_without_repeating_a_write(site, l
     assert base64.b64encode(scenario.PHOTO).decode() in llm.turns_of("chat")[-1].text
     assert "It is broken." in llm.turns_of("clerk")[-1].text
     assert site.wait(site.start("counter"))["version"] == runs["succeeded"]["version"]
-    check_webhook(shop, "run.finished", old=runs["succeeded"]["id"], new=runs["queued"]["id"])
+    check_webhook(shop, "succeeded", old=runs["succeeded"]["id"], new=runs["queued"]["id"])
+    check_webhook(shop, "failed", old=runs["failed"]["id"], new=site.start("counter", budget={"max_tokens": 1}))
     asking = site.start("boss", inputs={"customer": "a guest"})
-    check_webhook(shop, "approval.requested", old=runs["child awaits approval"]["id"], new=asking)
+    check_webhook(shop, "waiting", old=runs["child awaits approval"]["id"], new=asking)
 
 
-def check_webhook(shop, event, old, new):
+def check_webhook(shop, status, old, new):
     """The message that the release left unsent is delivered, and today's message has all of its keys."""
 
     def body_of(run):
-        bodies = (body for body in shop.webhooks.values() if body["type"] == event)
+        bodies = (body for body in shop.webhooks.values() if body["data"]["status"] == status)
         return next((body for body in bodies if body["data"]["run"] == run), None)
 
     def keys(body):
-        parts = {"": body, "data.": body["data"], "data.approval.": body["data"].get("approval", {})}
-        return {prefix + key for prefix, part in parts.items() for key in part}
+        data = body["data"]
+        parts = {"": body, "data.": data, **{f"data.{name}.": data.get(name) or {} for name in ("approval", "error")}}
+        return {body["type"], *(prefix + key for prefix, part in parts.items() for key in part)}
 
     assert keys(until(lambda: body_of(old))) - keys(until(lambda: body_of(new))) == set()

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from agents_app import MultiStepAgent, runs, tool
+from agents_app import MultiStepAgent, runs, synthesize_from_config, tool
 from agents_app.definitions import exporting, folders, importing
 from tests.support.runs import calls
 
@@ -47,3 +47,10 @@ def test_a_saved_folder_loads_whole_as_rows(release, tmp_path):
     importing.load(release / "saved_agent")
     assert missing(agents(release / "saved_agent"), agents(folders.save("keeper", tmp_path, {}))) == []
     assert runs.run("keeper", "Go").output == "3 left."
+
+
+def test_the_database_keys_that_no_export_writes_are_still_read():
+    """The list of public names cannot see these, since they are renamed or dropped before the section is parsed."""
+    database = {"type": "sqlite", "database": ":memory:", "pool": {"max_connections": 5}, "tables": [{"name": "t"}]}
+    [one] = synthesize_from_config({"database": database, "tools": [{"name": "one", "sql": "SELECT 1 AS n"}]})
+    assert one().unwrap() == [{"n": 1}]

@@ -23,7 +23,7 @@ class DeclaredTool(Tool, register=False):
     keys: ClassVar[tuple[str, ...]]
     """The kind's own keys of `ToolEntry`, in the order of the admin's form."""
     marker_keys: ClassVar[tuple[str, ...]]
-    """An entry is of this kind if it fills in one of these."""
+    """An entry is of this kind if it fills in one of these. An empty value, False and 0 do not count."""
     exclusive_keys: ClassVar[tuple[str, ...]] = ()
     """An entry of any other kind is refused if it fills in one of these. Other kinds ignore the rest of `keys`."""
     declared_with: ClassVar[str] = ""

@@ -1,7 +1,7 @@
 """Execution policies, which say what a run may really do.
 
-The rest of the runtime asks the policy, and never what kind of run it has. To add a kind, subclass `ExecutionPolicy`
-and return it from `policy_of`.
+The runtime asks a run's policy instead of branching on the kind of run. To add a kind, subclass `ExecutionPolicy` and
+return it from `policy_of`.
 """
 
 from datetime import datetime, timedelta
