@@ -8,6 +8,7 @@ from django.db.models import Model, Q, QuerySet
 from .core.agents import AGENTS
 from .core.errors import Forbidden
 from .models import AgentDefinition, Approval, Run, Trial
+from .permissions import permission
 
 START = "agents_app.add_run"
 SEE_ALL = "agents_app.view_run"
@@ -58,10 +59,6 @@ def require(user: Any, *permissions: str) -> None:
     """Raise Forbidden unless the user has at least one of these permissions."""
     if not any(map(user.has_perm, permissions)):
         raise Forbidden(f"This needs the permission {' or '.join(permissions)}.")
-
-
-def permission(action: str, model: type[Model]) -> str:
-    return f"agents_app.{action}_{model._meta.model_name}"
 
 
 def view_permissions(model: type[Model]) -> tuple[str, str]:

@@ -20,6 +20,7 @@ from ..core.errors import ConfigurationError, Conflict, InvalidRequest, suggest
 from ..core.jsonvalues import JSONObject
 from ..definitions import editing, exporting, importing, lookup
 from ..models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
+from ..permissions import permission
 from .base import View
 from .describing import PAGING, page_of, route
 from .outputs import Shape, value
@@ -35,7 +36,7 @@ class _Definition(Shape):
     @extend_schema_field({"type": ["object", "null"]})
     def get_definition(self, row: Any) -> JSONObject | None:
         try:
-            allowed = self.context["request"].user.has_perm(access.permission("view", type(row)))
+            allowed = self.context["request"].user.has_perm(permission("view", type(row)))
             return exporting.entry_of(row) if allowed else None
         except ConfigurationError:
             return None
@@ -91,7 +92,7 @@ class _Definitions(View):
 
     @transaction.atomic
     def create(self, request: Request) -> Response:
-        access.require(request.user, access.permission("add", self.model))
+        access.require(request.user, permission("add", self.model))
         entry = self._entry()
         if self.model.objects.filter(name=str(entry.get("name")).replace("\0", "")).exists():
             raise Conflict(f'"{entry["name"]}" exists. Use PUT or PATCH to change it.')
@@ -111,7 +112,7 @@ class _Definitions(View):
         return Response(status=204)
 
     def rows(self) -> QuerySet[Any]:
-        access.require(self.request.user, access.permission("view", self.model))
+        access.require(self.request.user, permission("view", self.model))
         lookup.mirror_python()
         return self.model.objects.all()  # type: ignore[no-any-return]
 
@@ -119,7 +120,7 @@ class _Definitions(View):
         return {self.section: [entry]}
 
     def _own(self, name: str, action: str) -> Any:
-        access.require(self.request.user, access.permission(action, self.model))
+        access.require(self.request.user, permission(action, self.model))
         row = get_object_or_404(self.model, name=name)
         if lookup.is_python(row):
             raise Conflict(f'"{name}" is written in Python, and can be changed only there.')
@@ -176,7 +177,7 @@ class Agents(_Definitions):
     model, shape, section = AgentDefinition, Agent, "agents"
 
     def rows(self) -> QuerySet[Any]:
-        user, view = self.request.user, access.permission("view", self.model)
+        user, view = self.request.user, permission("view", self.model)
         access.require(user, access.START, view)
         lookup.mirror_python()
         found = self.model.objects.all() if user.has_perm(view) else access.runnable_agents(user)

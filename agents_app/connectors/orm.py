@@ -5,7 +5,6 @@ from typing import Any
 
 from django.apps import apps
 from django.conf import settings
-from django.contrib.auth import get_permission_codename
 from django.core.exceptions import FieldDoesNotExist, ValidationError
 from django.db import models
 from django.utils import timezone
@@ -15,6 +14,7 @@ from ..core.errors import ConfigurationError, ToolError, suggest
 from ..core.jsonvalues import JSONObject, TruncatedRows
 from ..core.schemas import closed_object
 from ..core.tools.tool import ToolContext
+from ..permissions import permission
 
 DEFAULT_ROWS, MAX_ROWS = 20, 200
 # Apps that tools may never read, because they hold credentials or have their own access rules.
@@ -66,15 +66,14 @@ class Lookup:
         return closed_object({**properties, "max_rows": rows}, [])
 
     def run(self, arguments: JSONObject, context: ToolContext) -> Any:
-        meta, limit = self.model._meta, arguments.pop("max_rows")
-        permission = f"{meta.app_label}.{get_permission_codename('view', meta)}"
+        needed, limit = permission("view", self.model), arguments.pop("max_rows")
         # Reload the user, because Django caches permissions on the object and a run can last for days.
         user = (
             context.user
             and apps.get_model(settings.AUTH_USER_MODEL)._default_manager.filter(pk=context.user.pk).first()
         )
-        if not (user and user.has_perm(permission)):
-            raise ToolError(f"This tool needs a user with the permission {permission}.", code="forbidden")
+        if not (user and user.has_perm(needed)):
+            raise ToolError(f"This tool needs a user with the permission {needed}.", code="forbidden")
         rows = self.model._default_manager.all()
         if self.entry.owner_field:
             rows = rows.filter(pk__in=self.model._base_manager.filter(**{self.entry.owner_field: user}).values("pk"))

@@ -19,6 +19,7 @@ from ..core.jsonvalues import JSONObject
 from ..core.llm.providers import ALIASES
 from ..core.tools.builtin import FINAL_ANSWER
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
+from ..permissions import permission
 from . import from_rows, lookup, model_selection, pinning, revisions
 
 
@@ -114,9 +115,9 @@ class _Loader:
         return row
 
     def _changing(self, row: Any, action: str, model: Any = None) -> None:
-        permission = f"agents_app.{action}_{(model or row)._meta.model_name}"
-        if self.user and not self.user.has_perm(permission):
-            raise Forbidden(f'The change to "{row.name}" needs the permission {permission}.')
+        needed = permission(action, model or type(row))
+        if self.user and not self.user.has_perm(needed):
+            raise Forbidden(f'The change to "{row.name}" needs the permission {needed}.')
         self.changed.append(row)
 
     def _connection(self, name: str, config: AnyConnection) -> Connection:

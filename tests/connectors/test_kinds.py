@@ -1,8 +1,8 @@
-"""The registry of tool kinds is the only place that knows one kind from another."""
+"""Files, rows, runs and exports learn about a tool kind from its registered class."""
 
 import pytest
 
-from agents_app import ConfigurationError, ToolCallingAgent, runs, synthesize_from_config
+from agents_app import ConfigurationError, runs, synthesize_from_config
 from agents_app.core.declared.connections import Service
 from agents_app.core.declared.entry import ToolEntry
 from agents_app.core.declared.kinds import TOOL_KINDS, DeclaredTool
@@ -25,7 +25,7 @@ def test_a_marker_key_need_not_be_text(monkeypatch):
     assert ToolEntry(name="t", fields=["id"]).kind == "model"
 
 
-def test_a_kinds_class_decides_how_its_tools_are_loaded_run_and_exported(monkeypatch, load, llm):
+def test_a_kinds_class_decides_how_its_tools_are_loaded_run_and_exported(monkeypatch, load, llm, agent):
     class Echo(DeclaredTool):
         kind, label, declared_with, connection_type = "echo", "Echo", '"sql"', Service
         keys = marker_keys = ("sql",)
@@ -41,7 +41,7 @@ def test_a_kinds_class_decides_how_its_tools_are_loaded_run_and_exported(monkeyp
     report = load('backend.base_url = "http://127.0.0.1:1"\ntools = [{ name = "say", sql = "Hello" }]')
     llm.script(use("say"), "Done.")
 
-    run = runs.run(type("Agent", (ToolCallingAgent,), {"name": "a", "tools": ["say"]}), "Go")
+    run = runs.run(agent(tools=["say"]), "Go")
 
     assert (report.warnings, ToolDefinition.objects.get(name="say").kind) == (["It only echoes."], "echo")
     assert (calls(run)[0].result, calls(run)[0].has_effects) == ("Hello at http://127.0.0.1:1", True)

@@ -110,16 +110,18 @@ class ToolEntry(Checked):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if len(marked_kinds(self)) != 1 or bool(self.method) != bool(self.path):
+        kinds = marked_kinds(self)
+        if len(kinds) != 1 or bool(self.method) != bool(self.path):
             *others, last = (cls.declared_with for cls in written_kinds())
             raise ValueError(f"give exactly one of {', '.join(others)} or {last}")
+        [own] = kinds
         for cls in TOOL_KINDS.values():
-            if cls is not self.tool_class and (misplaced := [key for key in cls.exclusive_keys if getattr(self, key)]):
+            if cls is not own and (misplaced := [key for key in cls.exclusive_keys if getattr(self, key)]):
                 raise ValueError(f'"{misplaced[0]}" has an effect only on a tool with {cls.declared_with}')
         names = [parameter.name for parameter in self.parameters]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f'the parameter "{repeated[0]}" is declared twice')
-        self.tool_class.check_entry(self)
+        own.check_entry(self)
         return self
 
     def check_declared(self, used: list[str], wording: str) -> None:

@@ -13,25 +13,23 @@ FINISHED, WAITING = "run.finished", "approval.requested"
 
 
 def add_run_finished(tree: Tree, run: Run) -> None:
-    if run.parent_id is None and policy_of(run).notifies:
-        _add_deliveries(
-            tree, Q(on_finish=True), FINISHED, {"output": run.output, "error": run.error and vars(run.error)}
-        )
+    if run.parent_id is None:
+        ending = {"output": run.output, "error": run.error and vars(run.error)}
+        _add_deliveries(tree, run, Q(on_finish=True), FINISHED, ending)
 
 
 def add_approval_requested(tree: Tree, approval: Approval) -> None:
-    if not policy_of(tree.run(approval.run_id)).notifies:
-        return
     call = {"tool": approval.call.name, "arguments": approval.call.effective_arguments}
     about = {"id": str(approval.pk), "run": str(approval.run_id), "kind": approval.kind, **call}
-    _add_deliveries(tree, Q(on_wait=True), WAITING, {"approval": about})
+    _add_deliveries(tree, tree.run(approval.run_id), Q(on_wait=True), WAITING, {"approval": about})
 
 
-def _add_deliveries(tree: Tree, wanted: Q, event: str, details: JSONObject) -> None:
+def _add_deliveries(tree: Tree, run: Run, wanted: Q, event: str, details: JSONObject) -> None:
+    if not (tree.has_webhooks and policy_of(run).notifies):
+        return
     root = tree.root
     wanted &= Q(agent=None) | Q(agent__name=root.agent)
-    hooks = list(Webhook.objects.filter(wanted, is_active=True)) if tree.has_webhooks else []
-    if hooks:
+    if hooks := list(Webhook.objects.filter(wanted, is_active=True)):
         about = {"run": str(root.pk), "agent": root.agent, "thread": root.thread, "path": root.get_absolute_url()}
         status = root.status if event == FINISHED else Run.Status.WAITING
         body = json.dumps(
