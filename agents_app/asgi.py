@@ -1,12 +1,15 @@
-"""Refuses an oversized request body while it arrives.
+"""Watches a request as it arrives, for an oversized body and for a client that hangs up.
 
-Under ASGI, Django would store the whole body before any view could refuse it.
+Under ASGI, Django would store the whole body before any view could refuse it, and it tells no view of a disconnect.
 """
 
 import json
+import threading
 from typing import Any
 
 from .limits import MAX_UPLOAD_BYTES
+
+_HUNG_UP = "agents_app.hung_up"
 
 
 def limit_bodies(application: Any, limit: int = MAX_UPLOAD_BYTES) -> Any:
@@ -15,7 +18,7 @@ def limit_bodies(application: Any, limit: int = MAX_UPLOAD_BYTES) -> Any:
 
     async def limited(scope: Any, receive: Any, send: Any) -> None:
         stated = dict(scope.get("headers", ())).get(b"content-length", b"")
-        received = 0
+        received, gone = 0, threading.Event()
 
         async def refuse() -> None:
             await send(
@@ -26,6 +29,8 @@ def limit_bodies(application: Any, limit: int = MAX_UPLOAD_BYTES) -> Any:
         async def counted() -> Any:
             nonlocal received
             message = await receive()
+            if message["type"] == "http.disconnect":
+                gone.set()
             received += len(message.get("body", b""))
             if received <= limit:
                 return message
@@ -35,6 +40,11 @@ def limit_bodies(application: Any, limit: int = MAX_UPLOAD_BYTES) -> Any:
         if stated.isdigit() and int(stated) > limit:
             await refuse()
         else:
-            await application(scope, counted, send)
+            await application({**scope, _HUNG_UP: gone}, counted, send)
 
     return limited
+
+
+def hung_up(request: Any) -> threading.Event:
+    """Return an event that is set when the request's client goes away. Without `limit_bodies`, it is never set."""
+    return getattr(request, "scope", {}).get(_HUNG_UP) or threading.Event()

@@ -14,6 +14,8 @@ from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, revers
 from . import conf
 from .core.errors import ConfigurationError
 from .models import Run
+from .runtime.infra import wakeups
+from .workers.presence import FEW_SLOTS
 
 Problems = Iterator[tuple[str, str]]
 
@@ -44,6 +46,12 @@ def _settings() -> Problems:
             "W002",
             "Celery's time limits kill long runs under prefork. Set worker_pool to threads, or silence this check.",
         )
+    if wakeups.has_broker(current_app) and (celery.worker_concurrency or 0) < FEW_SLOTS:
+        yield (
+            "W007",
+            "A run holds a slot while it waits for its model, and Celery's default is one slot for each core. "
+            "Set worker_pool to threads and worker_concurrency to 32. If you pass them as options, silence this check.",
+        )
 
 
 def _database() -> Problems:
@@ -59,8 +67,11 @@ def _database() -> Problems:
     if database.vendor == "postgresql" and not options.get("pool"):
         yield (
             "W003",
-            'A run gives its connection back before every wait. Set "OPTIONS": {"pool": True} on the database.',
+            'A run gives its connection back before every wait. Set "OPTIONS": {"pool": True} and "CONN_MAX_AGE": 0 '
+            "on the database.",
         )
+    if options.get("pool") and database.settings_dict["CONN_MAX_AGE"] != 0:
+        yield "E005", 'Django cannot combine a pool with persistent connections. Set "CONN_MAX_AGE": 0 on the database.'
     if database.vendor == "sqlite" and str(options.get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
         yield (
             "W004",

@@ -13,12 +13,14 @@ from typing import Annotated, Any, Literal
 from django.conf import settings
 from pydantic import ConfigDict, Field, IPvAnyNetwork, field_validator
 
+from .core.llm.pace import RateLimits
 from .core.llm.providers import Provider, load_providers
 from .core.secrets import Secrets
 from .core.validation import Checked, Seconds
 
 _FROM_ENVIRONMENT: tuple[str, ...] = ("DEFAULT_MODEL", "FAST_MODEL", "ALLOWED_SECRETS", "LEASE_SECONDS", "ROUTING")
 _FROM_ENVIRONMENT += ("ALLOWED_NETWORKS", "DATABASE_ALIASES", "MAX_ACTIVE_RUNS", "WRITES_PER_MINUTE")
+_FROM_ENVIRONMENT += ("DEPLOY_WAIT_SECONDS", "TOOL_CONNECTIONS")
 
 
 class Program(Checked):
@@ -38,6 +40,8 @@ class Config(Checked):
     routing: Literal["auto", "off"] = "auto"
     queue: str | None = None
     lease_seconds: Annotated[float, Field(ge=0.5, le=3600)] = 30
+    deploy_wait_seconds: Annotated[float, Field(ge=0, le=7 * 24 * 3600)] = 900
+    tool_connections: Annotated[int, Field(ge=1, le=10_000)] = 32
     allowed_secrets: tuple[str, ...] = ("AGENTS_SECRET_*",)
     sqlite_dirs: tuple[Path, ...] = ()
     database_aliases: tuple[str, ...] = ()
@@ -88,6 +92,12 @@ def cached() -> Iterator[None]:
 
 def providers() -> dict[str, Provider]:
     return load_providers(config().providers)
+
+
+def rate_limits(provider: str) -> RateLimits:
+    given = config().providers.get(provider, {})
+    limits = {key: given[key] for key in RateLimits.model_fields if key in given}
+    return RateLimits.parse(limits, f'AGENTS["PROVIDERS"]["{provider}"]')
 
 
 def secrets() -> Secrets:

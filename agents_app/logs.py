@@ -1,7 +1,8 @@
-"""Every log record gets `agent_run`: the id of the run that is being worked on, or "-"."""
+"""Every log record gets `agent_run`, the id of the run in hand or "-". Exceptions are logged without secrets."""
 
 import logging
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -16,6 +17,22 @@ def for_run(run_id: object) -> Iterator[None]:
         yield
     finally:
         _current_run.reset(token)
+
+
+def masked(error: BaseException, redact: Callable[[str], str]) -> BaseException:
+    """Return the error for use as `exc_info`.
+
+    If it or one of its causes shows a secret, return a masked copy. The copy keeps the type's name and the traceback,
+    by which error trackers group.
+    """
+    whole = "".join(traceback.format_exception(error))
+    if redact(whole) == whole:
+        return error
+    kind = type(error)
+    copy: BaseException = type(kind.__name__, (Exception,), {"__module__": kind.__module__})(redact(str(error)))
+    if cause := error.__cause__ or error.__context__:
+        copy.add_note(redact(f"Caused by:\n{''.join(traceback.format_exception(cause))}"))
+    return copy.with_traceback(error.__traceback__)
 
 
 def install() -> None:

@@ -8,6 +8,7 @@ from .core.agents import MultiStepAgent
 from .core.backend import Backend
 from .core.budget import Budget
 from .core.memory import AgentMemory
+from .core.priority import Priority
 from .models import Approval, Run
 from .runtime.control import cancel_resume
 from .runtime.control.branch import branch_run
@@ -31,6 +32,7 @@ class _Options(TypedDict, total=False):
     backend: _Backend
     budget: _Budget
     idempotency_key: str | None
+    priority: Priority | None
 
 
 def start(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:

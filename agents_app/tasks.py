@@ -1,12 +1,11 @@
 """The Celery tasks, and the signal handlers that start and stop each worker's sweep."""
 
 from typing import Any
-from uuid import UUID
 
 from celery import shared_task, signals
 from django.contrib.auth import get_user_model
 
-from . import conf, runs
+from . import runs
 from .core.errors import InvalidRequest
 from .runtime.engine import loop
 from .runtime.infra import wakeups
@@ -17,8 +16,9 @@ _present: list[presence.Presence] = []
 
 # Acknowledged early and never retried, because the sweep recovers lost runs.
 @shared_task(name=wakeups.TASK, ignore_result=True, acks_late=False)
-def advance(run_id: str) -> None:
-    loop.advance(UUID(run_id))
+def advance(run_id: str | None = None) -> None:
+    """Execute the most deserving queued run, which need not be the one that the message names."""
+    loop.advance_next(presence.slots())
 
 
 @shared_task(name="agents_app.start_run", bind=True)
@@ -32,13 +32,17 @@ def start_run(self: Any, /, agent: str, task: str = "", *, user: str | None = No
     return str(runs.start(agent, task, user=owner, **options).pk)
 
 
+@signals.worker_init.connect
+def _adopt(sender: Any, **kwargs: Any) -> None:
+    presence.adopt(sender)
+
+
 @signals.worker_ready.connect
 def _arrive(sender: Any, **kwargs: Any) -> None:
     app = sender.app
-    queue = conf.config().queue or app.amqp.router.route({}, wakeups.TASK)["queue"].name
     # Ignore a worker that does not consume the agents' queue, since it will never execute a run.
-    if queue in app.amqp.queues.consume_from:
-        _present.append(presence.Presence(app))
+    if (slots := presence.slots()) and wakeups.queue_name(app) in app.amqp.queues.consume_from:
+        _present.append(presence.Presence(app, slots))
 
 
 @signals.worker_shutting_down.connect

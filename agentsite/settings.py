@@ -79,8 +79,10 @@ if "sqlite" in database["ENGINE"]:
     # With the default, deferred transactions, concurrent writers fail at once instead of taking turns.
     database["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA journal_mode=WAL"}
 elif "postgresql" in database["ENGINE"]:
-    database["CONN_HEALTH_CHECKS"] = True
-    database["OPTIONS"] = {"pool": {"min_size": 1, "max_size": 10, "timeout": 10}, **database.get("OPTIONS", {})}
+    database |= {"CONN_HEALTH_CHECKS": True, "CONN_MAX_AGE": 0}  # Django refuses a pool with any other age.
+    # The pool doubles its wait after each failure to reconnect. The short limit keeps it quick after a long outage.
+    pool = {"min_size": 1, "max_size": 10, "timeout": 10, "reconnect_timeout": 5}
+    database["OPTIONS"] = {"pool": pool, **database.get("OPTIONS", {})}
 DATABASES = {"default": database}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 

@@ -60,6 +60,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         _by_name("agent", "agent", AgentDefinition),
         _by_name("backend", "backend_name", DelegationBackend),
         "waiting_for",
+        "priority",
         ("parent", admin.EmptyFieldListFilter),
         "created_at",
     ]
@@ -74,6 +75,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         "agent",
         "version_link",
         "state",
+        "priority",
         "task_text",
         "inputs",
         "output_text",

@@ -122,7 +122,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             report=found,
             plot=_plot(found),
             differences=found.differences[:_DIFFERENCES_SHOWN],
-            notice=is_running and worker_health.missing_worker_notice(),
+            notice=is_running and worker_health.outage_notice(),
             is_running=is_running,
             may_cancel=may_cancel,
             may_apply=request.user.has_perm(access.EDIT_AGENTS) and trial.agent not in AGENTS,

@@ -8,6 +8,7 @@ from ..core.backend import Backend
 from ..core.budget import Budget
 from ..core.errors import suggest
 from ..core.llm.options import PORTABLE
+from ..core.priority import PRIORITIES
 from ..models import Run
 
 _LONGEST_NOTE = 10_000
@@ -58,6 +59,7 @@ class Start(Input):
     inputs = s.DictField(default=None, allow_null=True)
     backend = BackendChoice(default=None, allow_null=True)
     budget = budget()
+    priority = s.ChoiceField(PRIORITIES, default=None, allow_null=True, help_text="By default, the agent's.")
 
 
 class StartWithFiles(Start):
@@ -90,6 +92,7 @@ class Filters(s.Serializer[Any]):
 class RunFilters(Filters):
     agent = s.CharField(required=False)
     status = s.ChoiceField(Run.Status.values, required=False)
+    priority = s.ChoiceField(PRIORITIES, required=False)
     parent = s.UUIDField(required=False)  # type: ignore[assignment]
     root = s.UUIDField(required=False)  # type: ignore[assignment]
     thread = s.CharField(required=False)

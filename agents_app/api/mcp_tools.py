@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from .. import access, conf, runs
+from .. import access, asgi, conf, runs
 from ..connectors.tools import build_tool
 from ..core.delegation import Delegation
 from ..core.errors import AgentsError, ConfigurationError, ToolError, suggest
@@ -63,7 +63,8 @@ def _agent_as_tool(row: AgentDefinition) -> Delegation:
 def _run_agent(request: Any, agent: Delegation, arguments: JSONObject) -> Any:
     task, inputs = agent.brief(arguments)
     run = runs.start(agent.name, task, inputs=inputs, user=request.user)
-    if reason := worker_health.notice(run) or wait.wait_for(run, conf.config().mcp_wait_seconds):
+    seconds = conf.config().mcp_wait_seconds
+    if reason := worker_health.stall_notice(run) or wait.wait_for(run, seconds, asgi.hung_up(request)):
         page = request.build_absolute_uri(run.get_absolute_url())
         raise ToolError(f"{reason} The run goes on at {page}, so do not start it again.", code="unfinished")
     if run.status != Run.Status.SUCCEEDED:

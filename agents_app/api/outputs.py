@@ -6,6 +6,7 @@ from rest_framework import serializers as s
 
 from ..core.jsonvalues import JSONObject
 from ..core.memory import CallStatus
+from ..core.priority import PRIORITIES
 from ..models import Approval, Event, ModelCall, Run, Step, ToolCall
 from ..runtime.infra import worker_health
 
@@ -57,6 +58,7 @@ class RunSummary(Shape):
     agent = s.CharField()
     status = s.ChoiceField(Run.Status.values)
     waiting_for = OrNull(help_text=f"One of: {', '.join(Run.Wait.values)}.")
+    priority = s.ChoiceField(PRIORITIES)
     task = s.CharField()
     inputs = s.DictField()
     files = File(many=True)
@@ -83,10 +85,19 @@ class RunSummary(Shape):
 
 
 class RunDetail(RunSummary):
-    notice = s.SerializerMethodField(help_text="Says so when no worker is alive to move it.")
+    notice = s.SerializerMethodField(
+        help_text="What holds it up: an outage, missing code, a rate limit or a long queue."
+    )
 
     def get_notice(self, run: Run) -> str | None:
         return worker_health.notice(run) or None
+
+
+class EarlierAttempt(Shape):
+    number = s.IntegerField()
+    started_at = s.DateTimeField(format="iso-8601", allow_null=True)
+    problem = s.CharField(allow_blank=True, help_text="Why the run stopped waiting for it.")
+    late_outcome = value(help_text="What it returned after that, if it ever did.")
 
 
 class Call(Shape):
@@ -99,6 +110,7 @@ class Call(Shape):
     child_run = s.SerializerMethodField()
     attempts = s.IntegerField()
     late_outcome = value(help_text="What the tool returned after the run had stopped waiting.")
+    earlier_attempts = EarlierAttempt(many=True)
 
     def get_child_run(self, call: ToolCall) -> str | None:
         return str(child.pk) if (child := getattr(call, "child_run", None)) else None

@@ -14,7 +14,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from .. import access, runs
+from .. import access, asgi, runs
 from ..models import Run
 from ..runtime.control import wait
 from ..runtime.history import attachments, conversations, rebuild_request
@@ -139,7 +139,7 @@ class Runs(View):
         headers = {}
         if asked := _WAIT.search(self.request.headers.get("Prefer", "")):
             seconds = min(int(asked[1]), MAX_WAIT_SECONDS)
-            status = status if wait.wait_for(run, seconds) else 200
+            status = status if wait.wait_for(run, seconds, asgi.hung_up(self.request)) else 200
             headers["Preference-Applied"] = f"wait={seconds}"
         return Response(outputs.RunDetail(run, context={"request": self.request}).data, status, headers=headers)
 

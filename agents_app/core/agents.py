@@ -19,6 +19,7 @@ from .llm.model import Model
 from .llm.options import check_options
 from .llm.types import Message, Reply, Request
 from .memory import ActionStep, AgentMemory, PlanningStep, ReplyStep, SummaryStep, ToolCall
+from .priority import NORMAL, Priority
 from .registry import Registry
 from .tools.builtin import FINAL_ANSWER, FinalAnswer
 from .tools.tool import as_tool, flatten
@@ -58,6 +59,7 @@ class MultiStepAgent:
     max_corrections: ClassVar[int] = 2
     max_repeats: ClassVar[int] = 5
     planning_interval: ClassVar[int | None] = None
+    priority: ClassVar[Priority] = NORMAL
     budget: ClassVar[Budget | None] = None
     delegation_budget: ClassVar[Budget | None] = None
 
@@ -126,10 +128,8 @@ class MultiStepAgent:
         if not actions:
             return self._ask(memory, memory.resume_note)
         last = actions[-1]
-        if any(call.is_open for call in last.tool_calls):
-            return RunCalls(ready_calls(last.tool_calls, self._is_parallel))
-        if last.code and last.observation is None:
-            return RunCode()
+        if work := self._open_work(last):
+            return work
         if last.stop == "refusal":
             return Finish(None, Failure("refused", f"The model refused. {last.answer_text}".strip()))
         ending = self.ending(last)
@@ -137,6 +137,12 @@ class MultiStepAgent:
             failure = Failure("max_steps", f"The agent did not finish within {self.max_steps} steps.")
             return Finish(ending.output if ending else last.answer_text or None, failure)
         return ending or self._carry_on(memory, actions)
+
+    def obvious_action(self, memory: AgentMemory) -> RunCalls | RunCode | None:
+        """Return what `next_action` would, if that can be known without running a subclass's code."""
+        if type(self).next_action is not MultiStepAgent.next_action or not (actions := memory.actions):
+            return None
+        return self._open_work(actions[-1])
 
     def request_for(self, memory: AgentMemory, step: type[ReplyStep], prompt: str) -> Request:
         """Build the request whose reply will be a step of this kind. It also rebuilds stored steps' requests."""
@@ -178,6 +184,11 @@ class MultiStepAgent:
     def unusable(self, step: ActionStep) -> Failure | None:
         """Return what is wrong with a complete reply that made no calls, or None."""
         raise NotImplementedError(_ABSTRACT)
+
+    def _open_work(self, step: ActionStep) -> RunCalls | RunCode | None:
+        if any(call.is_open for call in step.tool_calls):
+            return RunCalls(ready_calls(step.tool_calls, self._is_parallel))
+        return RunCode() if step.code and step.observation is None else None
 
     def _carry_on(self, memory: AgentMemory, actions: list[ActionStep]) -> Action:
         last, count = actions[-1], repeats(actions)

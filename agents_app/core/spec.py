@@ -12,6 +12,7 @@ from .declared.entry import ToolEntry
 from .errors import ConfigurationError
 from .jsonvalues import JSONObject, dumps, jsonable
 from .llm.options import Options
+from .priority import NORMAL, Priority
 from .schemas import Schema
 from .tools.builtin import FINAL_ANSWER, READ_RESULT
 from .validation import Checked, Label, Name, Seconds, Text
@@ -33,6 +34,7 @@ class AgentSettings(Checked):
     max_corrections: Annotated[int, Field(ge=0, le=100, strict=True)] = 2
     max_repeats: Annotated[int, Field(ge=3, le=10_000, strict=True)] = 5
     planning_interval: Annotated[int, Field(ge=1, le=10_000, strict=True)] | None = None
+    priority: Priority = NORMAL
     budget: Budget | None = None
     delegation_budget: Budget | None = None
 
@@ -108,6 +110,10 @@ class AgentSpec(AgentSettings):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f'two tools or delegations are named "{repeated[0]}". Rename one, or give it a tool_name')
         return self
+
+    def to_dict(self) -> JSONObject:
+        """Leave out the priority. It is read only when a run starts, and an older worker would refuse the key."""
+        return {key: value for key, value in super().to_dict().items() if key != "priority"}
 
     @property
     def digest(self) -> str:

@@ -7,17 +7,28 @@ from ..connectors.tools import build_tool
 from ..core.agents import AGENTS, MultiStepAgent
 from ..core.code.agent import CodeAgent
 from ..core.delegation import Delegation
+from ..core.errors import ConfigurationError
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings, DelegationSpec
 from ..core.tool_calling import ToolCallingAgent
 from ..core.tools.tool import TOOLS, as_tool, flatten
 from ..models import AgentVersion
 
 KINDS: dict[str, type[MultiStepAgent]] = {"tool_calling": ToolCallingAgent, "code": CodeAgent}
+UNREADABLE = "unreadable_version"
 
 
 @lru_cache(maxsize=512)
 def pinned_spec(digest: str) -> AgentSpec:
-    return AgentSpec.parse(AgentVersion.objects.get(pk=digest).spec, f"Version {digest[:8]}")
+    try:
+        return AgentSpec.parse(AgentVersion.objects.get(pk=digest).spec, f"Version {digest[:8]}")
+    except ConfigurationError as error:
+        raise ConfigurationError(error.message, code=UNREADABLE) from None
+
+
+@lru_cache(maxsize=512)
+def pinned_kind(digest: str) -> str:
+    """Return the kind of agent. Unlike `pinned_spec`, this works on a spec that only newer code can read."""
+    return str(AgentVersion.objects.get(pk=digest).spec.get("kind", "tool_calling"))
 
 
 class _Key:

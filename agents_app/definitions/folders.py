@@ -73,7 +73,7 @@ def _add_class(document: Document, spec: AgentSpec) -> None:
 
 
 def _entry(spec: AgentSpec, cls: type[MultiStepAgent]) -> JSONObject:
-    stored = spec.to_dict()
+    stored = spec.model_dump(mode="json", exclude_defaults=True, by_alias=True)
     entry = {name: value for name, value in stored.items() if name in AgentSettings.model_fields}
     if isinstance(model := cls.model, Model):  # Save the model's name, but never its host or key.
         entry |= {"provider": model.provider.name, "model": model.model_id}

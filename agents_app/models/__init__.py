@@ -9,7 +9,7 @@ from .definitions import (
 )
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
 from .pages import Provider, Usage
-from .runs import AgentVersion, Allowance, Attachment, Run, SandboxState, Worker
+from .runs import AgentVersion, Allowance, Attachment, ProviderPace, Run, SandboxState, Worker
 from .trials import Trial, TrialCase
 from .webhooks import Delivery, Webhook
 
@@ -28,6 +28,7 @@ __all__ = [
     "ModelProfile",
     "Observation",
     "Provider",
+    "ProviderPace",
     "Revision",
     "Run",
     "SandboxState",

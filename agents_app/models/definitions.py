@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models import Q
 
 from ..core.declared.kinds import TOOL_KINDS
-from .fields import DOLLARS, JSONTextField, validate_name
+from .fields import DOLLARS, PRIORITY, JSONTextField, validate_name
 
 SERVE_HELP = "Offers it at /mcp, to everyone who may start runs."
 # A "python" row mirrors a tool in code, so that the admin can offer it and switch it off like any other.
@@ -158,6 +158,7 @@ class AgentDefinition(Named, Served):
     planning_interval = models.PositiveIntegerField(
         null=True, blank=True, help_text="Plan first, and again every N steps."
     )
+    priority = models.CharField(**PRIORITY, help_text="Which runs go first when workers or a provider are busy.")
     budget = JSONTextField(null=True, blank=True, help_text="For a run and everything below it.")
     delegation_budget = JSONTextField(null=True, blank=True, help_text="For all of a run's delegations together.")
 

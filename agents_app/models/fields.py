@@ -5,6 +5,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 
 from ..core.jsonvalues import clean
+from ..core.priority import NORMAL, PRIORITIES
 from ..core.validation import NAME_RULE
 
 validate_name = RegexValidator(r"\A[A-Za-z0-9_-]+\Z", f"Use {NAME_RULE}.")
@@ -24,3 +25,11 @@ class JSONTextField(models.JSONField):
 
 
 DOLLARS: dict[str, Any] = {"max_digits": 20, "decimal_places": 10}
+
+
+def defaulting_to(value: Any) -> dict[str, Any]:
+    """The options of a column that was added after a release, whose processes insert rows without it."""
+    return {"default": value, "db_default": value}
+
+
+PRIORITY: dict[str, Any] = {"max_length": 16, "choices": [(each, each) for each in PRIORITIES], **defaulting_to(NORMAL)}

@@ -8,7 +8,7 @@ from django.db import models
 from django.db.models import Q
 
 from ..core.errors import Failure
-from ..core.jsonvalues import as_text
+from ..core.jsonvalues import JSONObject, as_text
 from ..core.memory import OPEN_CALL, CallStatus
 from .fields import DOLLARS, JSONTextField
 from .runs import Run
@@ -90,6 +90,7 @@ class ToolCall(models.Model):
     error_code = models.CharField(max_length=64, blank=True)
     error_message = JSONTextField(default=str)
     late_outcome = JSONTextField(null=True, help_text="What the tool returned after the run had stopped waiting.")
+    unsettled_attempts = JSONTextField(null=True, help_text="Each attempt that gave no outcome in time.")
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
@@ -120,6 +121,11 @@ class ToolCall(models.Model):
     @property
     def effective_arguments(self) -> Any:
         return self.arguments if self.edited_arguments is None else self.edited_arguments
+
+    @property
+    def earlier_attempts(self) -> list[JSONObject]:
+        """The attempts before the latest: `number`, `started_at`, `problem` and `late_outcome` of each."""
+        return [each for each in self.unsettled_attempts or () if each["number"] < self.attempts]
 
 
 class ModelCall(models.Model):

@@ -6,10 +6,14 @@ from uuid import uuid4
 from django.conf import settings
 from django.db import models
 from django.db.models import F, Q
+from django.db.models.functions import Now
 from django.urls import NoReverseMatch, reverse
+from django.utils import timezone
 
 from ..core.errors import Failure
-from .fields import DOLLARS, JSONTextField
+from .fields import DOLLARS, PRIORITY, JSONTextField, defaulting_to
+
+_FAIR_ORDER = ["priority", "lane", "is_new", "created_at"]
 
 
 class AgentVersion(models.Model):
@@ -40,6 +44,7 @@ class Run(models.Model):
         RETRY = "retry", "another try at the model"
         THREAD = "thread", "an earlier run on its thread"
         BUDGET = "budget", "other requests on its budget to settle"
+        PACING = "pacing", "its turn under the provider's rate limit"
 
     UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.WAITING)
 
@@ -79,10 +84,23 @@ class Run(models.Model):
     error_code = models.CharField(max_length=64, blank=True)
     error_message = JSONTextField(default=str)
 
+    priority = models.CharField(**PRIORITY)
+    lane = models.CharField(max_length=255, **defaulting_to(""), help_text="Whose it is. Lanes take turns.")
+    is_new = models.BooleanField(**defaulting_to(True), help_text="Whether its tree has yet to make a request.")
+    queued_at = models.DateTimeField(default=timezone.now, db_default=Now(), help_text="When it was last queued.")
+    inline_until = models.DateTimeField(null=True, help_text="On a root: until when its caller executes the tree.")
+    worker = models.CharField(max_length=200, **defaulting_to(""), help_text="The worker that last claimed it.")
+    paced_by = models.CharField(max_length=401, **defaulting_to(""), help_text="The pace whose turn it awaits.")
+    sending_to = models.CharField(max_length=200, **defaulting_to(""), help_text="Counts against max_concurrent.")
+    missing = JSONTextField(null=True, help_text="The failure of a worker that lacked its code.")
+    missing_since = models.DateTimeField(null=True)
+
+    commits = models.PositiveIntegerField(**defaulting_to(0), help_text="Shows whether a doubtful commit landed.")
     epoch = models.PositiveIntegerField(default=0, help_text="Raised whenever a worker gains or loses the run.")
-    due_at = models.DateTimeField(null=True, help_text="When the sweep must next look at the run.")
+    due_at = models.DateTimeField(null=True, help_text="When its lease or its timed wait ends.")
     recoveries = models.PositiveSmallIntegerField(default=0, help_text="Workers lost since the last progress.")
     attempts = models.PositiveSmallIntegerField(default=0, help_text="Failed requests to this model in a row.")
+    refusals = models.PositiveSmallIntegerField(**defaulting_to(0), help_text="How many of those were rate limited.")
     fallback = models.PositiveSmallIntegerField(default=0, help_text="How many fallbacks have taken over.")
     resumed_after = models.PositiveIntegerField(default=0, help_text="The last step before it was resumed.")
     pending_decisions = JSONTextField(default=list, help_text="For the next step: fallbacks since the last one.")
@@ -116,7 +134,14 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["thread"], name="agents_run_thread"),
             models.Index(fields=["owner"], condition=Q(parent=None, finished_at=None), name="agents_run_active"),
-            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="agents_run_due"),
+            models.Index(fields=["status", "due_at"], condition=Q(due_at__isnull=False), name="agents_run_status_due"),
+            models.Index(fields=_FAIR_ORDER, condition=Q(status="queued"), name="agents_run_queue"),
+            models.Index(
+                fields=["paced_by", "status", *_FAIR_ORDER], condition=Q(paced_by__gt=""), name="agents_run_paced"
+            ),
+            models.Index(fields=["thread", "turn"], condition=Q(waiting_for="thread"), name="agents_run_blocked"),
+            models.Index(fields=["inline_until"], condition=Q(inline_until__isnull=False), name="agents_run_inline"),
+            models.Index(fields=["missing_since"], condition=Q(missing_since__isnull=False), name="agents_run_missing"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["thread", "turn"], condition=Q(turn__gt=0), name="agents_run_turn"),
@@ -203,6 +228,23 @@ class Attachment(models.Model):
 
     def __str__(self) -> str:
         return self.media_type
+
+
+class ProviderPace(models.Model):
+    """When the next request may be sent. All workers share it. The times are Unix timestamps."""
+
+    key = models.CharField(primary_key=True, max_length=401, help_text="A provider, or provider:model after a 429.")
+    requests_at = models.FloatField(default=0)
+    tokens_at = models.FloatField(default=0)
+    gap = models.FloatField(default=0, help_text="The seconds between two requests, as last worked out.")
+    slowed_at = models.FloatField(default=0, help_text="When a 429 last widened the gap.")
+    slowed_until = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.key
 
 
 class Worker(models.Model):

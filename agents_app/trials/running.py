@@ -23,7 +23,7 @@ from ..definitions.compile import pinned_spec
 from ..models import Allowance, Run, Trial, TrialCase
 from ..runtime.control import cancel_resume, start
 from ..runtime.infra import background
-from ..runtime.infra.db import short_transaction
+from ..runtime.infra.db import release_connections, short_transaction
 from ..runtime.state import budgets
 from ..runtime.state.transaction import Tree
 from . import scoring
@@ -77,6 +77,7 @@ def drive(trial: Trial, execute: Callable[[UUID], None]) -> None:
     while trial.status == Trial.Status.RUNNING:
         # Execute the whole wave at once. A run that stayed queued for long would be taken by a worker.
         wave = list(unfinished(trial.pk).values_list("pk", flat=True))
+        release_connections()
         for thread in [background.spawn(f"case {run_id}", partial(execute, run_id)) for run_id in wave]:
             thread.join()
         advance(trial.pk)

@@ -58,7 +58,7 @@ def list_page(
         "statuses": Run.Status.values,
         "form": form if request.user.has_perm(access.START) else None,
         "problem": problem,
-        "notice": stalled and worker_health.missing_worker_notice(),
+        "notice": stalled and worker_health.outage_notice(),
     }
     return show(request, "runs", context, status)
 
@@ -142,7 +142,7 @@ def sent_request(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
 @never_cache
 def health(request: HttpRequest) -> HttpResponse:
     try:
-        return JsonResponse({"status": "ok", "worker": worker_health.worker_alive()})
+        return JsonResponse(worker_health.report())
     except DatabaseError:
         return JsonResponse({"status": "error", "message": "The database is down or not migrated."}, status=503)
 

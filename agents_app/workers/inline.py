@@ -3,75 +3,109 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from datetime import timedelta
 from functools import partial
 from uuid import UUID
 
+from django.db import Error as DatabaseError
 from django.db import connection
+from django.db.models import Exists, Q, QuerySet
+from django.db.models.functions import Now
 
+from .. import conf
 from ..core.errors import InvalidRequest
 from ..models import Run
 from ..runtime.engine import loop
+from ..runtime.history import conversations
 from ..runtime.infra import background, wakeups
-from ..runtime.infra.db import threads_share_data
+from ..runtime.infra.db import release_pooled_connection, threads_share_data
 from . import sweeper
 
 transaction_allowed: ContextVar[bool] = ContextVar("transaction_allowed", default=False)
+MAX_THREADS = 32
 _POLL_SECONDS = 0.05
 
 
 @contextmanager
 def without_workers() -> Iterator[None]:
-    """Runs that are queued in this block wake no worker, because the caller will drive them."""
+    """Runs that are started in this block are left alone by workers, because the caller will drive them."""
     if connection.in_atomic_block and not transaction_allowed.get():
         raise InvalidRequest(
             "A run cannot be executed inside a transaction: a rollback would erase the record of its side effects. "
             "Use runs.start(), or agents_app.testing.allow_transaction() in a test."
         )
-    token = wakeups.inline.set(True)
+    with _starting_inline(True):
+        yield
+
+
+def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None:
+    """Execute the tree until it has finished, or until all that is left waits for a person."""
+    root = Run.objects.filter(pk=root_id)
+    # A run that a tool or a signal's receiver starts is a tree of its own, which workers must execute.
+    with _starting_inline(False):
+        try:
+            _drive(root, on_progress)
+        finally:
+            with suppress(DatabaseError):
+                root.update(inline_until=None)
+
+
+@contextmanager
+def _starting_inline(value: bool) -> Iterator[None]:
+    token = wakeups.inline.set(value)
     try:
         yield
     finally:
         wakeups.inline.reset(token)
 
 
-def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None:
-    """Execute the tree until it has finished, or until all that is left waits for a person."""
+def _drive(root: QuerySet[Run], on_progress: Callable[[], None]) -> None:
+    root_id, thread_id = root.values_list("pk", "thread").get()
     active: dict[UUID, threading.Thread] = {}
-    changed = threading.Event()
-    thread_id = Run.objects.values_list("thread", flat=True).get(pk=root_id)
+    changed, lease, renew_at = threading.Event(), conf.config().lease_seconds, 0.0
     while True:
         changed.clear()
+        if time.monotonic() >= renew_at:
+            # If this process dies, the claim on the tree runs out, and workers take over.
+            root.update(inline_until=Now() + timedelta(seconds=lease))
+            renew_at = time.monotonic() + lease / 4
         active = {run_id: thread for run_id, thread in active.items() if thread.is_alive()}
         sweeper.sweep(root_id)
-        movable = Run.objects.filter(root_id=root_id, due_at__isnull=False).order_by("created_at")
-        # If nothing else on the thread can move, an earlier turn is waiting for a person. Stop waiting for it.
-        if (
-            not Run.objects.filter(root__thread=thread_id, due_at__isnull=False)
-            .exclude(waiting_for=Run.Wait.THREAD)
-            .exists()
-        ):
-            movable = movable.exclude(waiting_for=Run.Wait.THREAD)
-        found = list(movable.values_list("pk", "status"))
+        found = _movable(root_id, thread_id)
         on_progress()
         if not found:
             break
         queued = [run_id for run_id, status in found if status == Run.Status.QUEUED and run_id not in active]
         if queued and not threads_share_data():
-            loop.advance(queued[0])
+            loop.advance(queued[0], is_inline=True)
             continue
-        for run_id in queued:
+        # The threads need connections, and a small pool has none to spare for a caller that only waits.
+        release_pooled_connection()
+        for run_id in queued[: MAX_THREADS - len(active)]:
             active[run_id] = background.spawn(f"run {run_id}", partial(_advance, run_id, changed))
         changed.wait(_POLL_SECONDS)
+    release_pooled_connection()
     # Give signal receivers a moment to finish, but do not wait long for an abandoned request.
     patience = time.monotonic() + 2
     for thread in active.values():
         thread.join(max(patience - time.monotonic(), 0))
 
 
+def _movable(root_id: UUID, thread_id: str) -> list[tuple[UUID, str]]:
+    """Return the id and the status of the tree's runs that will move without a person."""
+    moving = Q(due_at__isnull=False) | Q(waiting_for=Run.Wait.PACING)
+    # A turn that waits for an earlier one counts, unless nothing on the thread can move.
+    on_thread = Run.objects.filter(moving, root__thread=thread_id).exclude(waiting_for=Run.Wait.THREAD)
+    next_up = conversations.unblocked_turns().filter(thread=thread_id)
+    follows = Q(waiting_for=Run.Wait.THREAD) & (Exists(on_thread) | Exists(next_up))
+    movable = Run.objects.filter((moving & ~Q(waiting_for=Run.Wait.THREAD)) | follows, root_id=root_id)
+    return list(movable.order_by("created_at").values_list("pk", "status"))
+
+
 def _advance(run_id: UUID, changed: threading.Event) -> None:
     try:
-        loop.advance(run_id)
+        loop.advance(run_id, is_inline=True)
     finally:
         changed.set()

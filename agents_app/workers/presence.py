@@ -1,30 +1,63 @@
-"""Each worker's background loop. It reports that the worker is alive, sends webhooks and runs the sweep."""
+"""Each worker's background loop. It reports that the worker is alive, sweeps, sends webhooks and looks for work."""
 
+import logging
 import os
 import socket
 import threading
 import time
 from datetime import timedelta
+from typing import Any
+from uuid import uuid4
 
 from celery import Celery
+from celery.concurrency import solo
+from django.db import Error as DatabaseError
 from django.db.models.functions import Now
 
-from .. import webhooks
-from ..models import Run, Worker
+from .. import conf, webhooks
+from ..models import Worker
 from ..runtime.engine import loop
 from ..runtime.infra import background, wakeups
-from ..runtime.infra.db import release_connections
+from ..runtime.infra.db import is_outage
+from ..runtime.state import run_queue
 from . import sweeper
 
+logger = logging.getLogger(__name__)
+
 SWEEP_SECONDS = 0.5
+FEW_SLOTS = 8
 _CHECK_IN_SECONDS = 3
+# After the database was away, every lease looks expired. Living workers get this long to renew theirs.
+_GRACE_SECONDS = 3
+_adopted: tuple[str, Any] | None = None
+
+
+def adopt(controller: Any) -> None:
+    """Name Celery's worker. Call it before the pool forks, so that all of its processes share the name."""
+    global _adopted
+    # The last part tells a restarted container from its predecessor, which had the same host name and process id.
+    _adopted = f"{socket.gethostname()[:150]}:{os.getpid()}:{uuid4().hex[:6]}", controller
+
+
+def slots() -> run_queue.Slots | None:
+    """Return the slots of the worker that this process belongs to, if it belongs to one."""
+    if _adopted is None:
+        return None
+    name, controller = _adopted
+    most = controller.max_concurrency or controller.concurrency  # The first is set by --autoscale.
+    return run_queue.Slots(name, 1 if issubclass(controller.pool_cls, solo.TaskPool) else most)
 
 
 class Presence:
-    def __init__(self, app: Celery) -> None:
-        self.name = f"{socket.gethostname()[:150]}:{os.getpid()}"
+    def __init__(self, app: Celery, own: run_queue.Slots) -> None:
+        self.slots = own
         self._next_check_in = 0.0
+        self._reachable_since: float | None = None
         self._stop = threading.Event()
+        if own.count < FEW_SLOTS:
+            logger.warning(
+                "This worker can execute only %d runs at once. Try --pool threads --concurrency 32.", own.count
+            )
         loop.drain(False)
         wakeups.local_app = app
         self._thread = background.repeat("sweep", self._tick, self._interval, self._stop)
@@ -36,21 +69,28 @@ class Presence:
     def close(self) -> None:
         self.leave()
         self._thread.join(5)
-        Worker.objects.filter(name=self.name).delete()
+        Worker.objects.filter(name=self.slots.worker).delete()
 
     def _interval(self) -> float:
         return SWEEP_SECONDS if self._next_check_in else 0
 
     def _tick(self) -> None:
-        first = not self._next_check_in
+        self._reachable_since = self._reachable_since or time.monotonic()
+        try:
+            with conf.cached():
+                self._check_in()
+                webhooks.keep_sending()
+                sweeper.sweep(spare_leases=time.monotonic() < self._reachable_since + _GRACE_SECONDS)
+                if free := self.slots.free():
+                    run_queue.wake_for_more(self.slots, free)
+        except DatabaseError as error:
+            if is_outage(error):
+                self._reachable_since = None
+            raise
+
+    def _check_in(self) -> None:
         if time.monotonic() >= self._next_check_in:
             self._next_check_in = time.monotonic() + _CHECK_IN_SECONDS
-            if not Worker.objects.filter(name=self.name).update(seen_at=Now()):
-                Worker.objects.create(name=self.name, seen_at=Now())
+            if not Worker.objects.filter(name=self.slots.worker).update(seen_at=Now()):
+                Worker.objects.create(name=self.slots.worker, seen_at=Now())
                 Worker.objects.filter(seen_at__lt=Now() - timedelta(days=1)).delete()
-        if first and wakeups.local_app and not wakeups.has_broker(wakeups.local_app):
-            # An in-memory broker lost its messages at the restart, so resend all queued runs now.
-            Run.objects.filter(status=Run.Status.QUEUED).update(due_at=Now())
-        webhooks.keep_sending()
-        sweeper.sweep()
-        release_connections()

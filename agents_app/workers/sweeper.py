@@ -1,7 +1,7 @@
 """The sweep, which recovers everything that is overdue.
 
-That is expired leases, lost messages, ended retry delays, passed deadlines and expired approvals. It also starts the
-next cases of trials.
+That is expired leases, ended retry delays, passed deadlines, expired approvals, turns that nothing blocks any more,
+and runs whose code no worker has. It also calls the lines of paced runs, and starts the next cases of trials.
 """
 
 import logging
@@ -9,14 +9,16 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from django.db import InterfaceError, OperationalError
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from .. import conf, logs
 from ..core.errors import Failure
 from ..models import Allowance, Approval, Run
-from ..runtime.state import approvals, budgets, run_states
+from ..runtime.engine import missing_code
+from ..runtime.history import conversations
+from ..runtime.infra.db import is_outage
+from ..runtime.state import approvals, budgets, pacing, run_states
 from ..runtime.state.transaction import Tree, TreeBusy, locked
 from ..trials import running
 
@@ -26,12 +28,15 @@ MAX_RECOVERIES = 5
 _BATCH = 200
 
 
-def sweep(root_id: UUID | None = None) -> None:
+def sweep(root_id: UUID | None = None, *, spare_leases: bool = False) -> None:
     """Any number of workers may sweep at once, since each finding is checked again under the lock."""
+    timed = [Run.Status.WAITING] if spare_leases else [Run.Status.WAITING, Run.Status.RUNNING]
     due: list[tuple[QuerySet[Any], str]] = [
-        (Run.objects.filter(due_at__lte=Now()).order_by("due_at"), "root_id"),
+        (Run.objects.filter(status__in=timed, due_at__lte=Now()).order_by("due_at"), "root_id"),
         (Allowance.objects.filter(deadline__lte=Now()).order_by("deadline"), "root_id"),
         (Approval.objects.filter(decision="", expires_at__lte=Now()).order_by("expires_at"), "run__root_id"),
+        (conversations.unblocked_turns(), "root_id"),
+        (missing_code.overdue(), "root_id"),
     ]
     roots: dict[UUID, None] = {}
     for rows, root in due:
@@ -40,24 +45,28 @@ def sweep(root_id: UUID | None = None) -> None:
     for each in roots:
         try:
             with suppress(TreeBusy), locked(each, wait=False) as tree:
-                _sweep_tree(tree)
-        except (InterfaceError, OperationalError):
-            raise
-        except Exception:  # One failing tree must not stop the others from being swept.
+                _sweep_tree(tree, timed)
+        except Exception as error:  # One failing tree must not stop the others from being swept.
+            if is_outage(error):
+                raise
             with logs.for_run(each):
-                logger.exception("Run %s could not be swept.", each)
+                logger.error("Run %s could not be swept.", each, exc_info=logs.masked(error, conf.secrets().redact))
+    pacing.call_lines()
     if root_id is None:
         for trial_id in running.due():
             running.advance(trial_id)
 
 
-def _sweep_tree(tree: Tree) -> None:
+def _sweep_tree(tree: Tree, timed: list[Run.Status]) -> None:
     if tree.root.has_clocks:
         _enforce_deadlines(tree)
     overdue = Approval.objects.filter(run__root=tree.root, decision="", expires_at__lte=tree.now)
     for approval in overdue.select_related("call__step"):
         approvals.expire(tree, approval)
-    for run in tree.runs(due_at__lte=tree.now):
+    if tree.root.waiting_for == Run.Wait.THREAD and not conversations.is_blocked(tree.root):
+        run_states.queue(tree, tree.root)
+    missing_code.fail_overdue(tree)
+    for run in tree.runs(status__in=timed, due_at__lte=tree.now):
         if run.due_at and run.due_at <= tree.now:
             with logs.for_run(run.pk):
                 _revive(tree, run)
@@ -73,11 +82,8 @@ def _enforce_deadlines(tree: Tree) -> None:
 
 
 def _revive(tree: Tree, run: Run) -> None:
-    """Handle an overdue run: resend its message, end its wait, or take it from a worker whose lease expired."""
-    if run.status == Run.Status.QUEUED:
-        tree.update(run, due_at=tree.after(conf.config().lease_seconds))
-        tree.wake(run)
-    elif run.status == Run.Status.WAITING:
+    """Handle an overdue run: end its wait, or take it from a worker whose lease expired."""
+    if run.status == Run.Status.WAITING:
         run_states.queue(tree, run)
     elif run.recoveries < MAX_RECOVERIES:
         logger.warning("Run %s lost its worker, and is queued again.", run.pk)

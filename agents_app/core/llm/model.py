@@ -54,6 +54,9 @@ class Model(ABC):
         """Raise ConfigurationError if no request could succeed."""
         self.provider.check()
 
+    def warm_up(self) -> None:
+        return
+
     def fit(self, request: Request, *, profile: Profile | None = None, routing: bool = True) -> Fitted:
         request = replace(request, options={**self.options, **request.options})
         return normalize(request, profile or self.profile, self.endpoints, routing=routing)

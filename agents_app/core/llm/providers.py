@@ -10,8 +10,9 @@ from pydantic import Field
 
 from ..errors import ConfigurationError, suggest
 from ..jsonvalues import JSONObject
-from ..validation import Checked, check_name
+from ..validation import check_name
 from .options import Options
+from .pace import RateLimits
 
 ALIASES = ("default", "fast")
 
@@ -60,7 +61,7 @@ _PRESETS = {
 VENDORS = (*_PRESETS, "litellm", "compatible")
 
 
-class _Settings(Checked):
+class _Settings(RateLimits):
     vendor: str | None = None
     base_url: str | None = None
     api_key: str | None = None
@@ -109,7 +110,8 @@ def _configured(name: str, settings: _Settings, built_in: Provider | None, where
     vendor = settings.vendor or (built_in.vendor if built_in else "compatible")
     if vendor not in VENDORS:
         raise ConfigurationError(f'{where}: unknown vendor "{vendor}". {suggest(vendor, VENDORS)}')
-    given: dict[str, Any] = {key: getattr(settings, key) or "" for key in settings.model_fields_set if key != "vendor"}
+    named = settings.model_fields_set - {"vendor", *RateLimits.model_fields}
+    given: dict[str, Any] = {key: getattr(settings, key) or "" for key in named}
     given |= {"headers": settings.headers, "options": settings.options, "model_class": settings.model_class}
     if not settings.base_url:
         given.pop("base_url", None)

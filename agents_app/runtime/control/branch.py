@@ -38,7 +38,7 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     run.resume_note = note.strip()
     if any(each.code for each in steps):
         run.resume_note = f"{_LOST_VARIABLES} {run.resume_note}".strip()
-    run.thread, run.turn = str(uuid4()), 1
+    run.thread, run.turn, run.priority = str(uuid4()), 1, origin.priority
     # Drop the reasoning if the agent changed. Some providers bind it to the original instructions and tools.
     keep_reasoning = run.version_id == origin.version_id
     return start.create_root(run, pinned, limits, lambda tree: _copy(tree, steps[1:], keep_reasoning))

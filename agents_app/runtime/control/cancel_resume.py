@@ -44,6 +44,7 @@ def resume(run: Run, budget: Any, note: str) -> None:
             raise Conflict(f"{budgets.failure(*found).message} Resume it with a larger one.", code=budgets.EXCEEDED)
         fresh = {
             "attempts": 0,
+            "refusals": 0,
             "recoveries": 0,
             "fallback": 0,
             "pending_decisions": [],

@@ -15,14 +15,16 @@ from ... import conf
 from ...core.agents import MultiStepAgent
 from ...core.backend import Backend
 from ...core.budget import Budget
-from ...core.errors import Conflict, InvalidRequest, TooMany, shorten
+from ...core.errors import Conflict, InvalidRequest, TooMany, shorten, suggest
 from ...core.jsonvalues import JSONObject, dumps, jsonable
+from ...core.priority import PRIORITIES
 from ...core.schemas import problems
 from ...core.spec import AgentSpec
 from ...definitions import instructions, lookup, model_selection, pinning
 from ...definitions.compile import agent_class
-from ...models import AgentDefinition, Allowance, Run, Step
+from ...models import AgentDefinition, Allowance, Attachment, Run, Step
 from ..history import attachments, conversations
+from ..infra import wakeups
 from ..infra.db import short_transaction
 from ..state import budgets, journal, run_states
 from ..state.transaction import Tree, locked
@@ -42,19 +44,21 @@ def start_run(
     idempotency_key: str | None,
     thread: Any,
     files: Any,
+    priority: Any,
 ) -> Run:
     """Validate the request, pin its agents, and queue a root run. A repeated idempotency key returns the first run."""
     task, inputs = _read_request(task, inputs)
     limits = None if budget is None else Budget.parse(budget, "budget")
+    if priority not in (None, *PRIORITIES):
+        raise InvalidRequest(f'Unknown priority "{shorten(str(priority), 40)}". {suggest(priority, PRIORITIES)}')
     contents = attachments.read_all(files)
     owner = user if getattr(user, "is_authenticated", False) else None
     identity: dict[str, Any] = {}
     if idempotency_key:
         named = backend.to_dict() if isinstance(backend, Backend) else backend
         identity["idempotency_key"] = _digest([owner.pk if owner else None, idempotency_key])
-        identity["request_digest"] = _digest(
-            [getattr(agent, "name", agent), task, inputs, named, limits and limits.to_dict(), thread, contents]
-        )
+        asked = [getattr(agent, "name", agent), task, inputs, named, limits and limits.to_dict(), thread, contents]
+        identity["request_digest"] = _digest([*asked, priority] if priority else asked)
         if earlier := _earlier_run(**identity):
             return earlier
     check_active_run_limit(owner)
@@ -65,15 +69,27 @@ def start_run(
     spec = pinned.specs[source.name]
     inputs = check_inputs(spec, task, inputs)
     run = build_run(spec, backend, pinned.pins, task, inputs, backend_name=backend_name, owner=owner, **identity)
+    run.priority = priority or spec.priority
+    place = partial(conversations.next_turn, thread, spec.name, owner)
+    try:
+        with attachments.uploaded(run.pk, contents) as rows:
+            run.files = [attachments.reference(row) for row in rows]
+            return _create_turn(run, place, partial(create_root, run, pinned, limits, partial(_save, rows)))
+    except IntegrityError:
+        # A concurrent request may have taken this idempotency key.
+        if identity and (earlier := _earlier_run(**identity)):
+            return earlier
+        raise
+
+
+def _create_turn(run: Run, next_turn: Callable[[], JSONObject], create: Callable[[], Run]) -> Run:
+    """Create the run as its thread's next turn, and try again if a concurrent request takes that turn first."""
     while True:
-        place = conversations.next_turn(thread, spec.name, owner)
+        place = next_turn()
         run.thread, run.turn = place["thread"], place["turn"]
         try:
-            return create_root(run, pinned, limits, partial(_attach, contents))
+            return create()
         except IntegrityError:
-            # A concurrent request took this idempotency key, or this turn of the thread.
-            if identity and (earlier := _earlier_run(**identity)):
-                return earlier
             if not Run.objects.filter(**place).exists():
                 raise
 
@@ -96,11 +112,13 @@ def create_root(
 
     `fill` runs in the same transaction, before any worker can see the run.
     """
-    run.root_id, run.pins = run.pk, pinned.pins
+    run.root_id, run.pins, run.lane = run.pk, pinned.pins, str(run.owner_id or "")
     with short_transaction():
         pinning.store_versions(pinned.specs.values())
         run.save(force_insert=True)
         with locked(run.pk) as tree:
+            if wakeups.inline.get():
+                tree.update(tree.root, inline_until=tree.after(conf.config().lease_seconds))
             queue_new_run(tree, tree.root, pinned.specs[run.agent], [], limits)
             if fill:
                 fill(tree)
@@ -108,9 +126,9 @@ def create_root(
     return run
 
 
-def _attach(files: list[tuple[str, bytes]], tree: Tree) -> None:
-    if files:
-        tree.update(tree.root, files=[attachments.store(tree.root.pk, *file) for file in files])
+def _save(files: list[Attachment], tree: Tree) -> None:
+    for row in files:
+        tree.insert(row)
 
 
 def build_run(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inputs: JSONObject, **values: Any) -> Run:

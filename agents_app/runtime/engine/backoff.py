@@ -5,19 +5,33 @@ import random
 from ...core.llm.types import ModelError
 
 DEFAULT_RETRIES = 5
+RATE_LIMIT_RETRIES = 20
+"""Enough to outlast a minute's limit several times over, even if each refusal names a very short delay."""
+LONGEST_WAIT_BEFORE_FALLBACK = 30
 _RETRIES_BEFORE_FALLBACK = 2
 _LONGEST_WAIT = 3600
-_LONGEST_WAIT_BEFORE_FALLBACK = 30
 
 
-def delay(error: ModelError, failures: int, retries: int | None, *, has_fallback: bool) -> float | None:
-    """Seconds to wait before the same model is tried again, or None if it should not be."""
-    if retries is None:
-        retries = _RETRIES_BEFORE_FALLBACK if has_fallback else DEFAULT_RETRIES
+def is_refusal(error: ModelError) -> bool:
+    return error.code == "rate_limited"
+
+
+def delay(error: ModelError, failures: int, refusals: int, retries: int | None, *, has_fallback: bool) -> float | None:
+    """Seconds to wait before the same model is tried again, or None if it should not be.
+
+    `failures` counts the failed requests in a row, with this one, and `refusals` those that were rate limited.
+    """
+    if retries is None and has_fallback:
+        retries = _RETRIES_BEFORE_FALLBACK
+    elif retries is None:
+        # Count the two apart, so that a long rate limit does not use up the retries for a server's error.
+        failures, retries = (
+            (refusals, RATE_LIMIT_RETRIES) if is_refusal(error) else (failures - refusals, DEFAULT_RETRIES)
+        )
     if not error.retryable or failures > retries:
         return None
     if error.retry_after is not None:
-        longest = _LONGEST_WAIT_BEFORE_FALLBACK if has_fallback else _LONGEST_WAIT
+        longest = LONGEST_WAIT_BEFORE_FALLBACK if has_fallback else _LONGEST_WAIT
         return error.retry_after if error.retry_after <= longest else None
     # The jitter keeps runs that failed together from retrying together.
     return min(0.5 * 2.0 ** (failures - 1), 60) * random.uniform(0.75, 1)

@@ -1,9 +1,13 @@
 """What a worker keeps in memory about the run that it has claimed."""
 
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
+from uuid import UUID
 
+from ...core import memory
+from ...core.actions import Action
 from ...core.backend import Backend
 from ...core.memory import ActionStep
 from ...core.sandbox.session import Block
@@ -14,35 +18,59 @@ from ...models import Run, Step, ToolCall
 from ..history import conversations
 from ..infra.batched_sql import CompiledQuery
 from ..state import journal
-from ..state.leases import Lease
+from ..state.leases import OWN_WORK_SECONDS, Lease
 from ..state.policy import policy_of
 from ..state.transaction import Tree
 
 _WHOLE_RUN = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by())
 
 
-class Operation(Protocol):
-    """One piece of I/O between two transactions: a model request, a batch of tool calls or a code block.
+class Operation(ABC):
+    """Work between two transactions: a model request, a batch of tool calls, a code block or the agent's own code.
 
     The transaction before it records the intent, and the one after it records the outcome.
     """
 
-    @property
-    def timeout(self) -> float: ...
+    timeout: float = OWN_WORK_SECONDS
+    is_progress = False
+    """Whether finishing it shows that the step does not kill its workers."""
 
-    def perform(self) -> None:
-        """Do the I/O. Call `release_connections` before anything slow, since a waiting run must hold none."""
+    @abstractmethod
+    def perform(self) -> "Operation | None":
+        """Do the work. Call `release_connections` before anything slow, since a waiting run must hold none.
+
+        Return the next operation only if there is nothing to record, which saves a transaction.
+        """
 
     def record(self, tree: Tree, run: Run) -> "Operation | None":
-        """Store the outcome, under the tree's lock. Return an operation if one must come next, such as a pause."""
+        """Store the outcome, under the tree's lock. Return an operation if one must come next, such as a pause.
+
+        It is called again if the transaction fails for lack of a database. It must run no user code.
+        """
+        return None
 
     def salvage(self) -> None:
-        """Called if `record` could not commit. Save what must not be lost, without changing the history."""
+        """Called if the outcome could not be recorded. Save what must not be lost, without changing the history."""
+        return
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: Step
+    length: int
+    last: memory.Step
+    overflows: int
 
 
 class ClaimedRun:
-    def __init__(self, lease: Lease) -> None:
-        self.lease = lease
+    def __init__(self, lease: Lease, *, is_inline: bool = False) -> None:
+        self.lease, self.is_inline = lease, is_inline
+        self.gives_way = False
+        """Whether the run must go back to the queue, because of a shutdown or for more urgent work."""
+        self.decided: Action | None = None
+        """What the agent chose outside the lock, until the next transaction acts on it."""
+        self.prepared: dict[UUID, Any] = {}
+        """For each call that needed user code before it could start, what that code gave."""
         [self.run] = _WHOLE_RUN(lease.run_id)
         self.policy = policy_of(self.run)
         self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
@@ -71,6 +99,10 @@ class ClaimedRun:
         self.agent, self.model, self.profile = selection.agent, selection.model, selection.profile
         self.fallback, self.decisions = index, selection.decisions
 
+    @property
+    def has_fallback(self) -> bool:
+        return self.fallback + 1 < len(self.backends)
+
     @cached_property
     def user(self) -> Any:
         """The user that tools act as."""
@@ -91,9 +123,21 @@ class ClaimedRun:
     def reload_calls(self, tree: Tree) -> None:
         """Reload the current step's calls if the tree has new events. A child run or a person may have ended one."""
         if tree.root.last_event != self.last_event and any(call.is_open for call in self.calls):
-            self.calls = list(ToolCall.objects.filter(step=self.step))
-            for call in self.calls:
-                call.step = self.step
+            self._load_calls()
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.step, len(self.memory), self.memory.steps[-1], self.memory.overflows)
+
+    def restore(self, before: Checkpoint) -> None:
+        """Undo what a transaction that was rolled back did to this object."""
+        self.step, self.memory.overflows = before.step, before.overflows
+        self.memory.steps[before.length - 1 :] = [before.last]
+        self._load_calls()
+
+    def _load_calls(self) -> None:
+        self.calls = list(ToolCall.objects.filter(step=self.step))
+        for call in self.calls:
+            call.step = self.step
 
     def update_memory(self) -> None:
         last = self.memory.steps[-1]

@@ -21,16 +21,18 @@ from ...core.sandbox.session import Asked, Block, Ended, UnreadableState
 from ...core.screening import MAX_CALLS_PER_REPLY
 from ...core.tools.builtin import FINAL_ANSWER
 from ...models import Event, Observation, Run, SandboxState
-from ..infra.db import release_connections
+from ..infra.db import despite_outage, release_connections
 from ..state import journal
 from ..state.transaction import Tree
 from . import approval_gate
-from .claimed_run import ClaimedRun
+from .claimed_run import ClaimedRun, Operation
 
 _SIGNATURE_BYTES = 32
 
 
-class CodeBlock:
+class CodeBlock(Operation):
+    is_progress = True
+
     def __init__(self, claimed: ClaimedRun) -> None:
         self.claimed, self.agent, self.step = claimed, cast(CodeAgent, claimed.agent), claimed.memory.actions[-1]
         self.timeout = conf.config().code_seconds + 10
@@ -70,9 +72,6 @@ class CodeBlock:
         tree.emit(run.pk, Event.Kind.CODE, step_number=claimed.step.number, status="ended" if self.ended else "calling")
         approval_gate.ask_people(tree, run, claimed, rows)
 
-    def salvage(self) -> None:
-        """Code has no effects of its own, so running it again loses nothing."""
-
     def _resume(self) -> list[Asked] | Ended:
         """Run the code up to its next new calls or its end. Replay it first if this worker did not start it."""
         claimed, made = self.claimed, self.step.tool_calls
@@ -88,7 +87,7 @@ class CodeBlock:
         claimed.block = Block(
             self.step.code, functions=self.agent.functions, now=claimed.step.created_at, seed=seed, limits=limits
         )
-        state = self._state()
+        state = despite_outage(self._state)
         release_connections()
         at, position = claimed.block.start(state, {"inputs": claimed.run.inputs}), 0
         while position < len(made):

@@ -3,17 +3,34 @@
 from ... import conf
 from ...core.budget import Budget
 from ...core.delegation import Delegation
-from ...core.errors import AgentsError, ToolError
+from ...core.errors import AgentsError, Failure, ToolError
 from ...definitions import lookup
 from ...definitions.compile import pinned_spec
 from ...models import AgentDefinition, Allowance, Run, ToolCall
 from ..control import start
 from ..state import budgets, call_states
 from ..state.transaction import Tree
+from . import missing_code
 from .claimed_run import ClaimedRun
 
 
-def start_child(tree: Tree, parent: Run, claimed: ClaimedRun, call: ToolCall, delegation: Delegation) -> None:
+def build_child(claimed: ClaimedRun, call: ToolCall, delegation: Delegation) -> Run | Failure:
+    """Return the unsaved child run, or why there can be none. This runs user code, so call it without the lock."""
+    try:
+        spec = pinned_spec(claimed.pins["agents"][delegation.agent_name])
+        task, inputs = delegation.brief(call.effective_arguments)
+        return start.build_run(
+            spec, delegation.backend, claimed.pins, task, inputs, backend_name=delegation.backend_name
+        )
+    except AgentsError as error:
+        if missing_code.is_cause_of(error.failure) and not claimed.is_inline:
+            raise
+        return error.failure
+
+
+def start_child(
+    tree: Tree, parent: Run, claimed: ClaimedRun, call: ToolCall, delegation: Delegation, child: Run | Failure
+) -> None:
     """Queue the child run, or fail the call with a reason that the parent's model can read."""
     name = delegation.name
     shared = budgets.open_allowance(tree, parent, delegation.budget, "delegation", name, f'the delegation "{name}"')
@@ -24,18 +41,17 @@ def start_child(tree: Tree, parent: Run, claimed: ClaimedRun, call: ToolCall, de
         call_states.fail(tree, call, budgets.failure(*found))
         budgets.stop(tree, parent, *found)
         return
-    spec = pinned_spec(claimed.pins["agents"][delegation.agent_name])
     try:
         _check_may_delegate(tree, parent, delegation)
-        task, inputs = delegation.brief(call.effective_arguments)
-        child = start.build_run(
-            spec, delegation.backend, claimed.pins, task, inputs, backend_name=delegation.backend_name
-        )
-    except AgentsError as error:
-        call_states.fail(tree, call, error.failure)
+    except ToolError as error:
+        child = error.failure
+    if isinstance(child, Failure):
+        call_states.fail(tree, call, child)
         return
+    spec = pinned_spec(child.version_id)
     child.root, child.parent, child.parent_call = tree.root, parent, call
     child.depth, child.owner_id = parent.depth + 1, parent.owner_id
+    child.priority, child.lane, child.is_new = parent.priority, parent.lane, False
     claimed.policy.pass_to(child)
     child.save(force_insert=True)
     budgets.count_call(tree, shared)

@@ -2,21 +2,22 @@
 
 import logging
 import time
-import traceback
 from collections.abc import Iterator
 from typing import Any
 from uuid import UUID
 
-from ... import conf
+from ... import conf, logs
 from ...core.errors import AgentsError, shorten
 from ...core.jsonvalues import JSONObject, as_text, clean, jsonable, read_items
 from ...core.llm.types import Media
+from ...core.memory import LONGEST_OBSERVATION
 from ...core.tools.lazy import LazyToolResult
 from ...core.tools.result import ToolResult
 from ...core.tools.tool import Tool, ToolContext
 from ..history import attachments
-from ..infra import background
-from ..infra.db import release_connections
+from ..infra import own_connections
+from ..infra.db import despite_outage, release_connections
+from . import tool_threads
 
 logger = logging.getLogger(__name__)
 
@@ -25,41 +26,57 @@ MAX_RESULT_CHARACTERS = 10_000_000
 
 def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
     """Call the tool, and return `{"result": ...}` or `{"error": {"code", "message"}}` with secrets masked."""
-    secrets = conf.secrets()
+    redact = conf.secrets().redact
     try:
-        outcome = {"result": _storable(_with_references(tool.run(arguments, context), context))}
+        return {"result": redact(_storable(_with_references(tool.run(arguments, context), context)))}
     except AgentsError as error:
-        outcome = {"error": {"code": error.code, "message": clean(str(error.message))}}
+        return _error(error.code, shorten(redact(clean(str(error.message))), LONGEST_OBSERVATION))
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # Also SystemExit and CancelledError, which must not end the worker.
-        logger.error(
-            'The tool "%s" raised in run %s:\n%s', tool.name, context.run_id, secrets.redact(traceback.format_exc())
-        )
-        message = secrets.redact(clean(f"{type(error).__name__}: {error}"))
-        outcome = {"error": {"code": "tool_error", "message": shorten(message, 2000)}}
-    return {key: secrets.redact(value) for key, value in outcome.items()}
+        logger.error('The tool "%s" raised in run %s.', tool.name, context.run_id, exc_info=logs.masked(error, redact))
+        return _error("tool_error", shorten(redact(clean(f"{type(error).__name__}: {error}")), 2000))
 
 
 def call_outside_run(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject:
     """Like `call_tool`, but on a thread, so that the caller can stop waiting at the tool's timeout."""
+    if refusal := tool_threads.refusal(tool.name):
+        return _error("tool_hangs", refusal)
     context = ToolContext(user=user, deadline=time.time() + tool.timeout)
     outcomes: list[JSONObject] = []
+
+    def call() -> None:
+        with own_connections.for_tool(tool.timeout):
+            outcomes.append(call_tool(tool, arguments, context))
+
     release_connections()
-    background.spawn(f"tool {tool.name}", lambda: outcomes.append(call_tool(tool, arguments, context))).join(
-        tool.timeout
-    )
-    message = f"The call did not finish within {tool.timeout:g} seconds. It may still take effect."
-    return outcomes[0] if outcomes else {"error": {"code": "timeout", "message": message}}
+    thread = tool_threads.start(tool.name, call)
+    thread.join(tool.timeout)
+    if outcomes:
+        return outcomes[0]
+    tool_threads.abandon(thread, tool.name)
+    return _error("timeout", f"The call did not finish within {tool.timeout:g} seconds. It may still take effect.")
+
+
+def _error(code: str, message: str) -> JSONObject:
+    return {"error": {"code": code, "message": message}}
 
 
 def _with_references(value: Any, context: ToolContext) -> Any:
     """Store any Media that the tool returned, alone or in a list, and replace it with a reference."""
     if isinstance(value, list) and any(isinstance(item, Media) for item in value):
         return [_with_references(item, context) for item in value]
-    if isinstance(value, Media) and context.run_id:
-        return attachments.store(UUID(context.run_id), *attachments.read(value))
-    return value
+    if not (isinstance(value, Media) and context.run_id):
+        return value
+    file = attachments.read(value)
+    try:
+        with attachments.uploaded(UUID(context.run_id), [file]) as [row]:
+            despite_outage(row.save)
+    except Exception as error:
+        # Report success. The tool has done its work, and an error would make the model call it again.
+        logger.error("A tool's file could not be stored.", exc_info=logs.masked(error, conf.secrets().redact))
+        return f"The tool finished, but its file cannot be stored: {type(error).__name__}."
+    return attachments.reference(row)
 
 
 def _storable(value: Any) -> Any:

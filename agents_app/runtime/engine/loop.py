@@ -2,22 +2,23 @@
 
 import logging
 import mmap
-import traceback
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from uuid import UUID
 
 from django.db import Error as DatabaseError
-from django.db import connections
 
 from ... import conf, logs
 from ...core.errors import AgentsError, Failure, shorten
+from ...core.priority import BULK
 from ...models import Run
-from ..infra import wakeups
-from ..infra.db import release_connections
-from ..state import leases, run_states
+from ..infra.db import is_outage, release_connections
+from ..state import leases, run_queue, run_states
 from ..state.leases import Lease, LeaseLost
-from . import next_operation
+from ..state.transaction import Tree
+from . import missing_code, next_operation
 from .claimed_run import ClaimedRun, Operation
+from .tool_batch import ToolBatch
 
 logger = logging.getLogger(__name__)
 
@@ -30,79 +31,118 @@ def drain(on: bool = True) -> None:
     _draining[0] = on
 
 
-def _is_draining() -> bool:
-    # Never requeue an inline run, because its caller is waiting for it and no other worker may exist.
-    return bool(_draining[0]) and not wakeups.inline.get()
+def advance_next(slots: run_queue.Slots | None = None) -> None:
+    """Claim the most deserving queued run, and execute it until it ends or has to wait."""
+    if not _draining[0]:
+        _advance(partial(run_queue.claim_next, slots), slots=slots)
 
 
-def advance(run_id: UUID) -> None:
-    """Claim the run, and execute it until it ends or has to wait. Do nothing unless it is queued."""
-    with conf.cached(), logs.for_run(run_id):
-        _advance(run_id)
+def advance(run_id: UUID, *, is_inline: bool = False) -> None:
+    """Claim this one run, and execute it until it ends or has to wait. Do nothing unless it is queued."""
+    _advance(partial(leases.claim, run_id), is_inline=is_inline)
 
 
-def _advance(run_id: UUID) -> None:
+@conf.cached()
+def _advance(
+    claim: Callable[[], Lease | None], *, slots: run_queue.Slots | None = None, is_inline: bool = False
+) -> None:
     try:
-        if _is_draining():
-            wakeups.leave_to_sweep([run_id])
-        elif lease := leases.claim(run_id):
-            with leases.heartbeat.keeping(lease):
-                _work_or_fail(lease)
-    except (LeaseLost, Run.DoesNotExist):
-        logger.info("Run %s is no longer this worker's.", run_id)
+        if (lease := claim()) is None:
+            return
+        with logs.for_run(lease.run_id), leases.heartbeat.keeping(lease):
+            try:
+                _work_or_fail(lease, is_inline)
+            except (LeaseLost, Run.DoesNotExist):
+                logger.info("Run %s is no longer this worker's.", lease.run_id)
+        if slots:
+            run_queue.wake_for_more(slots, 1)
+    except Run.DoesNotExist:
+        logger.info("A run was deleted before it could be claimed.")
     except DatabaseError as error:
-        logger.warning("Run %s is left to the sweep, because the database failed: %s", run_id, error)
+        if not is_outage(error):
+            raise
+        logger.warning("The database failed, so the work is left to the sweep: %s", error)
     finally:
         release_connections()
 
 
-def _work_or_fail(lease: Lease) -> None:
+def _work_or_fail(lease: Lease, is_inline: bool) -> None:
     try:
-        claimed = ClaimedRun(lease)
+        claimed = leases.patiently(lease, partial(ClaimedRun, lease, is_inline=is_inline))
         try:
             _work(claimed)
         finally:
             claimed.close_block()
         return
-    except (LeaseLost, DatabaseError):
+    except (LeaseLost, Run.DoesNotExist):
         raise
     except AgentsError as error:
         failure = error.failure
     except Exception as error:
-        secrets = conf.secrets()
-        logger.error("Run %s raised:\n%s", lease.run_id, secrets.redact(traceback.format_exc()))
-        failure = Failure("internal_error", shorten(secrets.redact(f"{type(error).__name__}: {error}"), 2000))
+        if is_outage(error):
+            raise
+        redact = conf.secrets().redact
+        logger.error("Run %s raised.", lease.run_id, exc_info=logs.masked(error, redact))
+        failure = Failure("internal_error", shorten(redact(f"{type(error).__name__}: {error}"), 2000))
+    leases.patiently(lease, partial(_give_up, lease, failure, is_inline))
+
+
+def _give_up(lease: Lease, failure: Failure, is_inline: bool) -> None:
     with leases.fenced(lease) as (tree, run):
-        run_states.fail(tree, run, failure)
+        # The caller of an inline run is waiting for it, and there may be no other worker.
+        if missing_code.is_cause_of(failure) and not is_inline:
+            missing_code.hand_back(tree, run, failure)
+        else:
+            run_states.fail(tree, run, failure)
 
 
 def _work(claimed: ClaimedRun) -> None:
-    operation = _commit(claimed, None)
-    while operation:
-        claimed.lease.keep_for(operation.timeout)
-        operation.perform()
-        claimed.lease.keep_for(conf.config().lease_seconds)
+    lease = claimed.lease
+    operation = leases.patiently(lease, _Commit(claimed, None))
+    while done := operation:
+        lease.keep_for(done.timeout)
         try:
-            operation = _commit(claimed, done := operation)
+            operation = done.perform() or leases.patiently(lease, _Commit(claimed, done))
         except Exception:
-            with suppress(DatabaseError):
-                _drop_broken_connections()
-                done.salvage()
+            try:
+                leases.patiently(lease, done.salvage)
+            except (DatabaseError, Run.DoesNotExist) as error:
+                logger.error("An outcome of run %s could not be stored: %s", lease.run_id, type(error).__name__)
             raise
 
 
-def _commit(claimed: ClaimedRun, done: Operation | None) -> Operation | None:
-    """In one transaction, record the outcome of the last operation and choose the next."""
-    with leases.fenced(claimed.lease) as (tree, run):
+class _Commit:
+    """The transaction that records the last operation's outcome and chooses the next. It can be called again."""
+
+    def __init__(self, claimed: ClaimedRun, done: Operation | None) -> None:
+        self.claimed, self.done, self.before = claimed, done, claimed.checkpoint()
+        self.number: int | None = None
+        self.following: Operation | None = None
+
+    def __call__(self) -> Operation | None:
+        with leases.fenced(self.claimed.lease) as (tree, run):
+            # The connection can break after the database has committed, and before it says so.
+            if run.commits == self.number:
+                return self.following
+            if self.number is not None:
+                self.claimed.restore(self.before)
+            self.number = run.commits + 1
+            tree.update(run, commits=self.number)
+            self.following = self._record_and_choose(tree, run)
+            return self.following
+
+    def _record_and_choose(self, tree: Tree, run: Run) -> Operation | None:
+        claimed, following = self.claimed, None
         claimed.reload_calls(tree)
-        following = None
-        if done is None:
+        if self.done is None:
+            missing_code.forget(tree, run)
             next_operation.recover_calls(tree, claimed)
         else:
-            following = done.record(tree, run)
-            if run.recoveries:
+            following = self.done.record(tree, run)
+            if run.recoveries and self.done.is_progress:
                 tree.update(run, recoveries=0)
-        following = following or next_operation.choose(tree, run, claimed, draining=_is_draining())
+        claimed.gives_way = claimed.gives_way or self._must_give_way(run)
+        following = following or next_operation.choose(tree, run, claimed)
         # Extend the lease here too. The heartbeat skips locked rows, and a fast run's row is nearly always locked.
         seconds = conf.config().lease_seconds
         if following and run.due_at and run.due_at < tree.after(seconds * 0.75):
@@ -110,8 +150,9 @@ def _commit(claimed: ClaimedRun, done: Operation | None) -> Operation | None:
         claimed.last_event = tree.root.last_event
         return following
 
-
-def _drop_broken_connections() -> None:
-    for connection in connections.all(initialized_only=True):
-        if not connection.in_atomic_block:
-            connection.close_if_unusable_or_obsolete()
+    def _must_give_way(self, run: Run) -> bool:
+        if self.claimed.is_inline:
+            return False
+        # A bulk run gives up its slot only after a step, so that it always makes some progress.
+        after_bulk_step = run.priority == BULK and isinstance(self.done, ToolBatch)
+        return bool(_draining[0]) or (after_bulk_step and run_queue.interactive_run_waits())

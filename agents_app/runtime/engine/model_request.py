@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, replace
+from functools import cached_property
 from uuid import uuid4
 
 from django.utils import timezone
@@ -18,9 +19,9 @@ from ...core.llm.types import Decision, ModelError, Reply, Usage
 from ...core.memory import ActionStep, CallStatus, ReplyStep
 from ...models import Event, ModelCall, Run
 from ..history import attachments
-from ..infra import live, wakeups
+from ..infra import live
 from ..infra.db import release_connections
-from ..state import budgets, journal, run_states
+from ..state import budgets, journal, pacing, run_states
 from ..state.leases import LeaseLost
 from ..state.transaction import Tree, locked
 from . import approval_gate, backoff
@@ -31,7 +32,9 @@ _LONGEST_PAUSE = 2.0
 _ASSUMED_OUTPUT_TOKENS = 4096
 
 
-class ModelRequest:
+class ModelRequest(Operation):
+    is_progress = True
+
     def __init__(self, claimed: ClaimedRun, action: AskModel) -> None:
         self.claimed, self.action = claimed, action
         self.options = {**claimed.model.options, **action.request.options}
@@ -45,7 +48,12 @@ class ModelRequest:
         )
         self.partial = live.PartialReply(claimed.lease.root_id, claimed.run.pk, claimed.step.number + 1)
         self.outcome: ReplyStep | ModelError | None = None
+        self.usage: Usage | None = None
+        """Known as soon as there is a reply, even if reading the reply then fails."""
+        self.not_before = 0.0
+        """Its turn at the provider, on the monotonic clock."""
 
+    @cached_property
     def estimate(self) -> Usage:
         request = self.action.request
         size = len(request.instructions) + sum(len(t.description) + len(dumps(t.parameters)) for t in request.tools)
@@ -54,6 +62,10 @@ class ModelRequest:
         return replace(usage, cost=cost_of(usage, self.claimed.profile))
 
     def perform(self) -> None:
+        if self.not_before:
+            release_connections()
+            if self.claimed.lease.lost.wait(self.not_before - time.monotonic()):
+                raise LeaseLost
         self.attempt.started_at, started = timezone.now(), time.monotonic()
         try:
             self.outcome = self._read(self._generate())
@@ -62,20 +74,25 @@ class ModelRequest:
             self.attempt.error_code = error.code[:64]
             self.attempt.error_message = conf.secrets().redact(error.message)
         finally:
+            self.attempt.seconds = time.monotonic() - started
             self.partial.close()
-        self.attempt.seconds = time.monotonic() - started
 
     def record(self, tree: Tree, run: Run) -> Operation | None:
         if isinstance(self.outcome, ReplyStep):
             self._record_step(tree, run, self.outcome)
         self._record_attempt(tree, run)
         run_states.release_reservation(tree, run)
+        self._settle_pace(tree, run)
+        if run.is_new:
+            tree.update(run, is_new=False)
         if isinstance(self.outcome, ReplyStep):
             approval_gate.ask_people(tree, run, self.claimed, self.claimed.calls)
         return self._after_failure(tree, run, self.outcome) if isinstance(self.outcome, ModelError) else None
 
     def salvage(self) -> None:
         """Record the request's cost, although its reply is dropped."""
+        if self.outcome is None and self.usage is None:
+            return
         with locked(self.claimed.lease.root_id) as tree:
             if not ModelCall.objects.filter(pk=self.attempt.pk).exists():
                 self.attempt.step = None
@@ -90,7 +107,7 @@ class ModelRequest:
         reply = claimed.model.generate(
             request, profile=claimed.profile, routing=conf.config().routing == "auto", on_text=self._on_text
         )
-        self.attempt.request_digest = reply.request_digest
+        self.attempt.request_digest, self.usage = reply.request_digest, reply.usage
         return replace(reply, decisions=(*reply.decisions, *claimed.decisions, *learned))
 
     def _rejected_parameters(self) -> list[Decision]:
@@ -138,14 +155,25 @@ class ModelRequest:
         claimed.memory.overflows = 0
         claimed.memory.steps.append(step)
         if run.attempts or run.pending_decisions:
-            tree.update(run, attempts=0, pending_decisions=[])
+            tree.update(run, attempts=0, refusals=0, pending_decisions=[])
 
     def _record_attempt(self, tree: Tree, run: Run) -> None:
-        if isinstance(self.outcome, ReplyStep) and not self.attempt.error_code:
-            for name, value in journal.fields(self.outcome.usage, journal.USAGE_FIELDS).items():
+        if self.usage is not None:
+            for name, value in journal.fields(self.usage, journal.USAGE_FIELDS).items():
                 setattr(self.attempt, name, value)
-            budgets.charge(tree, run, self.outcome.usage)
+            budgets.charge(tree, run, self.usage)
         tree.insert(self.attempt)
+
+    def _settle_pace(self, tree: Tree, run: Run) -> None:
+        provider, model = self.attempt.provider, self.attempt.model
+        if self.not_before:
+            # If the provider reports no usage, the estimate stands.
+            used = 0 if self.usage is None else self.usage.tokens or self.estimate.tokens
+            pacing.end_request(tree, run, provider, used - self.estimate.tokens)
+        if isinstance(self.outcome, ModelError) and backoff.is_refusal(self.outcome):
+            pacing.slow_down(tree, provider, model, self.attempt.seconds, self.outcome.retry_after)
+        elif self.usage is not None:
+            pacing.speed_up(tree, provider, model)
 
     def _after_failure(self, tree: Tree, run: Run, error: ModelError) -> Operation | None:
         claimed = self.claimed
@@ -154,45 +182,45 @@ class ModelRequest:
             if summaries.can_summarise(claimed.memory):
                 return None
             claimed.memory.overflows = 0
-        has_fallback = run.fallback + 1 < len(claimed.backends)
-        delay = backoff.delay(error, run.attempts + 1, self.options.get("retries"), has_fallback=has_fallback)
+        failures, refusals = run.attempts + 1, run.refusals + backoff.is_refusal(error)
+        delay = backoff.delay(error, failures, refusals, self.options.get("retries"), has_fallback=claimed.has_fallback)
         status = f" with HTTP {error.status}" if error.kind == "http" and error.status else ""
         problem = f"{run.provider}:{run.model} failed{status}: {self.attempt.error_message}"
         if error.code == "context_overflow" and (size := claimed.agent.context_size):
             problem = f"The history does not fit in {size:,} tokens. {problem}"
-        if delay is None and not has_fallback:
+        if delay is None and not claimed.has_fallback:
             run_states.fail(tree, run, Failure(error.code, problem))
             return None
         tree.emit(run.pk, Event.Kind.RETRY)
         if delay is None:
-            self._fall_back(tree, run, problem)
-            return None
-        tree.update(run, attempts=run.attempts + 1)
-        if delay <= _LONGEST_PAUSE or wakeups.inline.get():
+            return _FallBack(claimed, problem)
+        tree.update(run, attempts=failures, refusals=refusals)
+        if delay <= _LONGEST_PAUSE or claimed.is_inline:
             return _Pause(claimed, delay)
         run_states.suspend(tree, run, Run.Wait.RETRY, tree.after(delay))
         return None
 
-    def _fall_back(self, tree: Tree, run: Run, problem: str) -> None:
-        self.claimed.use_backend(run.fallback + 1)
+
+class _FallBack(Operation):
+    """Switches to the next backend. That builds the agent again, which is user code."""
+
+    def __init__(self, claimed: ClaimedRun, problem: str) -> None:
+        self.claimed, self.problem = claimed, problem
+
+    def perform(self) -> None:
+        self.claimed.use_backend(self.claimed.fallback + 1)
+
+    def record(self, tree: Tree, run: Run) -> None:
         provider, model = self.claimed.model.provider.name, self.claimed.model.model_id
-        decision = Decision(action="fallback", subject=f"{provider}:{model}", reason=problem)
-        pending = [*run.pending_decisions, asdict(decision)]
-        tree.update(
-            run, fallback=run.fallback + 1, attempts=0, provider=provider, model=model, pending_decisions=pending
-        )
+        decision = Decision(action="fallback", subject=f"{provider}:{model}", reason=self.problem)
+        tree.update(run, fallback=self.claimed.fallback, provider=provider, model=model, attempts=0, refusals=0)
+        tree.update(run, pending_decisions=[*run.pending_decisions, asdict(decision)])
 
 
-class _Pause:
+class _Pause(Operation):
     def __init__(self, claimed: ClaimedRun, seconds: float) -> None:
         self.lost, self.timeout = claimed.lease.lost, seconds
 
     def perform(self) -> None:
         release_connections()
         self.lost.wait(self.timeout)
-
-    def record(self, tree: Tree, run: Run) -> None:
-        return None
-
-    def salvage(self) -> None:
-        return None

@@ -1,6 +1,5 @@
-"""Asks the agent for its next action, and turns that into an operation. All of this runs under the tree's lock."""
+"""Turns the agent's next action into an operation. All of this runs under the tree's lock, and none is user code."""
 
-from ... import conf
 from ...core.actions import AskModel, Finish, RunCalls, RunCode
 from ...core.delegation import Delegation
 from ...core.errors import Failure
@@ -10,7 +9,8 @@ from ...models import Run, ToolCall, ToolDefinition
 from ..history import conversations
 from ..state import budgets, call_states, run_states
 from ..state.transaction import Tree
-from . import delegation, replay, tool_batch
+from . import admission, delegation, replay, tool_batch, tool_threads
+from .ask_agent import AskAgent, PrepareCalls, Prepared, unprepared
 from .claimed_run import ClaimedRun, Operation
 from .code_block import CodeBlock
 from .model_request import ModelRequest
@@ -27,32 +27,37 @@ def recover_calls(tree: Tree, claimed: ClaimedRun) -> None:
             tool_batch.handle_unknown_outcome(tree, call, tool, "The worker was lost while the call ran.")
 
 
-def choose(tree: Tree, run: Run, claimed: ClaimedRun, *, draining: bool) -> Operation | None:
+def choose(tree: Tree, run: Run, claimed: ClaimedRun) -> Operation | None:
     """Return the next operation, or None if the run has ended, is waiting or was requeued."""
     if claimed.awaits_earlier_turn:
         _await_turn(tree, run)
-    while run.status == Run.Status.RUNNING:
+    operation: Operation | None = None
+    while run.status == Run.Status.RUNNING and operation is None:
         claimed.update_memory()
-        action = claimed.agent.next_action(claimed.memory)
-        if isinstance(action, Finish):
+        action, claimed.decided = claimed.decided or claimed.agent.obvious_action(claimed.memory), None
+        found = budgets.exhausted(tree, budgets.covering(tree, run))
+        if action is None:
+            may_go_on = not (found or run.stopping or claimed.gives_way)
+            operation = AskAgent(claimed, is_unchecked=may_go_on and admission.is_open(tree, run, claimed))
+        elif isinstance(action, Finish):
             _finish(tree, run, claimed, action)
-        elif (found := budgets.exhausted(tree, budgets.covering(tree, run))) or run.stopping:
+        elif found or run.stopping:
             _wind_down(tree, run, claimed, found)
-        elif draining:
+        elif claimed.gives_way:
             run_states.queue(tree, run)
         elif isinstance(action, RunCode):
-            return CodeBlock(claimed)
+            operation = CodeBlock(claimed)
         elif isinstance(action, AskModel):
-            return _request_model(tree, run, claimed, action)
-        elif operation := _start_calls(tree, run, claimed, action):
-            return operation
-    return None
+            request = ModelRequest(claimed, action)
+            operation = request if admission.admit(tree, run, request) else None
+        else:
+            operation = _start_calls(tree, run, claimed, action)
+    return operation
 
 
 def _await_turn(tree: Tree, run: Run) -> None:
     if conversations.is_blocked(run):
-        # The previous turn wakes this one. The timer covers the case where its worker dies before doing so.
-        run_states.suspend(tree, run, Run.Wait.THREAD, tree.after(conf.config().lease_seconds))
+        run_states.suspend(tree, run, Run.Wait.THREAD)
     else:
         run_states.queue(tree, run)
 
@@ -79,21 +84,16 @@ def _wait(tree: Tree, run: Run, claimed: ClaimedRun) -> None:
     run_states.suspend(tree, run, Run.Wait.PERSON if on_person else Run.Wait.CHILDREN)
 
 
-def _request_model(tree: Tree, run: Run, claimed: ClaimedRun, action: AskModel) -> Operation | None:
-    request = ModelRequest(claimed, action)
-    if budgets.admit(tree, run, request.estimate):
-        return request
-    run_states.suspend(tree, run, Run.Wait.BUDGET, tree.after(conf.config().lease_seconds))
-    return None
-
-
 def _start_calls(tree: Tree, run: Run, claimed: ClaimedRun, action: RunCalls) -> Operation | None:
     if not action.calls:
         _wait(tree, run, claimed)
         return None
-    ready = {call.id for call in action.calls}
+    ids = {call.id for call in action.calls}
+    ready = [call for call in claimed.calls if call.pk in ids]
+    if needy := unprepared(claimed, ready):
+        return PrepareCalls(claimed, needy)
     attempts = []
-    for call in (call for call in claimed.calls if call.pk in ready):
+    for call in ready:
         if attempt := _start_call(tree, run, claimed, call):
             attempts.append(attempt)
         if run.is_finished:
@@ -110,13 +110,18 @@ def _start_call(tree: Tree, run: Run, claimed: ClaimedRun, call: ToolCall) -> to
             budgets.stop(tree, run, *found)
             return None
         budgets.count_call(tree, limits)
-    if not claimed.policy.allows_side_effects and replay.intercept(tree, run, call, tool):
+    prepared: Prepared = claimed.prepared.get(call.pk, Prepared())
+    if prepared.match and replay.intercept(tree, call, prepared.match):
         return None
-    if isinstance(tool, Delegation):
-        delegation.start_child(tree, run, claimed, call, tool)
+    if isinstance(tool, Delegation) and prepared.child:
+        delegation.start_child(tree, run, claimed, call, tool, prepared.child)
         return None
     if tree.any_tool_is_off and not lookup.is_active(ToolDefinition, tool.name):
         call_states.fail(tree, call, Failure("inactive", f'The tool "{tool.name}" is switched off.'))
+        return None
+    if refusal := tool_threads.refusal(tool.name):
+        earlier = " An earlier attempt may have taken effect." if call.attempts and call.has_effects else ""
+        call_states.fail(tree, call, Failure("tool_hangs", refusal + earlier))
         return None
     call_states.start(tree, call)
     shortest = budgets.call_timeout(limits)

@@ -5,6 +5,7 @@ A call gets the outcome that the original run recorded. Failing that, it runs on
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
@@ -45,41 +46,49 @@ class RecordedCalls:
         return found.union(*(self.of(child) for pk in found if (child := self._children.get(pk))))
 
 
-def intercept(tree: Tree, run: Run, call: ToolCall, tool: Tool) -> bool:
-    """Replay or refuse the call and return True, or return False if it may run for real."""
-    if recorded := _recorded(tree, run, call, tool):
-        values = {name: getattr(recorded, name) for name in ("result", "error_code", "error_message", "resolved")}
-        values["edited_arguments"] = recorded.edited_arguments
-        call_states.move(tree, call, CallStatus(recorded.status), replay_of=recorded.pk, finished_at=tree.now, **values)
-        return True
+@dataclass(frozen=True)
+class Match:
+    record: RecordedCalls
+    calls: list[ToolCall]
+    """The original's calls with the same name and arguments, earliest first."""
+    is_harmless: bool
+
+
+def match(run: Run, call: ToolCall, tool: Tool) -> Match:
+    """Compare the call with the recorded ones. This runs the tool's validators, so call it without the lock."""
     # A delegation is harmless, because the child's own calls are intercepted too.
     harmless = isinstance(tool, Delegation) or (tool.read_only and not tool.needs_run)
-    # Assume that a condition function needs approval. It is user code, which must not run under the lock.
-    if harmless and not (callable(tool.requires_approval) or tool.needs_approval(call.arguments)):
-        return False
-    call_states.fail(tree, call, Failure(DIVERGED, "This call cannot be made now. Carry on without it."))
-    return True
-
-
-def _recorded(tree: Tree, run: Run, call: ToolCall, tool: Tool) -> ToolCall | None:
-    """Find the original's first unused call with the same name and arguments.
-
-    Each is replayed only once, so that a second refund is noticed.
-    """
-    if (source := tree.root.origin) is None:
-        return None
+    # Assume that a condition function needs approval, since it may have effects of its own.
+    harmless = harmless and not (callable(tool.requires_approval) or tool.needs_approval(call.arguments))
+    if (source := run.root.origin) is None:
+        return Match(RecordedCalls([]), [], harmless)
     record = RecordedCalls([source])
-    replayed = ToolCall.objects.filter(run__root=tree.root).exclude(replay_of=None)
-    used = record.with_all_below(replayed.values_list("replay_of", flat=True))
     found = ToolCall.objects.filter(run__root=source.root_id, name=call.name, status__in=_ANSWERED)
     if isinstance(tool, Delegation):  # Two agents may use one name for different delegations.
         found = found.filter(run__agent=run.agent)
     wanted, own = _with_defaults(tool, call.arguments), record.of(source.pk)
-    for each in found.defer("result").order_by("finished_at", "position"):
-        unused = each.pk in own and used.isdisjoint(record.with_all_below([each.pk]))
-        if unused and same(_with_defaults(tool, each.arguments), wanted):
-            return each
-    return None
+    ordered = found.defer("result").order_by("finished_at", "position")
+    alike = [each for each in ordered if each.pk in own and same(_with_defaults(tool, each.arguments), wanted)]
+    return Match(record, alike, harmless)
+
+
+def intercept(tree: Tree, call: ToolCall, found: Match) -> bool:
+    """Replay or refuse the call and return True, or return False if it may run for real."""
+    if recorded := _first_unused(tree, found):
+        values = {name: getattr(recorded, name) for name in ("result", "error_code", "error_message", "resolved")}
+        values["edited_arguments"] = recorded.edited_arguments
+        call_states.move(tree, call, CallStatus(recorded.status), replay_of=recorded.pk, finished_at=tree.now, **values)
+        return True
+    if not found.is_harmless:
+        call_states.fail(tree, call, Failure(DIVERGED, "This call cannot be made now. Carry on without it."))
+    return not found.is_harmless
+
+
+def _first_unused(tree: Tree, found: Match) -> ToolCall | None:
+    """Each recorded call is replayed only once, so that a second refund is noticed."""
+    replayed = ToolCall.objects.filter(run__root=tree.root).exclude(replay_of=None)
+    used = found.record.with_all_below(replayed.values_list("replay_of", flat=True))
+    return next((each for each in found.calls if used.isdisjoint(found.record.with_all_below([each.pk]))), None)
 
 
 def _with_defaults(tool: Tool, arguments: Any) -> Any:

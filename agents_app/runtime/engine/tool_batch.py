@@ -3,21 +3,22 @@
 import logging
 import threading
 import time
+from functools import partial
 
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import Error as DatabaseError
-from django.db import connections
 
-from ... import conf
 from ...core.errors import Failure, OutcomeUnknown
 from ...core.jsonvalues import JSONObject
 from ...core.memory import CallStatus
 from ...core.tools.tool import Tool, ToolContext
-from ...models import Approval, Event, Run, ToolCall
-from ..infra import background
-from ..infra.db import release_connections, threads_share_data
+from ...models import Approval, Run, ToolCall
+from ..infra import own_connections
+from ..infra.db import despite_outage, release_connections, threads_share_data
 from ..state import call_states, leases
 from ..state.transaction import Tree, locked
-from .claimed_run import ClaimedRun
+from . import tool_threads
+from .claimed_run import ClaimedRun, Operation
 from .invoke_tool import call_tool
 
 logger = logging.getLogger(__name__)
@@ -35,55 +36,67 @@ class Attempt:
         self.done = threading.Event()
         self._lock = threading.Lock()
         self._abandoned = False
+        self._thread: threading.Thread | None = None
 
     def run(self) -> None:
-        run = self.claimed.run
-        context = ToolContext(
-            user=self.user, run_id=str(run.pk), idempotency_key=str(self.call.pk), deadline=time.time() + self.timeout
-        )
-        outcome = call_tool(self.tool, self.call.effective_arguments, context)
-        with self._lock:
-            if not self._abandoned:
-                self.outcome = outcome
-                self.done.set()
-                return
-        self.store_late_outcome(outcome)
+        """Make the call on this thread, with no time limit."""
+        self._deliver(self._call())
+
+    def start(self) -> None:
+        self._thread = tool_threads.start(self.tool.name, self._run_apart)
 
     def wait(self, started: float) -> None:
         while not self.done.wait(0.02):
             # The tool is slow, so release the connection. After a quick tool, the commit reuses it.
             release_connections()
-            if time.monotonic() > started + self.timeout or self.claimed.lease.lost.is_set():
-                with self._lock:
-                    self._abandoned = True
+            is_late = time.monotonic() > started + self.timeout
+            if is_late or self.claimed.lease.lost.is_set():
+                self.abandon(has_hung=is_late)
                 return
+
+    def abandon(self, *, has_hung: bool = False) -> None:
+        """Stop waiting. An outcome that comes after this is stored by the call's own thread."""
+        with self._lock:
+            if self._thread and not (self._abandoned or self.done.is_set()):
+                self._abandoned = True
+                tool_threads.abandon(self._thread, self.tool.name if has_hung else None)
 
     def store_late_outcome(self, outcome: JSONObject) -> None:
-        """Store an outcome that arrived after this worker stopped waiting or lost the run.
+        """Store an outcome that the run has not recorded, for the next worker or the person who decides."""
+        with locked(self.claimed.lease.root_id) as tree:
+            call = ToolCall.objects.select_related("step").get(pk=self.call.pk)
+            call_states.add_late_outcome(tree, call, self.number, outcome)
 
-        The call's status is unchanged. The next worker, or the person who decides, can use the outcome.
-        """
-        give_up = time.monotonic() + conf.config().lease_seconds
-        while True:
-            try:
-                with locked(self.claimed.lease.root_id) as tree:
-                    unsettled = ToolCall.objects.filter(pk=self.call.pk, attempts=self.number)
-                    if unsettled.exclude(status=CallStatus.SUCCEEDED, result=outcome.get("result")).update(
-                        late_outcome=outcome
-                    ):
-                        tree.emit(
-                            self.call.run_id, Event.Kind.CALL, call_id=self.call.pk, step_number=self.call.step.number
-                        )
+    def _run_apart(self) -> None:
+        # If an error in closing the tool's connection escaped, the outcome would be lost with it.
+        outcome = None
+        try:
+            with own_connections.for_tool(self.timeout):
+                outcome = self._call()
+        finally:
+            if outcome is not None:
+                self._deliver(outcome)
+
+    def _call(self) -> JSONObject:
+        run_id, deadline = str(self.claimed.run.pk), time.time() + self.timeout
+        context = ToolContext(user=self.user, run_id=run_id, idempotency_key=str(self.call.pk), deadline=deadline)
+        return call_tool(self.tool, self.call.effective_arguments, context)
+
+    def _deliver(self, outcome: JSONObject) -> None:
+        with self._lock:
+            if not self._abandoned:
+                self.outcome = outcome
+                self.done.set()
                 return
-            except DatabaseError as error:
-                if time.monotonic() > give_up:
-                    logger.error("The outcome of call %s could not be stored: %s", self.call.pk, error)
-                    return
-                connections.close_all()
-                time.sleep(0.25)
+        try:
+            despite_outage(partial(self.store_late_outcome, outcome))
+        except (DatabaseError, ObjectDoesNotExist) as error:
+            logger.error("The outcome of call %s could not be stored: %s", self.call.pk, type(error).__name__)
 
 
-class ToolBatch:
+class ToolBatch(Operation):
+    is_progress = True
+
     def __init__(self, claimed: ClaimedRun, attempts: list[Attempt]) -> None:
         self.claimed, self.attempts = claimed, attempts
         self.timeout = max(attempt.timeout for attempt in attempts)
@@ -91,14 +104,15 @@ class ToolBatch:
     def perform(self) -> None:
         # Check the lease again before a side effect, because the run may have been cancelled since the commit.
         if not all(attempt.tool.read_only for attempt in self.attempts):
-            leases.confirm(self.claimed.lease)
+            leases.patiently(self.claimed.lease, partial(leases.confirm, self.claimed.lease))
+            self.claimed.lease.keep_for(self.timeout)
         if not threads_share_data():
             for attempt in self.attempts:
                 attempt.run()
             return
         started = time.monotonic()
         for attempt in self.attempts:
-            background.spawn(f"tool {attempt.tool.name}", attempt.run)
+            attempt.start()
         for attempt in sorted(self.attempts, key=lambda attempt: attempt.timeout):
             attempt.wait(started)
 
@@ -117,6 +131,7 @@ class ToolBatch:
 
     def salvage(self) -> None:
         for attempt in self.attempts:
+            attempt.abandon()
             if attempt.outcome is not None:
                 attempt.store_late_outcome(attempt.outcome)
 
@@ -136,6 +151,7 @@ def handle_unknown_outcome(tree: Tree, call: ToolCall, tool: Tool, reason: str) 
 
     Retry it if that is safe. Otherwise tell the model or ask a person, as the tool's `on_unknown` says.
     """
+    call_states.note_unsettled(tree, call, reason)
     if tool.is_repeatable:
         call_states.move(tree, call, CallStatus.PENDING)
     elif tool.on_unknown == "tell_model":

@@ -2,6 +2,8 @@
 
 import base64
 import binascii
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 from uuid import UUID
@@ -14,6 +16,7 @@ from ...core.errors import InvalidRequest
 from ...core.jsonvalues import JSONObject
 from ...core.llm.types import Media, Message
 from ...models import Attachment, Run
+from ..infra.db import despite_outage, release_connections
 from . import conversations
 
 MAX_BYTES = 20_000_000
@@ -61,17 +64,36 @@ def read_all(files: Any) -> list[tuple[str, bytes]]:
     return list(map(read, files))
 
 
-def store(run_id: UUID, media_type: str, content: bytes) -> JSONObject:
-    """Store the file, and return the JSON reference that the history holds in its place."""
-    attachment = Attachment(run_id=run_id, media_type=media_type)
-    attachment.file.save(str(attachment.pk), ContentFile(content))
-    return {"attachment": str(attachment.pk), "media_type": media_type}
+@contextmanager
+def uploaded(run_id: UUID, files: list[tuple[str, bytes]]) -> Iterator[list[Attachment]]:
+    """Put the files in storage, and yield their rows for the block to save. Delete the files if the block fails.
+
+    Storage can be slow, so it must not be written inside a transaction of ours.
+    """
+    rows: list[Attachment] = []
+    try:
+        for media_type, content in files:
+            release_connections()
+            row = Attachment(run_id=run_id, media_type=media_type)
+            row.file.save(str(row.pk), ContentFile(content), save=False)
+            rows.append(row)
+        yield rows
+    except BaseException:
+        for row in rows:
+            row.file.delete(save=False)
+        raise
+
+
+def reference(attachment: Attachment) -> JSONObject:
+    """Return the JSON that the history holds in the file's place."""
+    return {"attachment": str(attachment.pk), "media_type": attachment.media_type}
 
 
 def available_to(run: Run) -> QuerySet[Attachment]:
     """Return the files of the run's tree, of its earlier turns and of the runs that it was branched from."""
     before, origins = conversations.ancestry(run)
-    return Attachment.objects.filter(run__root__in=[each.root_id for each in (run, *before, *origins)])
+    earlier = [pk for turns in before for pk in turns.values_list("pk", flat=True)]
+    return Attachment.objects.filter(run__root__in=[*earlier, *(each.root_id for each in (run, *origins))])
 
 
 def with_file_contents(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:
@@ -82,7 +104,9 @@ def with_file_contents(run: Run, messages: tuple[Message, ...]) -> tuple[Message
     wanted = {media.attachment for message in messages for media in message.media if media.attachment}
     if not wanted:
         return messages
-    found = {str(each.pk): _media(each) for each in available_to(run) if str(each.pk) in wanted}
+    rows = despite_outage(lambda: [each for each in available_to(run) if str(each.pk) in wanted])
+    release_connections()
+    found = {str(each.pk): _media(each) for each in rows}
     return tuple(_with_content(message, found) for message in messages)
 
 

@@ -1,13 +1,16 @@
 """Threads, which are conversations. The runs of a thread share one history, so they execute in order."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
+from django.db.models import Exists, OuterRef, QuerySet
+
 from ...core import memory
 from ...core.errors import InvalidRequest
-from ...models import Allowance, DelegationBackend, Run
+from ...models import Allowance, DelegationBackend, Run, Step
 from ..state import journal
 
 THREAD_ID = "[A-Za-z0-9_.:-]{1,64}"
@@ -27,41 +30,63 @@ def next_turn(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
     return {"thread": thread, "turn": last.turn + 1 if last else 1}
 
 
-def earlier_turns(run: Run) -> list[Run]:
-    return list(Run.objects.filter(thread=run.thread, turn__lt=run.turn).order_by("turn")) if run.turn > 1 else []
-
-
 def is_blocked(run: Run) -> bool:
-    return run.turn > 1 and Run.objects.filter(thread=run.thread, turn__lt=run.turn, finished_at=None).exists()
+    return run.turn > 1 and _unfinished_before(run.thread, run.turn).exists()
 
 
-def ancestry(run: Run) -> tuple[list[Run], list[Run]]:
-    """Return the earlier turns whose steps this run sees, and the runs that it or they were branched from."""
-    before: list[Run] = []
+def unblocked_turns() -> QuerySet[Run]:
+    """Return the runs that wait for an earlier turn although all have ended, as when a worker died in between."""
+    waiting = Run.objects.filter(waiting_for=Run.Wait.THREAD).order_by()
+    return waiting.filter(~Exists(_unfinished_before(OuterRef("thread"), OuterRef("turn"))))
+
+
+def ancestry(run: Run) -> tuple[list[QuerySet[Run]], list[Run]]:
+    """Return the earlier turns whose steps this run sees, and the runs that it or they were branched from.
+
+    The turns come as one QuerySet for each thread, the latest thread first.
+    """
+    before: list[QuerySet[Run]] = []
     origins: list[Run] = []
     at: Run | None = run
     while at:
-        before[:0] = found = earlier_turns(at)
-        if at := (found[0] if found else at).origin:
+        first = at
+        if at.turn > 1:
+            before.append(turns := Run.objects.filter(thread=at.thread, turn__gt=0, turn__lt=at.turn).order_by("turn"))
+            first = turns.only("origin").first() or at
+        if at := first.origin:
             origins.append(at)
     return before, origins
 
 
 def earlier_steps(run: Run) -> list[memory.Step]:
+    """Return the steps of the earlier turns, from the turn that has the last summary. The model sees none before it."""
+    found: list[memory.Step] = []
+    for turns in ancestry(run)[0]:
+        summarised = turns.filter(steps__kind=Step.Kind.SUMMARY).values_list("turn", flat=True).last()
+        wanted = turns.filter(turn__gte=summarised or 0)
+        steps = defaultdict(list)
+        for row in journal.whole(Step.objects.filter(run__in=wanted)):
+            steps[row.run_id].append(row)
+        found[:0] = [
+            step for each in wanted.defer("pins", "instructions") for step in journal.to_memory(each, steps[each.pk])
+        ]
+        if summarised:
+            break
     # Drop their reasoning. Some providers bind it to the instructions, which may have changed since.
-    return [
-        replace(step, opaque=None) if isinstance(step, memory.ReplyStep) else step
-        for each in ancestry(run)[0]
-        for step in journal.to_memory(each, journal.read_steps(each))
-    ]
+    return [replace(step, opaque=None) if isinstance(step, memory.ReplyStep) else step for step in found]
+
+
+def _unfinished_before(thread: Any, turn: Any) -> QuerySet[Run]:
+    return Run.objects.filter(thread=thread, turn__lt=turn, finished_at=None)
 
 
 def follow_up_options(run: Run) -> dict[str, Any]:
-    """Return the thread, backend and budget for a follow-up message, which are the same as this run's."""
+    """Return the thread, backend, budget and priority for a follow-up message, which are this run's."""
     asked = Allowance.objects.filter(run=run, scope=Allowance.RUN, key="request").first()
     saved = run.backend_name and DelegationBackend.objects.filter(name=run.backend_name).exists()
     return {
         "thread": run.thread,
         "backend": run.backend_name if saved else run.backend,
         "budget": asked and asked.limits,
+        "priority": run.priority,
     }

@@ -7,6 +7,9 @@ from collections.abc import Callable
 
 from django.db import connections
 
+from . import own_connections
+from .db import is_outage
+
 logger = logging.getLogger(__name__)
 
 
@@ -26,15 +29,16 @@ def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
 def repeat(
     name: str, work: Callable[[], object], interval: Callable[[], float], stop: threading.Event
 ) -> threading.Thread:
+    """Call `work` at intervals until `stop` is set, on a thread with a database connection of its own."""
+
     def loop() -> None:
-        while not stop.wait(interval()):
-            try:
-                work()
-            except Exception as error:
-                # Most likely the database is restarting. The next round gets a new connection.
-                logger.warning(
-                    "The %s failed, and will try again: %s", name, error, exc_info=logger.isEnabledFor(logging.DEBUG)
-                )
-                connections.close_all()
+        with own_connections.for_upkeep():
+            while not stop.wait(interval()):
+                try:
+                    work()
+                except Exception as error:
+                    # Most likely the database is restarting. The next round gets a new connection.
+                    logger.warning("The %s failed, and will try again: %s", name, error, exc_info=not is_outage(error))
+                    connections.close_all()
 
     return spawn(name, loop)

@@ -1,12 +1,24 @@
 """Helpers for transactions and database connections."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
-from django.db import connection, connections, transaction
+from django.db import Error, InterfaceError, connection, connections, transaction
+from django.db.utils import OperationalError
 
 from ... import conf
 from .batched_sql import Statement, send
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+LONGEST_OUTAGE = 3600
+# PostgreSQL's codes for a lost connection, a deadlock or conflict, a lack of resources, a shutdown, a lock's timeout,
+# a session that was idle too long, and a primary that has become a standby.
+_PASSING = ("08", "40", "53", "57P", "55P03", "25P03", "25006")
 
 
 def idle_limit() -> list[Statement]:
@@ -34,6 +46,41 @@ def release_connections() -> None:
         # Keep SQLite connections. They use no server resources, and closing the last one forces a checkpoint.
         if not each.in_atomic_block and each.vendor != "sqlite":
             each.close()
+
+
+def release_pooled_connection() -> None:
+    """Like `release_connections`, but only where getting a connection back is cheap. Call it before user code."""
+    if connection.settings_dict["OPTIONS"].get("pool"):
+        release_connections()
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the database failed in a way that passes. Any other error would recur, however often it is tried."""
+    if not isinstance(error, Error):
+        return False
+    if state := getattr(error.__cause__, "sqlstate", None):
+        return bool(state.startswith(_PASSING))
+    if name := getattr(error.__cause__, "sqlite_errorname", None):
+        return bool(name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")))
+    return isinstance(error, OperationalError | InterfaceError)
+
+
+def despite_outage(work: Callable[[], T]) -> T:
+    """Call `work`, and call it again while the database is out of reach, for up to `LONGEST_OUTAGE` seconds."""
+    started, failures = time.monotonic(), 0
+    while True:
+        try:
+            return work()
+        except Error as error:
+            # Inside a caller's transaction nothing can be tried again, because the transaction is lost.
+            if not is_outage(error) or connection.in_atomic_block or time.monotonic() > started + LONGEST_OUTAGE:
+                raise
+            if not failures:
+                logger.warning("The database failed, so this worker waits for it: %s", error)
+        with suppress(Error):
+            connections.close_all()
+        time.sleep(min(failures * 0.1, 0.5))
+        failures += 1
 
 
 def threads_share_data() -> bool:

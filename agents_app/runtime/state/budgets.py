@@ -4,7 +4,7 @@ A run lists all the allowances that cover it, including its ancestors', and is c
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -133,23 +133,23 @@ def _seconds_left_on(tree: Tree, allowance: Allowance) -> float | None:
     return (allowance.deadline - tree.now).total_seconds() if allowance.deadline else allowance.seconds_left
 
 
-def admit(tree: Tree, run: Run, estimate: Callable[[], Usage]) -> bool:
-    """Reserve the estimated cost of one request.
+def limiting_spend(tree: Tree, run: Run) -> list[Allowance]:
+    return [allowance for allowance in covering(tree, run) if limits(allowance).limits_spend]
 
-    Return False if the spend and other requests' reservations already reach a limit.
-    """
-    limited = [allowance for allowance in covering(tree, run) if limits(allowance).limits_spend]
-    if not limited:
-        return True
+
+def has_room(tree: Tree, limited: list[Allowance]) -> bool:
+    """False if the spend and other requests' reservations already reach a limit."""
     in_flight = tree.runs(reserved_tokens__gt=0)
     for allowance in limited:
         holders = [other for other in in_flight if allowance.pk in other.allowances]
         tokens = allowance.tokens + sum(other.reserved_tokens for other in holders)
         if limits(allowance).reached(tokens, allowance.cost + sum(other.reserved_cost for other in holders)):
             return False
-    usage = estimate()
-    tree.update(run, reserved_tokens=usage.tokens, reserved_cost=usage.cost or Decimal(0))
     return True
+
+
+def reserve(tree: Tree, run: Run, estimate: Usage) -> None:
+    tree.update(run, reserved_tokens=estimate.tokens, reserved_cost=estimate.cost or Decimal(0))
 
 
 def charge(tree: Tree, run: Run, usage: Usage) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from ... import signals
 from ...core.errors import Failure
+from ...core.jsonvalues import JSONObject
 from ...core.memory import OPEN_CALL, CallStatus
 from ...models import Approval, Event, Run, ToolCall
 from . import outbox
@@ -35,6 +36,30 @@ def succeed(tree: Tree, call: ToolCall, result: Any, *, resolved: bool = False) 
 
 def fail(tree: Tree, call: ToolCall, failure: Failure, status: CallStatus = CallStatus.FAILED) -> None:
     move(tree, call, status, error_code=failure.code[:64], error_message=failure.message, finished_at=tree.now)
+
+
+def note_unsettled(tree: Tree, call: ToolCall, problem: str) -> None:
+    """Keep a record of the latest attempt, which gave no outcome and may be followed by another."""
+    started_at = call.started_at and call.started_at.isoformat()
+    _note_attempt(tree, call, call.attempts, started_at=started_at, problem=problem)
+
+
+def add_late_outcome(tree: Tree, call: ToolCall, attempt: int, outcome: JSONObject) -> None:
+    """Store what an attempt returned after the run had stopped waiting. The call's status is unchanged."""
+    stored = {"error": vars(call.error)} if call.error else {"result": call.result}
+    if attempt == call.attempts:
+        if not call.is_open and stored == outcome:
+            return
+        tree.update(call, late_outcome=outcome)
+    _note_attempt(tree, call, attempt, late_outcome=outcome)
+    tree.emit(call.run_id, Event.Kind.CALL, call_id=call.pk, step_number=call.step.number)
+
+
+def _note_attempt(tree: Tree, call: ToolCall, number: int, **facts: Any) -> None:
+    noted = {each["number"]: each for each in call.unsettled_attempts or ()}
+    blank = {"number": number, "started_at": None, "problem": "", "late_outcome": None}
+    noted[number] = {**noted.get(number, blank), **facts}
+    tree.update(call, unsettled_attempts=[noted[each] for each in sorted(noted)])
 
 
 def await_person(tree: Tree, call: ToolCall, kind: str, *, reason: str = "", timeout: float | None = None) -> None:

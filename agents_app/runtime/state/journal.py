@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 
 from ...core import memory
 from ...core.llm.types import Decision, Usage
@@ -55,7 +55,12 @@ def add_calls(
 def read_steps(run: Run) -> list[Step]:
     if len(first := _FIRST_STEPS(run.pk)) == 1:  # A new run has only its task, and needs no joins.
         return first
-    return list(run.steps.select_related("model_call", "observation").prefetch_related("tool_calls"))
+    return list(whole(run.steps.all()))
+
+
+def whole(steps: QuerySet[Step]) -> QuerySet[Step]:
+    """Return the steps with all that `to_memory` reads."""
+    return steps.select_related("model_call", "observation").prefetch_related("tool_calls")
 
 
 def to_memory(run: Run, steps: list[Step], earlier: Sequence[memory.Step] = ()) -> memory.AgentMemory:

@@ -6,10 +6,11 @@ Claiming a run increments its `epoch`. Every later write checks the epoch, so a 
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import TypeVar
 from uuid import UUID
 
 from django.db import connection
@@ -19,8 +20,12 @@ from ... import conf, signals
 from ...models import Event, Run
 from ..infra import background
 from ..infra.batched_sql import CompiledQuery
-from ..infra.db import release_connections, short_transaction, threads_share_data
+from ..infra.db import despite_outage, short_transaction, threads_share_data
 from .transaction import Tree, locked
+
+T = TypeVar("T")
+OWN_WORK_SECONDS = 60
+"""How long a worker may take over anything that has no timeout of its own, such as loading a run or a commit."""
 
 
 class LeaseLost(Exception):
@@ -44,28 +49,40 @@ _STATE = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by().only("roo
 
 
 def claim(run_id: UUID) -> Lease | None:
-    """Take the run for this worker. Return None if it is not queued."""
+    """Take this one run, whatever its place in the queue. Return None if it is not queued."""
     if not (found := _STATE(run_id)) or found[0].status != Run.Status.QUEUED:
         return None
-    root_id = found[0].root_id
-    with locked(root_id) as tree:
-        run = tree.run(run_id)
-        # A message may be delivered twice; whoever has the lock first wins.
-        if run.status != Run.Status.QUEUED:
-            return None
-        due_at = tree.after(conf.config().lease_seconds)
-        tree.update(run, status=Run.Status.RUNNING, epoch=run.epoch + 1, due_at=due_at)
-        tree.emit(run_id, Event.Kind.RUN, status=run.status)
-        if run.started_at is None:
-            tree.update(run, started_at=tree.now)
-            tree.send_signal(signals.run_started, run=run)
-        return Lease(run_id, root_id, run.epoch)
+    with locked(found[0].root_id) as tree:
+        return take(tree, tree.run(run_id))
+
+
+def take(tree: Tree, run: Run, worker: str = "") -> Lease | None:
+    """Give the run to this worker. Return None if another had the lock first, and took it."""
+    if run.status != Run.Status.QUEUED:
+        return None
+    due_at = tree.after(conf.config().lease_seconds)
+    tree.update(run, status=Run.Status.RUNNING, epoch=run.epoch + 1, due_at=due_at, worker=worker)
+    tree.emit(run.pk, Event.Kind.RUN, status=run.status)
+    if run.started_at is None:
+        tree.update(run, started_at=tree.now)
+        tree.send_signal(signals.run_started, run=run)
+    return Lease(run.pk, tree.root.pk, run.epoch)
 
 
 def confirm(lease: Lease) -> None:
     """Raise LeaseLost unless this worker still holds the run. It takes no lock."""
     if not any(run.epoch == lease.epoch for run in _STATE(lease.run_id)):
         raise LeaseLost
+
+
+def patiently(lease: Lease, work: Callable[[], T]) -> T:
+    """Do work that needs the database, and keep the lease while waiting for the database to come back."""
+
+    def attempt() -> T:
+        lease.keep_for(OWN_WORK_SECONDS)
+        return work()
+
+    return despite_outage(attempt)
 
 
 @contextmanager
@@ -95,7 +112,7 @@ class _Heartbeat:
 
     @contextmanager
     def keeping(self, lease: Lease) -> Iterator[None]:
-        lease.keep_for(conf.config().lease_seconds)
+        lease.keep_for(OWN_WORK_SECONDS)
         if not threads_share_data():
             yield
             return
@@ -131,7 +148,6 @@ class _Heartbeat:
                     current = set(running.select_for_update(skip_locked=True, no_key=no_key).values_list("pk", "epoch"))
                 due_at = Now() + timedelta(seconds=conf.config().lease_seconds)
                 running.filter(pk__in=[run_id for run_id, _ in wanted & current]).update(due_at=due_at)
-        release_connections()
 
 
 heartbeat = _Heartbeat()

@@ -9,7 +9,6 @@ from typing import Any
 
 from ... import conf
 from ...models import Run, Trial
-from ..infra import wakeups
 
 
 class ExecutionPolicy:
@@ -60,7 +59,7 @@ class TrialPolicy(ExecutionPolicy):
         """Mark the trial as due, so that the sweep starts its next cases."""
         if self.run.parent_id is None and self.run.trial_id:
             # `agents_trial` starts the next cases itself. The delay lets workers take over only if it has died.
-            delay = timedelta(seconds=conf.config().lease_seconds if wakeups.inline.get() else 0)
+            delay = timedelta(seconds=conf.config().lease_seconds if self.run.inline_until else 0)
             Trial.objects.filter(pk=self.run.trial_id, status=Trial.Status.RUNNING).update(due_at=now + delay)
 
 

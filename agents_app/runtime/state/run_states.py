@@ -1,30 +1,35 @@
 """The states of a run. Each function here needs the tree's lock."""
 
+import logging
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from django.db import transaction
 
-from ... import conf, signals
-from ...core.errors import Failure
-from ...definitions.compile import pinned_spec
+from ... import conf, logs, signals
+from ...core.errors import Failure, shorten
+from ...definitions.compile import pinned_kind
 from ...models import Event, Run, SandboxState, Step, ToolCall
 from . import call_states, journal, outbox, side_effects
 from .policy import policy_of
 from .transaction import Tree, locked
 
+logger = logging.getLogger(__name__)
+
 Status = Run.Status
+LONGEST_ERROR = 10_000
 
 
 def queue(tree: Tree, run: Run, **values: Any) -> None:
-    _set_status(tree, run, Status.QUEUED, due_at=tree.after(conf.config().lease_seconds), **values)
+    # Only a worker of the first release acts on a queued run's `due_at`, by sending its message again.
+    _set_status(tree, run, Status.QUEUED, due_at=tree.after(conf.config().lease_seconds), queued_at=tree.now, **values)
     tree.wake(run)
 
 
-def suspend(tree: Tree, run: Run, waiting_for: str, until: datetime | None = None) -> None:
+def suspend(tree: Tree, run: Run, waiting_for: str, until: datetime | None = None, **values: Any) -> None:
     """Make the run wait without a worker. With `until`, the sweep queues it again at that time."""
-    _set_status(tree, run, Status.WAITING, waiting_for=waiting_for, due_at=until)
+    _set_status(tree, run, Status.WAITING, waiting_for=waiting_for, due_at=until, **values)
 
 
 def requeue_if_waiting(tree: Tree, run: Run) -> None:
@@ -71,7 +76,8 @@ def release_reservation(tree: Tree, run: Run) -> None:
 
 def _set_status(tree: Tree, run: Run, status: str, **values: Any) -> None:
     # Incrementing the epoch takes the run away from any worker that holds it.
-    tree.update(run, **{"status": status, "waiting_for": "", "epoch": run.epoch + 1, **values})
+    cleared = {"waiting_for": "", "paced_by": "", "sending_to": "", "missing": None, "missing_since": None}
+    tree.update(run, **{"status": status, "epoch": run.epoch + 1, **cleared, **values})
     tree.emit(run.pk, Event.Kind.RUN, status=status)
     release_reservation(tree, run)
 
@@ -79,7 +85,9 @@ def _set_status(tree: Tree, run: Run, status: str, **values: Any) -> None:
 def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | None) -> None:
     if run.is_finished:
         return
-    error = {"error_code": failure.code[:64], "error_message": failure.message} if failure else {}
+    error = (
+        {"error_code": failure.code[:64], "error_message": shorten(failure.message, LONGEST_ERROR)} if failure else {}
+    )
     if status != Status.SUCCEEDED:
         call_states.interrupt_all(tree, run)
     if run.reserved_tokens:
@@ -92,7 +100,7 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
             cancel(tree, child)
     _notify_of_end(tree, run)
     # Keep a failed run's interpreter state, because the run may be resumed.
-    if status != Status.FAILED and pinned_spec(run.version_id).kind != "tool_calling":
+    if status != Status.FAILED and pinned_kind(run.version_id) != "tool_calling":
         SandboxState.objects.filter(run=run).delete()
     if run.thread:
         transaction.on_commit(lambda: _wake_thread(run.thread), robust=True)
@@ -101,7 +109,16 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
         requeue_if_waiting(tree, parent)
 
 
+def _log_failure(run: Run) -> None:
+    # The code is part of the template, so that an error tracker makes one group for each code.
+    template = f'A run failed with {run.error_code.replace("%", "%%")}. Run %s of "%s": %s'
+    with logs.for_run(run.pk):
+        logger.warning(template, run.pk, run.agent, shorten(conf.secrets().redact(run.error_message), 500))
+
+
 def _notify_of_end(tree: Tree, run: Run) -> None:
+    if run.status == Status.FAILED:
+        transaction.on_commit(lambda: _log_failure(run), robust=True)
     tree.send_signal(signals.run_finished, run=run)
     outbox.add_run_finished(tree, run)
     policy_of(run).on_finish(tree.now)

@@ -14,7 +14,7 @@ from django.db.models import F
 from django.db.models.functions import Now
 from django.dispatch import Signal
 
-from ...models import Allowance, Event, Run, ToolDefinition, Webhook
+from ...models import Allowance, Event, ProviderPace, Run, ToolDefinition, Webhook
 from ..infra import live, wakeups
 from ..infra.batched_sql import CompiledQuery, Writes
 from ..infra.db import idle_limit
@@ -36,9 +36,12 @@ class Tree:
         self.root: Run = root
         self.any_tool_is_off: bool = root.any_off
         self.has_webhooks: bool = root.any_hook
-        """This and `any_tool_is_off` are read by the locking query, which usually saves two more."""
+        self.any_model_is_slowed: bool = root.any_slowed
+        """These three are read by the locking query, which usually saves three more."""
         self.now: datetime = root.now
         """The database's time, which is the only clock that all workers share."""
+        self.read_at = time.monotonic()
+        """This process's clock when `now` was read."""
         self.writes = Writes()
         self.insert, self.update = self.writes.insert, self.writes.update
         self._runs: dict[UUID, Run] = {root.pk: root}
@@ -86,8 +89,9 @@ class Tree:
         self.update(self.root, last_event=event.number)
 
     def wake(self, run: Run) -> None:
-        """Wake a worker for this run after the commit."""
-        self._to_wake.append(run.pk)
+        """Wake a worker after the commit, unless the tree's caller is executing it."""
+        if not (self.root.inline_until and self.root.inline_until > self.now):
+            self._to_wake.append(run.pk)
 
     def send_signal(self, signal: Signal, run: Run, **details: Any) -> None:
         if policy_of(run).notifies:
@@ -104,10 +108,10 @@ class Tree:
     def _update_clocks(self) -> None:
         """Start or pause each time limit.
 
-        A limit counts down only while some run under it is working, so waiting for a person costs no time.
+        A limit counts down only while some run under it is working. Waiting for a person, a worker or a turn at the
+        provider costs no time.
         """
-        queued = models.Q(status=Run.Status.QUEUED) & ~models.Q(parent=None, started_at=None)
-        working = Run.objects.filter(_WORKING | queued, root=self.root).values_list("allowances", flat=True)
+        working = Run.objects.filter(_WORKING, root=self.root).values_list("allowances", flat=True)
         ticking = {allowance_id for ids in working for allowance_id in ids}
         for allowance in self.allowances.values():
             if allowance.pk in ticking and allowance.seconds_left is not None and allowance.deadline is None:
@@ -121,6 +125,7 @@ def _roots(root_id: UUID, wait: bool) -> models.QuerySet[Run]:
     roots = Run.objects.filter(pk=root_id).order_by().defer(*_PAYLOADS)
     roots = roots.annotate(now=Now(), any_off=models.Exists(ToolDefinition.objects.filter(is_active=False)))
     roots = roots.annotate(any_hook=models.Exists(Webhook.objects.all()))
+    roots = roots.annotate(any_slowed=models.Exists(ProviderPace.objects.filter(slowed_until__gt=Now())))
     return roots.select_for_update(no_key=no_key, skip_locked=not wait)
 
 

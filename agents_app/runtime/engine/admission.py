@@ -1,0 +1,107 @@
+"""The gates that a model request must pass. Each says go, wait or fail, under the tree's lock.
+
+To add one, write a class like these and list it in `GATES`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import Any, Protocol
+
+from ...core.errors import Failure
+from ...models import Run
+from ..state import budgets, pacing, run_states
+from ..state.transaction import Tree
+from . import backoff
+from .claimed_run import ClaimedRun
+from .model_request import ModelRequest
+
+
+@dataclass(frozen=True)
+class Go:
+    take: Callable[[], None] = lambda: None
+    """Reserves what the request will use. It is called only once every gate has said go."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    reason: Run.Wait
+    until: datetime | None = None
+    """Without it, the gate must queue the run itself when things change."""
+    values: dict[str, Any] = field(default_factory=dict)
+    """Columns of the run to set while it waits."""
+
+
+@dataclass(frozen=True)
+class Fail:
+    failure: Failure
+
+
+class Gate(Protocol):
+    def may_apply(self, tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
+        """False if the run's next request is sure to pass. If all gates say so, the request saves a transaction."""
+
+    def check(self, tree: Tree, run: Run, request: ModelRequest) -> Go | Wait | Fail: ...
+
+
+class BudgetGate:
+    def may_apply(self, tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
+        return bool(budgets.limiting_spend(tree, run))
+
+    def check(self, tree: Tree, run: Run, request: ModelRequest) -> Go | Wait:
+        if budgets.has_room(tree, budgets.limiting_spend(tree, run)):
+            return Go(partial(budgets.reserve, tree, run, request.estimate))
+        return Wait(Run.Wait.BUDGET)
+
+
+class PacingGate:
+    def may_apply(self, tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
+        return bool(run.paced_by) or pacing.may_apply(tree, claimed.model.provider.name)
+
+    def check(self, tree: Tree, run: Run, request: ModelRequest) -> Go | Wait:
+        now, model = tree.now.timestamp(), request.claimed.model
+        paces = pacing.lock_paces(tree, model.provider.name, model.model_id)
+        if request.claimed.has_fallback:
+            # Rather than sit out a long slowdown, be refused and fall back.
+            paces = [
+                each for each in paces if each.limits or each.next_turn < now + backoff.LONGEST_WAIT_BEFORE_FALLBACK
+            ]
+        for each in paces:
+            if not each.has_turn_for(run, now):
+                return Wait(Run.Wait.PACING, values={"paced_by": each.row.key})
+
+        def take() -> None:
+            at = max([now, *(each.next_turn for each in paces)])
+            for each in paces:
+                each.take_turn(tree, run, at, request.estimate.tokens)
+            if run.paced_by:
+                tree.update(run, paced_by="")
+            request.not_before = tree.read_at + at - now
+
+        return Go(take)
+
+
+GATES: list[Gate] = [BudgetGate(), PacingGate()]
+
+
+def is_open(tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
+    return not any(gate.may_apply(tree, run, claimed) for gate in GATES)
+
+
+def admit(tree: Tree, run: Run, request: ModelRequest) -> bool:
+    """Return True if the request may be sent. Otherwise the run is now waiting, or has failed."""
+    passed = []
+    for gate in GATES:
+        match gate.check(tree, run, request) if gate.may_apply(tree, run, request.claimed) else Go():
+            case Wait(reason, until, values):
+                run_states.suspend(tree, run, reason, until, **values)
+                return False
+            case Fail(failure):
+                run_states.fail(tree, run, failure)
+                return False
+            case Go(take):
+                passed.append(take)
+    for take in passed:
+        take()
+    return True

@@ -1,0 +1,69 @@
+"""The operations that run an agent's own code. It may be slow or raise, so it never runs under the tree's lock."""
+
+from dataclasses import dataclass
+
+from ...core.actions import Action, AskModel
+from ...core.delegation import Delegation
+from ...core.errors import Failure
+from ...models import Run, ToolCall
+from ..infra.db import release_pooled_connection
+from ..state.transaction import Tree
+from . import delegation, replay
+from .claimed_run import ClaimedRun, Operation
+from .model_request import ModelRequest
+
+
+@dataclass(frozen=True)
+class Prepared:
+    match: replay.Match | None = None
+    child: Run | Failure | None = None
+
+
+class AskAgent(Operation):
+    """Asks the agent what to do next. With `is_unchecked`, a request that it makes is sent without a transaction."""
+
+    def __init__(self, claimed: ClaimedRun, *, is_unchecked: bool) -> None:
+        self.claimed, self.is_unchecked = claimed, is_unchecked
+        self.statuses = self._statuses()
+        self.action: Action | None = None
+
+    def perform(self) -> Operation | None:
+        release_pooled_connection()
+        self.action = self.claimed.agent.next_action(self.claimed.memory)
+        if not isinstance(self.action, AskModel):
+            return None
+        if self.is_unchecked:
+            return ModelRequest(self.claimed, self.action)
+        # A new worker imports its SDK now. Doing so after taking turns would send their requests in one burst.
+        self.claimed.model.warm_up()
+        return None
+
+    def record(self, tree: Tree, run: Run) -> None:
+        # If a child or a person has ended a call meanwhile, the agent is asked again.
+        self.claimed.decided = self.action if self._statuses() == self.statuses else None
+
+    def _statuses(self) -> list[str]:
+        return [call.status for call in self.claimed.calls]
+
+
+class PrepareCalls(Operation):
+    """Builds child runs and finds recorded outcomes, which runs agents' constructors, templates and validators."""
+
+    def __init__(self, claimed: ClaimedRun, calls: list[ToolCall]) -> None:
+        self.claimed, self.calls = claimed, calls
+
+    def perform(self) -> None:
+        claimed = self.claimed
+        for call in self.calls:
+            tool = claimed.tool(call)
+            claimed.prepared[call.pk] = Prepared(
+                match=None if claimed.policy.allows_side_effects else replay.match(claimed.run, call, tool),
+                child=delegation.build_child(claimed, call, tool) if isinstance(tool, Delegation) else None,
+            )
+
+
+def unprepared(claimed: ClaimedRun, calls: list[ToolCall]) -> list[ToolCall]:
+    """Return the calls that need `PrepareCalls` before they can start."""
+    replays = not claimed.policy.allows_side_effects
+    needy = (call for call in calls if replays or isinstance(claimed.tool(call), Delegation))
+    return [call for call in needy if call.pk not in claimed.prepared]

@@ -1,0 +1,112 @@
+"""The queue of runs, from which a worker claims the most deserving."""
+
+import time
+import zlib
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+
+from ...core.priority import BULK, INTERACTIVE, PRIORITIES
+from ...models import Run
+from ..infra import wakeups
+from ..infra.batched_sql import send
+from ..infra.db import short_transaction
+from . import leases
+from .fair_order import FairOrder, running
+from .leases import Lease
+from .transaction import TreeBusy, locked
+
+order = FairOrder()
+lacking: set[str] = set()
+"""The versions of agents that this process has found it has no code for."""
+_TRIES_AT_A_BUSY_TREE = 10
+# A run that was queued more recently than this probably has a message on its way.
+_DELIVERY = timedelta(seconds=0.5)
+
+
+@dataclass(frozen=True)
+class Slots:
+    """A worker, and how many runs it can execute at once."""
+
+    worker: str
+    count: int
+
+    def free(self) -> int:
+        return max(self.count - running().filter(worker=self.worker).count(), 0)
+
+    def free_for_bulk(self) -> int:
+        """Bulk runs leave a quarter of the slots, and at least one of two, to more urgent work."""
+        allowed = max(self.count - max(self.count // 4, 1), 1)
+        return max(allowed - running().filter(worker=self.worker, priority=BULK).count(), 0)
+
+
+def claim_next(slots: Slots | None = None) -> Lease | None:
+    """Take the most deserving queued run that this worker may have."""
+    for priority, group in order.groups(_claimable()):
+        if priority == BULK and slots and not slots.free_for_bulk():
+            continue
+        if lease := _claim_first(group, slots):
+            return lease
+    return None
+
+
+def wake_for_more(slots: Slots, most: int) -> None:
+    """Make sure that the broker holds messages for up to `most` runs that this worker could take.
+
+    This covers every message that was lost, or that reached a worker which could not use it.
+    """
+    ids = _claimable().filter(queued_at__lt=Now() - _DELIVERY).values_list("pk", flat=True)
+    found: list[UUID] = []
+    for priority in PRIORITIES:
+        more = list(ids.filter(priority=priority).order_by("lane", "is_new", "created_at")[: most - len(found)])
+        found += more[: slots.free_for_bulk()] if more and priority == BULK else more
+    wakeups.top_up(found)
+
+
+def interactive_run_waits() -> bool:
+    return _claimable().filter(priority=INTERACTIVE, queued_at__lt=Now() - _DELIVERY).exists()
+
+
+def _claimable() -> QuerySet[Run]:
+    inline = Run.objects.filter(inline_until__gt=Now()).values("pk")
+    queued = Run.objects.filter(status=Run.Status.QUEUED).exclude(root__in=inline).order_by()
+    # A run that is not marked as missing code is claimed once, so that it gets its notice and its time limit.
+    return queued.exclude(version__in=list(lacking), missing_since__isnull=False) if lacking else queued
+
+
+def _claim_first(group: QuerySet[Run], slots: Slots | None) -> Lease | None:
+    has_row_locks = connection.features.has_select_for_update
+    heads = group.values_list("pk", "root_id")
+    if has_row_locks:
+        heads = heads.select_for_update(skip_locked=True, no_key=True)
+    tries = 0
+    while True:
+        try:
+            with short_transaction() if has_row_locks else nullcontext():
+                if (head := heads.first()) is None:
+                    return None
+                # Never wait here. The holder of the tree's lock may want the row that was just locked.
+                with locked(head[1], wait=False) as tree:
+                    run = tree.run(head[0])
+                    if run.priority == BULK and slots and not _has_room_for_bulk(slots):
+                        return None
+                    if lease := leases.take(tree, run, slots.worker if slots else ""):
+                        order.served(run)
+                        return lease
+        except TreeBusy:
+            tries += 1
+            if head and tries % _TRIES_AT_A_BUSY_TREE == 0:
+                heads = heads.exclude(root=head[1])
+            time.sleep(0.01)
+
+
+def _has_room_for_bulk(slots: Slots) -> bool:
+    """Count one claim at a time, or all of a worker's slots could see room at once. SQLite has one writer anyway."""
+    if connection.vendor == "postgresql":
+        send([("SELECT pg_advisory_xact_lock(%s)", [zlib.crc32(f"agents_app {slots.worker}".encode())])])
+    return slots.free_for_bulk() > 0
