@@ -4,13 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from .errors import ConfigurationError, shorten, suggest
 from .jsonvalues import JSONObject
 
 NAME_RULE = "1 to 64 letters, digits, underscores or hyphens"
 YEAR = 365 * 24 * 3600
+MAX_ITEMS = 10_000
 
 
 def check_name(name: str) -> str:
@@ -43,7 +44,16 @@ class Checked(BaseModel):
             known = {field.alias or name for name, field in cls.model_fields.items()}
             if unknown := data.keys() - known - cls.model_fields.keys():
                 key = unknown.pop()
-                raise ValueError(f'unknown key "{key}". {suggest(key, known)}')
+                raise ValueError(f'unknown key "{shorten(str(key), 80)}". {suggest(key, known)}')
+        return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_long_lists(cls, data: Any) -> Any:
+        # Pydantic would build an error for each of a million wrong items.
+        for key, value in data.items() if isinstance(data, Mapping) else ():
+            if isinstance(value, list | dict) and len(value) > MAX_ITEMS:
+                raise ValueError(f'"{shorten(str(key), 80)}" may hold at most {MAX_ITEMS:,} items')
         return data
 
     @classmethod
@@ -58,15 +68,20 @@ class Checked(BaseModel):
         return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
 
 
+def is_pinned(info: ValidationInfo) -> bool:
+    """Whether a run's pinned spec is being read. An earlier release may have stored it, under looser rules."""
+    return bool(info.context and info.context.get("pinned"))
+
+
 def explain(error: ValidationError, where: str = "") -> str:
     """Describe the first problem. The invalid value is left out if it is free text, because it may be a secret."""
     first = error.errors()[0]
-    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{shorten(part, 80)}" for part in first["loc"])
     problem = "is required" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
     if first["type"] == "literal_error" and isinstance(first["input"], str):
         choices = re.findall(r"'([^']+)'", first["msg"])
         problem = f'unknown value "{shorten(first["input"], 40)}". {suggest(first["input"], choices)}'
     if first["type"] == "model_type":
         problem = "must be a table of keys and values"
-    message = ": ".join(part for part in (where, path.lstrip("."), problem) if part)
+    message = ": ".join(part for part in (shorten(where, 500), path.lstrip("."), problem) if part)
     return message if message.endswith((".", "?")) else f"{message}."

@@ -17,7 +17,7 @@ KINDS: dict[str, type[MultiStepAgent]] = {"tool_calling": ToolCallingAgent, "cod
 
 @lru_cache(maxsize=512)
 def pinned_spec(digest: str) -> AgentSpec:
-    return AgentSpec.parse(AgentVersion.objects.get(pk=digest).spec, f"Version {digest[:8]}")
+    return AgentSpec.parse(AgentVersion.objects.get(pk=digest).spec, f"Version {digest[:8]}", pinned=True)
 
 
 class _Key:

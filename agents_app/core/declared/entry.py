@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
+from pydantic import AfterValidator, Field, StrictBool, ValidationInfo, field_validator, model_validator
 
 from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject, jsonable
 from ..schemas import Schema, check_schema, closed_object, problems
 from ..tools.compatibility import Compatibility
-from ..validation import Checked, Label, Name, Seconds, Text
+from ..validation import Checked, Label, Name, Seconds, Text, is_pinned
 from .connections import HttpUrl
 from .kinds import TOOL_KINDS, DeclaredTool, marked_kinds, written_kinds
 from .placeholders import path_placeholders
@@ -16,6 +16,7 @@ from .placeholders import path_placeholders
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _KEYWORDS = {"max_length": "maxLength", "min_length": "minLength", "max_items": "maxItems"}
 DEFAULT_MAX_LENGTH = 256
+MAX_PARAMETERS = 500
 _Bound = Annotated[float, Field(ge=-(2**53), le=2**53)]
 
 
@@ -51,7 +52,9 @@ class Parameter(Items):
         return {**super().json_schema, **items}
 
     @model_validator(mode="after")
-    def _default_fits(self) -> Self:
+    def _default_fits(self, info: ValidationInfo) -> Self:
+        if is_pinned(info):
+            return self
         check_schema(self.json_schema)
         if self.minimum is not None and self.maximum is not None and self.minimum > self.maximum:
             raise ValueError(f'the minimum of "{self.name}" is above its maximum')
@@ -88,7 +91,7 @@ class ToolEntry(Checked):
     remote_name: Label = ""
     remote_schema: Schema | None = None
     base_url: HttpUrl | None = None
-    parameters: list[Parameter] = []
+    parameters: Annotated[list[Parameter], Field(max_length=MAX_PARAMETERS)] = []
     annotations: Annotations = Field(default_factory=Annotations)
     requires_approval: Annotated[Any, AfterValidator(jsonable)] = False
     approval_timeout: Seconds | None = None

@@ -15,7 +15,7 @@ from ..errors import ConfigurationError, ToolError, blaming, shorten, suggest
 from ..jsonvalues import JSONObject
 from ..llm.types import ToolSchema
 from ..registry import Registry
-from ..schemas import check_closed, check_schema, problems
+from ..schemas import check_closed, check_schema, fits, problems
 from ..validation import YEAR, check_name
 from .capture import capture
 from .compatibility import Compatibility
@@ -155,13 +155,13 @@ class Tool:
         return values
 
     def needs_approval(self, arguments: JSONObject) -> bool:
-        """Whether this call needs approval. It does if the condition raises, or names an argument that is missing."""
+        """Whether this call needs approval. It does if the condition cannot be checked, or names a missing argument."""
         condition = self.requires_approval
-        if isinstance(condition, Mapping):
-            values = self.validate(arguments)
-            named = ((schema, values[name]) for name, schema in condition.items() if name in values)
-            return all(any(not problems(schema, form) for form in _readings(value)) for schema, value in named)
         try:
+            if isinstance(condition, Mapping):
+                values = self.validate(arguments)
+                named = ((schema, values[name]) for name, schema in condition.items() if name in values)
+                return all(any(fits(schema, form) for form in _readings(value)) for schema, value in named)
             return bool(condition(self.validate(arguments))) if callable(condition) else condition
         except Exception:
             logger.exception('The approval condition of "%s" raised, so the call needs approval.', self.name)
@@ -245,4 +245,5 @@ def check_condition(condition: Any, input_schema: JSONObject) -> None:
     if unknown := condition.keys() - known.keys():
         name = unknown.pop()
         raise ConfigurationError(f'requires_approval names "{name}", which is not an argument. {suggest(name, known)}')
-    check_schema({"properties": dict(condition)})
+    for schema in condition.values():
+        check_schema(schema)
