@@ -6,7 +6,7 @@ from django.contrib.auth.models import Group
 from django.db.models import Model, Q, QuerySet
 
 from .core.agents import AGENTS
-from .core.errors import Forbidden
+from .core.errors import AgentsError, Forbidden, UnknownName
 from .models import AgentDefinition, Approval, Run, Trial
 from .permissions import permission
 
@@ -82,6 +82,14 @@ def require_run(user: Any, agent: str) -> None:
 
 def can_run(user: Any, agent: str) -> bool:
     return bool(user.has_perm(START)) and agent not in _closed_to(user).values_list("name", flat=True)
+
+
+def message_for(user: Any, error: AgentsError) -> str:
+    """Return the error's message. The hint for an unknown agent names only agents that the user may run."""
+    if not (isinstance(error, UnknownName) and error.kind == AGENTS.kind):
+        return error.message
+    runnable = set(error.known) - set(_closed_to(user).values_list("name", flat=True)) if user.has_perm(START) else ()
+    return UnknownName(error.kind, error.name, runnable).message
 
 
 def can_steer(user: Any, run: Run | Trial) -> bool:

@@ -1,6 +1,7 @@
 """Chooses the form field for each model column, and the keys of a JSON column that get their own input."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from django.db import models
 from django.utils.text import capfirst
 
 from .. import conf
+from ..core.budget import MAX_DECIMAL_PLACES
 from ..core.llm.options import EFFORTS
 from ..core.llm.prices import listed_models
 from .widgets import ApprovalField, Choices, JSONInput, Key, Keys, KeysField, RowsField
@@ -95,11 +97,19 @@ _TALL = ("instructions", "sql", "python", "script")
 _ONE_LINE = ("location", "path", "base_url", "url")
 
 
+def _plain_amount(amount: Decimal) -> None:
+    # Django's count of digits lets 0e2000000000 through, which the database refuses.
+    if int(amount.as_tuple().exponent) > MAX_DECIMAL_PLACES:
+        raise forms.ValidationError("Write it as a plain amount, such as 0.25.")
+
+
 def for_column(column: Any, default: Callable[..., Any]) -> Any:
     if column.name in BY_COLUMN:
         return BY_COLUMN[column.name](label=capfirst(column.verbose_name), help_text=column.help_text)
     if isinstance(column, models.JSONField):
         return JSONInput(label=capfirst(column.verbose_name), help_text=column.help_text)
+    if isinstance(column, models.DecimalField):
+        return default(validators=[_plain_amount])
     if column.name in _ONE_LINE:
         return default(widget=forms.TextInput({"size": 80}))
     if isinstance(column, models.TextField):

@@ -3,34 +3,39 @@
 It sets every DRF option itself, so that a host's DRF settings cannot open or break the API.
 """
 
+import logging
 from typing import Any
 
 from django.apps import apps
 from django.contrib.auth.decorators import login_not_required
-from django.core.exceptions import RequestDataTooBig, SuspiciousOperation, ValidationError
-from django.db import DataError, transaction
+from django.core.exceptions import RequestDataTooBig, SuspiciousOperation
+from django.db import InterfaceError, OperationalError, transaction
 from django.http import Http404, HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.openapi import AutoSchema
-from rest_framework import (
-    authentication,
-    exceptions,
-    metadata,
-    negotiation,
-    pagination,
-    parsers,
-    permissions,
-    renderers,
-    viewsets,
-)
+from rest_framework import authentication, exceptions, metadata, negotiation, parsers, permissions, renderers, viewsets
 from rest_framework.response import Response
 from rest_framework.settings import api_settings
 from rest_framework.views import exception_handler
 
-from .. import limits
+from .. import access, limits
 from ..core import jsonvalues
 from ..core.errors import AgentsError, InvalidRequest, TooMany, shorten, suggest
 from ..limits import MAX_BODY_BYTES, MAX_UPLOAD_BYTES
+from .paging import Pages
+
+logger = logging.getLogger(__name__)
+
+# Django raises these for a refused or broken connection, a pool with none to spare, and a locked SQLite file.
+DATABASE_DOWN = (OperationalError, InterfaceError)
+_LONGEST_MESSAGE = 4000
+
+
+class Unavailable(exceptions.APIException):
+    status_code = 503
+    default_code = "unavailable"
+    default_detail = "The database is not available. Try again in a few seconds."
+    wait = 5  # DRF sends it as Retry-After.
 
 
 class TooLarge(exceptions.APIException):
@@ -84,15 +89,6 @@ def _form_fields(request: Any) -> dict[str, Any]:
     return fields
 
 
-class _Pages(pagination.CursorPagination):
-    page_size = 100
-    page_size_query_param = "limit"
-    max_page_size = 1000
-
-    def __init__(self, ordering: str) -> None:
-        self.ordering = ordering
-
-
 class _Negotiation(negotiation.DefaultContentNegotiation):
     """Answers with JSON, instead of a 406, when the route has nothing that the client accepts."""
 
@@ -141,17 +137,13 @@ class View(viewsets.ViewSet):
         return _validated(shape, {**{key: value for key, value in self.request.GET.items() if value}, **instead})
 
     def page(self, queryset: Any, shape: Any, ordering: str) -> Response:
-        pages = _Pages(ordering)
-        try:
-            found: Any = pages.paginate_queryset(queryset, self.request)
-        except (ValidationError, ValueError, OverflowError, DataError, exceptions.NotFound):
-            raise InvalidRequest("The cursor is not valid. Follow the link in next.") from None
-        results = shape(found, many=True, context={"request": self.request}).data
-        return Response({"results": results, "next": pages.get_next_link()})
+        show = shape(context={"request": self.request}).to_representation
+        return Response(Pages(ordering).read(queryset, self.request, show))
 
 
 @csrf_exempt
 @login_not_required
+@transaction.non_atomic_requests
 def unknown_route(request: HttpRequest) -> JsonResponse:
     hint = "See docs/." if request.path.endswith("/") else "Routes end with a slash."
     return JsonResponse({"error": {"code": "not_found", "message": f"There is no such route. {hint}"}}, status=404)
@@ -169,21 +161,26 @@ def _handle(error: Exception, context: Any) -> Response | None:
     context["request"].accepted_media_type = "application/json"
     if isinstance(error, AgentsError):
         headers = {"Retry-After": str(error.retry_after)} if isinstance(error, TooMany) else {}
-        return Response({"error": vars(error.failure)}, limits.status_of(error), headers=headers)
+        message = shorten(access.message_for(context["request"].user, error), _LONGEST_MESSAGE)
+        return Response({"error": {"code": error.code, "message": message}}, limits.status_of(error), headers=headers)
+    if isinstance(error, DATABASE_DOWN):
+        logger.error("The API answered 503, because the database is not available.", exc_info=error)
+        error = Unavailable()
     if isinstance(error, Http404):
         error = exceptions.NotFound()
     if isinstance(error, exceptions.UnsupportedMediaType):
         error.detail = exceptions.ErrorDetail("Send JSON, with the header Content-Type: application/json.")
     response = exception_handler(error, context)
     if response is not None and isinstance(error, exceptions.APIException):
-        response.data = {"error": {"code": error.default_code, "message": _message(error.detail)}}
+        message = shorten(_message(error.detail), _LONGEST_MESSAGE)
+        response.data = {"error": {"code": error.default_code, "message": message}}
     return response
 
 
 def _message(detail: Any) -> str:
     if isinstance(detail, dict):
         return " ".join(
-            _message(v) if key == api_settings.NON_FIELD_ERRORS_KEY else f"{key}: {_message(v)}"
+            _message(v) if key == api_settings.NON_FIELD_ERRORS_KEY else f"{shorten(str(key), 80)}: {_message(v)}"
             for key, v in detail.items()
         )
-    return " ".join(map(_message, detail)) if isinstance(detail, list) else str(detail)
+    return " ".join(map(_message, detail)) if isinstance(detail, list) else shorten(str(detail), 500)

@@ -23,6 +23,7 @@ _ERRORS = {
     401: "No login.",
     403: "A permission is missing.",
     404: "It does not exist, or you may not see it.",
+    503: "The database is not available. See Retry-After.",
 }
 _WRITE_ERRORS = {
     409: "It contradicts what has already happened.",

@@ -1,6 +1,7 @@
 """`/mcp`: DRF authenticates, and the official SDK speaks the protocol, statelessly, under WSGI or ASGI."""
 
 import asyncio
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,9 +13,9 @@ from rest_framework.request import Request
 from .. import access
 from ..connectors.mcp import MISSING
 from ..core.errors import ConfigurationError
-from ..core.jsonvalues import JSONObject, as_text, jsonable
+from ..core.jsonvalues import JSONObject, as_text
 from . import mcp_tools
-from .base import View, read_body
+from .base import DATABASE_DOWN, View, read_body
 
 
 class _Endpoint(View):
@@ -53,18 +54,29 @@ async def _answer(request: Request, body: bytes) -> HttpResponse:
         else:
             response.write(message.get("body", b""))
 
-    manager = StreamableHTTPSessionManager(_server(request), json_response=True, stateless=True)
+    outages: list[Exception] = []
+    manager = StreamableHTTPSessionManager(_server(request, outages), json_response=True, stateless=True)
     async with manager.run():
         await manager.handle_request(scope, incoming.get, send)
+    if outages:
+        raise outages[0]
     return response
 
 
-def _server(request: Request) -> Any:
+def _server(request: Request, outages: list[Exception]) -> Any:
+    """Build the server. Database errors are added to `outages`, because the SDK would answer them with a 200."""
     from mcp import types
     from mcp.server.lowlevel import Server
 
+    async def in_django(function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return await sync_to_async(function)(*arguments)
+        except DATABASE_DOWN as error:
+            outages.append(error)
+            raise
+
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        tools = await sync_to_async(mcp_tools.offered)(request.user)
+        tools = await in_django(mcp_tools.offered, request.user)
         listed = [
             types.Tool(
                 name=name,
@@ -77,9 +89,7 @@ def _server(request: Request) -> Any:
         return types.ListToolsResult(tools=listed)
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        outcome: JSONObject = await sync_to_async(mcp_tools.call)(
-            request, params.name, jsonable(params.arguments or {})
-        )
+        outcome: JSONObject = await in_django(mcp_tools.call, request, params.name, params.arguments or {})
         if "error" in outcome:
             return types.CallToolResult(content=[types.TextContent(text=outcome["error"]["message"])], is_error=True)
         result = outcome["result"]

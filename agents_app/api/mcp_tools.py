@@ -6,8 +6,8 @@ from typing import Any
 from .. import access, conf, runs
 from ..connectors.tools import build_tool
 from ..core.delegation import Delegation
-from ..core.errors import AgentsError, ConfigurationError, ToolError, suggest
-from ..core.jsonvalues import JSONObject
+from ..core.errors import AgentsError, ConfigurationError, ToolError, shorten, suggest
+from ..core.jsonvalues import JSONObject, jsonable
 from ..core.tools.tool import Tool
 from ..definitions import lookup
 from ..models import AgentDefinition, Run, ToolDefinition
@@ -42,8 +42,8 @@ def call(request: Any, name: str, arguments: JSONObject) -> JSONObject:
     try:
         tools = offered(request.user)
         if name not in tools:
-            raise ToolError(f'Unknown tool "{name}". {suggest(name, tools)}', code="unknown_tool")
-        tool = tools[name]
+            raise ToolError(f'Unknown tool "{shorten(name, 80)}". {suggest(name, tools)}', code="unknown_tool")
+        tool, arguments = tools[name], _storable(arguments)
         if isinstance(tool, Delegation):
             return {"result": _run_agent(request, tool, arguments)}
         tool.validate(arguments)
@@ -51,7 +51,15 @@ def call(request: Any, name: str, arguments: JSONObject) -> JSONObject:
             raise ToolError("This call needs a person's approval, so only an agent can make it.", code="needs_approval")
         return invoke_tool.call_outside_run(tool, arguments, request.user)
     except AgentsError as error:
-        return {"error": vars(error.failure)}
+        return {"error": {"code": error.code, "message": access.message_for(request.user, error)}}
+
+
+def _storable(arguments: JSONObject) -> JSONObject:
+    try:
+        plain: JSONObject = jsonable(arguments)
+    except ValueError as error:
+        raise ToolError(f"The arguments cannot be used: {error}.", code="invalid_arguments") from None
+    return plain
 
 
 def _agent_as_tool(row: AgentDefinition) -> Delegation:

@@ -23,10 +23,18 @@ def _number(**kwargs: Any) -> s.FloatField:
     return s.FloatField(allow_null=True, **kwargs)
 
 
+class _Candidates(s.ListField):
+    def run_child_validation(self, data: Any) -> Any:
+        # DRF would check the length only after it had validated every item.
+        if len(data) > setup.MAX_CANDIDATES:
+            raise s.ValidationError(f"A trial takes from 1 to {setup.MAX_CANDIDATES} backends.")
+        return super().run_child_validation(data)
+
+
 class StartTrial(inputs.Input):
     agent = inputs.Text()
     delegation = inputs.Text(default="", allow_blank=True, help_text="The tool name of one of the agent's delegations.")
-    backends = s.ListField(child=inputs.BackendChoice(), min_length=1, max_length=setup.MAX_CANDIDATES)
+    backends = _Candidates(child=inputs.BackendChoice(), min_length=1, max_length=setup.MAX_CANDIDATES)
     runs = s.IntegerField(default=20, min_value=1, max_value=setup.MAX_RUNS)
     judge = inputs.BackendChoice(default=None, allow_null=True, help_text="The backend that compares free text.")
     budget = s.DictField(default=None, allow_null=True, help_text="max_cost, max_tokens or both.")

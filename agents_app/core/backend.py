@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .agents import MultiStepAgent
 
 Agent = TypeVar("Agent", bound="MultiStepAgent")
+MAX_OPTIONS = 100
+MAX_FALLBACKS = 100
 _building = threading.Lock()
 
 
@@ -29,6 +31,8 @@ class Backend:
 
     def __post_init__(self) -> None:
         options = dict(self.options)
+        if len(options) > MAX_OPTIONS:
+            raise ConfigurationError(f"A backend may have at most {MAX_OPTIONS} options.")
         named = {"model": options.pop("model", None), "fallbacks": options.pop("fallbacks", None)}
         for key, value in (("provider", self.provider), ("model", named["model"])):
             if value is not None and not (isinstance(value, str) and value.isprintable() and len(value) <= 200):
@@ -95,7 +99,10 @@ class Backend:
 def check_fallbacks(fallbacks: Any) -> list[JSONObject]:
     if isinstance(fallbacks, str | Mapping) or not isinstance(fallbacks, Iterable):
         raise ConfigurationError(f"fallbacks must be a list of backends, not {shorten(repr(fallbacks))}.")
-    backends = [Backend.build(item) for item in fallbacks]
+    listed = list(fallbacks)
+    if len(listed) > MAX_FALLBACKS:
+        raise ConfigurationError(f"There may be at most {MAX_FALLBACKS} fallbacks.")
+    backends = [Backend.build(item) for item in listed]
     if any("fallbacks" in backend.options or not backend.overrides for backend in backends):
         raise ConfigurationError("Each fallback names a provider or a model, and has no fallbacks of its own.")
     return [backend.to_dict() for backend in backends]

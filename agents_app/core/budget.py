@@ -3,12 +3,23 @@
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from .errors import ConfigurationError
 from .validation import Checked, Seconds, explain
 
+MAX_DECIMAL_PLACES = 100
+
+
+def _printable(amount: Decimal) -> Decimal:
+    # The bounds on its value let 0e-100000000 through, which is 100 MB when written out.
+    if abs(int(amount.as_tuple().exponent)) > MAX_DECIMAL_PLACES:
+        raise ValueError(f"write it as a plain amount, such as 0.25, with at most {MAX_DECIMAL_PLACES} decimal places")
+    return amount
+
+
 _Count = Annotated[int, Field(ge=0, le=10**15, strict=True)]
+_Dollars = Annotated[Decimal, Field(ge=0, le=10**9), AfterValidator(_printable)]
 
 
 class Budget(Checked):
@@ -16,12 +27,12 @@ class Budget(Checked):
 
     max_calls: _Count | None = None
     max_tokens: _Count | None = None
-    max_cost: Annotated[Decimal, Field(ge=0, le=10**9)] | None = None
+    max_cost: _Dollars | None = None
     max_duration: Seconds | None = None
     timeout: Seconds | None = None
     on_exceeded: Literal["refuse", "raise"] = "refuse"
 
-    def __init__(self, **limits: Any) -> None:
+    def __init__(self, /, **limits: Any) -> None:
         try:
             super().__init__(**limits)
         except ValidationError as error:

@@ -29,6 +29,17 @@ class ConfigurationError(AgentsError, ValueError):
     code = "configuration"
 
 
+class UnknownName(ConfigurationError):
+    """No agent or tool has this name. The message suggests one of the known names."""
+
+    def __init__(self, kind: str, name: object, known: Iterable[str]) -> None:
+        super().__init__(f'Unknown {kind} "{shorten(str(name), 80)}". {suggest(name, known)}', code=f"unknown_{kind}")
+        self.kind, self.name, self.known = kind, name, known
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.kind, self.name, self.known)
+
+
 class InvalidRequest(AgentsError, ValueError):
     """The caller asked for something that cannot be done. Nothing was changed."""
 
@@ -91,7 +102,7 @@ def blaming(where: str) -> Iterator[None]:
 def suggest(name: object, known: Iterable[str]) -> str:
     """Return a hint to follow "unknown X": the closest known name, or else the list of choices."""
     names = sorted(known)
-    if near := get_close_matches(str(name), names, n=1):
+    if near := get_close_matches(shorten(str(name)), names, n=1):
         return f'Did you mean "{near[0]}"?'
     if not names:
         return "There are none."

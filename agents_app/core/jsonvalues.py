@@ -14,12 +14,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from .errors import shorten
+
 JSONObject = dict[str, Any]
 
 MAX_DEPTH = 64
 MAX_LAZY_ITEMS = 1000
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-_PLAIN = (dict, list, int, float, bool, type(None))
+_SCALARS = frozenset({int, float, bool, type(None)})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -50,13 +52,16 @@ def jsonable(value: Any, _depth: int = 0) -> Any:
     """Convert any Python value to plain JSON. Decimals become strings, so that no digit is lost."""
     if _depth > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
-    if type(value) is str:
+    kind = type(value)
+    if kind is str:
         return clean(value)
-    value = value if type(value) in _PLAIN else _unwrap(value)
-    if isinstance(value, Mapping):
-        return {as_text(jsonable(key)): jsonable(item, _depth + 1) for key, item in value.items()}
+    if kind in _SCALARS:
+        return _scalar(value)
+    value = value if kind is dict or kind is list else _unwrap(value)
     if isinstance(value, list):
         return [jsonable(item, _depth + 1) for item in value]
+    if isinstance(value, Mapping):
+        return {as_text(jsonable(key)): jsonable(item, _depth + 1) for key, item in value.items()}
     return _scalar(value)
 
 
@@ -134,7 +139,7 @@ def _scalar(value: Any) -> Any:
 
 
 def _refuse(word: str) -> None:
-    raise ValueError(f"{word} is not a JSON number")
+    raise ValueError(f"{shorten(word, 40)} is not a JSON number")
 
 
 def _finite(text: str) -> float:

@@ -11,6 +11,7 @@ from .jsonvalues import JSONObject
 _NULL = {"$null": True}
 """JSON's null, which TOML lacks."""
 LARGEST_FILE = 5_000_000
+_DEEPEST = 100
 
 
 def read_toml(path: Path) -> JSONObject:
@@ -34,10 +35,12 @@ def _without_none(value: Any) -> Any:
     return [_without_none(item) for item in value] if isinstance(value, list) else _NULL if value is None else value
 
 
-def _with_nulls(value: Any) -> Any:
+def _with_nulls(value: Any, depth: int = 0) -> Any:
+    if depth > _DEEPEST:
+        raise ValueError(f"it is nested more than {_DEEPEST} levels deep")
     if isinstance(value, dict):
-        return None if value == _NULL else {key: _with_nulls(item) for key, item in value.items()}
-    return [_with_nulls(item) for item in value] if isinstance(value, list) else value
+        return None if value == _NULL else {key: _with_nulls(item, depth + 1) for key, item in value.items()}
+    return [_with_nulls(item, depth + 1) for item in value] if isinstance(value, list) else value
 
 
 def parse_toml(raw: bytes) -> JSONObject:

@@ -9,7 +9,7 @@ from .. import conf
 from ..core.agents import AGENTS, MultiStepAgent
 from ..core.backend import Backend
 from ..core.delegation import Delegation
-from ..core.errors import ConfigurationError, shorten, suggest
+from ..core.errors import ConfigurationError, UnknownName, shorten, suggest
 from ..core.llm.model import Model
 from ..core.llm.providers import ALIASES
 from ..core.registry import Registry
@@ -157,9 +157,7 @@ def _find(name: Any, model: Any, registry: Registry[Any]) -> Any:
     if isinstance(name, str) and name in registry:
         return registry.get(name)
     known = {*model.objects.values_list("name", flat=True), *registry.names()}
-    raise ConfigurationError(
-        f'Unknown {registry.kind} "{shorten(str(name), 80)}". {suggest(name, known)}', code=f"unknown_{registry.kind}"
-    )
+    raise UnknownName(registry.kind, name, known)
 
 
 def _row_or_code(row: Any, registry: Registry[Any]) -> Any:

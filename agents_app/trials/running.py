@@ -5,7 +5,7 @@ A wave repeats one recorded run on every candidate, or judges the results.
 
 import logging
 from collections.abc import Callable
-from decimal import Decimal
+from decimal import ROUND_UP, Decimal
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -30,6 +30,8 @@ from . import scoring
 from .setup import Plan, without_fallbacks
 
 logger = logging.getLogger(__name__)
+
+_SMALLEST_COST = Decimal("1e-10")
 
 
 def start_trial(plan: Plan, user: Any) -> Trial:
@@ -147,7 +149,7 @@ def _budget_share(trial: Trial, runs: int) -> Budget | None:
         return None
     return Budget(
         max_tokens=budget.max_tokens and -((tokens - budget.max_tokens) // runs),
-        max_cost=budget.max_cost and (budget.max_cost - cost) / runs,
+        max_cost=budget.max_cost and ((budget.max_cost - cost) / runs).quantize(_SMALLEST_COST, ROUND_UP),
     )
 
 

@@ -138,4 +138,4 @@ def _act(request: HttpRequest, submit: Callable[[], Any], page: Callable[[str, i
         limits.count_write(request.user)
         return redirect(submit())
     except AgentsError as error:
-        return page(error.message, limits.status_of(error))
+        return page(access.message_for(request.user, error), limits.status_of(error))

@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.auth.models import Group
 from django.urls import reverse
 
 from agents_app import ask_user, delegate_to, runs, tool
@@ -113,3 +114,18 @@ def test_tools_publish_their_schemas_and_annotations(api, person, waiting):
         False,
         None,
     )
+
+
+@pytest.mark.parametrize("asked", ["payrol", "zzz"])
+def test_the_hint_for_an_unknown_agent_names_only_agents_that_the_user_may_run(api, person, load, llm, agent, asked):
+    agent("in_python")
+    group = Group.objects.create(name="finance")
+    load('agents = [{ name = "payroll", groups = ["finance"] }, { name = "greeter" }]')
+    (member := person("add_run")).groups.add(group)
+
+    def error(user):
+        return api(user).post("/api/v1/runs/", {"agent": asked, "task": "Go"}).json()["error"]
+
+    message = f'Unknown agent "{asked}". Choose from: greeter, in_python.'
+    assert error(person("add_run")) == {"code": "unknown_agent", "message": message}
+    assert "payroll" in error(member)["message"]

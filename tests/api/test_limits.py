@@ -4,8 +4,11 @@ import httpx2
 import pytest
 from django.core.asgi import get_asgi_application
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import OperationalError, connection
+from django.utils import timezone
 
-from agents_app import limits
+from agents_app import limits, runs
+from agents_app.api import paging
 from agents_app.asgi import limit_bodies
 from agents_app.models import Run
 
@@ -70,3 +73,47 @@ def test_under_asgi_a_huge_body_is_refused_before_it_has_arrived(stated):
 
     response = asyncio.run(post())
     assert (response.status_code, response.json()["error"]["code"], len(sent)) == (413, "too_large", 0 if stated else 3)
+
+
+def every_page(client, url):
+    pages = []
+    while url:
+        page = client.get(url).json()
+        pages.append([each["id"] for each in page["results"]])
+        url = page["next"]
+    return pages
+
+
+@pytest.mark.parametrize("same_time", [False, True])
+def test_a_page_ends_early_at_its_size_in_bytes_and_next_continues_it(api, user, woken, monkeypatch, same_time):
+    monkeypatch.setattr(paging, "MAX_PAGE_BYTES", 25_000)
+    monkeypatch.setattr(paging, "_ROWS_PER_QUERY", 2)
+    for size in (5000, 5000, 50_000, 5000, 5000, 5000):
+        runs.start("helper", "é" * size, user=user)
+    newest_first = [str(pk) for pk in Run.objects.values_list("pk", flat=True)]
+    if same_time:
+        Run.objects.update(created_at=timezone.now())
+
+    pages = every_page(api(user), RUNS)
+
+    listed = [pk for page in pages for pk in page]
+    assert sorted(listed) == sorted(newest_first)
+    assert sorted(map(len, pages)) == [1, 1, 2, 2]
+    assert same_time or listed == newest_first
+
+
+@pytest.mark.parametrize("table", ["authtoken_token", "agents_app_"])
+@pytest.mark.parametrize("path", [RUNS, "/api/v1/agents/", "/api/v1/approvals/", "/mcp"])
+def test_a_database_that_is_down_is_a_json_503(api, user, path, table):
+    def refuse(execute, sql, *rest):
+        if table in sql:
+            raise OperationalError("connection to server at secret-host failed")
+        return execute(sql, *rest)
+
+    client, listing = api(user), {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    with connection.execute_wrapper(refuse):
+        response = client.post(path, listing, HTTP_ACCEPT="*/*") if path == "/mcp" else client.get(path)
+
+    assert (response.status_code, response.json()["error"]["code"]) == (503, "unavailable")
+    assert response["Retry-After"] == "5"
+    assert "secret-host" not in response.text

@@ -7,16 +7,21 @@ _OPENING = re.compile(r"<code>|^[ \t]*```", re.MULTILINE)
 _TAG = re.compile(r"</?code>")
 _FENCED = re.compile(r"[ \t]*```(\w*)[ \t]*\n(.*?)^[ \t]*```[ \t]*$", re.DOTALL | re.MULTILINE)
 _PYTHON = ("", "py", "python", "python3")
+# Each opening that is never closed costs a search to the end of the reply.
+_MOST_OPENINGS = 30
 
 
 def code_blocks(text: str) -> list[str]:
     text = text.replace("\r\n", "\n")
-    blocks, position = [], 0
-    while opening := _OPENING.search(text, position):
+    blocks: list[str] = []
+    position = 0
+    for _ in range(_MOST_OPENINGS + 1):
+        if not (opening := _OPENING.search(text, position)):
+            return blocks
         code, position = _tagged(text, opening.end()) if opening[0] == "<code>" else _fenced(text, opening)
         if code.strip():
             blocks.append(textwrap.dedent(code).strip("\n"))
-    return blocks
+    return []
 
 
 def _fenced(text: str, opening: re.Match[str]) -> tuple[str, int]:
