@@ -1,10 +1,12 @@
 """Every log record gets `agent_run`, the id of the run in hand or "-". Exceptions are logged without secrets."""
 
+import linecache
 import logging
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import TracebackType
 from typing import Any
 
 _current_run: ContextVar[str] = ContextVar("current_run", default="-")
@@ -32,7 +34,12 @@ def masked(error: BaseException, redact: Callable[[str], str]) -> BaseException:
     copy: BaseException = type(kind.__name__, (Exception,), {"__module__": kind.__module__})(redact(str(error)))
     if cause := error.__cause__ or error.__context__:
         copy.add_note(redact(f"Caused by:\n{''.join(traceback.format_exception(cause))}"))
-    return copy.with_traceback(error.__traceback__)
+    frames = None
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        # Leave out a frame whose line of source spells a secret.
+        if redact(source := linecache.getline(frame.f_code.co_filename, line)) == source:
+            frames = TracebackType(frames, frame, -1, line)
+    return copy.with_traceback(frames)
 
 
 def install() -> None:

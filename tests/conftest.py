@@ -10,7 +10,10 @@ from agents_app import ToolCallingAgent, signals
 from agents_app.core.agents import AGENTS
 from agents_app.core.tools.tool import TOOLS
 from agents_app.definitions import importing
+from agents_app.runtime.engine import tool_threads
 from agents_app.runtime.infra import wakeups
+from agents_app.runtime.state import pacing, run_queue
+from agents_app.runtime.state.fair_order import FairOrder
 
 from .support.loopback import Loopback
 from .support.model_server import ModelServer
@@ -91,6 +94,15 @@ def _own_registries(monkeypatch):
         monkeypatch.setattr(registry, "entries", {name: dict(found) for name, found in registry.entries.items()})
     for signal in (signals.run_started, signals.approval_requested, signals.run_finished):
         monkeypatch.setattr(signal, "receivers", list(signal.receivers))
+
+
+@pytest.fixture(autouse=True)
+def _fresh_worker(monkeypatch):
+    """What a worker remembers in one test, it has forgotten in the next."""
+    monkeypatch.setattr(run_queue, "order", FairOrder())
+    monkeypatch.setattr(run_queue, "lacking", set())
+    monkeypatch.setattr(tool_threads, "_abandoned", {})
+    pacing.orders.clear()
 
 
 @pytest.fixture

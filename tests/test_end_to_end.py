@@ -68,7 +68,8 @@ def test_a_run_says_which_command_starts_a_worker_and_goes_on_once_there_is_one(
     cluster.worker()
 
     assert cluster.wait(run_id)["status"] == "succeeded"
-    assert cluster.api.get(f"{cluster.url}/healthz").json() == {"status": "ok", "worker": True}
+    idle = {"status": "ok", "worker": True, "broker": True, "queued": 0, "oldest_queued_seconds": 0}
+    assert cluster.api.get(f"{cluster.url}/healthz").json() == idle
 
 
 def test_events_stream_until_the_run_ends_and_resume_from_the_last_id(cluster):

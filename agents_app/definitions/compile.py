@@ -20,7 +20,7 @@ UNREADABLE = "unreadable_version"
 @lru_cache(maxsize=512)
 def pinned_spec(digest: str) -> AgentSpec:
     try:
-        return AgentSpec.parse(AgentVersion.objects.get(pk=digest).spec, f"Version {digest[:8]}")
+        return AgentSpec.parse(AgentVersion.objects.get(pk=digest).spec, f"Version {digest[:8]}", pinned=True)
     except ConfigurationError as error:
         raise ConfigurationError(error.message, code=UNREADABLE) from None
 

@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.auth.models import Group
 from django.urls import reverse
 
 from agents_app import ask_user, delegate_to, runs, tool
@@ -28,7 +29,8 @@ def reads(run):
 
 
 def test_the_health_check_needs_no_login(api, transactional_db):
-    assert api().get("/healthz").json() == {"status": "ok", "worker": False}
+    idle = {"status": "ok", "worker": False, "broker": None, "queued": 0, "oldest_queued_seconds": 0}
+    assert api().get("/healthz").json() == idle
 
 
 def test_people_see_their_own_runs_and_others_only_with_the_permission(api, person, owner, waiting):
@@ -113,3 +115,18 @@ def test_tools_publish_their_schemas_and_annotations(api, person, waiting):
         False,
         None,
     )
+
+
+@pytest.mark.parametrize("asked", ["payrol", "zzz"])
+def test_the_hint_for_an_unknown_agent_names_only_agents_that_the_user_may_run(api, person, load, llm, agent, asked):
+    agent("in_python")
+    group = Group.objects.create(name="finance")
+    load('agents = [{ name = "payroll", groups = ["finance"] }, { name = "greeter" }]')
+    (member := person("add_run")).groups.add(group)
+
+    def error(user):
+        return api(user).post("/api/v1/runs/", {"agent": asked, "task": "Go"}).json()["error"]
+
+    message = f'Unknown agent "{asked}". Choose from: greeter, in_python.'
+    assert error(person("add_run")) == {"code": "unknown_agent", "message": message}
+    assert "payroll" in error(member)["message"]

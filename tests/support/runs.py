@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from agents_app.models import Allowance, Approval, Run, ToolCall
+from agents_app.models import Allowance, Approval, ProviderPace, Run, ToolCall
 from agents_app.runtime.engine import loop
 from agents_app.runtime.infra import background
 from agents_app.workers import sweeper
@@ -27,7 +27,8 @@ def open_approvals():
 
 
 def expire_leases():
-    """What the passing of time would do to every lease and backoff."""
+    """What the passing of time would do to every lease, backoff and pace."""
+    ProviderPace.objects.update(requests_at=0, tokens_at=0)
     Run.objects.filter(due_at__isnull=False).update(due_at=timezone.now() - timedelta(seconds=1))
     sweeper.sweep()
 

@@ -92,7 +92,7 @@ def test_retries_are_limited_and_the_waits_double(llm, agent):
     llm.script(error(503, "Down", NOW))
     assert (runs.run(agent(), "Go").error.code, len(llm.turns)) == ("model_error", 6)
     waits = [
-        backoff.delay(ModelError("", retryable=True), failures, None, has_fallback=False) for failures in range(1, 6)
+        backoff.delay(ModelError("", retryable=True), failures, 0, None, has_fallback=False) for failures in range(1, 6)
     ]
     assert all(0.75 * full <= wait <= full for wait, full in zip(waits, (0.5, 1, 2, 4, 8), strict=True))
 

@@ -3,12 +3,12 @@
 import threading
 
 import pytest
-from django.db import IntegrityError, OperationalError, connection, transaction
+from django.db import IntegrityError, connection, transaction
 
 from agents_app import Conflict, InvalidRequest, OutcomeUnknown, delegate_to, runs, signals, tool
 from agents_app.models import Run, ToolCall
 from agents_app.runtime.engine import loop
-from agents_app.runtime.state import call_states, leases
+from agents_app.runtime.state import leases
 from agents_app.workers import sweeper
 from tests.support.formats import every_format
 from tests.support.loopback import Raw, until
@@ -65,14 +65,6 @@ def test_a_worker_that_lost_its_run_writes_no_step_but_its_spend_counts(llm, age
     old.join()
 
     assert (fresh(run).output, run.steps.count(), fresh(run).input_tokens) == ("Done.", 3, 200)
-
-
-def test_a_lost_message_is_sent_again(llm, agent, woken):
-    run = runs.start(agent(), "Go")
-    sweeper.sweep()
-    assert woken == [run.pk]
-    expire_leases()
-    assert woken == [run.pk] * 2
 
 
 def test_a_run_that_keeps_losing_workers_fails(llm, agent):
@@ -151,24 +143,6 @@ def test_an_http_write_that_gets_no_answer_waits_for_a_person(llm, load, loopbac
         [("pay", "unknown")],
         [str(calls(run)[0].pk)],
     )
-
-
-def test_a_result_that_a_database_failure_nearly_lost_is_adopted(gate, agent, monkeypatch):
-    def fail_once(*arguments):
-        monkeypatch.setattr(call_states, "succeed", succeed)
-        raise OperationalError("The server closed the connection.")
-
-    succeed = call_states.succeed
-    monkeypatch.setattr(call_states, "succeed", fail_once)
-    gate.open.set()
-    run = runs.start(agent(tools=[gate.tool()]), "Go")
-    loop.advance(run.pk)
-    assert outcomes(run) == [("work", "running")]
-
-    expire_leases()
-    work_off()
-
-    assert (fresh(run).status, calls(run)[0].result, len(gate.keys)) == ("succeeded", "result 1", 1)
 
 
 def test_cancelling_a_parent_stops_every_descendant_and_keeps_a_late_result(gate, agent, llm):

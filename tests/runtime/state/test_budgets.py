@@ -8,7 +8,8 @@ import pytest
 from agents_app import Budget, ConfigurationError, Conflict, delegate_to, runs, tool
 from agents_app.models import Allowance, ModelProfile, Run
 from agents_app.runtime.engine import loop
-from tests.support.runs import calls, fresh, open_approvals, outcomes, pass_deadlines, work_off
+from agents_app.runtime.state import leases
+from tests.support.runs import calls, expire_leases, fresh, open_approvals, outcomes, pass_deadlines, work_off
 from tests.support.wire import Say, use
 
 STEP = tool(lambda n: n, name="step", read_only=True)
@@ -144,6 +145,7 @@ def test_a_calls_timeout_ends_that_child_and_the_parent_goes_on(llm, agent):
     llm.script(delegating(1), delegating(1), "Done.", model="helper")
     run = runs.start(agent(delegations=[delegate_to(agent("child"), budget=Budget(timeout=600))]), "Go")
     loop.advance(run.pk)
+    leases.claim(calls(run)[0].child_run.pk)
 
     pass_deadlines()
     work_off()
@@ -166,14 +168,18 @@ def test_the_clock_stops_while_the_whole_tree_waits_for_a_person(llm, agent):
 
     assert ticking() == 0
     loop.advance(run.pk)
-    assert ticking() == 3
+    assert ticking() == 0  # Both children are queued.
+    leases.claim(calls(run)[1].child_run.pk)
     loop.advance(calls(run)[0].child_run.pk)
     assert ticking() == 2  # The other child still works, so the run's own clock does too.
+    expire_leases()
     work_off()
     assert ticking() == 0
     pass_deadlines()
     runs.decide(open_approvals()[0], "approve")
+    leases.claim(calls(run)[0].child_run.pk)
     assert ticking() == 2
+    expire_leases()
     work_off()
     assert fresh(run).status == "succeeded"
     assert 500 < Allowance.objects.get(scope="run").seconds_left < 600
