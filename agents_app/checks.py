@@ -46,7 +46,8 @@ def _settings() -> Problems:
             "W002",
             "Celery's time limits kill long runs under prefork. Set worker_pool to threads, or silence this check.",
         )
-    if wakeups.has_broker(current_app) and (celery.worker_concurrency or 0) < FEW_SLOTS:
+    slots = str(celery.worker_concurrency)
+    if wakeups.has_broker(current_app) and not (slots.isdecimal() and int(slots) >= FEW_SLOTS):
         yield (
             "W007",
             "A run holds a slot while it waits for its model, and Celery's default is one slot for each core. "

@@ -70,3 +70,18 @@ def test_what_a_tool_logs_carries_its_runs_id(llm, agent, caplog):
     run = runs.run(agent(tools=[tool(lambda: logging.getLogger("shop").warning("In"), name="note")]), "Go")
     logging.getLogger("shop").warning("Out")
     assert [(record.message, record.agent_run) for record in caplog.records] == [("In", str(run.pk)), ("Out", "-")]
+
+
+def test_a_pool_with_persistent_connections_is_named(monkeypatch):
+    monkeypatch.setattr(connection, "vendor", "postgresql")
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"pool": True})
+    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 60)
+    assert codes() == ["E005"]
+
+
+@pytest.mark.parametrize(
+    ("slots", "found"), [(None, ["W007"]), (2, ["W007"]), (32, []), ("32", []), ("auto", ["W007"])]
+)
+def test_a_worker_with_few_slots_is_named(settings, slots, found):
+    settings.CELERY_BROKER_URL, settings.CELERY_WORKER_CONCURRENCY = "redis://127.0.0.1:1/0", slots
+    assert codes() == found

@@ -82,11 +82,14 @@ class AgentForm(ProviderModelForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if "kind" in self.fields:
-            self.fields["kind"].required = False
+        for name in self.fields.keys() & {"kind", "priority"}:
+            self.fields[name].required = False
 
     def clean_kind(self) -> str:
         return str(self.cleaned_data["kind"] or self.instance.kind)
+
+    def clean_priority(self) -> str:
+        return str(self.cleaned_data["priority"] or self.instance.priority)
 
     def clean(self) -> Any:
         # If groups are chosen but the box is not ticked, restrict the agent anyway.

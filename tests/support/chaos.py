@@ -14,7 +14,7 @@ import httpx2
 import psycopg
 from celery import Celery
 
-from .loopback import Loopback
+from .loopback import Loopback, until
 from .wire import Say, use
 
 DEFINITIONS = """
@@ -37,7 +37,7 @@ tools = ["refund"]
 budget.max_tokens = 10000
 delegations = [{{ agent = "clerk", backend = {{ provider = "anthropic", model = "clerk" }} }}]
 """
-FAULTS = ("kill", "freeze", "flush_redis", "restart_redis", "restart_postgres", "duplicate")
+FAULTS = ("kill", "freeze", "flush_redis", "restart_redis", "restart_postgres", "stop_postgres", "duplicate", "deploy")
 _TREES_IN_FLIGHT = 6
 _SECONDS_TO_SETTLE = 120
 
@@ -104,6 +104,25 @@ class Chaos:
         self.postgres.stop()
         self.postgres.start()
 
+    def stop_postgres(self):
+        """The refund in flight returns while there is no database, and every lease runs out."""
+        self.postgres.stop()
+        time.sleep(self.lease * 2)
+        self.postgres.start()
+
+    def deploy(self):
+        """New trees need a tool that only the new code has, while the workers are replaced one by one."""
+        release = self.cluster.environment["RELEASE"] = str(self.faults["deploy"] + 1)
+        change = {"tools": ["look", "refund", f"stamp_{release}"]}
+        until(lambda: self.cluster.api.patch("agents/clerk/", json=change).is_success, what="the agent's change")
+        self._start()
+        self._busy(1)
+        for old in list(self.workers):
+            self.workers.append(self.cluster.worker(wait=False))
+            self._busy(1)
+            self.workers.remove(old)
+            old.terminate()
+
     def duplicate(self):
         with Celery(broker=self.redis.url, set_as_current=False, fixups=[]) as app:
             for [run_id] in self._query("SELECT id::text FROM agents_app_run ORDER BY created_at DESC LIMIT 30") * 2:
@@ -114,15 +133,23 @@ class Chaos:
             name, children = turn.task.split()
             return Say(calls=[("clerk", {"task": f"{name}-{n}"}) for n in range(int(children))])
 
+        def refund(turn):
+            stamps = [(name, {}) for name in turn.tools if name.startswith("stamp")]
+            return Say(calls=[("look", {}), *stamps, ("refund", {"order": turn.task})], thinking="Hm.")
+
+        # The web process has every release's code, as if it were always deployed first.
+        self.cluster.signal(self.cluster.processes[0])
+        self.cluster.environment |= {"AGENTS_APPS": "tests.support.deployed", "RELEASE": "99"}
+        self.cluster.web()
+        self.cluster.environment["RELEASE"] = "0"
         self.llm.script(delegate, lambda turn: use("refund", order=turn.task.split()[0]), "Done.", model="boss")
-        refund = lambda turn: Say(calls=[("look", {}), ("refund", {"order": turn.task})], thinking="Hm.")  # noqa: E731
         self.llm.script(refund, "Refunded.", model="clerk")
         self.cluster.load(DEFINITIONS.format(url=self.shop.url))
         self.workers = [self.cluster.worker() for _ in range(2)]
 
     def _busy(self, seconds, at_least=0):
-        until, give_up = time.monotonic() + seconds, time.monotonic() + seconds + _SECONDS_TO_SETTLE
-        while time.monotonic() < until or len(self.trees) < at_least:
+        end, give_up = time.monotonic() + seconds, time.monotonic() + seconds + _SECONDS_TO_SETTLE
+        while time.monotonic() < end or len(self.trees) < at_least:
             assert time.monotonic() < give_up, f"Stuck: {self.unfinished}"
             self._tend()
 
@@ -195,6 +222,9 @@ class Chaos:
             "runs": runs.total(),
             "faults": dict(self.faults),
             "refunds": len(orders),
+            "runs left to newer code": sum(
+                each.log.read_text().count("left to a worker with newer code") for each in self.cluster.processes
+            ),
             "unknown outcomes": dict(Counter(decision for _, decision in decided)),
             "refunds repeated on a person's word": self.shop.refunds.total() - len(orders),
         }

@@ -114,6 +114,9 @@ def test_a_run_is_accepted_while_redis_is_down_and_survives_a_flush(cluster, sho
     redis.client.flushall()
     redis.stop()
     unsent = cluster.start("clerk")
+    until(lambda: "broker cannot be reached" in cluster.get(f"runs/{unsent}/")["notice"])
+    health = cluster.get(f"{cluster.url}/healthz")
+    assert (health["status"], health["broker"], health["queued"]) == ("degraded", False, 2)
     redis.start()
     cluster.worker()
     assert [cluster.wait(run_id)["status"] for run_id in (flushed, unsent)] == ["succeeded"] * 2

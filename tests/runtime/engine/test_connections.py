@@ -3,11 +3,13 @@
 import time
 
 import pytest
-from django.db import connections
+from django.db import OperationalError, connections
 
 from agents_app import CodeAgent, runs, tool
 from agents_app.core.sandbox.session import Block
+from agents_app.models import Run
 from agents_app.runtime.engine import backoff, loop, model_request
+from agents_app.runtime.infra import own_connections
 from tests.support.model_server import error
 from tests.support.runs import fresh
 from tests.support.wire import use
@@ -46,3 +48,13 @@ def test_code_holds_none_from_its_start_or_after_a_call(llm, is_connected, monke
     coder = type("Coder", (CodeAgent,), {"name": "coder", "tools": [tool(lambda: 1, name="one")]})
     loop.advance((run := runs.start(coder, "Go")).pk)
     assert (fresh(run).output, seen) == (2, [False, False])
+
+
+def test_tools_share_a_stated_number_of_connections_outside_the_pool(transactional_db, settings):
+    settings.AGENTS = {"TOOL_CONNECTIONS": 1}
+    with own_connections.for_tool(0.01):
+        assert (Run.objects.count(), connections["default"].pool) == (0, None)
+        with own_connections.for_tool(0.01), pytest.raises(OperationalError, match="TOOL_CONNECTIONS"):
+            Run.objects.count()
+    with own_connections.for_tool(0.01):
+        assert Run.objects.count() == 0

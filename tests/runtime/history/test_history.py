@@ -11,9 +11,11 @@ from django.db import connections
 from agents_app import CodeAgent, Conflict, InvalidRequest, Media, runs, tool
 from agents_app.models import ModelProfile, Run
 from agents_app.runtime.engine import loop
+from agents_app.runtime.history import conversations
+from agents_app.runtime.state import run_states
 from tests.support.formats import every_format
 from tests.support.model_server import error
-from tests.support.runs import calls, fresh, open_approvals, work_off
+from tests.support.runs import calls, expire_leases, fresh, open_approvals, work_off
 from tests.support.wire import Say, use
 
 STEP = tool(lambda n: f"fact {n} " + "x" * 300, name="step", read_only=True)
@@ -192,3 +194,39 @@ def test_a_lost_file_does_not_end_its_thread(llm, agent):
     stored.storage.delete(stored.name)
     assert runs.run(agent(), "And?", thread=first.thread).status == "succeeded"
     assert "which is not available" in llm.turns[1].text
+
+
+def test_a_turn_behind_one_that_awaits_approval_writes_nothing(llm, agent):
+    llm.script(use("pay"), "Paid.", "Welcome.")
+    helper = agent(tools=[tool(lambda: 1, name="pay", requires_approval=True)])
+    _, second = (runs.start(helper, "Go", thread="t") for _ in range(2))
+    work_off()
+    before = Run.objects.values().get(pk=second.pk)
+    for _ in range(3):
+        expire_leases()
+        work_off()
+    assert (before["waiting_for"], Run.objects.values().get(pk=second.pk)) == ("thread", before)
+
+
+def test_the_sweep_wakes_a_turn_whose_predecessors_worker_died_first(llm, agent, monkeypatch):
+    monkeypatch.setattr(run_states, "_wake_thread", lambda thread: None)
+    first, second = (runs.start(agent(), "Go", thread="t") for _ in range(2))
+    loop.advance(second.pk)
+    loop.advance(first.pk)
+    assert fresh(second).waiting_for == "thread"
+    expire_leases()
+    assert fresh(second).status == "queued"
+
+
+def test_earlier_turns_take_a_fixed_number_of_queries_and_start_at_the_last_summary(
+    llm, agent, django_assert_num_queries
+):
+    turns = [runs.run(agent(), f"Message {n}", thread="t") for n in range(1, 8)]
+    for turn in (turns[2], turns[6]):
+        with django_assert_num_queries(5):
+            steps = conversations.earlier_steps(turn)
+    assert len(steps) == 6 * 3
+
+    turns[4].steps.filter(number=2).update(kind="summary")
+    tasks = [step.task for step in conversations.earlier_steps(turns[6]) if step.kind == "task"]
+    assert tasks == ["Message 5", "Message 6"]
