@@ -28,6 +28,8 @@ class Raw:
     content_type: str = "application/json"
     headers: dict = field(default_factory=dict)
     hang_up: bool = False
+    framed: bool = True
+    """If false, the body is an iterator of bytes that holds the status line and the headers too."""
 
 
 class _Server(ThreadingHTTPServer):
@@ -62,6 +64,10 @@ class _Handler(BaseHTTPRequestHandler):
     def send(self, raw):
         self.close_connection = raw.hang_up
         if raw.hang_up and raw.body is None:
+            return
+        if not raw.framed:
+            self.close_connection = True
+            self.wfile.writelines(raw.body)
             return
         self.send_response(raw.status)
         for name, value in {"Content-Type": raw.content_type, "Transfer-Encoding": "chunked", **raw.headers}.items():

@@ -1,20 +1,39 @@
 """Reading providers' errors, and deciding whether waiting could help."""
 
-import math
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 from ..errors import shorten
-from ..jsonvalues import JSONObject, loads
+from ..jsonvalues import JSONObject, jsonable, loads
 from .types import CallRequest, ModelError
 
 _OUT_OF_QUOTA = re.compile(
     r"insufficient_quota|enforced_spend_limit_reached|billing_error|billing_hard_limit|credit balance is too low"
 )
-_TOO_LONG = re.compile(r"context_length_exceeded|prompt is too long|maximum context length|exceeds? the.* context")
+_TOO_LONG = re.compile(
+    r"context_length_exceeded|prompt is too long|maximum context length|exceeds? the.{0,200} context"
+)
+_RATE_LIMITED = re.compile(
+    r"rate[ _-]?limit(?!er)|resource[ _]?exhausted|too[ _]?many[ _]?requests|throttl(ed|ing)", re.IGNORECASE
+)
+_NUMBER = r"\d{1,20}(?:\.\d{1,20})?"
+_AMOUNT = rf"({_NUMBER}) ?(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?)(?![a-z])"
+# The body is searched as text, because gateways quote the provider's JSON inside their own message.
+_DELAY_FIELD = re.compile(
+    rf"retry[_-]?(?:delay|after)[_-]?(ms)?(?:seconds)?[\\'\" ]*[:={{](?:[\\'\" :{{]|seconds){{0,20}}"
+    rf"({_NUMBER})(?=s|[^\w.:+-]|$)"
+)
+_DELAY_PHRASE = re.compile(
+    rf"(?:(?:retry|again|resets?) (?:in|after)|wait(?: for)?|retry_?(?:delay|after)[\\'\": ]{{1,8}}) ?(?:about |~)?"
+    rf"((?:{_AMOUNT}(?:,? (?:and )?)?){{1,4}})"
+)
+_LONGEST_DELAY = 86_400.0
+_SEARCHED_CHARACTERS = 100_000
 # An error inside a stream has no HTTP status, so its type is mapped to one.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -25,18 +44,22 @@ _STATUS_OF_TYPE = {
     "permission_error": 403,
     "not_found_error": 404,
     "request_too_large": 413,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
 }
 
 
 def provider_error(
     body: Any, *, kind: Literal["http", "stream"], status: int, headers: Mapping[str, str] | None = None
 ) -> ModelError:
-    details = _details(body)
+    try:
+        body = jsonable(body)
+    except ValueError as error:
+        body = f"The provider's error cannot be read, because {error}."
+    details, text = _details(body), str(body)[:_SEARCHED_CHARACTERS]
     message = shorten(str(details.get("message") or f"HTTP {status} with no message"), 2000)
     meant = status if status >= 300 else _meant_status(details)
-    code = _code(meant, str(details))
+    if meant >= 500 and _RATE_LIMITED.search(text):  # Gateways pass a provider's rate limit on as their own failure.
+        meant = 429
+    code = _code(meant, text)
     told = (headers or {}).get("x-should-retry")
     passing = told == "true" if told in ("true", "false") else meant in (408, 409, 429) or meant >= 500
     return ModelError(
@@ -46,8 +69,17 @@ def provider_error(
         code=code,
         details=details,
         retryable=passing and code not in ("quota_exhausted", "authentication"),
-        retry_after=_retry_after(headers or {}),
+        retry_after=_retry_after(headers or {}, text.lower()),
     )
+
+
+def parse_error(content: bytes | bytearray) -> Any:
+    """Return an error's body as JSON, or else as text."""
+    text = content.decode(errors="replace")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def malformed(what: str) -> ModelError:
@@ -56,6 +88,10 @@ def malformed(what: str) -> ModelError:
 
 def cut_short() -> ModelError:
     return ModelError("The stream ended before the reply did.", kind="stream", status=200, retryable=True)
+
+
+def timed_out() -> ModelError:
+    return ModelError("The model did not answer in time.", kind="timeout", retryable=True, code="model_timeout")
 
 
 def rejected_call(error: ModelError) -> CallRequest | None:
@@ -77,18 +113,21 @@ def _details(body: Any) -> JSONObject:
     if isinstance(body, list) and body:  # Gemini wraps its error in a list.
         body = body[0]
     if isinstance(body, dict):
-        body = body.get("error") or body
+        error = body.get("error") or body
+        body = {**body, "message": error} if isinstance(error, str) else error
     if isinstance(body, dict):
         return {"message": body.get("detail"), **body}
     return {"message": str(body or "").strip()}
 
 
 def _meant_status(details: JSONObject) -> int:
-    for value in (details.get("status_code"), details.get("code"), details.get("type")):
-        if str(value).isdecimal() and 400 <= int(str(value)) < 600:
-            return int(str(value))
-        if str(value) in _STATUS_OF_TYPE:
-            return _STATUS_OF_TYPE[str(value)]
+    for value in (str(details.get(key)) for key in ("status_code", "code", "status", "type")):
+        if re.fullmatch("[45][0-9][0-9]", value):
+            return int(value)
+        if value in _STATUS_OF_TYPE:
+            return _STATUS_OF_TYPE[value]
+        if _RATE_LIMITED.search(value[:100]):
+            return 429
     return 500
 
 
@@ -102,15 +141,29 @@ def _code(status: int, details: str) -> str:
     return "context_overflow" if _TOO_LONG.search(details) else "model_error"
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
+    """Return the seconds that the provider asks us to wait. A delay that is negative or no number is ignored."""
+    for seconds in _delays_in_headers(headers):
+        if 0 <= seconds < float("inf"):
+            return min(seconds, _LONGEST_DELAY)
+    # Skip a zero in the body. Gemini rounds its field down, and gives the exact delay in its message.
+    return next((min(seconds, _LONGEST_DELAY) for seconds in _delays_in_body(text) if seconds), None)
+
+
+def _delays_in_headers(headers: Mapping[str, str]) -> Iterator[float]:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        try:
-            seconds = float(headers.get(name, "")) * unit
-        except ValueError:
-            continue
-        if math.isfinite(seconds):
-            return max(seconds, 0)
-    try:
-        return max((parsedate_to_datetime(headers.get("retry-after", "")) - datetime.now(UTC)).total_seconds(), 0)
-    except (ValueError, TypeError):
-        return None
+        with suppress(ValueError):
+            yield float(headers.get(name, "")) * unit
+    with suppress(ValueError, TypeError, OverflowError):
+        yield (parsedate_to_datetime(headers.get("retry-after", "")) - datetime.now(UTC)).total_seconds()
+
+
+def _delays_in_body(text: str) -> Iterator[float]:
+    for in_milliseconds, number in _DELAY_FIELD.findall(text):
+        yield float(number) / (1000 if in_milliseconds else 1)
+    for phrase in _DELAY_PHRASE.finditer(text):
+        yield sum(float(number) * _seconds_in(unit) for number, unit in re.findall(_AMOUNT, phrase[1]))
+
+
+def _seconds_in(unit: str) -> float:
+    return 0.001 if unit.startswith(("ms", "milli")) else {"s": 1, "m": 60, "h": 3600}[unit[0]]

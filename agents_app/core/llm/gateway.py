@@ -1,13 +1,17 @@
 """Other providers, through LiteLLM."""
 
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
 
 from ..errors import ConfigurationError
+from ..jsonvalues import JSONObject
 from ..secrets import redact
-from . import failures
+from . import failures, http_limits
 from .formats import chat
 from .model import Model, timeout_of
 from .normalizer import Fitted
@@ -15,6 +19,9 @@ from .options import SAMPLING
 from .providers import Provider
 from .transport import client_for, inherited_headers, read_reply
 from .types import ModelError, OnText, Reply
+
+# The providers that LiteLLM is known to call through an HTTPHandler. Others may expect another kind of client.
+_TAKE_A_HANDLER = ("anthropic", "deepseek", "gemini", "groq", "mistral", "ollama_chat", "openrouter", "xai")
 
 
 class LiteLLMModel(Model):
@@ -39,23 +46,24 @@ class LiteLLMModel(Model):
         if find_spec("litellm") is None:
             raise ConfigurationError('LiteLLM is not installed. Install this package with its "litellm" extra.')
 
+    def warm_up(self) -> None:
+        with suppress(Exception):  # `generate` reports what is wrong.
+            _import_litellm()
+
     def send(self, fitted: Fitted, on_text: OnText) -> Reply:
         self.check()
-        # Without these, LiteLLM downloads tables from GitHub at import and on first use.
-        for table in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS"):
-            os.environ.setdefault(f"LITELLM_LOCAL_{table}", "True")
-        import litellm
+        litellm = _import_litellm()
         import openai
 
-        litellm.suppress_debug_info = True  # LiteLLM would print advice to stdout, where commands print JSON.
         arguments = self._arguments(fitted)
-        try:
-            answer = litellm.completion(**{**arguments, **self._isolation(arguments)})
-            if not arguments["stream"]:
-                return read_reply(chat, answer.model_dump)
-            reply = read_reply(chat, lambda: chat.assemble((chunk.model_dump() for chunk in answer), on_text))
-        except openai.OpenAIError as error:
-            raise self._failure(error) from None
+        with http_limits.applied(arguments["timeout"]) as limits:
+            try:
+                answer = litellm.completion(**{**arguments, **self._isolation(arguments)})
+                if not arguments["stream"]:
+                    return read_reply(chat, answer.model_dump)
+                reply = read_reply(chat, lambda: chat.assemble(_events(answer, limits), on_text))
+            except openai.OpenAIError as error:
+                raise self._failure(error, limits.error_body) from None
         # LiteLLM makes up a finish reason for a stream that ends early.
         if not (answer.received_finish_reason or answer.intermittent_finish_reason):
             raise failures.cut_short()
@@ -78,7 +86,7 @@ class LiteLLMModel(Model):
         return {**arguments, "timeout": timeout_of(fitted.request.options), "max_retries": 0}
 
     def _isolation(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Return arguments that keep OpenAI's environment variables from reaching other hosts.
+        """Return arguments that limit the response, and keep OpenAI's environment variables from other hosts.
 
         LiteLLM calls many providers through OpenAI's SDK, which adds those variables as headers.
         """
@@ -93,6 +101,8 @@ class LiteLLMModel(Model):
             return {
                 "extra_headers": {**dict.fromkeys(inherited_headers("openai"), openai.omit), **self.provider.headers}
             }
+        if vendor in _TAKE_A_HANDLER:
+            return {"client": _handler(os.getpid())}
         listed = ("openai", "custom_openai", "bigmodel", *litellm.openai_compatible_providers)
         compatible = vendor in listed or JSONProviderRegistry.exists(vendor)
         if not (url and compatible) or (vendor == "openai" and not self.provider.base_url):
@@ -100,8 +110,40 @@ class LiteLLMModel(Model):
         host = replace(self.provider, base_url=url, api_key=self.provider.api_key or key or "")
         return {"client": client_for("openai", host)}
 
-    def _failure(self, error: Exception) -> ModelError:
+    def _failure(self, error: Exception, body: bytearray) -> ModelError:
+        import openai
+
+        if isinstance(error, openai.APITimeoutError):
+            return failures.timed_out()
         message = redact(str(error), [self.provider.api_key, *self.provider.headers.values()])
+        # LiteLLM's message can leave out most of the provider's, such as the delay that it asks for.
+        both = {"error": {"message": message}, "original": failures.parse_error(body)}
         status = getattr(error, "status_code", None) or 500
         headers = getattr(error, "litellm_response_headers", None)
-        return failures.provider_error(message, kind="http", status=int(status), headers=headers)
+        return failures.provider_error(both, kind="http", status=int(status), headers=headers)
+
+
+def _import_litellm() -> Any:
+    # Without these, LiteLLM downloads tables from GitHub at import and on first use.
+    for table in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS"):
+        os.environ.setdefault(f"LITELLM_LOCAL_{table}", "True")
+    import litellm
+
+    litellm.suppress_debug_info = True  # LiteLLM would print advice to stdout, where commands print JSON.
+    return litellm
+
+
+@lru_cache(maxsize=1)
+def _handler(pid: int) -> Any:
+    """Return LiteLLM's own HTTP client, with our limits. The pid keeps a forked worker off its parent's sockets."""
+    from litellm.llms.custom_httpx.http_handler import HTTPHandler
+
+    handler = HTTPHandler()
+    http_limits.install(handler.client)
+    return handler
+
+
+def _events(chunks: Iterable[Any], limits: http_limits.Limits) -> Iterator[JSONObject]:
+    for chunk in chunks:
+        limits.seconds_left()  # For the providers whose client we cannot choose.
+        yield chunk.model_dump()

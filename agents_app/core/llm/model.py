@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject
+from . import reply_limits
 from .formats import chat
 from .normalizer import Fitted, normalize
 from .options import SAMPLING, check_options
@@ -54,6 +55,9 @@ class Model(ABC):
         """Raise ConfigurationError if no request could succeed."""
         self.provider.check()
 
+    def warm_up(self) -> None:  # noqa: B027
+        """Do the slow set-up of a first request, such as imports, without sending anything and without raising."""
+
     def fit(self, request: Request, *, profile: Profile | None = None, routing: bool = True) -> Fitted:
         request = replace(request, options={**self.options, **request.options})
         return normalize(request, profile or self.profile, self.endpoints, routing=routing)
@@ -66,7 +70,7 @@ class Model(ABC):
         fitted = self.fit(request, profile=profile, routing=routing)
         while True:
             try:
-                reply = self.send(fitted, on_text or (lambda text: None))
+                reply = reply_limits.checked(self.send(fitted, reply_limits.counting(on_text)))
                 break
             except ModelError as error:
                 # Each pass removes a parameter, so the loop ends.

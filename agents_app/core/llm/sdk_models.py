@@ -1,5 +1,6 @@
 """Models that are reached through their vendor's own SDK."""
 
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from ..jsonvalues import JSONObject
@@ -8,7 +9,7 @@ from .gateway import LiteLLMModel
 from .model import Model, timeout_of
 from .normalizer import Fitted
 from .providers import Provider
-from .transport import SDK, WireFormat, direct_provider, exchange
+from .transport import SDK, WireFormat, client_for, direct_provider, exchange
 from .types import CHAT, MESSAGES, RESPONSES, OnText, Reply
 
 _FORMATS: dict[str, WireFormat] = {CHAT: chat, RESPONSES: responses, MESSAGES: messages}
@@ -30,6 +31,10 @@ class _SDKModel(Model):
         super().__init__(
             model_id, provider=provider or direct_provider(self.sdk, api_key, base_url, headers), **options
         )
+
+    def warm_up(self) -> None:
+        with suppress(Exception):  # `generate` reports what is wrong.
+            client_for(self.sdk, self.provider)
 
     def send(self, fitted: Fitted, on_text: OnText) -> Reply:
         timeout = timeout_of(fitted.request.options)

@@ -2,9 +2,8 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
@@ -12,7 +11,7 @@ from typing import Any, Literal, Protocol
 
 from ..jsonvalues import JSONObject, dumps, jsonable
 from ..secrets import redact
-from . import failures, reply_body
+from . import failures, http_limits, reply_body
 from .providers import Provider, preset
 from .types import ModelError, OnText, Reply
 
@@ -49,10 +48,10 @@ def exchange(
 
     provider.check()
     sdk = import_module(sdk_name)
-    deadline, content = time.monotonic() + timeout, dumps(body).encode()
-    with _without_secrets(provider), _as_model_errors(sdk):
+    client, content = client_for(sdk_name, provider), dumps(body).encode()
+    with _without_secrets(provider), http_limits.applied(timeout) as limits, _as_model_errors(sdk, limits):
         # Post raw JSON, because the SDKs' typed methods get slower as the history grows.
-        stream = client_for(sdk_name, provider).post(
+        stream = client.post(
             wire.PATH,
             cast_to=object,
             content=content,
@@ -63,14 +62,11 @@ def exchange(
             stream=True,
             stream_cls=sdk.Stream[object],
         )
-        with closing(stream.response) as response:
-            streamed, body_lines = reply_body.sniff(reply_body.lines(_limited(response.iter_bytes(), deadline)))
-            reply = read_reply(
-                wire,
-                lambda: (
-                    wire.assemble(reply_body.events(body_lines), on_text) if streamed else reply_body.whole(body_lines)
-                ),
-            )
+        streamed, body_lines = reply_body.sniff(reply_body.lines(stream.response.iter_bytes()))
+        reply = read_reply(
+            wire,
+            lambda: wire.assemble(reply_body.events(body_lines), on_text) if streamed else reply_body.whole(body_lines),
+        )
     return replace(reply, request_digest=fingerprint(content))
 
 
@@ -86,32 +82,21 @@ def read_reply(wire: WireFormat, fetch: Callable[[], JSONObject]) -> Reply:
         raise failures.malformed(f"{type(error).__name__}: {error}") from error
 
 
-def _limited(chunks: Iterator[bytes], deadline: float) -> Iterator[bytes]:
-    """Enforce an overall deadline. The SDKs' timeout is for each read, so keep-alives alone would never trigger it."""
-    for chunk in chunks:
-        if time.monotonic() > deadline:
-            raise _timed_out()
-        yield chunk
-
-
-def _timed_out() -> ModelError:
-    return ModelError("The model did not answer in time.", kind="timeout", retryable=True, code="model_timeout")
-
-
 @contextmanager
-def _as_model_errors(sdk: Any) -> Iterator[None]:
+def _as_model_errors(sdk: Any, limits: http_limits.Limits) -> Iterator[None]:
     import httpx2
 
     try:
         yield
     except (sdk.APITimeoutError, httpx2.TimeoutException):
-        raise _timed_out() from None
+        raise failures.timed_out() from None
     except (sdk.APIConnectionError, httpx2.RequestError) as error:
         cause = error.__cause__ or error
         raise ModelError(f"The connection failed: {cause}", kind="connection", retryable=True) from None
     except sdk.APIStatusError as error:
+        body = failures.parse_error(limits.error_body)
         raise failures.provider_error(
-            error.body, kind="http", status=error.status_code, headers=error.response.headers
+            body, kind="http", status=error.status_code, headers=error.response.headers
         ) from None
 
 
@@ -161,6 +146,6 @@ def _build_client(
         own = set(map(str.lower, headers))
         headers = {name: sdk.omit for name in inherited_headers(sdk_name) if name.lower() not in own} | headers
     # Do not follow redirects, which would carry custom headers to another host.
-    http = sdk.DefaultHttpxClient(follow_redirects=False)
+    http = http_limits.install(sdk.DefaultHttpxClient(follow_redirects=False))
     client = sdk.OpenAI if sdk_name == "openai" else sdk.Anthropic
     return client(api_key=key, base_url=base_url, default_headers=headers, max_retries=0, http_client=http)

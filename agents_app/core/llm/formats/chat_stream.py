@@ -8,6 +8,7 @@ from typing import Any
 from ...jsonvalues import JSONObject
 from .. import failures
 from ..reply_body import DONE
+from ..reply_limits import Parts
 from ..types import OnText
 
 _JOINED = ("content", "refusal", "reasoning_content", "reasoning")
@@ -15,10 +16,11 @@ _JOINED = ("content", "refusal", "reasoning_content", "reasoning")
 
 def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
     message: JSONObject = {}
-    calls = _Calls()
+    parts = Parts()
+    calls = _Calls(parts)
     usage = reason = None
     for event in events:
-        if event is DONE and (message or calls.calls):
+        if event is DONE and (message or calls.begun):
             reason = reason or "stop"
         usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or usage
         for choice in (event.get("choices") or [])[:1]:
@@ -26,32 +28,33 @@ def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
                 raise failures.provider_error(choice["error"], kind="stream", status=200)
             reason = choice.get("finish_reason") or reason
             # Some providers repeat the whole message at the end, and some send only that.
-            delta = choice.get("delta") or (None if message or calls.calls else choice.get("message")) or {}
-            _add(message, delta, on_text)
+            delta = choice.get("delta") or (None if message or calls.begun else choice.get("message")) or {}
+            _add(message, delta, parts, on_text)
             for fragment in delta.get("tool_calls") or []:
                 calls.add(fragment)
     if reason is None:
         raise failures.cut_short()
+    parts.join()
     message["tool_calls"] = calls.calls
     return {"choices": [{"message": message, "finish_reason": reason}], "usage": usage}
 
 
-def _add(message: JSONObject, delta: JSONObject, on_text: OnText) -> None:
-    if isinstance(parts := delta.get("content"), list):
-        delta = {**delta, "content": "".join(part.get("text") or "" for part in parts)}
+def _add(message: JSONObject, delta: JSONObject, parts: Parts, on_text: OnText) -> None:
+    if isinstance(content := delta.get("content"), list):
+        delta = {**delta, "content": "".join(part.get("text") or "" for part in content)}
     for key in _JOINED:
         if isinstance(delta.get(key), str):
-            message[key] = message.get(key, "") + delta[key]
+            parts.append(message, key, delta[key])
     if delta.get("content"):
         on_text(delta["content"])
     if delta.get("extra_content"):
         message["extra_content"] = delta["extra_content"]
     for key in ("reasoning_details", "thinking_blocks"):
         for fragment in delta.get(key) or []:
-            _add_reasoning(message.setdefault(key, []), fragment)
+            _add_reasoning(message.setdefault(key, []), fragment, parts)
 
 
-def _add_reasoning(blocks: list[JSONObject], fragment: JSONObject) -> None:
+def _add_reasoning(blocks: list[JSONObject], fragment: JSONObject, parts: Parts) -> None:
     """Merge a fragment into the reasoning blocks.
 
     Text arrives in pieces, and the other fields are repeated whole. A signature or encrypted data ends a block.
@@ -59,13 +62,13 @@ def _add_reasoning(blocks: list[JSONObject], fragment: JSONObject) -> None:
     last = blocks[-1] if blocks else {}
     same = blocks and all(last.get(key) == fragment.get(key) for key in ("type", "index"))
     if not same or last.get("data") or last.get("signature"):
-        blocks.append(dict(fragment))
+        blocks.append(parts.keep(dict(fragment)))
         return
     for key, value in fragment.items():
         if key in ("text", "summary", "thinking"):
-            last[key] = (last.get(key) or "") + (value or "")
-        elif value:
-            last[key] = value
+            parts.append(last, key, value or "")
+        elif value and value != last.get(key):
+            last |= parts.keep({key: value})
 
 
 @dataclass
@@ -98,9 +101,14 @@ class _Calls:
     OpenAI gives each call an index. Other providers omit it, give every call 0, or repeat ids and names.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
         self._calls: list[_Call] = []
         self._by_index: dict[Any, _Call] = {}
+
+    @property
+    def begun(self) -> bool:
+        return bool(self._calls)
 
     @property
     def calls(self) -> list[JSONObject]:
@@ -116,17 +124,20 @@ class _Calls:
         piece = piece if isinstance(piece, str) else json.dumps(piece)
         call = self._continued(fragment.get("index"), call_id, name, piece)
         if call is None:
+            self._parts.count_call()
             last = self._by_index.get(fragment.get("index"))
             self._calls.append(
                 call := _Call(tentative=last is not None and name == last.name and call_id in ("", last.id))
             )
         self._by_index[fragment.get("index")] = call
-        call.id = call.id or call_id
-        call.extra |= {
-            key: value for key, value in fragment.items() if value and key not in ("id", "index", "function")
-        }
-        call.name = name if name.startswith(call.name) else call.name + name
+        call.id = call.id or self._parts.keep(call_id)
+        for key, value in fragment.items():
+            if value and key not in ("id", "index", "function") and value != call.extra.get(key):
+                call.extra |= self._parts.keep({key: value})
+        if name and name != call.name:
+            call.name = self._parts.keep(name if name.startswith(call.name) else call.name + name)
         if piece:
+            self._parts.count_text(piece)
             call.pieces.append(piece)
 
     def _continued(self, index: Any, call_id: str, name: str, piece: str) -> _Call | None:
@@ -145,7 +156,10 @@ class _Calls:
 
 def _begins_another(current: _Call, new_id: bool, name: str, piece: str) -> bool:
     """Whether a named fragment at the current call's index starts a new call."""
-    opens, so_far = piece.lstrip().startswith("{"), current.arguments
+    opens = piece.lstrip().startswith("{")
+    if piece and not opens and not new_id and name == current.name:
+        return False  # Decide the usual case without joining the arguments, which would be quadratic.
+    so_far = current.arguments
     if not so_far:
         # If unsure, treat it as the same call. A spurious second call would run the tool twice.
         return (new_id and not piece) if name.startswith(current.name) else new_id or opens

@@ -7,13 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from ...jsonvalues import JSONObject
+from ..reply_limits import token_count
 from ..types import Media, Message, Usage
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 # Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
 _THINK_TAGS = re.compile(r"\s*<think>.*?(</think>\s*|\Z)|.*?\n</think>\n\s*", re.DOTALL)
-# Larger token counts are ignored. They cannot be real, and could overflow a database column.
-_LARGEST_COUNT = 10**9
 
 
 def call_ids(messages: tuple[Message, ...], issuer: str) -> dict[str, str]:
@@ -46,8 +45,7 @@ def audio_format(media: Media) -> str:
 
 
 def count(source: Any, key: str) -> int:
-    value = source.get(key) if isinstance(source, dict) else None
-    return int(value) if isinstance(value, int | float) and 0 < value < _LARGEST_COUNT else 0
+    return token_count(source.get(key)) if isinstance(source, dict) else 0
 
 
 def openai_usage(usage: JSONObject | None, prompt: str, completion: str) -> Usage:
@@ -62,5 +60,5 @@ def openai_usage(usage: JSONObject | None, prompt: str, completion: str) -> Usag
         cache_read_tokens=read,
         cache_write_tokens=min(count(details, "cache_write_tokens"), sent - read),
         unlisted_tokens=max(count(usage, "total_tokens") - sent - received, 0),
-        cost=Decimal(str(cost)) if isinstance(cost, int | float) and 0 <= cost < 10**6 else None,
+        cost=Decimal(str(cost)) if isinstance(cost, int | float) else None,
     )

@@ -8,6 +8,7 @@ from ...jsonvalues import JSONObject
 from .. import failures
 from ..normalizer import Fitted
 from ..options import body_options
+from ..reply_limits import Parts
 from ..types import CallRequest, Media, Message, OnText, Reply, Request, Stop, Usage
 from .common import call_ids, count, tool_name
 
@@ -48,20 +49,24 @@ def write(fitted: Fitted, model: str) -> JSONObject:
 def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
     blocks: dict[int, JSONObject] = {}
     body: JSONObject = {"usage": {}}
+    parts = Parts()
     for event in events:
         usage = event.get("usage")
         match event.get("type"):
             case "message_start":
                 usage = event["message"].get("usage")
             case "content_block_start":
-                blocks[event["index"]] = dict(event["content_block"])
+                blocks[event["index"]] = parts.keep(dict(event["content_block"]))
+                if event["content_block"].get("type") == "tool_use":
+                    parts.count_call()
             case "content_block_delta":
-                _add(blocks[event["index"]], event["delta"], on_text)
+                _add(blocks[event["index"]], event["delta"], parts, on_text)
             case "message_delta":
-                body |= event.get("delta") or {}
-        body["usage"] |= {key: value for key, value in (usage or {}).items() if value is not None}
+                body |= parts.keep(event.get("delta") or {})
+        body["usage"] |= {key: value for key, value in (usage or {}).items() if isinstance(value, int | float)}
     if not body.get("stop_reason"):
         raise failures.cut_short()
+    parts.join()
     for block in blocks.values():
         if text := block.pop("partial_json", ""):
             block["input"] = CallRequest.read("", "", text).arguments
@@ -92,12 +97,13 @@ def read(body: JSONObject) -> Reply:
     )
 
 
-def _add(block: JSONObject, delta: JSONObject, on_text: OnText) -> None:
+def _add(block: JSONObject, delta: JSONObject, parts: Parts, on_text: OnText) -> None:
     kind = delta.get("type")
     if kind == "citations_delta":
-        block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+        block["citations"] = block.get("citations") or []
+        block["citations"].append(parts.keep(delta["citation"]))
     elif key := ("partial_json" if kind == "input_json_delta" else _DELTAS.get(str(kind))):
-        block[key] = (block.get(key) or "") + (delta.get(key) or "")
+        parts.append(block, key, delta.get(key) or "")
     if kind == "text_delta":
         on_text(delta["text"])
 

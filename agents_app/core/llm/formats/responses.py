@@ -7,6 +7,7 @@ from ...jsonvalues import JSONObject, dumps
 from .. import failures
 from ..normalizer import Fitted
 from ..options import body_options
+from ..reply_limits import Parts
 from ..structured import openai_format
 from ..types import CallRequest, Message, OnText, Reply, Request, Stop
 from .common import after_think_tags, call_ids, openai_usage, tool_name
@@ -41,13 +42,18 @@ def write(fitted: Fitted, model: str) -> JSONObject:
 
 def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
     done: list[JSONObject] = []
+    parts = Parts()
     final = None
     for event in events:
         match event.get("type"):
             case "response.output_text.delta":
                 on_text(event["delta"])
             case "response.output_item.done":
-                done.append(event["item"])
+                done.append(parts.keep(event["item"]))
+                if event["item"].get("type") == "function_call":
+                    parts.count_call()
+            case str(kind) if kind.endswith(".delta"):
+                parts.count_text(str(event.get("delta")))
             case "response.completed" | "response.incomplete" | "response.failed":
                 final = {"status": event["type"].removeprefix("response."), **event["response"]}
     if final is None:
