@@ -104,14 +104,14 @@ class MariaDB:
 
 
 class Redis:
-    def __init__(self):
-        self.program, self.port = program("redis-server"), free_port()
+    def __init__(self, *options):
+        self.program, self.port, self.options = program("redis-server"), free_port(), options
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url)
         self.start()
 
     def start(self):
-        command = [self.program, "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+        command = [self.program, "--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *self.options]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=tempfile.gettempdir())
         until(self._answers, what="Redis")
 

@@ -8,8 +8,6 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 from uuid import UUID, uuid4
 
-from celery import current_app
-
 from .... import conf
 from ....core.jsonvalues import JSONObject
 from . import local, remote
@@ -35,8 +33,7 @@ class Channel(Protocol):
 
 
 def channel() -> Channel:
-    url = conf.config().live_url or str(current_app.conf.broker_url)
-    return remote.channel(url) if url.startswith(("redis://", "rediss://", "unix://")) else local.channel
+    return remote.channel(conf.config().live_url) or local.channel
 
 
 class PartialReply:
