@@ -1,5 +1,6 @@
 """A Chat Completions server that does as little as it can. The task says what to do, as in "steps=10 latency=1".
 
+With "limit=120/60", it refuses a request if it has served 120 in the last 60 seconds, and names no delay.
 Unlike the tests' server it does not parse the history, so its own time hardly grows with it.
 """
 
@@ -13,7 +14,19 @@ from typing import Any
 _TASK = re.compile(rb"steps=(\d+) latency=([\d.]+)")
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: %s\r\nConnection: keep-alive\r\n"
 _TOKENS, _TOKEN_SECONDS = 100, 0.05
+_REFUSAL = b"HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\n\r\n"
 first_seen: dict[str, float] = {}
+_served: list[float] = []
+
+
+def _is_over_limit(body: bytes) -> bool:
+    if not (limit := re.search(rb"limit=(\d+)/(\d+)", body[:2000])):
+        return False
+    _served[:] = [at for at in _served if at > time.monotonic() - int(limit[2])]
+    if len(_served) >= int(limit[1]):
+        return True
+    _served.append(time.monotonic())
+    return False
 
 
 def _reply(body: bytes, steps: int) -> dict[str, Any]:
@@ -60,6 +73,9 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
             length = re.search(rb"content-length: (\d+)", head.lower())
             body = await reader.readexactly(int(length[1]) if length else 0)
             answer: Any = first_seen
+            if _is_over_limit(body):
+                writer.write(_REFUSAL)
+                continue
             if task := _TASK.search(body):
                 if label := re.search(rb"label=(\w+)", body[:2000]):
                     first_seen.setdefault(label[1].decode(), time.time())

@@ -88,16 +88,22 @@ class Peer(System):
 class Ours(System):
     """As in production: a web process, Redis, and one Celery worker."""
 
-    def __init__(self, rig: Rig, slots: int = 200) -> None:
+    def __init__(self, rig: Rig, slots: int = 200, **environment: str) -> None:
         super().__init__(rig)
         folder = rig.enter_context(tempfile.TemporaryDirectory())
         services = {"DATABASE_URL": self.database, "REDIS_URL": rig.redis.url, "AGENTS_APPS": "benchmarks"}
-        self.site = Site(folder, **services, **rig.environment)
+        self.site = Site(folder, **services, **rig.environment, **environment)
         rig.callback(self.site.close)
         self.site.set_up()
         self.site.web()
-        self.process = self.site.worker(f"--concurrency={slots}", "--loglevel=WARNING", wait=False)
-        until(lambda: self.site.api.get(f"{self.site.url}/healthz").json()["worker"])
+        self.process = self.add_worker(slots)
+
+    def add_worker(self, slots: int) -> Any:
+        workers = "SELECT name FROM agents_app_worker"
+        before = set(self.query(workers))
+        process = self.site.worker(f"--concurrency={slots}", "--loglevel=WARNING", wait=False)
+        until(lambda: set(self.query(workers)) - before, 60, "the worker")
+        return process
 
     def run(self, task: str, count: int = 1) -> float:
         """Time the runs from when they are queued, because the other libraries have no web server in front."""

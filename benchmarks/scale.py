@@ -1,4 +1,4 @@
-"""Pages and the sweep, with 100,000 runs and a million steps."""
+"""Pages, the sweep and the claim, with 100,000 runs."""
 
 from .rig import Ours, Rig, task
 from .speed import page_milliseconds
@@ -18,6 +18,16 @@ _RUN = {
     "created_at": "created_at - n * interval '25 s'",
     "finished_at": "finished_at - n * interval '25 s'",
 }
+_QUEUED = {"status": "'queued'", "finished_at": "NULL", "due_at": "now()", "lane": "(n % {users})::text"}
+_QUEUED["priority"] = "CASE WHEN n % 10 = 0 THEN 'normal' ELSE 'bulk' END"
+_CLAIM = """
+import statistics, timeit
+from agents_app.runtime.state import run_queue
+from agents_app.runtime.infra import worker_health
+def claim():
+    assert run_queue.claim_next(run_queue.Slots("bench", 200))
+print(*(statistics.median(timeit.repeat(each, number=1, repeat=51)) * 1000 for each in (claim, worker_health.report)))
+"""
 
 
 def scale(rig: Rig) -> None:
@@ -32,6 +42,18 @@ def scale(rig: Rig) -> None:
     for path in (*_PAGES, "/api/v1/threads/", *(f"/admin/agents_app/{each}" for each in _PAGES_OF_THE_ADMIN)):
         print(f"  {path:<48} {page_milliseconds(ours, path):4.0f} ms")
     print(f"  {'The sweep':<48} {float(ours.site.manage('shell', '-v0', '-c', _SWEEP).stdout) * 1000:4.0f} ms")
+
+
+def claims(rig: Rig) -> None:
+    for count, users in ((1000, 1), (100_000, 1), (100_000, 1000)):
+        ours = Ours(rig)
+        ours.run(task(0))
+        ours.site.signal(ours.process)
+        ours.query(f"CREATE TABLE copy AS SELECT gen_random_uuid() AS id, n FROM generate_series(1, {count}) n")
+        _multiply(ours, "run", _RUN | {name: value.format(users=users) for name, value in _QUEUED.items()})
+        ours.query("VACUUM ANALYZE")
+        claim, health = map(float, ours.site.manage("shell", "-v0", "-c", _CLAIM).stdout.split())
+        print(f"{count:>7,} queued, of {users:>5,} users: a claim takes {claim:.0f} ms, and /healthz {health:.0f} ms")
 
 
 def _multiply(ours: Ours, table: str, changes: dict[str, str]) -> None:

@@ -54,14 +54,6 @@ def crowd(rig: Rig) -> None:
         print(f"200 at once  {name:<10} {took}  {system.peak_megabytes():.0f} MB  {max(connections)} connections")
 
 
-def backlog(rig: Rig) -> None:
-    ours = Ours(rig)
-    ours.site.signal(ours.process)
-    ids = [ours.site.start("bench", task(4, 1)) for _ in range(2000)]
-    started, ours.process = time.time(), ours.site.worker("--concurrency=200", "--loglevel=WARNING", wait=False)
-    print(f"2,000 queued runs all succeeded, in {ours.finish(ids) - started:.0f} s and {ours.peak_megabytes():.0f} MB")
-
-
 def page_milliseconds(ours: Ours, path: str) -> float:
     times = []
     for _ in range(6):

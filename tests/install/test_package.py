@@ -96,7 +96,7 @@ def test_a_project_with_its_own_users_celery_app_and_prefix_adds_it_as_the_docs_
     site.manage("migrate")
     site.manage("shell", "-c", PERSON)
     token = site.manage("drf_create_token", "admin@example.com").stdout.split()[2]
-    site.spawn("-m", "celery", "-A", "mysite", "worker", "--pool", "threads")
+    site.spawn("-m", "celery", "-A", "mysite", "worker")
     site.listening(site.spawn(site.manager, "runserver", f"127.0.0.1:{site.port}", "--noreload"), "/ai/healthz")
 
     headers = {"Authorization": f"Token {token}", "Prefer": "wait=25"}
