@@ -47,6 +47,8 @@ services:
 
   postgres:
     image: postgres:17
+    # Enough for the web process and five workers whose tools all use the database.
+    command: postgres -c max_connections=300
     environment:
       POSTGRES_USER: agents
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD in .env}

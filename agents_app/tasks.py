@@ -8,7 +8,7 @@ from django.contrib.auth import get_user_model
 from . import runs
 from .core.errors import InvalidRequest
 from .runtime.engine import loop
-from .runtime.infra import wakeups
+from .runtime.infra import own_connections, wakeups
 from .workers import presence
 
 _present: list[presence.Presence] = []
@@ -18,7 +18,8 @@ _present: list[presence.Presence] = []
 @shared_task(name=wakeups.TASK, ignore_result=True, acks_late=False)
 def advance(run_id: str | None = None) -> None:
     """Execute the most deserving queued run, which need not be the one that the message names."""
-    loop.advance_next(presence.slots())
+    with own_connections.for_worker():
+        loop.advance_next(presence.slots())
 
 
 @shared_task(name="agents_app.start_run", bind=True)

@@ -15,7 +15,7 @@ from django.db.models.functions import Now
 from . import conf
 from .core.errors import ConfigurationError, shorten
 from .models import Delivery, Webhook
-from .runtime.infra import background
+from .runtime.infra import background, own_connections
 from .runtime.infra.db import release_connections
 
 RETRY_SECONDS = (5, 30, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600)
@@ -46,7 +46,12 @@ def keep_sending() -> None:
     """
     for hook_id in _due().order_by().values_list("webhook", flat=True).distinct():
         if not (hook_id in _senders and _senders[hook_id].is_alive()):
-            _senders[hook_id] = background.spawn("webhook sender", partial(send_due, webhook=hook_id))
+            _senders[hook_id] = background.spawn("webhook sender", partial(_send_as_worker, hook_id))
+
+
+def _send_as_worker(hook_id: int) -> None:
+    with own_connections.for_worker():
+        send_due(webhook=hook_id)
 
 
 def send_due(**only: Any) -> None:

@@ -77,7 +77,10 @@ def _probe(rig: Rig, ours: Ours, token: str, label: str) -> tuple[float, int]:
 
 def _messages(rig: Rig) -> int:
     """Count those that wait in Redis, and those that a worker has fetched and not yet begun."""
-    return sum(rig.redis.client.pipeline().llen("celery").hlen("unacked").execute())
+    together = rig.redis.client.pipeline()
+    together.llen("celery")
+    together.hlen("unacked")
+    return sum(together.execute())
 
 
 def _queued(ours: Ours) -> int:

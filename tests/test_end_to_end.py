@@ -68,7 +68,7 @@ def test_a_run_says_which_command_starts_a_worker_and_goes_on_once_there_is_one(
     cluster.worker()
 
     assert cluster.wait(run_id)["status"] == "succeeded"
-    idle = {"status": "ok", "worker": True, "broker": True, "queued": 0, "oldest_queued_seconds": 0}
+    idle = {"status": "ok", "worker": True, "broker": True, "queued": 0, "oldest_queued_seconds": 0, "paced": 0}
     assert cluster.api.get(f"{cluster.url}/healthz").json() == idle
 
 

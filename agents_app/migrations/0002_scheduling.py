@@ -28,6 +28,7 @@ class Migration(migrations.Migration):
                     "gap",
                     models.FloatField(default=0, help_text="The seconds between two requests, as last worked out."),
                 ),
+                ("output_tokens", models.FloatField(help_text="The average length of the latest replies.", null=True)),
                 ("slowed_at", models.FloatField(default=0, help_text="When a 429 last widened the gap.")),
                 ("slowed_until", models.DateTimeField(null=True)),
             ],
@@ -191,9 +192,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="run",
             index=models.Index(
-                condition=models.Q(("missing_since__isnull", False)),
-                fields=["missing_since"],
-                name="agents_run_missing",
+                condition=models.Q(("sending_to__gt", "")), fields=["sending_to"], name="agents_run_sending"
             ),
         ),
     ]

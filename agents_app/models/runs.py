@@ -141,7 +141,7 @@ class Run(models.Model):
             ),
             models.Index(fields=["thread", "turn"], condition=Q(waiting_for="thread"), name="agents_run_blocked"),
             models.Index(fields=["inline_until"], condition=Q(inline_until__isnull=False), name="agents_run_inline"),
-            models.Index(fields=["missing_since"], condition=Q(missing_since__isnull=False), name="agents_run_missing"),
+            models.Index(fields=["sending_to"], condition=Q(sending_to__gt=""), name="agents_run_sending"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["thread", "turn"], condition=Q(turn__gt=0), name="agents_run_turn"),
@@ -236,6 +236,7 @@ class ProviderPace(models.Model):
     key = models.CharField(primary_key=True, max_length=401, help_text="A provider, or provider:model after a 429.")
     requests_at = models.FloatField(default=0)
     tokens_at = models.FloatField(default=0)
+    output_tokens = models.FloatField(null=True, help_text="The average length of the latest replies.")
     gap = models.FloatField(default=0, help_text="The seconds between two requests, as last worked out.")
     slowed_at = models.FloatField(default=0, help_text="When a 429 last widened the gap.")
     slowed_until = models.DateTimeField(null=True)

@@ -1,7 +1,7 @@
 """The sweep, which recovers everything that is overdue.
 
-That is expired leases, ended retry delays, passed deadlines, expired approvals, turns that nothing blocks any more,
-and runs whose code no worker has. It also calls the lines of paced runs, and starts the next cases of trials.
+That is expired leases, ended retry delays, passed deadlines, expired approvals, and turns that nothing blocks any
+more. It also calls the lines of paced runs, and starts the next cases of trials.
 """
 
 import logging
@@ -15,7 +15,6 @@ from django.db.models.functions import Now
 from .. import conf, logs
 from ..core.errors import Failure
 from ..models import Allowance, Approval, Run
-from ..runtime.engine import missing_code
 from ..runtime.history import conversations
 from ..runtime.infra.db import is_outage
 from ..runtime.state import approvals, budgets, pacing, run_states
@@ -36,7 +35,6 @@ def sweep(root_id: UUID | None = None, *, spare_leases: bool = False) -> None:
         (Allowance.objects.filter(deadline__lte=Now()).order_by("deadline"), "root_id"),
         (Approval.objects.filter(decision="", expires_at__lte=Now()).order_by("expires_at"), "run__root_id"),
         (conversations.unblocked_turns(), "root_id"),
-        (missing_code.overdue(), "root_id"),
     ]
     roots: dict[UUID, None] = {}
     for rows, root in due:
@@ -65,7 +63,6 @@ def _sweep_tree(tree: Tree, timed: list[Run.Status]) -> None:
         approvals.expire(tree, approval)
     if tree.root.waiting_for == Run.Wait.THREAD and not conversations.is_blocked(tree.root):
         run_states.queue(tree, tree.root)
-    missing_code.fail_overdue(tree)
     for run in tree.runs(status__in=timed, due_at__lte=tree.now):
         if run.due_at and run.due_at <= tree.now:
             with logs.for_run(run.pk):

@@ -29,7 +29,7 @@ def reads(run):
 
 
 def test_the_health_check_needs_no_login(api, transactional_db):
-    idle = {"status": "ok", "worker": False, "broker": None, "queued": 0, "oldest_queued_seconds": 0}
+    idle = {"status": "ok", "worker": False, "broker": None, "queued": 0, "oldest_queued_seconds": 0, "paced": 0}
     assert api().get("/healthz").json() == idle
 
 

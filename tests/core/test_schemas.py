@@ -146,3 +146,14 @@ LEAVES = st.sampled_from([True, False, {"type": "integer"}, {"uniqueItems": True
 def test_the_replaced_keywords_agree_with_the_stock_validator(schema, values):
     for value in values:
         assert (problems(schema, value) == "") == Draft202012Validator(schema).is_valid(value), value
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "problem"),
+    [
+        ({"items": {"type": "string"}, "maxItems": 2}, [1, 2, 3], "[1, 2, 3] is too long"),
+        ({"additionalProperties": False, "maxProperties": 0}, {"a": 1}, "{'a': 1} is expected to be empty"),
+    ],
+)
+def test_the_parts_of_a_value_that_has_too_many_are_not_checked(schema, value, problem):
+    assert problems(schema, value) == problem

@@ -17,6 +17,7 @@ PROPERTIES = {
     "slow": {"pattern": SLOW_PATTERN},
     "code": {"pattern": r"[a-z]+\d"},
     "rows": {"uniqueItems": True, "maxItems": 10},
+    "few": {"items": {"properties": {"n": {"type": "integer"}}}, "maxItems": 10},
     "half": {"multipleOf": 0.5},
     "choice": {"$ref": "#/$defs/d0"},
 }
@@ -43,6 +44,7 @@ def requests():
     yield "slow pattern", *run(inputs={"slow": SENTENCE})
     yield "long text", *run(inputs={"code": "a" * 900_000})
     yield "uniqueItems", *run(inputs={"rows": [{"n": n} for n in range(1000)]})
+    yield "maxItems", *run(inputs={"few": [{"n": n} for n in range(70_000)]})
     yield "multipleOf", *run(inputs={"half": 10**400})
     yield "doubling references", *run(inputs={"choice": "a" * 900_000})
     yield "many candidates", "trials", {"agent": "strict", "backends": ["openai"] * 200_000}

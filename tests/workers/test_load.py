@@ -10,6 +10,8 @@ from tests.support.wire import use
 
 APP = """
 import httpx2
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 from django.contrib.auth.models import User
 from agents_app import ToolCallingAgent, tool
 
@@ -18,6 +20,15 @@ def charge() -> int:
     count = User.objects.count()
     httpx2.post("{url}", timeout=60)
     return count
+
+threads, everyone = ThreadPoolExecutor(10), Barrier(10)
+
+@tool
+def leak() -> int:
+    return sum(threads.map(lambda n: (User.objects.count(), everyone.wait())[0], range(10)))
+
+class Leaker(ToolCallingAgent):
+    name, provider, model, tools = "leaker", "openai", "leaker", [leak]
 
 class Payer(ToolCallingAgent):
     name, tools = "payer", [charge]
@@ -59,6 +70,14 @@ def test_tools_that_hold_connections_starve_nothing_and_outlast_a_stopped_databa
     until(lambda: cluster.query("SELECT 1 FROM agents_app_run WHERE status IN ('queued', 'running')") == [], 60)
     assert cluster.query("SELECT status, count(*) FROM agents_app_run GROUP BY 1") == [("succeeded", 15)]
     assert (len(bank.requests), cluster.query("SELECT * FROM agents_app_approval")) == (14, [])
+
+
+def test_a_tool_whose_own_threads_keep_all_of_djangos_pool_stops_no_run(cluster, bank, llm):
+    llm.script(use("leak"), lambda turn: f"{turn.results[0]} connections.", model="leaker")
+    cluster.worker()
+    cluster.signal(cluster.processes[0])
+    cluster.web()
+    assert [cluster.wait(cluster.start("leaker"))["output"] for _ in range(2)] == ["10 connections."] * 2
 
 
 def test_bulk_work_leaves_a_forked_worker_a_slot_and_its_messages_do_not_multiply(cluster, llm, redis):

@@ -18,6 +18,8 @@ _OUT_OF_QUOTA = re.compile(
 _TOO_LONG = re.compile(
     r"context_length_exceeded|prompt is too long|maximum context length|exceeds? the.{0,200} context"
 )
+# OpenAI and Groq report a request that is larger than a whole minute's limit as a rate limit. Waiting cannot help.
+_NEVER_ADMITTED = "Request too large for"
 _RATE_LIMITED = re.compile(
     r"rate[ _-]?limit(?!er)|resource[ _]?exhausted|too[ _]?many[ _]?requests|throttl(ed|ing)", re.IGNORECASE
 )
@@ -68,7 +70,7 @@ def provider_error(
         status=status,
         code=code,
         details=details,
-        retryable=passing and code not in ("quota_exhausted", "authentication"),
+        retryable=passing and code not in ("quota_exhausted", "authentication") and _NEVER_ADMITTED not in text,
         retry_after=_retry_after(headers or {}, text.lower()),
     )
 
@@ -136,6 +138,8 @@ def _code(status: int, details: str) -> str:
         return "quota_exhausted"
     if status in (401, 403) or "API_KEY_INVALID" in details:
         return "authentication"
+    if _NEVER_ADMITTED in details:
+        return "context_overflow"
     if status == 429:
         return "rate_limited"
     return "context_overflow" if _TOO_LONG.search(details) else "model_error"

@@ -8,7 +8,7 @@ from ..validation import Checked
 
 _Limit = Annotated[int, Field(ge=1, le=10**12)]
 # Stay a little under a limit, because requests do not arrive exactly as they were spaced.
-_MINUTE = 60 * 1.04
+MINUTE = 60 * 1.04
 _FIRST_GAP, _WIDEST_GAP, _NARROWEST_GAP = 0.25, 20.0, 0.01
 
 
@@ -22,10 +22,11 @@ class RateLimits(Checked):
 
     @property
     def request_seconds(self) -> float:
-        return _MINUTE / self.requests_per_minute if self.requests_per_minute else 0
+        return MINUTE / self.requests_per_minute if self.requests_per_minute else 0
 
     def token_seconds(self, tokens: int) -> float:
-        return tokens * _MINUTE / self.tokens_per_minute if self.tokens_per_minute else 0
+        """Return the share of the minute that these tokens take. No request can take more than all of it."""
+        return min(tokens / self.tokens_per_minute, 1) * MINUTE if self.tokens_per_minute else 0
 
     def describe(self) -> str:
         parts = [

@@ -141,6 +141,17 @@ def _multiple_of(validator: Any, factor: Any, value: Any, schema: JSONObject) ->
         raise Unfinished("a number is too large for multipleOf. Use one below 1e308") from None
 
 
+def _unless_too_large(keyword: Any) -> Any:
+    """Skip the parts of a value that has too many, which fails anyway. Checking them all could take seconds."""
+
+    def check(validator: Any, argument: Any, value: Any, schema: JSONObject) -> Errors:
+        limit = schema.get("maxItems" if isinstance(value, list) else "maxProperties")
+        if not (isinstance(value, list | dict) and limit is not None and len(value) > limit):
+            yield from keyword(validator, argument, value, schema)
+
+    return check
+
+
 def _evolve(validator: Any, *, schema: Any, _resolver: Any = None) -> Any:
     """Return the validator of an inner schema. The stock method returns a stock validator if that has a `$schema`."""
     tick()
@@ -148,18 +159,22 @@ def _evolve(validator: Any, *, schema: Any, _resolver: Any = None) -> Any:
     return _Validator(schema, registry=_NOTHING_REMOTE, format_checker=FORMATS, _resolver=resolver)
 
 
+_FOR_EACH_PART = {
+    "additionalProperties": _additional_properties,
+    "patternProperties": _pattern_properties,
+    "unevaluatedItems": _unevaluated_items,
+    "unevaluatedProperties": _unevaluated_properties,
+    "uniqueItems": _unique_items,
+    **{name: _STOCK[name] for name in ("contains", "items", "propertyNames")},
+}
 _Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator,
     {
-        "additionalProperties": _additional_properties,
         "anyOf": _any_of,
         "multipleOf": _multiple_of,
         "oneOf": _one_of,
         "pattern": _pattern,
-        "patternProperties": _pattern_properties,
-        "unevaluatedItems": _unevaluated_items,
-        "unevaluatedProperties": _unevaluated_properties,
-        "uniqueItems": _unique_items,
+        **{name: _unless_too_large(keyword) for name, keyword in _FOR_EACH_PART.items()},
     },
 )
 _Validator.evolve = _evolve

@@ -1,6 +1,5 @@
 """The base class of tools, and the context that a call receives."""
 
-import asyncio
 import inspect
 import logging
 import time
@@ -10,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 from uuid import uuid4
+
+from asgiref.sync import async_to_sync
 
 from ..errors import ConfigurationError, ToolError, blaming, shorten, suggest
 from ..jsonvalues import JSONObject
@@ -169,7 +170,14 @@ class Tool:
 
     def run(self, arguments: Any, context: ToolContext) -> Any:
         result = self.invoke(self.validate(arguments), context)
-        return asyncio.run(result) if inspect.iscoroutine(result) else result
+        if not inspect.iscoroutine(result):
+            return result
+
+        async def finish() -> Any:
+            return await result
+
+        # Unlike with asyncio.run, the async ORM then runs on this thread, which has the tool's own connection.
+        return async_to_sync(finish, force_new_loop=True)()
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         wanted = context_parameter(self.execute, self.input_schema["properties"])

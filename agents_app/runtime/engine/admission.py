@@ -73,8 +73,7 @@ class PacingGate:
 
         def take() -> None:
             at = max([now, *(each.next_turn for each in paces)])
-            for each in paces:
-                each.take_turn(tree, run, at, request.estimate.tokens)
+            request.token_seconds = sum(each.take_turn(tree, run, at, request.estimate) for each in paces)
             if run.paced_by:
                 tree.update(run, paced_by="")
             request.not_before = tree.read_at + at - now

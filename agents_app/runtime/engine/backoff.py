@@ -10,6 +10,8 @@ RATE_LIMIT_RETRIES = 20
 LONGEST_WAIT_BEFORE_FALLBACK = 30
 _RETRIES_BEFORE_FALLBACK = 2
 _LONGEST_WAIT = 3600
+# A provider under load keeps naming delays of milliseconds, which would use up the retries in no time.
+_DELAYS_TRUSTED = 3
 
 
 def is_refusal(error: ModelError) -> bool:
@@ -30,8 +32,10 @@ def delay(error: ModelError, failures: int, refusals: int, retries: int | None, 
         )
     if not error.retryable or failures > retries:
         return None
-    if error.retry_after is not None:
-        longest = LONGEST_WAIT_BEFORE_FALLBACK if has_fallback else _LONGEST_WAIT
-        return error.retry_after if error.retry_after <= longest else None
     # The jitter keeps runs that failed together from retrying together.
-    return min(0.5 * 2.0 ** (failures - 1), 60) * random.uniform(0.75, 1)
+    doubling = min(0.5 * 2.0 ** (min(failures, 10) - 1), 60) * random.uniform(0.75, 1)
+    if error.retry_after is None:
+        return doubling
+    if error.retry_after > (LONGEST_WAIT_BEFORE_FALLBACK if has_fallback else _LONGEST_WAIT):
+        return None
+    return error.retry_after if refusals <= _DELAYS_TRUSTED else max(error.retry_after, doubling)

@@ -135,12 +135,11 @@ class _Commit:
         claimed, following = self.claimed, None
         claimed.reload_calls(tree)
         if self.done is None:
-            missing_code.forget(tree, run)
             next_operation.recover_calls(tree, claimed)
         else:
             following = self.done.record(tree, run)
-            if run.recoveries and self.done.is_progress:
-                tree.update(run, recoveries=0)
+            if self.done.is_progress and (run.recoveries or run.missing_since):
+                tree.update(run, recoveries=0, missing=None, missing_since=None)
         claimed.gives_way = claimed.gives_way or self._must_give_way(run)
         following = following or next_operation.choose(tree, run, claimed)
         # Extend the lease here too. The heartbeat skips locked rows, and a fast run's row is nearly always locked.

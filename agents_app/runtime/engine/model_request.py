@@ -52,6 +52,8 @@ class ModelRequest(Operation):
         """Known as soon as there is a reply, even if reading the reply then fails."""
         self.not_before = 0.0
         """Its turn at the provider, on the monotonic clock."""
+        self.token_seconds = 0.0
+        """What it was charged in advance against the provider's `tokens_per_minute`."""
 
     @cached_property
     def estimate(self) -> Usage:
@@ -90,13 +92,18 @@ class ModelRequest(Operation):
         return self._after_failure(tree, run, self.outcome) if isinstance(self.outcome, ModelError) else None
 
     def salvage(self) -> None:
-        """Record the request's cost, although its reply is dropped."""
-        if self.outcome is None and self.usage is None:
+        """Record the request's cost and free its place at the provider, although its reply is dropped."""
+        has_ended = self.outcome is not None or self.usage is not None
+        if not (has_ended or self.not_before):
             return
         with locked(self.claimed.lease.root_id) as tree:
-            if not ModelCall.objects.filter(pk=self.attempt.pk).exists():
+            run = tree.run(self.claimed.run.pk)
+            # If the run has changed hands, the place is another request's.
+            if run.is_finished or run.epoch == self.claimed.lease.epoch:
+                pacing.end_request(tree, run)
+            if has_ended and not ModelCall.objects.filter(pk=self.attempt.pk).exists():
                 self.attempt.step = None
-                self._record_attempt(tree, tree.run(self.claimed.run.pk))
+                self._record_attempt(tree, run)
 
     def _generate(self) -> Reply:
         claimed, request = self.claimed, self.action.request
@@ -162,15 +169,16 @@ class ModelRequest(Operation):
             for name, value in journal.fields(self.usage, journal.USAGE_FIELDS).items():
                 setattr(self.attempt, name, value)
             budgets.charge(tree, run, self.usage)
+        # If a reply reports no usage, the estimate stands.
+        if self.token_seconds and (self.usage is None or self.usage.tokens):
+            pacing.correct_tokens(tree, self.attempt.provider, self.token_seconds, self.usage or Usage())
         tree.insert(self.attempt)
 
     def _settle_pace(self, tree: Tree, run: Run) -> None:
         provider, model = self.attempt.provider, self.attempt.model
-        if self.not_before:
-            # If the provider reports no usage, the estimate stands.
-            used = 0 if self.usage is None else self.usage.tokens or self.estimate.tokens
-            pacing.end_request(tree, run, provider, used - self.estimate.tokens)
-        if isinstance(self.outcome, ModelError) and backoff.is_refusal(self.outcome):
+        pacing.end_request(tree, run)
+        # Only a run's first refusal slows the others, because its request may be one that the limit can never admit.
+        if isinstance(self.outcome, ModelError) and backoff.is_refusal(self.outcome) and not run.refusals:
             pacing.slow_down(tree, provider, model, self.attempt.seconds, self.outcome.retry_after)
         elif self.usage is not None:
             pacing.speed_up(tree, provider, model)

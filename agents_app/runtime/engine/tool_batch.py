@@ -89,7 +89,8 @@ class Attempt:
                 self.done.set()
                 return
         try:
-            despite_outage(partial(self.store_late_outcome, outcome))
+            with own_connections.for_upkeep():
+                despite_outage(partial(self.store_late_outcome, outcome))
         except (DatabaseError, ObjectDoesNotExist) as error:
             logger.error("The outcome of call %s could not be stored: %s", self.call.pk, type(error).__name__)
 

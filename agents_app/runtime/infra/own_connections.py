@@ -1,39 +1,52 @@
-"""PostgreSQL connections outside Django's pool.
+"""PostgreSQL connections outside Django's pool, so that user code cannot take those that the engine needs.
 
-Tools get them so that they cannot empty the pool that commits need. The heartbeat and the sweep get them so that they
-never wait for it.
+A worker's runs share a second pool. The heartbeat and the sweep never wait for one. Tools connect directly, up to a
+limit.
 """
 
+import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, OperationalError, connections
+from django.db.utils import load_backend
 
 from ... import conf
 
 
 @contextmanager
+def for_worker() -> Iterator[None]:
+    """Use the workers' pool. A thread that a tool starts uses Django's, and may never give its connection back."""
+    with _using(_with_own_pool(_wrapper(), os.getpid()), pooled=True):
+        yield
+
+
+@contextmanager
 def for_upkeep() -> Iterator[None]:
-    with _instead_of_the_pool(type(connections[DEFAULT_DB_ALIAS])):
+    with _using(_wrapper()):
         yield
 
 
 @contextmanager
 def for_tool(timeout: float) -> Iterator[None]:
-    """The connection opens at the tool's first query, which waits up to `timeout` if tools hold too many."""
-    shared: Any = type(connections[DEFAULT_DB_ALIAS])
-    with _instead_of_the_pool(_rationed(shared, conf.config().tool_connections)) as own:
-        own.patience = timeout
+    """The connection opens at the tool's first query, which waits if tools hold too many."""
+    with _using(_rationed(_wrapper(), conf.config().tool_connections)) as own:
+        own.deadline = time.monotonic() + timeout
         yield
 
 
+def _wrapper() -> Any:
+    return load_backend(connections[DEFAULT_DB_ALIAS].settings_dict["ENGINE"]).DatabaseWrapper
+
+
 @contextmanager
-def _instead_of_the_pool(wrapper: Any) -> Iterator[Any]:
+def _using(wrapper: Any, *, pooled: bool = False) -> Iterator[Any]:
     shared = connections[DEFAULT_DB_ALIAS]
-    options = {key: value for key, value in shared.settings_dict["OPTIONS"].items() if key != "pool"}
+    options = {key: value for key, value in shared.settings_dict["OPTIONS"].items() if pooled or key != "pool"}
     own = wrapper({**shared.settings_dict, "OPTIONS": options}, DEFAULT_DB_ALIAS)
     if shared.vendor == "postgresql":
         connections[DEFAULT_DB_ALIAS] = own
@@ -45,15 +58,23 @@ def _instead_of_the_pool(wrapper: Any) -> Iterator[Any]:
 
 
 @cache
+def _with_own_pool(wrapper: Any, pid: int) -> Any:
+    """Django keeps its pools on the wrapper's class. The pid keeps a forked worker off its parent's sockets."""
+    return type(wrapper.__name__, (wrapper,), {"_connection_pools": {}})
+
+
+@cache
 def _rationed(wrapper: Any, limit: int) -> Any:
     """Return a subclass of the database's wrapper, of which only `limit` instances can be connected at once."""
     permits = threading.Semaphore(limit)
 
     class Rationed(wrapper):  # type: ignore[misc]
-        patience, has_permit = 0.0, False
+        deadline, has_permit = 0.0, False
 
         def connect(self) -> None:
-            self.has_permit = self.has_permit or permits.acquire(timeout=self.patience)
+            # Give up well before the call times out, which would make its outcome unknown.
+            patience = max(self.deadline - time.monotonic(), 0) / 2
+            self.has_permit = self.has_permit or permits.acquire(timeout=patience)
             if not self.has_permit:
                 raise OperationalError(f"Tools hold all {limit} connections that TOOL_CONNECTIONS allows a process.")
             super().connect()

@@ -33,11 +33,16 @@ def report() -> JSONObject:
         "broker": broker,
         "queued": count,
         "oldest_queued_seconds": oldest,
+        "paced": Run.objects.filter(paced_by__gt="", status=Run.Status.WAITING).count(),
     }
 
 
+def living_workers() -> QuerySet[Worker]:
+    return Worker.objects.filter(seen_at__gte=Now() - _PRESUMED_DEAD)
+
+
 def worker_alive() -> bool:
-    return Worker.objects.filter(seen_at__gte=Now() - _PRESUMED_DEAD).exists()
+    return living_workers().exists()
 
 
 def broker_reachable() -> bool | None:

@@ -13,21 +13,24 @@ from datetime import timedelta
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
 from ... import conf
 from ...core.llm import pace
 from ...core.llm.pace import RateLimits
+from ...core.llm.types import Usage
 from ...core.priority import PRIORITIES
 from ...models import ProviderPace, Run
+from ..infra import worker_health
 from . import run_states
-from .fair_order import FairOrder, running
+from .fair_order import FairOrder
 from .transaction import Tree, TreeBusy, locked
 
 NEAR_SECONDS = 0.75
 """A turn this near is awaited on the worker. It exceeds the sweep's interval, so that no turn goes unused."""
 orders: defaultdict[str, FairOrder] = defaultdict(FairOrder)
+_FIRST_OUTPUT_TOKENS = 1000
 _LONGEST_HOLD = 60
 _SLOWDOWN_SECONDS = 120
 _CALLED_AT_ONCE = 100
@@ -52,7 +55,7 @@ class Pace:
             return 0
         turns = math.floor(span / self.row.gap) + 1 if self.row.gap else _CALLED_AT_ONCE
         if self.limits.max_concurrent:
-            return min(turns, self.limits.max_concurrent - running().filter(sending_to=self.row.key).count())
+            return min(turns, self.limits.max_concurrent - _in_flight(self.row.key))
         return turns
 
     def has_turn_for(self, run: Run, now: float) -> bool:
@@ -62,14 +65,18 @@ class Pace:
             return False
         return self.free_turns(now) > 0
 
-    def take_turn(self, tree: Tree, run: Run, at: float, tokens: int) -> None:
+    def take_turn(self, tree: Tree, run: Run, at: float, estimate: Usage) -> float:
+        """Return the seconds that were charged for the request's tokens, which `correct_tokens` settles."""
         if not self.limits:
             tree.update(self.row, requests_at=at + self.row.gap)
-            return
-        request, text = self.limits.request_seconds, self.limits.token_seconds(tokens)
+            return 0
+        # Expect a reply like the last ones. The longest allowed would leave most of the limit unused.
+        output = min(estimate.output_tokens, round(self.row.output_tokens or _FIRST_OUTPUT_TOKENS))
+        request, text = self.limits.request_seconds, self.limits.token_seconds(estimate.input_tokens + output)
         tree.update(self.row, requests_at=at + request, tokens_at=at + text, gap=max(request, text))
         if self.limits.max_concurrent:
             tree.update(run, sending_to=self.row.key)
+        return text
 
 
 def may_apply(tree: Tree, provider: str) -> bool:
@@ -82,12 +89,19 @@ def lock_paces(tree: Tree, provider: str, model: str) -> list[Pace]:
     return [*found, *(Pace(row, RateLimits()) for row in _lock_slowdown(tree, provider, model))]
 
 
-def end_request(tree: Tree, run: Run, provider: str, extra_tokens: int) -> None:
-    """Free the request's place, and correct the pace by the tokens that it used beyond its estimate."""
-    if seconds := conf.rate_limits(provider).token_seconds(extra_tokens):
-        row = _lock(provider)
-        tree.update(row, tokens_at=max(row.tokens_at, tree.now.timestamp()) + seconds)
-    if run.sending_to:
+def correct_tokens(tree: Tree, provider: str, charged: float, used: Usage) -> None:
+    """Replace the seconds that a request was charged in advance with those of the tokens that it used."""
+    row, now = _lock(provider), tree.now.timestamp()
+    owed = conf.rate_limits(provider).token_seconds(used.tokens) - charged
+    # The provider forgets what was used over a minute ago.
+    tree.update(row, tokens_at=min(max(row.tokens_at, now) + owed, now + pace.MINUTE))
+    if used.output_tokens:
+        tree.update(row, output_tokens=0.8 * (row.output_tokens or used.output_tokens) + 0.2 * used.output_tokens)
+
+
+def end_request(tree: Tree, run: Run) -> None:
+    """Free the request's place under `max_concurrent`."""
+    if provider := run.sending_to:
         tree.update(run, sending_to="")
         transaction.on_commit(lambda: call_line(provider), robust=True)
 
@@ -140,6 +154,12 @@ def call_line(key: str) -> None:
                     orders[key].served(run)
         except TreeBusy:
             busy.append(head[1])
+
+
+def _in_flight(provider: str) -> int:
+    """Count a cancelled run's request too, for as long as its worker lives and has not closed it."""
+    is_open = Q(status=Run.Status.RUNNING) | Q(worker__in=worker_health.living_workers().values("name"))
+    return Run.objects.filter(is_open, sending_to__gt="", sending_to=provider).count()
 
 
 def _paced(key: str) -> QuerySet[Run]:

@@ -11,6 +11,7 @@ from django.db import connection
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from ... import conf
 from ...core.priority import BULK, INTERACTIVE, PRIORITIES
 from ...models import Run
 from ..infra import wakeups
@@ -75,8 +76,11 @@ def interactive_run_waits() -> bool:
 def _claimable() -> QuerySet[Run]:
     inline = Run.objects.filter(inline_until__gt=Now()).values("pk")
     queued = Run.objects.filter(status=Run.Status.QUEUED).exclude(root__in=inline).order_by()
-    # A run that is not marked as missing code is claimed once, so that it gets its notice and its time limit.
-    return queued.exclude(version__in=list(lacking), missing_since__isnull=False) if lacking else queued
+    if not lacking:
+        return queued
+    # Claim a run whose code is missing once, to give it its notice, and again when its time is up, to fail it.
+    patience = timedelta(seconds=conf.config().deploy_wait_seconds)
+    return queued.exclude(version__in=list(lacking), missing_since__gt=Now() - patience)
 
 
 def _claim_first(group: QuerySet[Run], slots: Slots | None) -> Lease | None:

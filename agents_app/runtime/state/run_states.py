@@ -94,7 +94,8 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
         # Charge the estimate for a request in flight. The provider still bills it, though the run has ended.
         for allowance_id in run.allowances:
             tree.spend(tree.allowances[allowance_id], run.reserved_tokens, run.reserved_cost)
-    _set_status(tree, run, status, due_at=None, finished_at=tree.now, output=output, **error)
+    # A request in flight keeps its place at the provider until its worker has closed it.
+    _set_status(tree, run, status, due_at=None, finished_at=tree.now, output=output, sending_to=run.sending_to, **error)
     if status != Status.SUCCEEDED:
         for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
             cancel(tree, child)

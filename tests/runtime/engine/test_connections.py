@@ -3,12 +3,14 @@
 import time
 
 import pytest
-from django.db import OperationalError, connections
+from asgiref.sync import sync_to_async
+from django.db import OperationalError, connections, transaction
 
 from agents_app import CodeAgent, runs, tool
 from agents_app.core.sandbox.session import Block
 from agents_app.models import Run
 from agents_app.runtime.engine import backoff, loop, model_request
+from agents_app.runtime.engine.invoke_tool import call_outside_run
 from agents_app.runtime.infra import own_connections
 from tests.support.model_server import error
 from tests.support.runs import fresh
@@ -58,3 +60,20 @@ def test_tools_share_a_stated_number_of_connections_outside_the_pool(transaction
             Run.objects.count()
     with own_connections.for_tool(0.01):
         assert Run.objects.count() == 0
+
+
+def test_a_call_that_gets_no_connection_fails_before_its_outcome_is_in_doubt(transactional_db, settings):
+    settings.AGENTS = {"TOOL_CONNECTIONS": 1}
+    count = tool(lambda: Run.objects.count(), name="count", timeout=2)
+    with own_connections.for_tool(1):
+        Run.objects.count()
+        with transaction.atomic():  # Keeps the connection from being released.
+            assert "TOOL_CONNECTIONS" in call_outside_run(count, {}, None)["error"]["message"]
+
+
+def test_the_async_orm_uses_the_tools_own_connection(transactional_db):
+    @tool
+    async def is_pooled() -> bool:
+        return await sync_to_async(lambda: connections["default"].pool is not None)()
+
+    assert call_outside_run(is_pooled, {}, None) == {"result": False}

@@ -67,12 +67,23 @@ def test_the_old_worker_goes_on_with_the_runs_behind(boss, old_worker, agent):
     assert [fresh(run).status for run in started] == ["queued", "queued", "succeeded"]
 
 
-def test_it_fails_after_the_stated_time_and_can_be_resumed(boss, old_worker):
+def test_a_long_queue_for_the_workers_that_have_the_code_fails_nothing(boss, old_worker):
     run = runs.start("clerk", "Go")
     with old_worker("stamp"):
         loop.advance_next()
-    Run.objects.update(missing_since=timezone.now() - timedelta(seconds=901))
+    Run.objects.update(missing_since=timezone.now() - timedelta(days=1))
     sweeper.sweep()
+    loop.advance_next()
+    assert fresh(run).status == "succeeded"
+
+
+@pytest.mark.parametrize("name", ["clerk", "boss"])
+def test_it_fails_after_the_stated_time_and_can_be_resumed(boss, old_worker, name):
+    run = runs.start(name, "Go")
+    with old_worker("stamp"):
+        loop.advance_next()
+        Run.objects.update(missing_since=timezone.now() - timedelta(seconds=901))
+        loop.advance_next()
 
     assert fresh(run).error.code == "unknown_tool"
     assert "within 900 seconds" in fresh(run).error.message

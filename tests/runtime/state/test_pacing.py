@@ -14,7 +14,9 @@ from agents_app.core.errors import Failure
 from agents_app.core.llm import pace
 from agents_app.core.llm.types import ModelError
 from agents_app.models import Allowance, Event, ProviderPace, Run, Worker
-from agents_app.runtime.engine import admission, backoff
+from agents_app.runtime.engine import admission, backoff, loop
+from agents_app.runtime.infra import background
+from agents_app.runtime.state.run_queue import Slots
 from agents_app.workers import sweeper
 from tests.support.loopback import until
 from tests.support.model_server import error
@@ -48,6 +50,7 @@ def test_a_run_without_a_turn_holds_no_slot_writes_nothing_and_says_why(limit, l
 
     assert (waits(), len(llm.turns), Event.objects.count()) == (["", "pacing"], 1, events)
     assert 50 < seconds_to_next("requests_at") < 63
+    assert admin_client.get("/healthz").json()["paced"] == 1
     Worker.objects.create(name="w", seen_at=timezone.now())
     page = admin_client.get(second.get_absolute_url()).text
     assert "its turn under the provider" in page
@@ -80,15 +83,52 @@ def test_requests_are_spread_out_and_not_sent_in_a_burst(limit, llm):
 
 
 def test_tokens_are_reserved_by_estimate_and_settled_by_use(limit, llm):
-    limit(tokens_per_minute=600)
+    limit(tokens_per_minute=1800)
     llm.script(lambda turn: reserved.append(seconds_to_next("tokens_at")) or "Done.")
     reserved = []
     run = runs.run("helper", "Go")
-    assert reserved[0] > 400
-    assert seconds_to_next("tokens_at") == pytest.approx((run.input_tokens + run.output_tokens) / 10, abs=3)
+    assert 33 < reserved[0] < 45
+    assert seconds_to_next("tokens_at") == pytest.approx((run.input_tokens + run.output_tokens) / 30, abs=1)
     runs.start("helper", "Go")
     work_off()
     assert waits() == ["", "pacing"]
+
+
+def test_a_reply_is_expected_to_be_as_long_as_the_last_ones_whatever_max_tokens_allows(limit, llm):
+    limit(tokens_per_minute=30_000)
+    llm.script(lambda turn: reserved.append(seconds_to_next("tokens_at")) or "Done.")
+    reserved = []
+    first, _ = (runs.run("helper", "Go", backend={"max_tokens": 128_000}) for _ in range(2))
+    assert ProviderPace.objects.get().output_tokens == pytest.approx(first.output_tokens)
+    assert (reserved[0] < 3, reserved[1] < 0.75) == (True, True)
+
+
+def test_no_request_holds_the_provider_for_more_than_a_minute(limit, llm):
+    limit(tokens_per_minute=10)
+    llm.script(lambda turn: reserved.append(seconds_to_next("tokens_at")) or "Done.")
+    reserved = []
+    runs.run("helper", "Go")
+    assert [50 < each < 63 for each in (*reserved, seconds_to_next("tokens_at"))] == [True, True]
+
+
+def test_a_cancelled_request_keeps_its_place_until_it_is_closed_and_is_charged_what_it_used(limit, llm):
+    limit(max_concurrent=1, tokens_per_minute=60_000)
+    answer = threading.Event()
+    llm.script(lambda turn: answer.wait(30) and "Done.")
+    Worker.objects.create(name="w", seen_at=timezone.now())
+    cancelled = runs.start("helper", "Go", backend={"stream": False, "max_tokens": 10**7})
+    thread = background.spawn("worker", lambda: loop.advance_next(Slots("w", 2)))
+    until(lambda: llm.turns)
+    runs.cancel(cancelled)
+    ProviderPace.objects.update(tokens_at=0)
+    following = runs.start("helper", "Go")
+    work_off()
+    assert fresh(following).waiting_for == "pacing"
+
+    answer.set()
+    thread.join()
+
+    assert (fresh(following).status, seconds_to_next("tokens_at") < 0) == ("queued", True)
 
 
 def test_max_concurrent_counts_requests_in_flight_and_the_next_is_called_at_once(limit, llm):
@@ -183,12 +223,34 @@ def test_the_gap_widens_with_refusals_and_closes_with_answers():
     gaps = [0]
     for _ in range(backoff.RATE_LIMIT_RETRIES):
         gaps.append(pace.widened(gaps[-1]))
-    assert sum(gaps) > 120  # So retries outlast a minute's limit, even if each refusal says "try again in 20ms".
+    assert gaps[-1] == 20
     gaps = gaps[-1:]
     while gaps[-1]:
         gaps.append(pace.narrowed(gaps[-1]))
     assert all(after < before for before, after in pairwise(gaps))
     assert len(gaps) < 200
+
+
+def test_retries_outlast_a_minute_even_if_each_refusal_names_a_tiny_delay():
+    refusal = ModelError("", code="rate_limited", retryable=True, retry_after=0.02)
+    delays = [backoff.delay(refusal, n, n, None, has_fallback=False) for n in range(1, backoff.RATE_LIMIT_RETRIES + 1)]
+    assert (delays[:3], sum(delays) > 300) == ([0.02] * 3, True)
+
+
+def test_a_request_that_is_always_refused_slows_the_others_only_once(limit, llm):
+    llm.script(error(429, "This request would exceed the rate limit.", {"retry-after": "5"}))
+    run = runs.start("helper", "Go")
+    while not fresh(run).is_finished:
+        expire_leases()
+        work_off()
+    assert (fresh(run).error.code, len(llm.turns), ProviderPace.objects.get().gap) == ("rate_limited", 21, 0.25)
+
+
+@pytest.mark.parametrize("status", [429, 413])
+def test_a_request_larger_than_the_minutes_limit_is_too_long_and_slows_nobody(limit, llm, status):
+    llm.script(error(status, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 52000."))
+    run = runs.run("helper", "Go")
+    assert (run.error.code, len(llm.turns), ProviderPace.objects.count()) == ("context_overflow", 1, 0)
 
 
 def test_refusals_and_other_failures_have_their_own_retries():
