@@ -17,7 +17,7 @@ from django.db.models.functions import Now
 from .. import conf, webhooks
 from ..models import Worker
 from ..runtime.engine import loop
-from ..runtime.infra import background, wakeups
+from ..runtime.infra import background, own_connections, wakeups
 from ..runtime.infra.db import is_outage
 from ..runtime.state import run_queue
 from . import sweeper
@@ -37,6 +37,7 @@ def adopt(controller: Any) -> None:
     global _adopted
     # The last part tells a restarted container from its predecessor, which had the same host name and process id.
     _adopted = f"{socket.gethostname()[:150]}:{os.getpid()}:{uuid4().hex[:6]}", controller
+    own_connections.in_worker = True
 
 
 def slots() -> run_queue.Slots | None:

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -17,12 +17,13 @@ from django.db.utils import load_backend
 
 from ... import conf
 
+in_worker = False
+"""False where a task is called directly, as in a test, and must see its caller's transaction."""
 
-@contextmanager
-def for_worker() -> Iterator[None]:
+
+def for_worker() -> AbstractContextManager[object]:
     """Use the workers' pool. A thread that a tool starts uses Django's, and may never give its connection back."""
-    with _using(_with_own_pool(_wrapper(), os.getpid()), pooled=True):
-        yield
+    return _using(_with_own_pool(_wrapper(), os.getpid()), pooled=True) if in_worker else nullcontext()
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import OperationalError, connections, transaction
 
-from agents_app import CodeAgent, runs, tool
+from agents_app import CodeAgent, runs, tasks, tool
 from agents_app.core.sandbox.session import Block
 from agents_app.models import Run
 from agents_app.runtime.engine import backoff, loop, model_request
@@ -77,3 +77,9 @@ def test_the_async_orm_uses_the_tools_own_connection(transactional_db):
         return await sync_to_async(lambda: connections["default"].pool is not None)()
 
     assert call_outside_run(is_pooled, {}, None) == {"result": False}
+
+
+def test_the_task_called_directly_sees_its_callers_transaction(db, woken, llm, agent):
+    run = runs.start(agent(), "Go")
+    tasks.advance(str(run.pk))
+    assert fresh(run).status == "succeeded"
