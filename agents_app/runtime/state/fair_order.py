@@ -56,12 +56,11 @@ class FairOrder:
         lanes = runs.order_by("lane").values_list("lane", flat=True)
         if (lowest := lanes.first()) is None:
             return []
-        found: list[str] = []
-        while len(found) < _LANES_COMPARED:
-            last = lanes.filter(lane__gt=last).first() or lowest
-            if last in found:
+        found = [lanes.filter(lane__gt=last).first() or lowest]
+        while len(found) < _LANES_COMPARED and found[-1] != last:
+            if (following := lanes.filter(lane__gt=found[-1]).first() or lowest) in found:
                 break
-            found.append(last)
+            found.append(following)
         if len(found) == 1:
             return found
         # Taking turns is not enough, because a lane with slow runs would end up with every slot.

@@ -5,14 +5,13 @@ import zlib
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from uuid import UUID
 
 from django.db import connection
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from ... import conf
-from ...core.priority import BULK, INTERACTIVE, PRIORITIES
+from ...core.priority import BULK, INTERACTIVE
 from ...models import Run
 from ..infra import wakeups
 from ..infra.batched_sql import send
@@ -61,12 +60,11 @@ def wake_for_more(slots: Slots, most: int) -> None:
 
     This covers every message that was lost, or that reached a worker which could not use it.
     """
-    ids = _claimable().filter(queued_at__lt=Now() - _DELIVERY).values_list("pk", flat=True)
-    found: list[UUID] = []
-    for priority in PRIORITIES:
-        more = list(ids.filter(priority=priority).order_by("lane", "is_new", "created_at")[: most - len(found)])
-        found += more[: slots.free_for_bulk()] if more and priority == BULK else more
-    wakeups.top_up(found)
+    # This order follows the index, and "bulk" is last in it.
+    waiting = _claimable().filter(queued_at__lt=Now() - _DELIVERY).order_by("-priority")
+    found = list(waiting.values_list("pk", "priority")[:most])
+    bulk = [pk for pk, priority in found if priority == BULK]
+    wakeups.top_up([pk for pk, priority in found if priority != BULK] + (bulk and bulk[: slots.free_for_bulk()]))
 
 
 def interactive_run_waits() -> bool:
