@@ -30,11 +30,11 @@ class RateLimits(Checked):
 
     def describe(self) -> str:
         parts = [
-            (self.requests_per_minute, "{:,} requests a minute"),
-            (self.tokens_per_minute, "{:,} tokens a minute"),
-            (self.max_concurrent, "{:,} requests at once"),
+            (self.requests_per_minute, "{:,} request{} a minute"),
+            (self.tokens_per_minute, "{:,} token{} a minute"),
+            (self.max_concurrent, "{:,} request{} at once"),
         ]
-        return " and ".join(wording.format(value) for value, wording in parts if value)
+        return " and ".join(wording.format(value, "" if value == 1 else "s") for value, wording in parts if value)
 
 
 def widened(gap: float) -> float:

@@ -54,7 +54,7 @@ def test_a_run_without_a_turn_holds_no_slot_writes_nothing_and_says_why(limit, l
     Worker.objects.create(name="w", seen_at=timezone.now())
     page = admin_client.get(second.get_absolute_url()).text
     assert "its turn under the provider" in page
-    assert "is limited to 1 requests a minute" in page
+    assert "is limited to 1 request a minute" in page
 
 
 def test_turns_go_by_priority_and_a_newcomer_does_not_pass_the_line(limit, llm):
