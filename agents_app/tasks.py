@@ -25,12 +25,13 @@ def advance(run_id: str | None = None) -> None:
 @shared_task(name="agents_app.start_run", bind=True)
 def start_run(self: Any, /, agent: str, task: str = "", *, user: str | None = None, **options: Any) -> str:
     """Start a run, as `runs.start` does but with a username, and return its id. For Celery beat."""
-    owner = get_user_model()._default_manager.get_by_natural_key(user) if user else None
-    if owner and not owner.is_active:
-        raise InvalidRequest(f'The user "{user}" is not active.')
     # A message that is delivered twice keeps its id, and so starts one run.
     options.setdefault("idempotency_key", self.request.id)
-    return str(runs.start(agent, task, user=owner, **options).pk)
+    with own_connections.for_worker():
+        owner = get_user_model()._default_manager.get_by_natural_key(user) if user else None
+        if owner and not owner.is_active:
+            raise InvalidRequest(f'The user "{user}" is not active.')
+        return str(runs.start(agent, task, user=owner, **options).pk)
 
 
 @signals.worker_init.connect

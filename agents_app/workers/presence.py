@@ -70,7 +70,8 @@ class Presence:
     def close(self) -> None:
         self.leave()
         self._thread.join(5)
-        Worker.objects.filter(name=self.slots.worker).delete()
+        with own_connections.for_worker():
+            Worker.objects.filter(name=self.slots.worker).delete()
 
     def _interval(self) -> float:
         return SWEEP_SECONDS if self._next_check_in else 0

@@ -23,7 +23,8 @@ agents = [
 ]
 """
 LEASE = 2
-POOLS = pytest.mark.parametrize("pool", ["threads", "prefork"])
+# Celery reads --pool=prefork as "the pool in the settings", which is threads.
+POOLS = pytest.mark.parametrize("pool", ["threads", "processes"])
 
 
 @pytest.fixture
@@ -163,7 +164,7 @@ def test_code_that_loops_over_approvals_survives_the_death_of_every_worker(clust
     cluster.load('[[agents]]\nname = "coder"\nkind = "code"\ntools = ["pay"]')
     loop = "for order in orders:\n    pay(order)\n    done.append(order)"
     llm.script(*(f"<code>{code}</code>" for code in ("orders, done = ['a', 'b', 'c'], []", loop, "final_answer(done)")))
-    workers = [cluster.worker(), cluster.worker("--pool=prefork", "--concurrency=1")]
+    workers = [cluster.worker(), cluster.worker("--pool=processes", "--concurrency=1")]
     run_id = cluster.start("coder")
 
     def approve(who):
@@ -174,7 +175,7 @@ def test_code_that_loops_over_approvals_survives_the_death_of_every_worker(clust
     until(lambda: cluster.approvals()[0]["arguments"] == {"who": "b"})
     for each in workers:
         cluster.signal(each)
-    cluster.worker("--pool=prefork", "--concurrency=1")
+    cluster.worker("--pool=processes", "--concurrency=1")
     approve("b")
     approve("c")
 

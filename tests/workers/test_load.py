@@ -1,5 +1,6 @@
 """Real Celery workers under a backlog, slow tools and outages."""
 
+import signal
 import threading
 import time
 
@@ -74,10 +75,16 @@ def test_tools_that_hold_connections_starve_nothing_and_outlast_a_stopped_databa
 
 def test_a_tool_whose_own_threads_keep_all_of_djangos_pool_stops_no_run(cluster, bank, llm):
     llm.script(use("leak"), lambda turn: f"{turn.results[0]} connections.", model="leaker")
-    cluster.worker()
+    worker = cluster.worker()
     cluster.signal(cluster.processes[0])
     cluster.web()
     assert [cluster.wait(cluster.start("leaker"))["output"] for _ in range(2)] == ["10 connections."] * 2
+
+    cluster.manage("shell", "-c", "from agents_app.tasks import start_run; start_run.delay('leaker', 'On a schedule')")
+    until(lambda: cluster.query("SELECT count(*) FROM agents_app_run WHERE status = 'succeeded'") == [(3,)], 30)
+    cluster.signal(worker, signal.SIGTERM)
+    worker.wait(60)
+    assert cluster.query("SELECT * FROM agents_app_worker") == []
 
 
 def test_bulk_work_leaves_a_forked_worker_a_slot_and_its_messages_do_not_multiply(cluster, llm, redis):
@@ -85,7 +92,7 @@ def test_bulk_work_leaves_a_forked_worker_a_slot_and_its_messages_do_not_multipl
     llm.script(lambda turn: (turn.task != "bulk" or answer.wait(60)) and "Done.")
     cluster.load('[[agents]]\nname = "a"')
     cluster.manage("shell", "-c", START.format(count=30))
-    cluster.worker("--pool=prefork", "--concurrency=3")
+    assert "(prefork)" in cluster.worker("--pool=processes", "--concurrency=3").log.read_text()
     until(lambda: len(llm.turns) == 2 and redis.client.llen("celery") == 0)
 
     assert cluster.wait(cluster.start("a", priority="interactive"))["status"] == "succeeded"

@@ -10,8 +10,6 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 from uuid import uuid4
 
-from asgiref.sync import async_to_sync
-
 from ..errors import ConfigurationError, ToolError, blaming, shorten, suggest
 from ..jsonvalues import JSONObject
 from ..llm.types import ToolSchema
@@ -20,6 +18,7 @@ from ..schemas import check_closed, check_schema, fits, problems
 from ..validation import YEAR, check_name
 from .capture import capture
 from .compatibility import Compatibility
+from .coroutines import run_to_end
 from .inputs import check_type, input_schema
 
 logger = logging.getLogger(__name__)
@@ -170,14 +169,7 @@ class Tool:
 
     def run(self, arguments: Any, context: ToolContext) -> Any:
         result = self.invoke(self.validate(arguments), context)
-        if not inspect.iscoroutine(result):
-            return result
-
-        async def finish() -> Any:
-            return await result
-
-        # Unlike with asyncio.run, the async ORM then runs on this thread, which has the tool's own connection.
-        return async_to_sync(finish, force_new_loop=True)()
+        return run_to_end(result) if inspect.iscoroutine(result) else result
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         wanted = context_parameter(self.execute, self.input_schema["properties"])

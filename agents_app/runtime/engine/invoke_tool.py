@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 from uuid import UUID
 
@@ -16,7 +17,7 @@ from ...core.tools.result import ToolResult
 from ...core.tools.tool import Tool, ToolContext
 from ..history import attachments
 from ..infra import own_connections
-from ..infra.db import despite_outage, release_connections
+from ..infra.db import despite_outage, release_connections, threads_share_data
 from . import tool_threads
 
 logger = logging.getLogger(__name__)
@@ -70,7 +71,9 @@ def _with_references(value: Any, context: ToolContext) -> Any:
         return value
     file = attachments.read(value)
     try:
-        with attachments.uploaded(UUID(context.run_id), [file]) as [row]:
+        # The tool's own connection may be one too many for TOOL_CONNECTIONS.
+        connection = own_connections.for_upkeep() if threads_share_data() else nullcontext()
+        with attachments.uploaded(UUID(context.run_id), [file]) as [row], connection:
             despite_outage(row.save)
     except Exception as error:
         # Report success. The tool has done its work, and an error would make the model call it again.

@@ -22,7 +22,7 @@ def is_cause_of(failure: Failure) -> bool:
 def hand_back(tree: Tree, run: Run, failure: Failure) -> None:
     """Queue the run for the other workers. This process claims it again only when its time is up, and then fails it.
 
-    Time alone never fails it, because workers that have the code may be working through a long queue.
+    The sweep never fails it, because by then every worker may have the code, and only a long queue.
     """
     seconds, since = conf.config().deploy_wait_seconds, run.missing_since or tree.now
     if since <= tree.after(-seconds):

@@ -37,12 +37,8 @@ def report() -> JSONObject:
     }
 
 
-def living_workers() -> QuerySet[Worker]:
-    return Worker.objects.filter(seen_at__gte=Now() - _PRESUMED_DEAD)
-
-
 def worker_alive() -> bool:
-    return living_workers().exists()
+    return Worker.objects.filter(seen_at__gte=Now() - _PRESUMED_DEAD).exists()
 
 
 def broker_reachable() -> bool | None:

@@ -22,7 +22,6 @@ from ...core.llm.pace import RateLimits
 from ...core.llm.types import Usage
 from ...core.priority import PRIORITIES
 from ...models import ProviderPace, Run
-from ..infra import worker_health
 from . import run_states
 from .fair_order import FairOrder
 from .transaction import Tree, TreeBusy, locked
@@ -157,8 +156,9 @@ def call_line(key: str) -> None:
 
 
 def _in_flight(provider: str) -> int:
-    """Count a cancelled run's request too, for as long as its worker lives and has not closed it."""
-    is_open = Q(status=Run.Status.RUNNING) | Q(worker__in=worker_health.living_workers().values("name"))
+    """Count a cancelled run's request too, but only for a lease, since its worker may die without closing it."""
+    lately = Now() - timedelta(seconds=conf.config().lease_seconds)
+    is_open = Q(status=Run.Status.RUNNING) | Q(finished_at__gt=lately)
     return Run.objects.filter(is_open, sending_to__gt="", sending_to=provider).count()
 
 

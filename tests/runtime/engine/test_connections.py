@@ -1,17 +1,20 @@
 """No operation holds a database connection while it waits. SQLite's are never closed, so these need PostgreSQL."""
 
+import threading
 import time
+from base64 import b64encode
 
 import pytest
 from asgiref.sync import sync_to_async
 from django.db import OperationalError, connections, transaction
 
 from agents_app import CodeAgent, runs, tasks, tool
+from agents_app.core.llm.types import Media
 from agents_app.core.sandbox.session import Block
-from agents_app.models import Run
+from agents_app.models import Attachment, Run
 from agents_app.runtime.engine import backoff, loop, model_request
 from agents_app.runtime.engine.invoke_tool import call_outside_run
-from agents_app.runtime.infra import own_connections
+from agents_app.runtime.infra import background, own_connections
 from tests.support.model_server import error
 from tests.support.runs import fresh
 from tests.support.wire import use
@@ -83,3 +86,27 @@ def test_the_task_called_directly_sees_its_callers_transaction(db, woken, llm, a
     run = runs.start(agent(), "Go")
     tasks.advance(str(run.pk))
     assert fresh(run).status == "succeeded"
+
+
+def test_a_tools_file_is_stored_while_other_tools_hold_every_connection(transactional_db, settings, llm, agent):
+    settings.AGENTS = {"TOOL_CONNECTIONS": 1}
+    llm.script(use("draw"), "Done.")
+    draw = tool(
+        lambda: Media(media_type="image/png", data=b64encode(b"\x89PNG\r\n\x1a\nimage").decode()),
+        name="draw",
+        timeout=5,
+    )
+    holding, done = threading.Event(), threading.Event()
+
+    def hold():
+        with own_connections.for_tool(1):
+            Run.objects.count()
+            holding.set()
+            done.wait(30)
+
+    holder = background.spawn("holder", hold)
+    assert holding.wait(30)
+    run = runs.run(agent(tools=[draw]), "Go")
+    done.set()
+    holder.join()
+    assert (run.status, Attachment.objects.count()) == ("succeeded", 1)

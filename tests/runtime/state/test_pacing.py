@@ -115,7 +115,6 @@ def test_a_cancelled_request_keeps_its_place_until_it_is_closed_and_is_charged_w
     limit(max_concurrent=1, tokens_per_minute=60_000)
     answer = threading.Event()
     llm.script(lambda turn: answer.wait(30) and "Done.")
-    Worker.objects.create(name="w", seen_at=timezone.now())
     cancelled = runs.start("helper", "Go", backend={"stream": False, "max_tokens": 10**7})
     thread = background.spawn("worker", lambda: loop.advance_next(Slots("w", 2)))
     until(lambda: llm.turns)
@@ -129,6 +128,21 @@ def test_a_cancelled_request_keeps_its_place_until_it_is_closed_and_is_charged_w
     thread.join()
 
     assert (fresh(following).status, seconds_to_next("tokens_at") < 0) == ("queued", True)
+
+
+def test_the_place_of_an_ended_run_that_nobody_frees_expires(limit, llm):
+    limit(max_concurrent=1)
+    Worker.objects.create(name="w", seen_at=timezone.now())
+    runs.cancel(runs.start("helper", "Go"))
+    Run.objects.update(sending_to="openai", worker="w")
+    following = runs.start("helper", "Go")
+    work_off()
+    assert fresh(following).waiting_for == "pacing"
+
+    Run.objects.filter(status="cancelled").update(finished_at=timezone.now() - timedelta(minutes=5))
+    sweeper.sweep()
+
+    assert fresh(following).status == "queued"
 
 
 def test_max_concurrent_counts_requests_in_flight_and_the_next_is_called_at_once(limit, llm):
