@@ -16,6 +16,7 @@ from agents_app.core.llm.types import ModelError
 from agents_app.models import Allowance, Event, ProviderPace, Run, Worker
 from agents_app.runtime.engine import admission, backoff, loop
 from agents_app.runtime.infra import background
+from agents_app.runtime.infra.db import release_connections
 from agents_app.runtime.state.run_queue import Slots
 from agents_app.workers import sweeper
 from tests.support.loopback import until
@@ -38,7 +39,9 @@ def waits():
 
 
 def seconds_to_next(column):
-    return getattr(ProviderPace.objects.get(), column) - timezone.now().timestamp()
+    seconds = getattr(ProviderPace.objects.get(), column) - timezone.now().timestamp()
+    release_connections()  # The model server's threads call this too.
+    return seconds
 
 
 def test_a_run_without_a_turn_holds_no_slot_writes_nothing_and_says_why(limit, llm, admin_client):
