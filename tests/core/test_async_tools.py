@@ -56,3 +56,41 @@ def test_what_it_raises_reaches_the_caller(kind):
 
     with pytest.raises(kind):
         run_to_end(fail())
+
+
+def test_what_a_task_raises_reaches_the_caller():
+    async def leave():
+        sys.exit(3)
+
+    async def wait():
+        await asyncio.create_task(leave())
+
+    with pytest.raises(SystemExit, match="3"):
+        run_to_end(wait())
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_generators_and_tasks_that_it_leaves_behind_can_clean_up(is_kept):
+    cleaned, kept = [], []
+
+    async def rows(name):
+        try:
+            yield 1
+        finally:
+            await sync_to_async(cleaned.append)(name)
+
+    async def linger():
+        try:
+            await asyncio.sleep(3600)
+        finally:
+            await sync_to_async(cleaned.append)("task")
+
+    async def leave_behind():
+        kept.append(asyncio.create_task(linger()))
+        await asyncio.sleep(0)
+        await anext(generator := rows("generator"))
+        if is_kept:
+            kept.append(generator)
+
+    run_to_end(leave_behind())
+    assert sorted(cleaned) == ["generator", "task"]
