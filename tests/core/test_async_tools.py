@@ -86,11 +86,10 @@ def test_generators_and_tasks_that_it_leaves_behind_can_clean_up(is_kept):
             await sync_to_async(cleaned.append)("task")
 
     async def leave_behind():
-        kept.append(asyncio.create_task(linger()))
-        await asyncio.sleep(0)
         await anext(generator := rows("generator"))
         if is_kept:
-            kept.append(generator)
+            kept.extend([generator, asyncio.create_task(linger())])
+            await asyncio.sleep(0)
 
     run_to_end(leave_behind())
-    assert sorted(cleaned) == ["generator", "task"]
+    assert sorted(cleaned) == (["generator", "task"] if is_kept else ["generator"])

@@ -9,6 +9,8 @@ from typing import Any
 
 from asgiref.sync import SyncToAsync, async_to_sync
 
+_CLEANUP_SECONDS = 5
+
 
 def run_to_end(coroutine: Awaitable[Any]) -> Any:
     """Unlike with `asyncio.run`, the async ORM then runs on this thread, which has the tool's own connection."""
@@ -39,6 +41,9 @@ async def _end_leftovers() -> None:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
     await asyncio.get_running_loop().shutdown_asyncgens()
+    await asyncio.sleep(0)  # A generator that was just dropped gets a task that closes it.
+    if closing := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(closing, timeout=_CLEANUP_SECONDS)
 
 
 @contextmanager
