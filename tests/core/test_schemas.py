@@ -1,4 +1,5 @@
 import re
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -7,7 +8,7 @@ from jsonschema import Draft202012Validator
 
 from agents_app import define_tool
 from agents_app.core.errors import ConfigurationError
-from agents_app.core.schemas import check_schema, checking, patterns, problems, wrap
+from agents_app.core.schemas import check_schema, checking, clock, patterns, problems, wrap
 from tests.support.hostile import SENTENCE, SLOW_PATTERN, doubling, nested
 
 URL = "https://schemas.invalid/a.json"
@@ -105,6 +106,31 @@ def test_a_long_text_is_still_matched():
     schema, text = {"pattern": "^data:image/png;base64,"}, "data:image/png;base64," + "\ud800é" * 100_000
     assert problems(schema, text) == ""
     assert "does not match" in problems(schema, f"x{text}")
+
+
+def test_time_that_a_long_match_waits_for_the_processor_is_not_charged(monkeypatch):
+    monkeypatch.setattr(checking, "BASE_SECONDS", 0.5)
+    monkeypatch.setattr(patterns, "_CHILD", f"import time; time.sleep(0.3){patterns._CHILD}")
+    assert problems({"items": {"pattern": "^data:"}}, ["data:" + "a" * 200_000] * 3) == ""
+
+
+def test_time_that_long_matches_use_is_charged():
+    found = problems({"items": {"pattern": "^data:"}}, ["data:" + "a" * 200_000] * 50)
+    assert "checking it takes more than 0.1 s" in found
+
+
+def test_one_pause_does_not_use_up_the_time_of_a_check():
+    def pause(times):
+        for _ in range(times):
+            until = time.thread_time() + 0.03
+            while time.thread_time() < until:
+                pass
+            clock.tick()
+
+    with clock.limited_to(0.02):
+        pause(times=1)
+        with pytest.raises(clock.Unfinished):
+            pause(times=2)
 
 
 def test_a_generous_maximum_in_a_pattern_is_allowed():

@@ -6,9 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-# One pause, such as a full garbage collection, must not use up the time of a quick check.
-_MOST_CHARGED_AT_ONCE = 0.25
-
 
 class Unfinished(Exception):
     """A check stopped before it could tell whether the value fits. The message says why."""
@@ -34,9 +31,10 @@ def limited_to(seconds: float) -> Iterator[None]:
 
 
 def tick(elsewhere: float = 0.0) -> None:
-    """Raise Unfinished if the current check has used up its time. `elsewhere` is time spent in another process."""
+    """Raise Unfinished if the current check has used up its time. `elsewhere` is what another process used."""
     clock, now = _current.get(), time.thread_time()
-    clock.spent += min(now - clock.read_at + elsewhere, _MOST_CHARGED_AT_ONCE)
+    # One pause, such as a full garbage collection, must not use up the time of a quick check.
+    clock.spent += min(now - clock.read_at + elsewhere, clock.allowed / 2)
     clock.read_at = now
     if clock.spent > clock.allowed:
         raise Unfinished(f"checking it takes more than {clock.allowed:.1f} s. Make the value or the schema simpler")

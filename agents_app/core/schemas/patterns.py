@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-import time
 from functools import lru_cache
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
@@ -25,10 +24,10 @@ _LOOKAROUND = (_parser.ASSERT, _parser.ASSERT_NOT)
 _LONGEST_IN_PROCESS = 1000
 _MOST_COMPARISONS_IN_PROCESS = 1_000_000
 _CHILD = """
-import json, re, signal, sys
+import json, re, signal, sys, time
 pattern, text, seconds = json.load(sys.stdin)
 signal.setitimer(signal.ITIMER_PROF, seconds)
-print(re.search(pattern, text) is not None)
+print(json.dumps([re.search(pattern, text) is not None, time.process_time()]))
 """
 _CHILD_WAIT_SECONDS = 10
 
@@ -48,11 +47,12 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def _matches_in_child(pattern: str, text: str) -> bool:
-    started, given = time.monotonic(), json.dumps([pattern, text, MATCH_SECONDS]).encode()
+    given = json.dumps([pattern, text, MATCH_SECONDS]).encode()
     command = [sys.executable, "-I", "-S", "-c", _CHILD]
     child = subprocess.run(command, input=given, capture_output=True, timeout=_CHILD_WAIT_SECONDS, check=True)
-    tick(time.monotonic() - started)
-    return child.stdout.strip() == b"True"
+    found, processor_seconds = json.loads(child.stdout)
+    tick(processor_seconds)
+    return bool(found)
 
 
 @lru_cache(maxsize=128)
