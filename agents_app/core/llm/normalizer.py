@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import ConfigurationError
 from . import thinking
+from .file_fitting import fit_files
 from .profiles import Profile, When
 from .structured import native_schema
 from .types import CHAT, MESSAGES, RESPONSES, Decision, Message, Request
@@ -192,20 +193,10 @@ class _Normalizer:
         self.request = replace(self.request, output_schema=schema)
 
     def _fit_messages(self) -> None:
-        messages = self.request.messages
-        if not (self.profile.audio and self.endpoint == CHAT):
-            messages = tuple(_without_audio(message) if message.media else message for message in messages)
-            if messages != self.request.messages:
-                self._decide("drop_parameter", "audio", f"{self.profile.model} cannot hear on {self.endpoint}.")
+        messages, decisions = fit_files(self.request.messages, self.profile, self.endpoint)
+        self.decisions += decisions
         if self.request.instructions and not self.profile.system_role:
             messages = (Message(role="user", text=self.request.instructions), *messages)
             self.request = replace(self.request, instructions="")
             self._decide("translate", "instructions", f"{self.profile.model} has no system role.")
         self.request = replace(self.request, messages=messages)
-
-
-def _without_audio(message: Message) -> Message:
-    kept = tuple(media for media in message.media if media.kind != "audio")
-    if kept == message.media:
-        return message
-    return replace(message, media=kept, text=f"{message.text}\n[Audio was attached, which you cannot hear.]")

@@ -33,6 +33,9 @@ class Profile:
     system_role: bool = True
     structured_output: bool = False
     audio: bool = False
+    images: bool = True
+    pdf: bool = False
+    """Whether it takes a PDF as a file. Otherwise it gets the extracted text."""
     tools_need_responses: bool = False
     """Whether tools and thinking together are refused on Chat Completions."""
     context_size: int | None = None

@@ -1,6 +1,5 @@
 """What goes to a model and what comes back, in no provider's format."""
 
-import base64
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -10,6 +9,7 @@ from typing import Any, Literal
 from ..errors import AgentsError
 from ..jsonvalues import JSONObject, dumps, loads
 from ..tools.compatibility import Compatibility
+from .media import Media as Media
 
 CHAT, RESPONSES, MESSAGES = "chat_completions", "responses", "messages"
 
@@ -32,29 +32,6 @@ class Usage:
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens + self.unlisted_tokens
-
-
-@dataclass(frozen=True, kw_only=True)
-class Media:
-    """An image or a sound, as base64 `data` or, for images, a `url` that the provider fetches."""
-
-    media_type: str = "image/*"
-    data: str = ""
-    url: str = ""
-    attachment: str = ""
-    """The id of a stored file, whose data the runtime fills in."""
-
-    @classmethod
-    def from_bytes(cls, content: bytes, media_type: str = "image/*") -> "Media":
-        return cls(media_type=media_type, data=base64.b64encode(content).decode())
-
-    @property
-    def kind(self) -> str:
-        return self.media_type.partition("/")[0]
-
-    @property
-    def location(self) -> str:
-        return self.url or f"data:{self.media_type};base64,{self.data}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,9 +97,9 @@ class ToolSchema:
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """One way in which a request was changed to fit its model."""
+    """One way in which a request was changed to fit its model, or a reply was repaired."""
 
-    action: Literal["route", "drop_tool", "drop_parameter", "translate", "self_correct", "fallback"]
+    action: Literal["route", "drop_tool", "drop_parameter", "translate", "self_correct", "fallback", "repair"]
     subject: str
     reason: str
 

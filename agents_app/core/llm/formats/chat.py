@@ -11,7 +11,8 @@ from ..options import body_options
 from ..structured import openai_format
 from ..types import CallRequest, Media, Message, Reply, Request, Stop
 from .chat_stream import assemble
-from .common import after_think_tags, audio_format, call_ids, openai_usage, tool_name
+from .common import after_think_tags, call_ids, openai_usage, tool_name
+from .files import chat_part
 
 __all__ = ["PATH", "assemble", "read", "write"]
 
@@ -138,12 +139,7 @@ def _user(text: str, media: tuple[Media, ...]) -> JSONObject:
     if not media:
         return {"role": "user", "content": text}
     parts: list[JSONObject] = [{"type": "text", "text": text}] if text else []
-    for item in media:
-        if item.kind == "audio":
-            parts.append({"type": "input_audio", "input_audio": {"data": item.data, "format": audio_format(item)}})
-        else:
-            parts.append({"type": "image_url", "image_url": {"url": item.location}})
-    return {"role": "user", "content": parts}
+    return {"role": "user", "content": [*parts, *map(chat_part, media)]}
 
 
 def _assistant(message: Message, ids: dict[str, str], issuer: str, vendor: str) -> JSONObject:

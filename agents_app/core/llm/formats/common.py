@@ -8,7 +8,7 @@ from typing import Any
 
 from ...jsonvalues import JSONObject
 from ..reply_limits import token_count
-from ..types import Media, Message, Usage
+from ..types import Message, Usage
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 # Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
@@ -38,10 +38,6 @@ def tool_name(name: str) -> str:
 def after_think_tags(text: str) -> int:
     match = _THINK_TAGS.match(text)
     return match.end() if match else 0
-
-
-def audio_format(media: Media) -> str:
-    return "mp3" if media.media_type in ("audio/mpeg", "audio/mp3") else "wav"
 
 
 def count(source: Any, key: str) -> int:

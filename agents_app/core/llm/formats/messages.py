@@ -9,8 +9,9 @@ from .. import failures
 from ..normalizer import Fitted
 from ..options import body_options
 from ..reply_limits import Parts
-from ..types import CallRequest, Media, Message, OnText, Reply, Request, Stop, Usage
+from ..types import CallRequest, Message, OnText, Reply, Request, Stop, Usage
 from .common import call_ids, count, tool_name
+from .files import messages_block
 
 PATH = "/v1/messages"
 # The format requires max_tokens. Claude 3 models get half of this, which is their maximum.
@@ -149,7 +150,7 @@ def _messages(fitted: Fitted) -> list[JSONObject]:
 
 
 def _user(message: Message, ids: dict[str, str]) -> list[JSONObject]:
-    content = [*_text(message.text), *map(_image, message.media)]
+    content = [*_text(message.text), *map(messages_block, message.media)]
     if message.role == "user":
         return content
     result = {"type": "tool_result", "tool_use_id": ids.get(message.call_id, message.call_id)}
@@ -180,9 +181,3 @@ def _can_return(block: JSONObject) -> bool:
 
 def _text(text: str) -> list[JSONObject]:
     return [{"type": "text", "text": text}] if text.strip() else []
-
-
-def _image(media: Media) -> JSONObject:
-    if media.url:
-        return {"type": "image", "source": {"type": "url", "url": media.url}}
-    return {"type": "image", "source": {"type": "base64", "media_type": media.media_type, "data": media.data}}

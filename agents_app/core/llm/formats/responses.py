@@ -11,6 +11,7 @@ from ..reply_limits import Parts
 from ..structured import openai_format
 from ..types import CallRequest, Message, OnText, Reply, Request, Stop
 from .common import after_think_tags, call_ids, openai_usage, tool_name
+from .files import responses_part
 
 PATH = "/responses"
 
@@ -133,8 +134,7 @@ def _items(message: Message, ids: dict[str, str], issuer: str, native: bool) -> 
         return items if native else sorted(items, key=lambda item: item.get("type") == "function_call")
     content: Any = message.text
     if message.media:
-        images = [{"type": "input_image", "image_url": item.location, "detail": "auto"} for item in message.media]
-        content = [{"type": "input_text", "text": message.text}, *images]
+        content = [{"type": "input_text", "text": message.text}, *map(responses_part, message.media)]
     if message.role == "user":
         return [{"role": "user", "content": content}]
     return [{"type": "function_call_output", "call_id": ids.get(message.call_id, message.call_id), "output": content}]
