@@ -13,6 +13,7 @@ from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, revers
 
 from . import conf
 from .core.errors import ConfigurationError
+from .core.llm import context_window
 from .models import Run
 from .runtime.infra import wakeups
 from .workers.presence import FEW_SLOTS
@@ -33,6 +34,8 @@ def _settings() -> Problems:
         conf.providers()
     except ConfigurationError as error:
         yield "E001", error.message
+    else:
+        yield from _context_sizes()
     if not settings.USE_TZ:
         yield "E002", "Leases compare times across hosts. Set USE_TZ = True."
     if not apps.is_installed("rest_framework.authtoken"):
@@ -53,6 +56,18 @@ def _settings() -> Problems:
             "A run holds a slot while it waits for its model, and Celery's default is one slot for each core. "
             "Set worker_pool to threads and worker_concurrency to 32. If you pass them as options, silence this check.",
         )
+
+
+def _context_sizes() -> Problems:
+    for provider in conf.providers().values():
+        at_risk = provider.is_set_up and context_window.cuts_silently(provider.vendor, provider.model)
+        if at_risk and not context_window.stated_size(provider.vendor, provider.options):
+            yield (
+                "W008",
+                f'The provider "{provider.name}" has no context size. By default Ollama keeps as few as '
+                f"{context_window.OLLAMA_DEFAULT:,} tokens, and cuts a longer history without an error. "
+                f"{context_window.OLLAMA_ADVICE} If a model profile gives the size, silence this check.",
+            )
 
 
 def _database() -> Problems:

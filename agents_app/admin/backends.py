@@ -53,8 +53,18 @@ class ProfileAdmin(DefinitionAdmin):
     form = forms.ProfileForm
     list_display = ["pattern", "provider", "thinking", "input_price", "output_price"]
     fieldsets = [
-        (None, {"fields": ["pattern", "provider", "context_size"]}),
+        (None, {"fields": ["pattern", "provider", "context_size", "max_output_tokens"]}),
         ("Prices", {"fields": ["input_price", "output_price", "cache_read_price", "cache_write_price"]}),
         folded("Thinking", "thinking", "efforts", "thinks_by_default", "tools_need_responses"),
-        folded("What it takes", "endpoint", "temperature", "forced_tool", "stop", "structured_output", "audio"),
+        folded(
+            "What it takes",
+            "endpoint",
+            "temperature",
+            "forced_tool",
+            "stop",
+            "structured_output",
+            "images",
+            "pdf",
+            "audio",
+        ),
     ]

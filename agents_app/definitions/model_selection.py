@@ -11,6 +11,7 @@ from ..core.backend import Backend
 from ..core.code.agent import CodeAgent
 from ..core.errors import ConfigurationError, suggest
 from ..core.jsonvalues import JSONObject
+from ..core.llm.context_window import stated_size
 from ..core.llm.model import Model
 from ..core.llm.prices import context_size
 from ..core.llm.profiles import Profile
@@ -48,7 +49,7 @@ def select(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Sel
     reason = "It is not carried over to another provider."
     left_behind = (name for name in cls.options if name not in agent.options)
     decisions = tuple(Decision(action="drop_parameter", subject=name, reason=reason) for name in left_behind)
-    return Selection(agent, model, profile_overrides.overridden(model.profile, pinned[key]), decisions)
+    return Selection(agent, model, _profile(agent, model, pinned[key]), decisions)
 
 
 def select_for_run(
@@ -93,6 +94,13 @@ def check_saved_backend(name: str, backend: Backend) -> None:
     check_providers(backend)
     if name in conf.providers() and backend.provider != name:
         raise ConfigurationError(f'"{name}" is the name of another provider, whose requests this backend would take.')
+
+
+def _profile(agent: MultiStepAgent, model: Model, overrides: JSONObject) -> Profile:
+    profile = profile_overrides.overridden(model.profile, overrides)
+    # The most specific wins: the agent or its backend, then a profile, then the provider.
+    size = agent.options.get("context_size") or profile.context_size or stated_size(profile.vendor, model.options)
+    return replace(profile, context_size=size)
 
 
 def _model(agent: MultiStepAgent, model_id: str | None, pinned: JSONObject) -> Model:

@@ -244,8 +244,13 @@ class ModelProfile(models.Model):
     stop = models.BooleanField("takes stop sequences", null=True, blank=True)
     structured_output = models.BooleanField("enforces an output schema", null=True, blank=True)
     audio = models.BooleanField("takes audio", null=True, blank=True)
+    images = models.BooleanField("takes images", null=True, blank=True)
+    pdf = models.BooleanField("takes PDF files", null=True, blank=True, help_text="Otherwise it gets their text.")
     tools_need_responses = models.BooleanField("tools with thinking need Responses", null=True, blank=True)
     context_size = models.PositiveIntegerField(null=True, blank=True, help_text="Tokens.")
+    max_output_tokens = models.PositiveIntegerField(
+        "maximum output", null=True, blank=True, help_text="Tokens in one reply, thinking included."
+    )
     input_price = models.DecimalField(**DOLLARS, null=True, blank=True, help_text="US dollars per million tokens.")
     output_price = models.DecimalField(**DOLLARS, null=True, blank=True)
     cache_read_price = models.DecimalField(**DOLLARS, null=True, blank=True, help_text="By default, the input price.")

@@ -15,9 +15,27 @@ from .types import CallRequest, ModelError
 _OUT_OF_QUOTA = re.compile(
     r"insufficient_quota|enforced_spend_limit_reached|billing_error|billing_hard_limit|credit balance is too low"
 )
+_WINDOW = r"context[ _](length|window|size|limit)"
+# Each pattern needs a word for the input or the window, because other limits are exceeded in the same words.
 _TOO_LONG = re.compile(
-    r"context_length_exceeded|prompt is too long|maximum context length|exceeds? the.{0,200} context"
+    "|".join(
+        (
+            rf"{_WINDOW}[ _](has been |is |was )?exceed|exceed_context_size|maximum context length",
+            rf"(exceed(s|ed|ing)?|(longer|greater|larger) than|too (large|long) for) ([\w'\\,-]+ ){{0,5}}{_WINDOW}",
+            rf"{_WINDOW} (is|of) only|context (the )?overflows|reached {_WINDOW}",  # vLLM, LM Studio
+            r"exceeds? the (\S+ ){0,3}context\b(?! (deadline|cach))|max_tokens must be at least 1, got -",  # vLLM
+            r"(prompt|input) (is |was )?too (long|large to process)|prompt exceeds max",  # Anthropic, Bedrock
+            r"maximum (prompt|input|model) length|maximum allowed input length|max_model_len",  # xAI, vLLM
+            r"(input|prompt) (token count|tokens|length).{0,40} exceed",  # Gemini, SGLang, OpenAI
+            r"inputs. (tokens \+ .max_new_tokens. must be|must have less than)",  # TGI, Together
+            r"reduce the length of the messages|exceeded model token limit",  # Groq, Cerebras, Moonshot
+            r"range of input length should be|too many input tokens|configured context size is",  # Qwen, Bedrock
+        )
+    ),
+    re.IGNORECASE,
 )
+# Some errors go on to quote the request or the model's reply, whose words say nothing about the error.
+_ECHO = re.compile(r"""(['"](input|failed_generation)\\*['"]: |input_value=).*""", re.DOTALL)
 # OpenAI and Groq report a request that is larger than a whole minute's limit as a rate limit. Waiting cannot help.
 _NEVER_ADMITTED = "Request too large for"
 _RATE_LIMITED = re.compile(
@@ -46,7 +64,14 @@ _STATUS_OF_TYPE = {
     "permission_error": 403,
     "not_found_error": 404,
     "request_too_large": 413,
+    "model_not_found": 404,
 }
+# The Responses format gives only a code, such as "invalid_image". These blame the request, so a retry would fail too.
+_BAD_REQUEST = re.compile(
+    r"(invalid|unsupported|image)_\w+|\w+_image(_file)?|\w+_policy(_violation)?|content_filter"
+    r"|data_residency_mismatch|bad_?request(_?error)?|validation(_?error|exception)?",
+    re.IGNORECASE,
+)
 
 
 def provider_error(
@@ -70,7 +95,7 @@ def provider_error(
         status=status,
         code=code,
         details=details,
-        retryable=passing and code not in ("quota_exhausted", "authentication") and _NEVER_ADMITTED not in text,
+        retryable=passing and code not in ("quota_exhausted", "authentication", "context_overflow"),
         retry_after=_retry_after(headers or {}, text.lower()),
     )
 
@@ -82,6 +107,10 @@ def parse_error(content: bytes | bytearray) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
+
+
+def without_echo(text: str) -> str:
+    return _ECHO.sub("", text)
 
 
 def malformed(what: str) -> ModelError:
@@ -130,7 +159,8 @@ def _meant_status(details: JSONObject) -> int:
             return _STATUS_OF_TYPE[value]
         if _RATE_LIMITED.search(value[:100]):
             return 429
-    return 500
+    blames_request = any(_BAD_REQUEST.fullmatch(str(details.get(key))[:100]) for key in ("code", "status", "type"))
+    return 400 if blames_request and details.get("type") not in ("server_error", "api_error") else 500
 
 
 def _code(status: int, details: str) -> str:
@@ -142,7 +172,7 @@ def _code(status: int, details: str) -> str:
         return "context_overflow"
     if status == 429:
         return "rate_limited"
-    return "context_overflow" if _TOO_LONG.search(details) else "model_error"
+    return "context_overflow" if _TOO_LONG.search(without_echo(details)) else "model_error"
 
 
 def _retry_after(headers: Mapping[str, str], text: str) -> float | None:

@@ -1,6 +1,5 @@
 """The base of every model: fit the request, send it, correct it if need be, and price the reply."""
 
-import re
 from abc import ABC, abstractmethod
 from copy import copy
 from dataclasses import replace
@@ -8,22 +7,17 @@ from typing import Any, ClassVar, Self
 
 from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject
-from . import reply_limits
+from . import corrections, refusals, reply_limits
 from .formats import chat
 from .normalizer import Fitted, normalize
 from .options import SAMPLING, check_options
 from .prices import cost_of
 from .profiles import Profile, builtin_profile
 from .providers import Provider
-from .types import CHAT, Decision, ModelError, OnText, Reply, Request
+from .types import CHAT, RESPONSES, ModelError, OnText, Reply, Request
 
 DEFAULT_TIMEOUT = 600.0
-
-_REJECTION = re.compile(
-    r"unsupported|deprecated|unrecognized|unknown|invalid\b|unexpected|cannot|only"
-    r"|(not|n't) (a valid|support|accept|permit|allow)",
-    re.IGNORECASE,
-)
+_MOST_CORRECTIONS = 10
 
 
 class Model(ABC):
@@ -43,7 +37,10 @@ class Model(ABC):
 
     @property
     def profile(self) -> Profile:
-        return builtin_profile(self.provider.name, self.provider.vendor, self.model_id)
+        profile = builtin_profile(self.provider.name, self.provider.vendor, self.model_id)
+        if profile.tools_need_responses and profile.vendor == "compatible" and RESPONSES not in self.endpoints:
+            return replace(profile, tools_need_responses=False)  # A class with its own `send` may use any format.
+        return profile
 
     def named(self, model_id: str) -> Self:
         """Return a copy that uses another model of the same provider."""
@@ -67,17 +64,21 @@ class Model(ABC):
     ) -> Reply:
         """Send the request and return the reply, or raise ModelError. Waiting and retrying is up to the caller."""
         profile = profile or self.profile
-        fitted = self.fit(request, profile=profile, routing=routing)
-        while True:
+        for left in reversed(range(_MOST_CORRECTIONS + 1)):
+            fitted = _without_refused_options(self.fit(request, profile=profile, routing=routing), request)
             try:
                 reply = reply_limits.checked(self.send(fitted, reply_limits.counting(on_text)))
                 break
             except ModelError as error:
-                # Each pass removes a parameter, so the loop ends.
-                fitted = _without_rejected_parameter(fitted, error)
+                may_route = routing and RESPONSES in self.endpoints and "endpoint" not in fitted.request.options
+                correction = refusals.correction_for(error, fitted, may_route=may_route)
+                if not left or correction is None or corrections.has(request, correction.subject):
+                    raise
+                request = corrections.added(request, (correction,))
+        decisions = (*fitted.decisions, *request.corrections)
         # If the provider reports no usage, do not price the reply at zero.
         cost = cost_of(reply.usage, profile) if reply.usage.tokens else reply.usage.cost
-        return replace(reply, usage=replace(reply.usage, cost=cost), issuer=fitted.issuer, decisions=fitted.decisions)
+        return replace(reply, usage=replace(reply.usage, cost=cost), issuer=fitted.issuer, decisions=decisions)
 
     def write(self, fitted: Fitted) -> JSONObject:
         """Return the request body that `send` would send, for display. The default is Chat Completions."""
@@ -92,17 +93,10 @@ def timeout_of(options: JSONObject) -> float:
     return float(options.get("timeout") or DEFAULT_TIMEOUT)
 
 
-def _without_rejected_parameter(fitted: Fitted, error: ModelError) -> Fitted:
-    options = fitted.request.options
-    said = f"{error.details.get('param') or ''} {error.message}"
-    named = {
-        match.start(): option
-        for option in SAMPLING
-        if option in options and (match := re.search(rf"\b{option}(_sequences)?\b", said))
-    }
-    if error.status != 400 or not named or not _REJECTION.search(f"{said} {error.details.get('code')}"):
-        raise error
-    option = named[min(named)]
-    decision = Decision(action="self_correct", subject=option, reason=f"The provider rejected it: {error.message}")
-    request = replace(fitted.request, options={key: value for key, value in options.items() if key != option})
-    return replace(fitted, request=request, decisions=(*fitted.decisions, decision))
+def _without_refused_options(fitted: Fitted, request: Request) -> Fitted:
+    """Drop the refused sampling options that a subclass's `fit` has put back."""
+    refused = {each.subject for each in request.corrections if each.subject in SAMPLING}
+    if refused.isdisjoint(fitted.request.options):
+        return fitted
+    options = {key: value for key, value in fitted.request.options.items() if key not in refused}
+    return replace(fitted, request=replace(fitted.request, options=options))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import ConfigurationError
-from . import thinking
+from . import context_window, corrections, thinking
 from .file_fitting import fit_files
 from .profiles import Profile, When
 from .structured import native_schema
@@ -38,6 +38,9 @@ class Fitted:
 
 def normalize(request: Request, profile: Profile, endpoints: tuple[str, ...], *, routing: bool) -> Fitted:
     """Fit the request to the profile. `endpoints` are the formats that the model class supports, default first."""
+    request, profile = corrections.corrected(request, profile)
+    if not profile.context_size and (size := context_window.stated_size(profile.vendor, request.options)):
+        profile = replace(profile, context_size=size)
     return _Normalizer(request, profile, endpoints, routing).fit()
 
 
@@ -50,6 +53,7 @@ class _Normalizer:
         self._names = (profile.provider, profile.vendor)
 
     def fit(self) -> Fitted:
+        self._fit_max_tokens()
         self._fit_thinking()
         self._choose_endpoint()
         self._fit_tools()
@@ -59,6 +63,7 @@ class _Normalizer:
         self._fit_tool_choice()
         self._fit_output_schema()
         self._fit_messages()
+        self.decisions += context_window.warnings(self.request, self.profile)
         request = replace(self.request, options=self.options)
         return Fitted(
             request=request,
@@ -86,12 +91,18 @@ class _Normalizer:
     def _allowed(self, when: When) -> bool:
         return when == "always" or (when == "without_thinking" and not self._thinks)
 
+    def _fit_max_tokens(self) -> None:
+        most = self.profile.max_output_tokens
+        if most and self.options.get("max_tokens", 0) > most:
+            self.options["max_tokens"] = most
+            self._decide("translate", "max_tokens", f"{self.profile.model} writes at most {most:,} tokens.")
+
     def _fit_thinking(self) -> None:
         value, reason = thinking.translate(
             self.options.pop("thinking", None),
             self.profile,
             takes_budget=self.endpoint == MESSAGES,
-            max_tokens=self.options.get("max_tokens"),
+            max_tokens=self.options.get("max_tokens", self.profile.max_output_tokens or None),
         )
         if value is not None:
             self.options["thinking"] = value
@@ -111,6 +122,8 @@ class _Normalizer:
             self._decide("route", RESPONSES, reason)
 
     def _reason_to_route(self) -> str:
+        if corrections.has(self.request, corrections.NO_RESPONSES):
+            return ""
         if self._needs_responses:
             return f"{self.profile.model} takes tools together with thinking only on Responses."
         if self.profile.endpoint == RESPONSES:
@@ -145,9 +158,13 @@ class _Normalizer:
                 self._decide("translate", "thinking", f"{reason} Thinking was switched off.")
             else:
                 self._drop("thinking", reason)
-        has_budget = type(self.options.get("thinking")) is int
-        if has_budget and any(message.calls and message.issuer != issuer for message in self.request.messages):
+        if type(self.options.get("thinking")) is not int:
+            return
+        messages, unsigned = self.request.messages, corrections.unsigned_messages(self.request)
+        if any(message.calls and message.issuer != issuer for message in messages):
             self._drop("thinking", "Another model began this tool loop, so it has no signed thinking to continue.")
+        elif unsigned and not any(message.role == "user" for message in messages[unsigned - 1 :]):
+            self._drop("thinking", "This tool loop's signed thinking was refused, so there is none to continue.")
 
     def _fit_sampling(self) -> None:
         model = self.profile.model

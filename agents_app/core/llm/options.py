@@ -13,7 +13,7 @@ from ..validation import Checked, Seconds
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 SAMPLING = ("temperature", "top_p", "top_k", "stop", "seed", "presence_penalty", "frequency_penalty")
 # Options that this package interprets, and does not pass through to the request body.
-HANDLED = ("stream", "thinking", "cache", "timeout", "retries", "endpoint", "max_tokens", "tool_choice")
+HANDLED = ("stream", "thinking", "cache", "timeout", "retries", "endpoint", "max_tokens", "tool_choice", "context_size")
 # These mean the same everywhere, so they survive a change of provider.
 PORTABLE = frozenset(
     {"temperature", "top_p", "stop", "max_tokens", "stream", "thinking", "cache", "timeout", "retries"}
@@ -40,6 +40,7 @@ class _Options(Checked):
     frequency_penalty: _Number | None = None
     stop: list[str] | None = None
     max_tokens: Annotated[int, Field(gt=0, le=10**7, strict=True)] | None = None
+    context_size: Annotated[int, Field(gt=0, le=10**9, strict=True)] | None = None
     stream: StrictBool | None = None
     cache: StrictBool | None = None
     thinking: Any = None

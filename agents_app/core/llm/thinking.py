@@ -15,30 +15,39 @@ _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 4096, "high": 12288, "xhigh"
 def translate(asked: Any, profile: Profile, *, takes_budget: bool, max_tokens: int | None) -> tuple[Any, str]:
     """Return the value to send, and the reason if it differs from what was asked for."""
     if asked is None:
-        return None, ""
+        # This is the model's default anyway. It is stated so that the format can ask to see the thinking.
+        hidden = takes_budget and profile.thinking == "adaptive" and profile.hides_thinking
+        return (True if hidden and profile.thinks_by_default else None), ""
     if asked is False or asked == "none":
-        return _off(profile)
+        return _off(profile, takes_budget)
     if profile.thinking == "none":
         return None, f"{profile.model} has no thinking setting."
     if takes_budget and profile.thinking == "budget":
         return _budget(asked, profile, max_tokens)
-    if asked is True:
-        return (True if takes_budget else _nearest("medium", profile)), ""
-    wanted = asked if isinstance(asked, str) else _effort_for(asked)
-    level = _nearest(wanted, profile)
-    return level, "" if level == asked else f'{profile.model} does not take {asked!r}; sent effort "{level}".'
+    if asked is True and takes_budget:
+        return True, ""
+    wanted = "medium" if asked is True else asked if isinstance(asked, str) else _effort_for(asked)
+    if (level := _nearest(wanted, profile)) is None:
+        return None, f"{profile.model} takes no level of effort, so it thinks as it does by default."
+    same = asked is True or asked == level
+    return level, "" if same else f'{profile.model} does not take {asked!r}; sent effort "{level}".'
 
 
 def is_on(value: Any, profile: Profile) -> bool:
     return profile.thinks_by_default if value is None else value is not False
 
 
-def _off(profile: Profile) -> tuple[Any, str]:
-    if "none" in profile.efforts and profile.thinking != "none":
-        return False, ""
-    if profile.thinking == "none" and not profile.thinks_by_default:
-        return None, ""
-    return None, f"{profile.model} is not known to let thinking be switched off."
+def _off(profile: Profile, takes_budget: bool) -> tuple[Any, str]:
+    cannot = f"{profile.model} cannot switch thinking off"
+    if profile.thinking == "none":
+        return None, f"{cannot}." if profile.thinks_by_default else ""
+    if "none" in profile.efforts:
+        nearly = takes_budget and profile.between_tools
+        return False, f'{cannot}; sent "between_tools", which leaves only notes on its progress.' if nearly else ""
+    if takes_budget and profile.thinking == "budget":  # Such a model thinks only when it is given a budget.
+        return None, f"{profile.model} takes no setting for off, so none was sent."
+    level = _nearest("none", profile)
+    return level, f'{cannot}; sent its lowest effort, "{level}".' if level else f"{cannot}."
 
 
 def _budget(asked: Any, profile: Profile, max_tokens: int | None) -> tuple[Any, str]:
@@ -56,7 +65,7 @@ def _effort_for(budget: int) -> str:
     return next((level for level in ("low", "medium") if budget <= _BUDGETS[level]), "high")
 
 
-def _nearest(wanted: str, profile: Profile) -> str:
+def _nearest(wanted: str, profile: Profile) -> str | None:
     # On a tie the lower level wins, since it costs less.
     levels = [level for level in EFFORTS if level in profile.efforts and level != "none"]
-    return min(levels, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(wanted)), default=wanted)
+    return min(levels, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(wanted)), default=None)

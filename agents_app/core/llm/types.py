@@ -97,9 +97,11 @@ class ToolSchema:
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """One way in which a request was changed to fit its model, or a reply was repaired."""
+    """One way in which a request was changed to fit its model, or a reply was repaired. Or a warning about either."""
 
-    action: Literal["route", "drop_tool", "drop_parameter", "translate", "self_correct", "fallback", "repair"]
+    action: Literal[
+        "route", "drop_tool", "drop_parameter", "translate", "self_correct", "fallback", "repair", "warning"
+    ]
     subject: str
     reason: str
 
@@ -113,6 +115,8 @@ class Request:
     """"auto", "none", "required" or the name of a tool."""
     output_schema: JSONObject | None = None
     options: JSONObject = field(default_factory=dict)
+    corrections: tuple[Decision, ...] = ()
+    """The `self_correct` decisions of the previous reply, so that what was refused then is not sent again."""
 
 
 @dataclass(frozen=True, kw_only=True)

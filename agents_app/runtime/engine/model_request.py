@@ -12,6 +12,7 @@ from ...core import summaries
 from ...core.actions import AskModel
 from ...core.errors import Failure
 from ...core.jsonvalues import dumps
+from ...core.llm import corrections
 from ...core.llm.failures import rejected_call
 from ...core.llm.model import timeout_of
 from ...core.llm.prices import cost_of
@@ -19,6 +20,7 @@ from ...core.llm.types import Decision, ModelError, Reply, Usage
 from ...core.memory import ActionStep, CallStatus, ReplyStep
 from ...models import Event, ModelCall, Run
 from ..history import attachments
+from ..history.learned import corrections_after
 from ..infra import live
 from ..infra.db import release_connections
 from ..state import budgets, journal, pacing, run_states
@@ -60,7 +62,10 @@ class ModelRequest(Operation):
         request = self.action.request
         size = len(request.instructions) + sum(len(t.description) + len(dumps(t.parameters)) for t in request.tools)
         size += sum(message.size for message in request.messages)
-        usage = Usage(input_tokens=size // 4, output_tokens=self.options.get("max_tokens") or _ASSUMED_OUTPUT_TOKENS)
+        # Not the Messages format's default cap, which is so seldom reached that it would hold other runs back in vain.
+        output = self.options.get("max_tokens") or _ASSUMED_OUTPUT_TOKENS
+        output = min(output, self.claimed.profile.max_output_tokens or output)
+        usage = Usage(input_tokens=size // 4, output_tokens=output)
         return replace(usage, cost=cost_of(usage, self.claimed.profile))
 
     def perform(self) -> None:
@@ -107,23 +112,16 @@ class ModelRequest(Operation):
 
     def _generate(self) -> Reply:
         claimed, request = self.claimed, self.action.request
-        learned = self._rejected_parameters()
-        request = replace(request, options={**request.options, **{decision.subject: None for decision in learned}})
+        learned = corrections_after(claimed.memory.steps[-1], claimed.model)
+        request = corrections.added(request, learned)
         request = replace(request, messages=attachments.with_file_contents(claimed.run, request.messages))
         release_connections()
         reply = claimed.model.generate(
             request, profile=claimed.profile, routing=conf.config().routing == "auto", on_text=self._on_text
         )
         self.attempt.request_digest, self.usage = reply.request_digest, reply.usage
-        return replace(reply, decisions=(*reply.decisions, *claimed.decisions, *learned))
-
-    def _rejected_parameters(self) -> list[Decision]:
-        """Return the options that this model rejected on the last step, so that they are not sent again."""
-        last, model = self.claimed.memory.steps[-1], self.claimed.model
-        if not isinstance(last, ReplyStep) or not last.issuer.endswith(f"/{model.model_id}"):
-            return []
-        same_host = last.issuer.startswith(f"{model.provider.name}/")
-        return [decision for decision in last.decisions if same_host and decision.action == "self_correct"]
+        # A model class with its own `generate` may not repeat the corrections that it was given.
+        return replace(reply, decisions=corrections.merged(learned, (*reply.decisions, *claimed.decisions)))
 
     def _on_text(self, text: str) -> None:
         if self.claimed.lease.lost.is_set():

@@ -10,6 +10,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from ...core import memory
 from ...core.errors import InvalidRequest
+from ...core.llm.formats.chat import unbound_reasoning
 from ...models import Allowance, DelegationBackend, Run, Step
 from ..state import journal
 
@@ -72,8 +73,13 @@ def earlier_steps(run: Run) -> list[memory.Step]:
         ]
         if summarised:
             break
-    # Drop their reasoning. Some providers bind it to the instructions, which may have changed since.
-    return [replace(step, opaque=None) if isinstance(step, memory.ReplyStep) else step for step in found]
+    # Drop their signed reasoning. Some providers bind it to the instructions, which may have changed since.
+    return [
+        replace(step, opaque=unbound_reasoning(step.opaque, step.issuer))
+        if isinstance(step, memory.ReplyStep)
+        else step
+        for step in found
+    ]
 
 
 def _unfinished_before(thread: Any, turn: Any) -> QuerySet[Run]:

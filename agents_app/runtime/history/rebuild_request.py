@@ -7,6 +7,7 @@ from ...core.actions import AskModel
 from ...core.backend import Backend
 from ...core.errors import InvalidRequest
 from ...core.jsonvalues import JSONObject, dumps, jsonable
+from ...core.llm import corrections
 from ...core.llm.transport import fingerprint
 from ...core.memory import ReplyStep
 from ...definitions import model_selection
@@ -14,6 +15,7 @@ from ...definitions.compile import agent_class, pinned_spec
 from ...models import ModelCall, Run
 from ..state import journal
 from . import attachments, conversations
+from .learned import corrections_after
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,12 @@ def rebuild(run: Run, number: int) -> Rebuilt:
         request = action.request
     else:
         raise _no_request(number)
-    decisions = getattr(reply or memory.steps[-1], "decisions", ())
-    rejected = {each.subject: None for each in decisions if each.action == "self_correct"}
+    if isinstance(reply, ReplyStep):
+        learned = corrections.among(reply.decisions)
+    else:
+        learned = corrections_after(memory.steps[-1], selection.model)
     request = replace(
-        request, options={**request.options, **rejected}, messages=attachments.with_file_contents(run, request.messages)
+        corrections.added(request, learned), messages=attachments.with_file_contents(run, request.messages)
     )
     body = selection.model.write(
         selection.model.fit(request, profile=selection.profile, routing=conf.config().routing == "auto")

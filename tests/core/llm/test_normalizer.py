@@ -11,6 +11,7 @@ TOOL = ToolSchema(name="plain")
 ONLY_RESPONSES = ToolSchema(name="new", compatibility=Compatibility.parse(openai="responses"))
 ONLY_CHAT = ToolSchema(name="old", compatibility=Compatibility.parse(openai="chat_completions"))
 CLOSED = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"], "additionalProperties": False}
+SHOWN = {"type": "adaptive", "display": "summarized"}
 IMAGE, SOUND = Media(media_type="image/png", data="aW1n"), Media(media_type="audio/mpeg", data="c25k")
 
 
@@ -69,23 +70,31 @@ def test_rules_go_by_family_and_a_newer_model_gets_the_most_cautious(model, thin
             "translate",
         ),
         ("claude-haiku-4-5", {"thinking": True, "max_tokens": 1000}, {}, "drop_parameter"),
-        (
-            "claude-opus-5",
-            {"thinking": 2000},
-            {"thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}},
-            "translate",
-        ),
+        ("claude-opus-5", {"thinking": 2000}, {"thinking": SHOWN, "output_config": {"effort": "low"}}, "translate"),
         (
             "claude-opus-4-6",
             {"thinking": "xhigh"},
             {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}},
             "translate",
         ),
-        ("claude-opus-5", {"thinking": {"type": "adaptive"}}, {"thinking": {"type": "adaptive"}}, None),
+        ("claude-opus-5", {"thinking": {"type": "adaptive"}}, {"thinking": SHOWN}, None),
         ("claude-opus-5", {"thinking": False}, {"thinking": {"type": "disabled"}}, None),
-        ("claude-fable-5", {"thinking": False}, {}, "drop_parameter"),
+        ("claude-fable-5", {"thinking": False}, {"thinking": SHOWN, "output_config": {"effort": "low"}}, "translate"),
+        ("claude-opus-5-5", {"thinking": False}, {"thinking": SHOWN, "output_config": {"effort": "low"}}, "translate"),
+        ("claude-sonnet-5-5", {"thinking": False}, {"thinking": {"type": "between_tools"}}, "translate"),
+        (
+            "us.anthropic.claude-sonnet-5-6-v1:0",
+            {"thinking": "none"},
+            {"thinking": {"type": "between_tools"}},
+            "translate",
+        ),
+        ("claude-haiku-5-5", {"thinking": False}, {"thinking": {"type": "disabled"}}, None),
+        ("claude-sonnet-5-5", {"thinking": "xhigh"}, {"thinking": SHOWN, "output_config": {"effort": "xhigh"}}, None),
+        ("claude-sonnet-5-5", {}, {"thinking": SHOWN}, None),
+        ("claude-opus-4-8@20260101", {}, {}, None),
+        ("claude-opus-4-8@20260101", {"thinking": True}, {"thinking": SHOWN}, None),
         ("qwen3", {"thinking": False}, {"reasoning_effort": "none"}, None),
-        ("o3", {"thinking": False}, {}, "drop_parameter"),
+        ("o3", {"thinking": False}, {"reasoning_effort": "low"}, "translate"),
         ("gpt-4o", {"thinking": "high"}, {}, "drop_parameter"),
         ("gpt-5.2", {"thinking": 4000}, {"reasoning_effort": "medium"}, "translate"),
         ("gpt-5.2", {"reasoning_effort": "none"}, {"reasoning_effort": "none"}, None),

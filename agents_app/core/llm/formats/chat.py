@@ -5,16 +5,16 @@ from itertools import groupby
 from typing import Any
 
 from ...jsonvalues import JSONObject
-from .. import failures
+from .. import corrections, failures, output_cap
 from ..normalizer import Fitted
 from ..options import body_options
 from ..structured import openai_format
-from ..types import CallRequest, Media, Message, Reply, Request, Stop
+from ..types import CHAT, CallRequest, Media, Message, Reply, Request, Stop
 from .chat_stream import assemble
 from .common import after_think_tags, call_ids, openai_usage, tool_name
 from .files import chat_part
 
-__all__ = ["PATH", "assemble", "read", "write"]
+__all__ = ["PATH", "assemble", "read", "unbound_reasoning", "write"]
 
 PATH = "/chat/completions"
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
@@ -34,18 +34,19 @@ _ENDED += ("complete", "completed", "tool_call", "end", "finished", "stop_word")
 _CUT = re.compile(r"length|max_.*tokens|token_limit|context")
 _REFUSED = re.compile(r"filter|refus|safety|recitation|sensitive|prohibited|block|guardrail|spii")
 _BROKEN = re.compile(r"error|abort|insufficient|timeout|cancel")
-# Gemini 3 rejects a call without a signature. It accepts this placeholder on calls that another model made.
+# Gemini 3 rejects a call without a signature. It accepts this placeholder on calls whose own we do not have.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+_REQUIRED_ON_REPLIES = {"gemini": "thought_signature", "deepseek": "reasoning_content"}
 
 
 def write(fitted: Fitted, model: str, vendor: str) -> JSONObject:
     request, options = fitted.request, fitted.request.options
     body = {**body_options(options), "model": model, "messages": _messages(fitted, vendor), **_tools(request)}
     body["stream"] = options.get("stream", True)
-    if body["stream"]:
+    if body["stream"] and not corrections.has(request, "stream_options"):
         body["stream_options"] = {"include_usage": True}
     if "max_tokens" in options:
-        body["max_completion_tokens" if vendor == "openai" else "max_tokens"] = options["max_tokens"]
+        body[output_cap.chat_field(request, fitted.profile)] = options["max_tokens"]
     if vendor == "deepseek" and options.get("thinking") is False:
         body["thinking"] = {"type": "disabled"}
     elif "thinking" in options:
@@ -74,6 +75,17 @@ def read(body: JSONObject) -> Reply:
         usage=openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens"),
         opaque=_opaque(message, calls),
     )
+
+
+def unbound_reasoning(opaque: Any, issuer: str) -> JSONObject | None:
+    """Return the part of a reply's `opaque` that a later turn of its thread sends back.
+
+    DeepSeek wants its reasoning for the whole conversation. That is plain text, which no change of prompt invalidates.
+    """
+    if f"/{CHAT}/" not in issuer or "deepseek" not in issuer.lower() or not isinstance(opaque, dict):
+        return None
+    text = opaque.get("message", {}).get("reasoning_content")
+    return {"message": {"reasoning_content": text}, "calls": [{} for _ in opaque["calls"]]} if text else None
 
 
 def _stop(reason: str) -> Stop:
@@ -116,6 +128,7 @@ def _tools(request: Request) -> JSONObject:
 def _messages(fitted: Fitted, vendor: str) -> list[JSONObject]:
     request = fitted.request
     ids = call_ids(request.messages, fitted.issuer)
+    required = {_REQUIRED_ON_REPLIES.get(vendor, ""), *corrections.values(request, "missing")}
     written: list[JSONObject] = [{"role": "system", "content": request.instructions}] if request.instructions else []
     for role, group in groupby(request.messages, key=lambda message: message.role):
         turn = list(group)
@@ -123,7 +136,7 @@ def _messages(fitted: Fitted, vendor: str) -> list[JSONObject]:
             written += [_user(message.text, message.media) for message in turn]
         elif role == "assistant":
             written += [
-                _assistant(message, ids, fitted.issuer, vendor) for message in turn if message.text or message.calls
+                _assistant(message, ids, fitted.issuer, required) for message in turn if message.text or message.calls
             ]
         else:
             written += [
@@ -142,9 +155,12 @@ def _user(text: str, media: tuple[Media, ...]) -> JSONObject:
     return {"role": "user", "content": [*parts, *map(chat_part, media)]}
 
 
-def _assistant(message: Message, ids: dict[str, str], issuer: str, vendor: str) -> JSONObject:
-    foreign = _UNSIGNED if vendor == "gemini" and message.issuer != issuer else {}
-    opaque = message.opaque_for(issuer) or {"message": {}, "calls": [foreign] * len(message.calls)}
+def _assistant(message: Message, ids: dict[str, str], issuer: str, required: set[str]) -> JSONObject:
+    opaque = message.opaque_for(issuer) or {"message": {}, "calls": [{}] * len(message.calls)}
+    on_calls = opaque["calls"]
+    # Gemini signs only the first of several calls.
+    if "thought_signature" in required and not any(on_calls):
+        on_calls = [_UNSIGNED] * len(on_calls)
     written = {"role": "assistant", "content": message.text or None, **opaque["message"]}
     if message.calls:
         written["tool_calls"] = [
@@ -154,8 +170,8 @@ def _assistant(message: Message, ids: dict[str, str], issuer: str, vendor: str) 
                 "function": {"name": tool_name(call.name), "arguments": call.valid_json},
                 **extra,
             }
-            for call, extra in zip(message.calls, opaque["calls"], strict=True)
+            for call, extra in zip(message.calls, on_calls, strict=True)
         ]
-        if vendor == "deepseek":  # DeepSeek requires this on every turn with calls, even another model's.
-            written.setdefault("reasoning_content", "")
+    if "reasoning_content" in required:  # Even on another model's reply, and on one without calls.
+        written.setdefault("reasoning_content", "")
     return written

@@ -5,17 +5,16 @@ from itertools import groupby
 from typing import Any
 
 from ...jsonvalues import JSONObject
-from .. import failures
+from .. import failures, output_cap
 from ..normalizer import Fitted
 from ..options import body_options
+from ..profiles import Profile
 from ..reply_limits import Parts
-from ..types import CallRequest, Message, OnText, Reply, Request, Stop, Usage
+from ..types import MESSAGES, CallRequest, Message, OnText, Reply, Request, Stop, Usage
 from .common import call_ids, count, tool_name
 from .files import messages_block
 
 PATH = "/v1/messages"
-# The format requires max_tokens. Claude 3 models get half of this, which is their maximum.
-DEFAULT_MAX_TOKENS = 8192
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("", "end_turn", "tool_use", "stop_sequence", "stop"), "end"),
     "max_tokens": "length",
@@ -31,8 +30,7 @@ def write(fitted: Fitted, model: str) -> JSONObject:
     body = {**body_options(options), "model": model, "messages": _messages(fitted), **_tools(request)}
     body["stream"] = options.get("stream", True)
     thinking = options.get("thinking")
-    room = DEFAULT_MAX_TOKENS // 2 if "claude-3" in model else DEFAULT_MAX_TOKENS
-    body["max_tokens"] = options.get("max_tokens", room + (thinking if type(thinking) is int else 0))
+    body["max_tokens"] = output_cap.sent(request, fitted.profile, MESSAGES)
     if request.instructions:
         body["system"] = request.instructions
     if "stop" in body:
@@ -40,7 +38,7 @@ def write(fitted: Fitted, model: str) -> JSONObject:
     if options.get("cache", True):
         body.setdefault("cache_control", {"type": "ephemeral"})
     if thinking is not None:
-        body["thinking"] = _thinking(thinking)
+        body["thinking"] = _thinking(thinking, fitted.profile)
     output = {**body.get("output_config", {}), **({"effort": thinking} if isinstance(thinking, str) else {})}
     if request.output_schema:
         output["format"] = {"type": "json_schema", "schema": request.output_schema}
@@ -119,10 +117,11 @@ def _usage(usage: Any) -> Usage:
     )
 
 
-def _thinking(value: Any) -> JSONObject:
-    if type(value) is int:
-        return {"type": "enabled", "budget_tokens": value}
-    return {"type": "adaptive" if value else "disabled"}
+def _thinking(value: Any, profile: Profile) -> JSONObject:
+    if value is False:
+        return {"type": "between_tools" if profile.between_tools else "disabled"}
+    shape = {"type": "enabled", "budget_tokens": value} if type(value) is int else {"type": "adaptive"}
+    return {**shape, "display": "summarized"} if profile.hides_thinking else shape
 
 
 def _tools(request: Request) -> JSONObject:

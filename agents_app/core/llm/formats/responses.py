@@ -17,7 +17,8 @@ PATH = "/responses"
 
 
 def write(fitted: Fitted, model: str) -> JSONObject:
-    native = fitted.profile.vendor == "openai"
+    # Only OpenAI's models need Responses for tools, whoever serves them.
+    native = fitted.profile.vendor == "openai" or fitted.profile.tools_need_responses
     request, options = fitted.request, fitted.request.options
     ids = call_ids(request.messages, fitted.issuer)
     items = [item for message in request.messages for item in _items(message, ids, fitted.issuer, native)]
