@@ -101,5 +101,5 @@ def rate_limits(provider: str) -> RateLimits:
 
 
 def secrets() -> Secrets:
-    keys = [value for provider in providers().values() for value in (provider.api_key, *provider.headers.values())]
+    keys = [value for provider in providers().values() for value in provider.secrets]
     return Secrets(config().allowed_secrets, (*keys, str(settings.SECRET_KEY) if has_settings() else ""))

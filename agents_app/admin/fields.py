@@ -26,10 +26,12 @@ def providers() -> Choices:
 
 def known_models() -> dict[str, list[str]]:
     """Return model names to suggest for each provider. The form accepts other names too."""
-    return {
-        name: list(dict.fromkeys(filter(None, [each.model, each.fast_model, *listed_models(each.vendor)])))
-        for name, each in conf.providers().items()
-    }
+    known = {}
+    for name, each in conf.providers().items():
+        # A cloud serves only the models that were deployed or enabled there, under names of its own.
+        others = list(each.cloud.deployments) if each.cloud else listed_models(each.vendor)
+        known[name] = list(dict.fromkeys(filter(None, [each.model, each.fast_model, *others])))
+    return known
 
 
 def _one_of(*names: str) -> Callable[[], Choices]:

@@ -3,6 +3,8 @@
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
+from .clouds.routes import CloudProfile
+from .clouds.settings import AZURE, BEDROCK, MANTLE, VERTEX
 from .profiles import Profile
 from .types import Usage
 
@@ -10,7 +12,8 @@ if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
 _MILLION = 1_000_000
-_NAMES = {"gemini": "google"}
+# What genai-prices calls a vendor or a cloud.
+_NAMES = {"gemini": "google", AZURE: "azure", BEDROCK: "aws", MANTLE: "aws", VERTEX: "google"}
 
 
 def cost_of(usage: Usage, profile: Profile) -> Decimal | None:
@@ -57,7 +60,9 @@ def _listed(usage: Usage, profile: Profile) -> "PriceCalculation | None":
         cache_read_tokens=usage.cache_read_tokens or None,
         cache_write_tokens=usage.cache_write_tokens or None,
     )
+    seller = profile.cloud if isinstance(profile, CloudProfile) else profile.vendor
+    model = profile.model.removeprefix("google/") if seller == VERTEX else profile.model
     try:
-        return genai_prices.calc_price(counts, profile.model, provider_id=_NAMES.get(profile.vendor, profile.vendor))
+        return genai_prices.calc_price(counts, model, provider_id=_NAMES.get(seller, seller))
     except (LookupError, ValueError):
         return None

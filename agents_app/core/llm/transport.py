@@ -12,6 +12,8 @@ from typing import Any, Literal, Protocol
 from ..jsonvalues import JSONObject, dumps, jsonable
 from ..secrets import redact
 from . import failures, http_limits, reply_body
+from .clouds import credentials, event_stream
+from .clouds.settings import AZURE
 from .providers import Provider, preset
 from .types import ModelError, OnText, Reply
 
@@ -42,32 +44,49 @@ def direct_provider(vendor: SDK, api_key: str | None, base_url: str | None, head
 
 
 def exchange(
-    sdk_name: SDK, provider: Provider, wire: WireFormat, body: JSONObject, timeout: float, on_text: OnText
+    sdk_name: SDK, provider: Provider, wire: WireFormat, path: str, body: JSONObject, timeout: float, on_text: OnText
 ) -> Reply:
     import httpx2
 
     provider.check()
     sdk = import_module(sdk_name)
     client, content = client_for(sdk_name, provider), dumps(body).encode()
-    with _without_secrets(provider), http_limits.applied(timeout) as limits, _as_model_errors(sdk, limits):
+    with _guarding_secrets(provider), http_limits.applied(timeout) as limits, _as_model_errors(sdk, limits):
+        headers = _request_headers(sdk, provider, path, content, limits)
+        left = limits.seconds_left()
         # Post raw JSON, because the SDKs' typed methods get slower as the history grows.
         stream = client.post(
-            wire.PATH,
+            path,
             cast_to=object,
             content=content,
-            options={
-                "timeout": httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
-                "headers": {"Content-Type": "application/json"},
-            },
+            options={"timeout": httpx2.Timeout(left, connect=min(left, _CONNECT_TIMEOUT)), "headers": headers},
             stream=True,
             stream_cls=sdk.Stream[object],
         )
-        streamed, body_lines = reply_body.sniff(reply_body.lines(stream.response.iter_bytes()))
-        reply = read_reply(
-            wire,
-            lambda: wire.assemble(reply_body.events(body_lines), on_text) if streamed else reply_body.whole(body_lines),
-        )
+        split = event_stream.lines if provider.has_event_stream else reply_body.lines
+        reply = read_reply(wire, lambda: _body_of(split(stream.response.iter_bytes()), wire, on_text))
     return replace(reply, request_digest=fingerprint(content))
+
+
+def _request_headers(
+    sdk: Any, provider: Provider, path: str, content: bytes, limits: http_limits.Limits
+) -> dict[str, Any]:
+    """Return the headers to add to the client's own, which send the key as a bearer token."""
+    import httpx2
+
+    headers = {"Content-Type": "application/json"}
+    if provider.cloud and provider.identity:
+        grant = credentials.grant_for(provider.cloud, limits.seconds_left())
+        url = str(httpx2.URL(provider.base_url + path))  # A signature covers the URL as it will be sent.
+        return headers | grant.headers_for(url, {**provider.headers, **headers}, content)
+    if provider.cloud and (provider.cloud.name, provider.vendor) == (AZURE, "anthropic"):
+        return {**headers, "X-Api-Key": provider.api_key, "Authorization": sdk.omit}
+    return headers
+
+
+def _body_of(lines: Iterator[bytes], wire: WireFormat, on_text: OnText) -> JSONObject:
+    streamed, lines = reply_body.sniff(lines)
+    return wire.assemble(reply_body.events(lines), on_text) if streamed else reply_body.whole(lines)
 
 
 def fingerprint(content: bytes) -> str:
@@ -95,20 +114,34 @@ def _as_model_errors(sdk: Any, limits: http_limits.Limits) -> Iterator[None]:
         raise ModelError(f"The connection failed: {cause}", kind="connection", retryable=True) from None
     except sdk.APIStatusError as error:
         body = failures.parse_error(limits.error_body)
+        if isinstance(body, dict) and "Message" in body:  # AWS spells it both ways.
+            body = {"message": body["Message"], **body}
         raise failures.provider_error(
             body, kind="http", status=error.status_code, headers=error.response.headers
         ) from None
 
 
 @contextmanager
-def _without_secrets(provider: Provider) -> Iterator[None]:
+def _guarding_secrets(provider: Provider) -> Iterator[None]:
+    """Keep the provider's secrets out of its errors, and drop credentials that it has refused."""
     try:
         yield
     except ModelError as error:
+        if provider.cloud and error.code == "authentication" and error.status:
+            credentials.forget(provider.cloud)
         # Some providers quote the rejected key in their error.
-        error.message = redact(error.message, [provider.api_key, *provider.headers.values()])
+        secrets = provider.secrets
+        error.message = redact(error.message, [*secrets, *_cut_secrets(error.message, secrets)])
+        error.details = redact(error.details, secrets)
         error.args = (error.message,)
         raise
+
+
+def _cut_secrets(message: str, secrets: list[str]) -> list[str]:
+    """Return the start of any secret that the message was shortened in the middle of. A token can be that long."""
+    if (kept := message.removesuffix("...")) == message:
+        return []
+    return [secret[:size] for secret in secrets for size in range(len(secret)) if kept.endswith(secret[:size])]
 
 
 def inherited_headers(sdk_name: SDK) -> list[str]:

@@ -1,0 +1,1 @@
+"""Azure, Bedrock and Vertex: the vendors' own formats, at other addresses and with other credentials."""
