@@ -111,6 +111,10 @@ class ApprovalFilters(Filters):
     root = s.UUIDField(source="run__root", required=False)  # type: ignore[assignment]
 
 
+class FileQuery(s.Serializer[Any]):
+    resized = s.BooleanField(default=False, help_text="For an image, the upright and smaller copy that models get.")
+
+
 class EventQuery(s.Serializer[Any]):
     after = s.IntegerField(min_value=0, max_value=2**31 - 1, default=0, help_text="The last event already seen.")
     text = s.BooleanField(default=False, help_text="In a stream, also send replies as they are written.")

@@ -4,10 +4,9 @@ import re
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Prefetch
-from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
-from rest_framework import exceptions, renderers
+from rest_framework import renderers
 from rest_framework.decorators import action
 from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
@@ -18,7 +17,7 @@ from .. import access, asgi, runs
 from ..models import Run
 from ..runtime.control import wait
 from ..runtime.history import attachments, conversations, rebuild_request
-from . import events, inputs, outputs
+from . import events, files, inputs, outputs
 from .base import JSONParser, UploadParser, View
 from .describing import ID, PAGING, PREFER, page_of, route
 
@@ -92,20 +91,16 @@ class Runs(View):
         return Response({"results": outputs.TreeEvent(found, many=True).data, "next": following})
 
     @route(
-        "Download an image or a sound",
-        {(200, "image/*", "audio/*"): OpenApiTypes.BINARY},
+        "Download an attached file",
+        {(200, "image/*", "audio/*", "text/*", "application/pdf", "application/octet-stream"): OpenApiTypes.BINARY},
         ID,
+        inputs.FileQuery,
         OpenApiParameter("attachment", OpenApiTypes.UUID, "path"),
     )
     @action(detail=True, url_path="files/(?P<attachment>[^/]+)", url_name="file")
     def file(self, request: Request, pk: str, attachment: str) -> Any:
         found = get_object_or_404(attachments.available_to(self._run(pk)), pk=attachment)
-        headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-cache"}
-        try:
-            with found.file.open("rb") as file:
-                return HttpResponse(file.read(), content_type=found.media_type, headers=headers)
-        except FileNotFoundError:
-            raise exceptions.NotFound("The file is no longer in storage.") from None
+        return files.response(found, resized=self.query(inputs.FileQuery)["resized"])
 
     @route("Cancel a run and its descendants", {200: outputs.RunDetail}, ID, write=True)
     @action(detail=True, methods=["post"])

@@ -222,12 +222,25 @@ class Attachment(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="attachments")
     media_type = models.CharField(max_length=32)
     file = models.FileField(upload_to="agents/%Y/%m/")
+    name = models.CharField(max_length=255, blank=True, **defaulting_to(""))
+    resized = models.FileField(
+        upload_to="agents/%Y/%m/", blank=True, db_default="", help_text="The image that models get, if it differs."
+    )
+    prepared = JSONTextField(null=True, blank=True, help_text="What reading the file found, such as its text.")
 
     class Meta:
         default_permissions = ()
 
     def __str__(self) -> str:
         return self.media_type
+
+    @property
+    def kind(self) -> str:
+        return self.media_type.partition("/")[0]
+
+    def delete_files(self) -> None:
+        for file in (self.file, self.resized):
+            file.delete(save=False)
 
 
 class ProviderPace(models.Model):

@@ -23,7 +23,7 @@ class _FilesInput(forms.FileInput):
 
 
 class _Files(forms.Field):
-    widget = _FilesInput({"accept": "image/*,audio/*"})
+    widget = _FilesInput({"accept": "image/*,audio/*,text/*,.heic,.heif,.pdf,.csv,.tsv,.md,.json,.log"})
 
 
 class MessageForm(forms.Form):

@@ -1,6 +1,5 @@
 """A run and its descendants, as much as a page shows, read with a fixed number of queries."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import reduce
@@ -10,11 +9,11 @@ from typing import Any
 from django.db.models import Max, OuterRef, Q, Subquery
 
 from ..core.errors import shorten
-from ..core.llm.types import Media
 from ..core.memory import references
 from ..core.tools.builtin import FINAL_ANSWER
 from ..display.values import LONGEST_TEXT
-from ..models import ModelCall, Run, Step, ToolCall
+from ..models import Attachment, ModelCall, Run, Step, ToolCall
+from ..runtime.history import attachments
 
 PAGE = 40
 # Show only a few sub-agents and steps, so that the page stays small. Each sub-agent's own page has the rest.
@@ -26,10 +25,7 @@ _FAILURES_SHOWN = 200
 class CallView:
     call: ToolCall
     child: "RunView | None"
-
-    @property
-    def files(self) -> list[Media]:
-        return stored_files(self.call.result if isinstance(self.call.result, list) else [self.call.result])
+    files: list[Attachment] = field(default_factory=list)
 
 
 @dataclass
@@ -51,10 +47,7 @@ class RunView:
     first_shown: int = 0
     last_shown: int = 0
     children: list["RunView"] = field(default_factory=list)
-
-    @property
-    def files(self) -> list[Media]:
-        return stored_files(self.run.files)
+    files: list[Attachment] = field(default_factory=list)
 
     @property
     def is_at_end(self) -> bool:
@@ -79,6 +72,7 @@ def build(run: Run, until: int | None) -> RunView:
     for view in newest[:_CHILDREN_OPENED]:
         view.first_shown, view.last_shown = max(view.last - _CHILD_STEPS + 1, 1), view.last
     _fill({view.run.pk: view for view in top.walk()})
+    _add_files(top)
     return top
 
 
@@ -88,8 +82,16 @@ def approvals_shown(view: RunView) -> set[Any]:
     return own.union(*(approvals_shown(each.child) for each in calls if each.child))
 
 
-def stored_files(values: list[Any]) -> list[Media]:
-    return [media for media in references(values) if re.fullmatch(r"[0-9a-f-]{36}", media.attachment)]
+def _add_files(top: RunView) -> None:
+    """Find the files that the task and the results refer to. A result can forge a reference to someone else's."""
+    calls = [each for view in top.walk() for step in view.steps for each in step.calls]
+    holders: list[tuple[RunView | CallView, Any]] = [(top, top.run.files), *((c, c.call.result) for c in calls)]
+    wanted = [(view, references(value if isinstance(value, list) else [value])) for view, value in holders]
+    if not any(media for _, media in wanted):
+        return
+    found = {str(each.pk): each for each in attachments.available_to(top.run)}
+    for view, media in wanted:
+        view.files = [found[each.attachment] for each in media if each.attachment in found]
 
 
 def _fill(views: dict[Any, RunView]) -> None:

@@ -4,6 +4,7 @@ import pytest
 
 from agents_app import CodeAgent, runs, tool
 from agents_app.models import ModelProfile
+from tests.support.files import GIF
 from tests.support.model_server import error
 from tests.support.wire import Say, use
 
@@ -27,7 +28,7 @@ def sent(turns):
 def test_with_plans_thinking_files_a_last_chance_and_a_thread(llm, agent, rebuilt, backend):
     llm.script(lambda turn: Say(calls=[("echo", {"n": len(llm.turns)})], thinking="Hm"))
     agent(tools=[echo], planning_interval=2, max_steps=3, instructions="Be {{ tone }}.")
-    first = runs.run("helper", "Go", inputs={"tone": "brief"}, files=[b"GIF89a"], backend=backend)
+    first = runs.run("helper", "Go", inputs={"tone": "brief"}, files=[GIF], backend=backend)
     second = runs.run("helper", "Again", thread=first.thread, backend=backend)
     assert (first.error_code, rebuilt(first) + rebuilt(second)) == ("max_steps", sent(llm.turns))
 

@@ -22,6 +22,7 @@ from agents_app.models import (
 )
 from agents_app.trials import running, setup
 from agents_app.workers import inline
+from tests.support.files import GIF
 from tests.support.runs import open_approvals
 from tests.support.wire import Say, use
 
@@ -104,7 +105,7 @@ def grow(load, llm, person):
             trial = running.start_trial(setup.plan(Run.objects.filter(parent=None), "clerk0", ["cheap0"]), owner)
             running.drive(trial, inline.drive)
         llm.script(Say(calls=[(f"clerk{n}", {"task": "x"}) for n in range(size)]), model="boss")
-        return runs.run("boss", "Go", user=owner, files=[b"GIF89a"])
+        return runs.run("boss", "Go", user=owner, files=[GIF])
 
     return grow
 

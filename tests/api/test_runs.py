@@ -6,6 +6,7 @@ from django.test.utils import CaptureQueriesContext
 from agents_app import delegate_to, runs, tool
 from agents_app.models import DelegationBackend, Run
 from agents_app.runtime.infra import wakeups
+from tests.support.files import GIF
 from tests.support.model_server import error
 from tests.support.runs import in_a_worker, work_off
 from tests.support.wire import Say, use
@@ -169,7 +170,7 @@ def test_queries_do_not_grow_with_the_run(client, llm, person, path):
 
 def test_a_conversation_takes_uploads_which_only_those_who_see_the_run_can_fetch(client, api, person):
     first = client.post(RUNS, GO).json()
-    upload = SimpleUploadedFile("evil.html", b"GIF89a<script>", "text/html")
+    upload = SimpleUploadedFile("evil.html", GIF + b"<script>", "text/html")
     body = {**GO, "thread": first["thread"], "inputs": '{"n": 1}', "files": [upload]}
     second = client.post(RUNS, body, format="multipart").json()
     assert (second["inputs"], len(client.get(RUNS, {"thread": first["thread"]}).json()["results"])) == ({"n": 1}, 2)
@@ -177,7 +178,7 @@ def test_a_conversation_takes_uploads_which_only_those_who_see_the_run_can_fetch
     path = f"{RUNS}{second['id']}/files/{second['files'][0]['attachment']}/"
     served = client.get(path, headers={"Accept": "image/*"})
 
-    assert (served.content, served["Content-Type"]) == (b"GIF89a<script>", "image/gif")
+    assert (served.content, served["Content-Type"]) == (GIF + b"<script>", "image/gif")
     other = api(person("add_run"))
     assert (other.get(path).status_code, api().get(path).status_code) == (404, 401)
     assert other.post(RUNS, {**GO, "thread": first["thread"]}).status_code == 404

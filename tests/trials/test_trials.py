@@ -9,6 +9,7 @@ from agents_app.core.errors import ConfigurationError, Conflict
 from agents_app.models import AgentDefinition, Approval, DelegationBackend, Delivery, Run, Trial, Webhook
 from agents_app.trials import report, running, scoring, setup
 from agents_app.workers import inline, sweeper
+from tests.support.files import GIF
 from tests.support.model_server import error
 from tests.support.runs import open_approvals, outcomes, work_off
 from tests.support.wire import Say, use
@@ -187,7 +188,7 @@ def test_a_trial_that_cannot_work_is_refused(load, llm, agent, backends, options
 def test_a_case_has_its_originals_conversation_and_files_and_acts_as_whoever_tries_it(llm, agent, person):
     owner, trier = person(), person()
     agent(tools=[tool(lambda context: context.user.username, name="me", read_only=True)])
-    first = runs.run("helper", "One", user=owner, files=[b"GIF89a"])
+    first = runs.run("helper", "One", user=owner, files=[GIF])
     runs.run("helper", "Two", user=owner, thread=first.thread)
     llm.script(None, use("me"), lambda turn: turn.results[0], model="other")
     [case] = tried("helper", "openai:other", runs=1, user=trier).differences

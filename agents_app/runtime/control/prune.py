@@ -48,9 +48,9 @@ def _finished(before: datetime) -> QuerySet[Run]:
 
 def _delete(roots: QuerySet[Run]) -> int:
     ids = list(roots.values_list("pk", flat=True))
-    files = [each.file for each in Attachment.objects.filter(run__root__in=ids)]
+    files = list(Attachment.objects.filter(run__root__in=ids).only("file", "resized"))
     Run.objects.filter(root__in=ids).only("pk").delete()
     # Delete the files before the commit. A failure then leaves rows to retry from, and never an orphan file.
     for file in files:
-        file.delete(save=False)
+        file.delete_files()
     return len(ids)

@@ -51,12 +51,13 @@ def start_run(
     limits = None if budget is None else Budget.parse(budget, "budget")
     if priority not in (None, *PRIORITIES):
         raise InvalidRequest(f'Unknown priority "{shorten(str(priority), 40)}". {suggest(priority, PRIORITIES)}')
-    contents = attachments.read_all(files)
+    uploads = attachments.read_all(files)
     owner = user if getattr(user, "is_authenticated", False) else None
     identity: dict[str, Any] = {}
     if idempotency_key:
         named = backend.to_dict() if isinstance(backend, Backend) else backend
         identity["idempotency_key"] = _digest([owner.pk if owner else None, idempotency_key])
+        contents = [(upload.media_type, upload.content) for upload in uploads]
         asked = [getattr(agent, "name", agent), task, inputs, named, limits and limits.to_dict(), thread, contents]
         identity["request_digest"] = _digest([*asked, priority] if priority else asked)
         if earlier := _earlier_run(**identity):
@@ -72,7 +73,7 @@ def start_run(
     run.priority = priority or spec.priority
     place = partial(conversations.next_turn, thread, spec.name, owner)
     try:
-        with attachments.uploaded(run.pk, contents) as rows:
+        with attachments.uploaded(run.pk, attachments.checked(uploads)) as rows:
             run.files = [attachments.reference(row) for row in rows]
             return _create_turn(run, place, partial(create_root, run, pinned, limits, partial(_save, rows)))
     except IntegrityError:

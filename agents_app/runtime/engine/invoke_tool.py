@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from ... import conf, logs
-from ...core.errors import AgentsError, shorten
+from ...core.errors import AgentsError, InvalidRequest, shorten
 from ...core.jsonvalues import JSONObject, as_text, clean, jsonable, read_items
 from ...core.llm.types import Media
 from ...core.memory import LONGEST_OBSERVATION
@@ -69,12 +69,14 @@ def _with_references(value: Any, context: ToolContext) -> Any:
         return [_with_references(item, context) for item in value]
     if not (isinstance(value, Media) and context.run_id):
         return value
-    file = attachments.read(value)
     try:
+        file = attachments.from_tool(value)
         # The tool's own connection may be one too many for TOOL_CONNECTIONS.
         connection = own_connections.for_upkeep() if threads_share_data() else nullcontext()
         with attachments.uploaded(UUID(context.run_id), [file]) as [row], connection:
             despite_outage(row.save)
+    except InvalidRequest as error:
+        return f"The tool finished, but its file cannot be stored. {error.message}"
     except Exception as error:
         # Report success. The tool has done its work, and an error would make the model call it again.
         logger.error("A tool's file could not be stored.", exc_info=logs.masked(error, conf.secrets().redact))

@@ -1,86 +1,114 @@
-"""Images and audio, kept in Django's storage. The history holds only references."""
+"""Attached files, kept in Django's storage with the form in which models get them. The history holds references."""
 
 import base64
-import binascii
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
 from django.core.files.base import ContentFile
 from django.db.models import QuerySet
-from xtractmime import extract_mime
 
+from ... import conf
 from ...core.errors import InvalidRequest
+from ...core.files import kinds
+from ...core.files.preparing import MAX_BYTES, MAX_CHARACTERS, Prepared, content_of, prepare
 from ...core.jsonvalues import JSONObject
 from ...core.llm.types import Media, Message
 from ...models import Attachment, Run
 from ..infra.db import despite_outage, release_connections
 from . import conversations
 
-MAX_BYTES = 20_000_000
 MAX_FILES = 10
-# The accepted types, by the names that browsers' content sniffing gives them.
-_MEDIA_TYPES: dict[bytes | None, str] = {
-    b"image/png": "image/png",
-    b"image/jpeg": "image/jpeg",
-    b"image/gif": "image/gif",
-    b"image/webp": "image/webp",
-    b"audio/wave": "audio/wav",
-    b"audio/mpeg": "audio/mpeg",
-}
-# The start of an MPEG audio frame. The library's own test misses some MP3s, such as those with a free bit rate.
-_MPEG_FRAME = (b"\xff\xe0", b"\xff\xe0", None, b"audio/mpeg")
+_STORED_FIELDS = ("media_type", "text", "is_cut", "pixels", "pages", "encrypted", "remark", "problem")
 
 
-def read(file: Any) -> tuple[str, bytes]:
-    """Return the media type and the content of bytes, an open file or a Media.
+@dataclass(frozen=True)
+class Upload:
+    """A file as it came."""
 
-    The type comes from the content. Trusting the stated one would let an upload be served as a page of this site.
-    """
-    content = _content(file)
+    media_type: str
+    content: bytes
+    name: str
+
+
+def read(file: Any) -> Upload:
+    """Read bytes, an open file or a Media. The type comes from the content."""
+    content, stated = _content(file), getattr(file, "name", "")
     if not isinstance(content, bytes) or len(content) > MAX_BYTES:
         raise InvalidRequest(
             f"A file must be bytes, an open binary file or a Media, of at most {MAX_BYTES // 10**6} MB."
         )
-    if kind := _MEDIA_TYPES.get(extract_mime(content, no_sniff=True, extra_types=(_MPEG_FRAME,))):
-        return kind, content
-    raise InvalidRequest("A file must be a PNG, JPEG, GIF or WebP image, or WAV or MP3 audio.")
+    name = kinds.plain_name(os.fspath(stated) if isinstance(stated, os.PathLike) else stated)
+    return Upload(kinds.media_type_of(content, name), content, name)
 
 
 def _content(file: Any) -> Any:
     if not isinstance(file, Media):
         return file.read(MAX_BYTES + 1) if hasattr(file, "read") else file
+    if file.is_remote and not file.data:
+        raise InvalidRequest("A Media with only a URL cannot be stored. Give its content.")
     try:
-        return base64.b64decode(file.data)
-    except binascii.Error:
+        return content_of(file)
+    except ValueError:
         raise InvalidRequest("The data of a Media must be base64.") from None
 
 
-def read_all(files: Any) -> list[tuple[str, bytes]]:
+def read_all(files: Any) -> list[Upload]:
     if len(files := list(files or ())) > MAX_FILES:
         raise InvalidRequest(f"A task may have at most {MAX_FILES} files.")
     return list(map(read, files))
 
 
+def checked(uploads: list[Upload]) -> list[tuple[Upload, Prepared]]:
+    """Prepare a task's files, and refuse the task if one cannot be read in full. Its sender can still mend it."""
+    files = []
+    for number, upload in enumerate(uploads, 1):
+        release_connections()
+        prepared = prepare(upload.content, upload.name)
+        problem = prepared.problem
+        if prepared.kind == "text" and prepared.is_cut:
+            problem = f"It has more than {MAX_CHARACTERS:,} characters. Send only the part that matters."
+        if problem:
+            label = f'The file "{upload.name}"' if upload.name else f"File {number}"
+            raise InvalidRequest(f"{label} was refused. {problem}")
+        files.append((upload, prepared))
+    return files
+
+
+def from_tool(media: Media) -> tuple[Upload, Prepared]:
+    """Prepare a tool's file, with secrets masked in its text. One that cannot be read is kept, with the reason."""
+    redact = conf.secrets().redact
+    upload = read(replace(media, name=redact(media.name)))
+    prepared = prepare(upload.content, upload.name)
+    masked = redact(prepared.text)
+    if prepared.kind == "text" and masked != prepared.text:
+        upload = replace(upload, content=masked.encode())
+    return upload, replace(prepared, text=masked)
+
+
 @contextmanager
-def uploaded(run_id: UUID, files: list[tuple[str, bytes]]) -> Iterator[list[Attachment]]:
+def uploaded(run_id: UUID, files: list[tuple[Upload, Prepared]]) -> Iterator[list[Attachment]]:
     """Put the files in storage, and yield their rows for the block to save. Delete the files if the block fails.
 
     Storage can be slow, so it must not be written inside a transaction of ours.
     """
     rows: list[Attachment] = []
     try:
-        for media_type, content in files:
+        for upload, prepared in files:
             release_connections()
-            row = Attachment(run_id=run_id, media_type=media_type)
-            row.file.save(str(row.pk), ContentFile(content), save=False)
+            stored = {name: getattr(prepared, name) for name in _STORED_FIELDS}
+            row = Attachment(run_id=run_id, media_type=upload.media_type, name=upload.name, prepared=stored)
+            row.file.save(str(row.pk), ContentFile(upload.content), save=False)
             rows.append(row)
+            if prepared.kind == "image" and prepared.data and (copy := content_of(prepared)) != upload.content:
+                row.resized.save(f"{row.pk}-resized", ContentFile(copy), save=False)
         yield rows
     except BaseException:
         for row in rows:
-            row.file.delete(save=False)
+            row.delete_files()
         raise
 
 
@@ -117,8 +145,13 @@ def _with_content(message: Message, found: dict[str, Media | None]) -> Message:
 
 
 def _media(attachment: Attachment) -> Media | None:
+    prepared = Prepared(name=attachment.name, **attachment.prepared) if attachment.prepared else None
+    if prepared and (prepared.problem or prepared.kind == "text"):
+        return prepared
     try:
-        with attachment.file.open("rb") as file:
-            return Media.from_bytes(file.read(), attachment.media_type)
+        with (attachment.resized or attachment.file).open("rb") as file:
+            data = base64.b64encode(file.read()).decode()
     except FileNotFoundError:  # Skip a lost file, or it would fail every later run on its thread.
         return None
+    # A file that an earlier release stored has no prepared form. It gets one when the request is fitted.
+    return replace(prepared or Media(media_type=attachment.media_type), data=data)

@@ -5,6 +5,7 @@ import pytest
 from agents_app import AnthropicModel, CallRequest, Compatibility, Media, Message, OpenAIModel, Request, ToolSchema
 from agents_app.core.llm.profiles import builtin_profile
 from agents_app.core.llm.providers import Provider
+from tests.support.files import PNG
 
 HELLO = Message(role="user", text="Hello")
 TOOL = ToolSchema(name="plain")
@@ -12,7 +13,7 @@ ONLY_RESPONSES = ToolSchema(name="new", compatibility=Compatibility.parse(openai
 ONLY_CHAT = ToolSchema(name="old", compatibility=Compatibility.parse(openai="chat_completions"))
 CLOSED = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"], "additionalProperties": False}
 SHOWN = {"type": "adaptive", "display": "summarized"}
-IMAGE, SOUND = Media(media_type="image/png", data="aW1n"), Media(media_type="audio/mpeg", data="c25k")
+IMAGE, SOUND = Media.from_bytes(PNG, "image/png"), Media(media_type="audio/mpeg", data="c25k")
 
 
 @pytest.fixture
@@ -201,7 +202,7 @@ def test_anthropics_cache_is_on_unless_switched_off(send):
 
 def test_images_take_each_formats_shape_and_audio_goes_only_where_it_is_heard(send):
     messages = (Message(role="user", text="Look", media=(IMAGE, SOUND)),)
-    url = "data:image/png;base64,aW1n"
+    url = f"data:image/png;base64,{IMAGE.data}"
     assert send("gpt-4o-audio-preview", messages=messages)[0].body["messages"][0]["content"][1:] == [
         {"type": "image_url", "image_url": {"url": url}},
         {"type": "input_audio", "input_audio": {"data": "c25k", "format": "mp3"}},
@@ -211,7 +212,7 @@ def test_images_take_each_formats_shape_and_audio_goes_only_where_it_is_heard(se
     ]
     turn, decisions = send("claude-opus-5", messages=messages)
     assert turn.body["messages"][0]["content"][1:] == [
-        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "aW1n"}}
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": IMAGE.data}}
     ]
     assert decisions == [("drop_parameter", "audio")]
 
@@ -224,7 +225,7 @@ def test_a_foreign_history_with_odd_ids_and_an_image_result_is_accepted(send, mo
     )
     results = [Message(role="tool", call_id=each, text="A picture", media=(IMAGE,)) for each in ids]
     turn, _ = send(model, messages=(HELLO, reply, *results))
-    assert (len(turn.results), turn.text.count("aW1n")) == (2, 2)
+    assert (len(turn.results), turn.text.count(IMAGE.data)) == (2, 2)
 
 
 def test_a_model_without_a_system_role_gets_its_instructions_from_the_user(send):

@@ -3,6 +3,7 @@ from django.core.serializers import serialize
 
 from agents_app import CodeAgent, Conflict, InvalidRequest, delegate_to, runs, tool
 from agents_app.models import Step, ToolCall
+from tests.support.files import GIF
 from tests.support.forms import text_of
 from tests.support.runs import fresh, work_off
 from tests.support.wire import Say, use
@@ -17,7 +18,7 @@ def paid(llm, agent):
 
 
 def test_a_branch_shares_the_history_so_far_and_makes_only_the_later_calls(paid, llm):
-    origin = runs.run("helper", "Go", files=[b"GIF89a"])
+    origin = runs.run("helper", "Go", files=[GIF])
     rows = lambda: serialize("json", [fresh(origin), *origin.steps.all(), *origin.tool_calls.all()])  # noqa: E731
     before = rows()
 
@@ -89,7 +90,7 @@ def test_only_a_step_of_a_finished_run_can_be_branched(paid):
 
 
 def test_the_page_warns_and_the_branch_belongs_to_whoever_made_it(paid, admin_client, admin_user):
-    origin = runs.run("helper", "Go", files=[b"GIF89a"])
+    origin = runs.run("helper", "Go", files=[GIF])
     path = f"{origin.get_absolute_url()}steps/2/branch/"
     assert path in admin_client.get(origin.get_absolute_url()).text
     page = text_of(admin_client.get(path))
@@ -97,4 +98,4 @@ def test_the_page_warns_and_the_branch_belongs_to_whoever_made_it(paid, admin_cl
     shown = admin_client.post(path, follow=True)
     branch = shown.context["run"]
     assert (branch.owner, "from the original run" in shown.text) == (admin_user, True)
-    assert admin_client.get(f"/api/v1/runs/{branch.pk}/files/{origin.files[0]['attachment']}/").content == b"GIF89a"
+    assert admin_client.get(f"/api/v1/runs/{branch.pk}/files/{origin.files[0]['attachment']}/").content == GIF

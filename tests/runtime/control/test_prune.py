@@ -10,6 +10,7 @@ from agents_app.models import Attachment, Event, ModelCall, Run, Step, ToolCall,
 from agents_app.runtime.control import prune
 from agents_app.trials import running, setup
 from agents_app.workers import inline
+from tests.support.files import GIF
 from tests.support.wire import use
 
 
@@ -31,9 +32,9 @@ def test_old_trees_go_in_batches_with_their_files_and_the_rest_stays(llm, agent,
     monkeypatch.setattr(prune, "BATCH", 2)
     llm.script(use("child", task="x"), "Done.", model="helper")
     agent(delegations=[delegate_to(agent("child"))])
-    age(*(runs.run("helper", "old", files=[b"GIF89a"]) for _ in range(5)))
+    age(*(runs.run("helper", "old", files=[GIF]) for _ in range(5)))
     files = [Path(each.file.path) for each in Attachment.objects.all()]
-    new = runs.run("helper", "new", files=[b"GIF89a"])
+    new = runs.run("helper", "new", files=[GIF])
     Run.objects.filter(pk=runs.start("helper", "queued").pk).update(created_at=timezone.now() - timedelta(days=99))
 
     assert (left(), capsys.readouterr().out) == (["new", "queued"], "Run trees deleted: 5.\n")

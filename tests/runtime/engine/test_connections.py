@@ -15,6 +15,7 @@ from agents_app.models import Attachment, Run
 from agents_app.runtime.engine import backoff, loop, model_request
 from agents_app.runtime.engine.invoke_tool import call_outside_run
 from agents_app.runtime.infra import background, own_connections
+from tests.support.files import PNG
 from tests.support.model_server import error
 from tests.support.runs import fresh
 from tests.support.wire import use
@@ -91,11 +92,7 @@ def test_the_task_called_directly_sees_its_callers_transaction(db, woken, llm, a
 def test_a_tools_file_is_stored_while_other_tools_hold_every_connection(transactional_db, settings, llm, agent):
     settings.AGENTS = {"TOOL_CONNECTIONS": 1}
     llm.script(use("draw"), "Done.")
-    draw = tool(
-        lambda: Media(media_type="image/png", data=b64encode(b"\x89PNG\r\n\x1a\nimage").decode()),
-        name="draw",
-        timeout=5,
-    )
+    draw = tool(lambda: Media(media_type="image/png", data=b64encode(PNG).decode()), name="draw", timeout=5)
     holding, done = threading.Event(), threading.Event()
 
     def hold():

@@ -9,12 +9,11 @@ from agents_app import CodeAgent, InvalidRequest, Media, ToolCallingAgent, deleg
 from agents_app.models import Event, ModelCall, Run
 from agents_app.runtime.engine import tool_threads
 from agents_app.runtime.state import journal
+from tests.support.files import PNG
 from tests.support.loopback import until
 from tests.support.model_server import error
 from tests.support.runs import calls, fresh, open_approvals, outcomes, work_off
 from tests.support.wire import Say, use
-
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
 
 def test_a_payment_is_kept_when_the_agents_code_raises_just_after_it(llm, agent):

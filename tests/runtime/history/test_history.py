@@ -13,13 +13,14 @@ from agents_app.models import ModelProfile, Run
 from agents_app.runtime.engine import loop
 from agents_app.runtime.history import conversations
 from agents_app.runtime.state import run_states
+from tests.support.files import GIF, PNG
 from tests.support.formats import every_format
 from tests.support.model_server import error
 from tests.support.runs import calls, expire_leases, fresh, open_approvals, work_off
 from tests.support.wire import Say, use
 
 STEP = tool(lambda n: f"fact {n} " + "x" * 300, name="step", read_only=True)
-PNG, WAV = b"\x89PNG\r\n\x1a\nimage", b"RIFF\0\0\0\0WAVEsound"
+WAV = b"RIFF\0\0\0\0WAVEsound"
 
 
 def kinds(run):
@@ -155,13 +156,11 @@ def test_a_thread_belongs_to_its_user_and_its_agent(llm, agent, person):
 def test_images_from_the_task_and_from_a_tool_reach_the_model_and_are_stored_once(llm, agent, served):
     llm.script(use("snap"), "Done.")
     run = runs.run(
-        agent(tools=[tool(lambda: Media.from_bytes(PNG + b"2"), name="snap")], **served),
-        "Look",
-        files=[io.BytesIO(PNG)],
+        agent(tools=[tool(lambda: Media.from_bytes(GIF), name="snap")], **served), "Look", files=[io.BytesIO(PNG)]
     )
-    encoded = [base64.b64encode(content).decode() for content in (PNG, PNG + b"2")]
+    encoded = [base64.b64encode(content).decode() for content in (PNG, GIF)]
     assert [each in llm.turns[1].text for each in encoded] == [True, True]
-    assert (run.attachments.count(), calls(run)[0].result["media_type"]) == (2, "image/png")
+    assert (run.attachments.count(), calls(run)[0].result["media_type"]) == (2, "image/gif")
 
 
 def test_audio_reaches_a_model_that_hears_and_a_forged_reference_reaches_none(llm, agent):
@@ -174,7 +173,7 @@ def test_audio_reaches_a_model_that_hears_and_a_forged_reference_reaches_none(ll
 
 @pytest.mark.parametrize(
     ("files", "said"),
-    [([b"<svg onload=x>"], "must be a PNG"), ([PNG] * 11, "at most 10"), (["a path"], "must be bytes")],
+    [([b"PK\3\4\0\0"], "must be an image"), ([PNG] * 11, "at most 10"), (["a path"], "must be bytes")],
 )
 def test_other_files_are_refused(llm, agent, files, said):
     with pytest.raises(InvalidRequest, match=said):

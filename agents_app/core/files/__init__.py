@@ -1,0 +1,1 @@
+"""Turns the files that people send into what a model can read."""
