@@ -133,6 +133,7 @@ class StepDetail(Shape):
     usage = Usage(source="model_call", allow_null=False)
     decisions = Adjustment(many=True)
     tool_calls = Call(many=True)
+    original_calls = value(help_text="The calls as the model sent them, if any was repaired.")
     created_at = s.DateTimeField(format="iso-8601")
 
     def to_representation(self, instance: Step) -> JSONObject:

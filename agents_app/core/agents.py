@@ -20,6 +20,7 @@ from .llm.options import check_options
 from .llm.types import Message, Reply, Request
 from .memory import ActionStep, AgentMemory, PlanningStep, ReplyStep, SummaryStep, ToolCall
 from .priority import NORMAL, Priority
+from .reading.stage import separate_thinking
 from .registry import Registry
 from .tools.builtin import FINAL_ANSWER, FinalAnswer
 from .tools.tool import as_tool, flatten
@@ -157,6 +158,7 @@ class MultiStepAgent:
 
     def read_reply(self, reply: Reply, asked: AskModel, memory: AgentMemory) -> ReplyStep:
         """Turn a reply into a step. Calls that must not run are marked as failed here, each with its reason."""
+        reply = separate_thinking(reply)
         values = {name: getattr(reply, name) for name in _FROM_REPLY}
         step = asked.step(prompt=asked.prompt, **values)
         if isinstance(step, ActionStep):

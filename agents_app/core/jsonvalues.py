@@ -29,12 +29,20 @@ def dumps(value: Any) -> str:
     return _ENCODER.encode(value)
 
 
-def loads(text: str) -> Any:
+def loads(text: str, **hooks: Any) -> Any:
     """Parse JSON from an outside source. Raises ValueError for anything that could not be stored."""
     try:
-        return jsonable(json.loads(text, parse_constant=_refuse, parse_float=_finite))
+        return jsonable(json.loads(text, **{"parse_constant": _refuse, "parse_float": _finite, **hooks}))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def unambiguous(pairs: list[tuple[str, Any]]) -> JSONObject:
+    """An `object_pairs_hook` that refuses a key with two different values, of which `json` would keep the last."""
+    value = dict(pairs)
+    if len(value) < len(pairs) and not all(same(item, value[key]) for key, item in pairs):
+        raise ValueError("a key has two different values")
+    return value
 
 
 def as_text(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, ClassVar
 from uuid import UUID, uuid4
@@ -14,6 +14,8 @@ from .tools.builtin import FINAL_ANSWER
 
 # The model is shown at most this many characters of a result, with a note. The whole result is stored.
 LONGEST_OBSERVATION = 20_000
+WRITTEN_CALL = "written call"
+"""The subject of the repair that turns a reply's text into calls."""
 _CALLS_LISTED = 20
 _ABANDONED = "The run stopped before this block ended. What it did to variables is undone."
 
@@ -148,6 +150,8 @@ class ActionStep(ReplyStep):
 
     kind = "action"
     tool_calls: tuple[ToolCall, ...] = ()
+    original_calls: list[JSONObject] | None = None
+    """The calls as the model sent them, if any was repaired."""
     code: str = ""
     observation: str | None = None
     """What the code printed and how it ended. None until it has."""
@@ -157,7 +161,10 @@ class ActionStep(ReplyStep):
             media = tuple(media for call in self.tool_calls for media in call.to_message().media)
             return [*super().to_messages(), Message(role="user", text=self._code_report(), media=media)]
         calls = tuple(CallRequest(id=c.wire_id, name=c.name, arguments=c.arguments) for c in self.tool_calls)
-        return [*super().to_messages(calls), *(call.to_message() for call in self.tool_calls)]
+        *prompt, reply = super().to_messages(calls)
+        if any(decision.subject == WRITTEN_CALL for decision in self.decisions):
+            reply = replace(reply, text="")  # Otherwise the model would see each call twice.
+        return [*prompt, reply, *(call.to_message() for call in self.tool_calls)]
 
     def _code_report(self) -> str:
         report = _ABANDONED if self.observation is None else self.observation

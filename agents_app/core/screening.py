@@ -5,25 +5,18 @@ from dataclasses import replace
 
 from .errors import ToolError, shorten, suggest
 from .llm.types import Reply
-from .memory import ActionStep, AgentMemory, CallStatus, ToolCall
+from .memory import CallStatus, ToolCall
 from .tools.builtin import FINAL_ANSWER, READ_RESULT
 from .tools.tool import Tool
 
 MAX_CALLS_PER_REPLY = 32
 
 
-def screen_calls(
-    reply: Reply, toolbox: Mapping[str, Tool], memory: AgentMemory, *, last_chance: bool
-) -> tuple[ToolCall, ...]:
+def screen_calls(reply: Reply, toolbox: Mapping[str, Tool], *, last_chance: bool) -> tuple[ToolCall, ...]:
     dropped = {decision.subject for decision in reply.decisions if decision.action == "drop_tool"}
-    seen = {call.wire_id for step in memory if isinstance(step, ActionStep) for call in step.tool_calls}
     calls = []
     for position, asked in enumerate(reply.calls):
         call = ToolCall(wire_id=asked.id, name=asked.name[:200].replace("\0", "\ufffd"), arguments=asked.arguments)
-        # Some providers send empty or repeated ids, and then cannot match results to calls.
-        if not call.wire_id or call.wire_id in seen:
-            call = replace(call, wire_id=f"call_{call.id.hex[:24]}")
-        seen.add(call.wire_id)
         try:
             _check_turn(call, position, reply, last_chance)
             calls.append(screen(call, toolbox, dropped))

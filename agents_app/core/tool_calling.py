@@ -5,21 +5,32 @@ from dataclasses import replace
 from .actions import Finish
 from .agents import MultiStepAgent
 from .errors import Failure, ToolError
+from .jsonvalues import jsonable
 from .llm.types import Message, Reply, Request
 from .memory import LONGEST_OBSERVATION, ActionStep, AgentMemory
+from .reading.answers import read_answer
+from .reading.stage import attempted_calls, read_calls
 from .screening import screen_calls
 from .tools.builtin import FINAL_ANSWER
 from .tools.read_result import ReadResult
 from .tools.tool import Tool
+
+_MOST_OPENAI_TOOLS = 128
+_CALL_AS_TEXT = (
+    "The reply held a tool call written as text, which was not run. To run it, make a real tool call, or reply with "
+    'nothing but <tool_call>{"name": ..., "arguments": {...}}</tool_call>. If the text was your answer, give it to '
+    "final_answer."
+)
 
 
 class ToolCallingAgent(MultiStepAgent):
     """Acts through native tool calls. It ends with `final_answer`, or with a plain text reply."""
 
     def build_request(self, messages: tuple[Message, ...]) -> Request:
-        # Offer `read_result` only after a result was cut. Before that it would waste tokens and invite useless calls.
-        cut = any(message.role == "tool" and len(message.text) > LONGEST_OBSERVATION for message in messages)
-        tools = [*self.toolbox.values(), *([ReadResult(AgentMemory())] if cut else [])]
+        # Any tool's result may be cut. Adding `read_result` only then would void thinking that is bound to the tools.
+        may_cut = len(self.toolbox) > 1 or any(len(m.text) > LONGEST_OBSERVATION for m in messages if m.role == "tool")
+        may_cut = may_cut and len(self.toolbox) != _MOST_OPENAI_TOOLS
+        tools = (self._with_read_result(AgentMemory()) if may_cut else self.toolbox).values()
         return Request(
             instructions=self.system_prompt(),
             messages=messages,
@@ -29,11 +40,13 @@ class ToolCallingAgent(MultiStepAgent):
         )
 
     def read_action(self, step: ActionStep, reply: Reply, memory: AgentMemory) -> ActionStep:
-        toolbox: dict[str, Tool] = dict(self.toolbox)
-        if any(call.name == ReadResult.name for call in reply.calls):
-            toolbox[ReadResult.name] = ReadResult(memory)
-        last_chance = len(memory.actions) >= self.max_steps
-        return replace(step, tool_calls=screen_calls(reply, toolbox, memory, last_chance=last_chance))
+        toolbox = self._with_read_result(memory)
+        read = read_calls(reply, toolbox, self.output_schema, memory)
+        calls = screen_calls(read, toolbox, last_chance=len(memory.actions) >= self.max_steps)
+        step = replace(step, tool_calls=calls, decisions=(*step.decisions, *read.decisions[len(reply.decisions) :]))
+        if not reply.calls:
+            return replace(step, opaque=None) if calls else step
+        return step if read.decisions == reply.decisions else replace(step, original_calls=jsonable(reply.calls))
 
     def ending(self, step: ActionStep) -> Finish | None:
         if step.tool_calls:
@@ -42,13 +55,18 @@ class ToolCallingAgent(MultiStepAgent):
             return Finish(answers[0].result) if answers and all(c.went_as_asked for c in step.tool_calls) else None
         if step.stop != "end" or self.unusable(step):
             return None
-        return Finish(self.final_answer.accept(step.answer_text))
+        return Finish(self.final_answer.accept(read_answer(step.answer_text, self.output_schema)[0]))
 
     def unusable(self, step: ActionStep) -> Failure | None:
         if not step.answer_text:
             return Failure("empty_reply", "The reply held neither an answer nor a tool call.")
+        if attempted_calls(step.answer_text, self._with_read_result(AgentMemory()), self.output_schema):
+            return Failure("call_as_text", _CALL_AS_TEXT)
         try:
-            self.final_answer.accept(step.answer_text)
+            read_answer(step.answer_text, self.output_schema)
         except ToolError as error:
             return error.failure
         return None
+
+    def _with_read_result(self, memory: AgentMemory) -> dict[str, Tool]:
+        return {**self.toolbox, ReadResult.name: ReadResult(memory)}

@@ -40,6 +40,7 @@ class Step(models.Model):
     issuer = models.TextField(blank=True)
     opaque = JSONTextField(null=True)
     decisions = JSONTextField(default=list)
+    original_calls = JSONTextField(null=True, help_text="The calls as the model sent them, if any was repaired.")
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

@@ -10,6 +10,7 @@ from django.db.models import Max, OuterRef, Q, Subquery
 
 from ..core.errors import shorten
 from ..core.memory import references
+from ..core.reading.stage import INLINE_THINKING
 from ..core.tools.builtin import FINAL_ANSWER
 from ..display.values import LONGEST_TEXT
 from ..models import Attachment, ModelCall, Run, Step, ToolCall
@@ -119,7 +120,9 @@ def _step(step: Step, by_call: dict[Any, RunView], failures: list[ModelCall]) ->
     calls = list(step.tool_calls.all())
     for approval in (approval for call in calls for approval in call.approvals.all()):
         approval.run = step.run
-    text = step.text.partition("<code>")[0].partition("```")[0] if step.code else step.text
+    has_inline_thinking = any(decision["subject"] == INLINE_THINKING for decision in step.decisions)
+    text = step.text[step.answer_start :] if has_inline_thinking else step.text
+    text = text.partition("<code>")[0].partition("```")[0] if step.code else text
     # Hide the step's text if it is the run's answer, which the page shows separately.
     is_answer = step.run.output == text.strip() and not calls
     shown = [CallView(call, by_call.get(call.pk)) for call in calls if call.name != FINAL_ANSWER or call.error_code]

@@ -3,6 +3,7 @@
 import json
 import re
 
+from . import schema_rules
 from .wire import signature
 
 
@@ -17,6 +18,13 @@ def require(condition, message):
 
 def check_name(name):
     require(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"Invalid tool name {name!r}")
+
+
+def check_schema(rules, schema):
+    try:
+        rules(schema)
+    except AssertionError:
+        raise Rejected(f"The schema breaks the rules of {rules.__name__}: {schema}") from None
 
 
 def check_arguments(text):
@@ -53,6 +61,8 @@ def chat(body):
     require(body.get("tools") != [] and ("tools" in body or "tool_choice" not in body), "tools may not be empty")
     for tool in body.get("tools", ()):
         check_name(tool["function"]["name"])
+        rules = schema_rules.gemini if "gemini" in body["model"] else schema_rules.openai
+        check_schema(rules, tool["function"]["parameters"])
     for message in body["messages"]:
         if message["role"] == "tool":
             require(isinstance(message["content"], str), "A tool message holds only text")
@@ -76,6 +86,7 @@ def messages(body):
     )
     for tool in body.get("tools", ()):
         check_name(tool["name"])
+        check_schema(schema_rules.anthropic, tool["input_schema"])
     for message in body["messages"]:
         require(message["content"], "Messages must have content")
         if message["role"] == "assistant":
@@ -105,6 +116,7 @@ def responses(body):
     require(body.get("store") is False, "This server stores nothing")
     for tool in body.get("tools", ()):
         check_name(tool["name"])
+        check_schema(schema_rules.openai, tool["parameters"])
     items = body["input"]
     from_model = [
         item.get("type") in ("reasoning", "function_call") or item.get("role") == "assistant" for item in items

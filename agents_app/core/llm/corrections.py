@@ -19,6 +19,8 @@ SIGNATURES = "signatures"
 """Its value is how many messages, from the start of the history, are sent without their reasoning."""
 NO_CHAT, NO_RESPONSES = f"endpoint:{CHAT}", f"endpoint:{RESPONSES}"
 TOOLS_WITH_THINKING = "tools_with_thinking"
+EVERY_TOOL = "*"
+"""In `schema:*`, it stands for the name of each tool."""
 
 # Where several corrections set one fact, the last one here wins.
 _FACTS: dict[str, dict[str, Any]] = {

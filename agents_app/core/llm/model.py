@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject
 from . import corrections, refusals, reply_limits
+from .fitting.tools import with_real_names
 from .formats import chat
 from .normalizer import Fitted, normalize
 from .options import SAMPLING, check_options
@@ -75,6 +76,7 @@ class Model(ABC):
                 if not left or correction is None or corrections.has(request, correction.subject):
                     raise
                 request = corrections.added(request, (correction,))
+        reply = with_real_names(reply, fitted.renamings)
         decisions = (*fitted.decisions, *request.corrections)
         # If the provider reports no usage, do not price the reply at zero.
         cost = cost_of(reply.usage, profile) if reply.usage.tokens else reply.usage.cost

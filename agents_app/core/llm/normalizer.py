@@ -1,13 +1,15 @@
 """Fits a request to what its model accepts, and records each change as a Decision."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import ConfigurationError
 from . import context_window, corrections, thinking
-from .file_fitting import fit_files
+from .fitting.files import fit_files
+from .fitting.history import fit_history
+from .fitting.output_schema import native_schema
+from .fitting.tools import Renamings, dialect_of, fit_tools
 from .profiles import Profile, When
-from .structured import native_schema
 from .types import CHAT, MESSAGES, RESPONSES, Decision, Message, Request
 
 _NOT_IN_FORMAT = {
@@ -34,6 +36,8 @@ class Fitted:
     endpoint: str
     issuer: str
     decisions: tuple[Decision, ...]
+    renamings: Renamings = field(default_factory=dict)
+    """How to read the calls of the tools that were sent with aliases."""
 
 
 def normalize(request: Request, profile: Profile, endpoints: tuple[str, ...], *, routing: bool) -> Fitted:
@@ -63,14 +67,15 @@ class _Normalizer:
         self._fit_tool_choice()
         self._fit_output_schema()
         self._fit_messages()
-        self.decisions += context_window.warnings(self.request, self.profile)
-        request = replace(self.request, options=self.options)
+        request, renamings, rewritten = fit_tools(self.request, dialect_of(self.profile, self.endpoint))
+        self.decisions += [*rewritten, *context_window.warnings(request, self.profile)]
         return Fitted(
-            request=request,
+            request=replace(request, options=self.options),
             profile=self.profile,
             endpoint=self.endpoint,
             issuer=issuer,
             decisions=tuple(self.decisions),
+            renamings=renamings,
         )
 
     @property
@@ -148,6 +153,9 @@ class _Normalizer:
         for tool in self.request.tools:
             if tool.name not in usable:
                 self._decide("drop_tool", tool.name, f"It does not work on {self.profile.provider} ({self.endpoint}).")
+            elif corrections.has(self.request, f"tool:{tool.name}"):
+                usable.remove(tool.name)
+                self._decide("drop_tool", tool.name, f"{self.profile.provider} refused it, even without its schema.")
         self.request = replace(self.request, tools=tuple(t for t in self.request.tools if t.name in usable))
 
     def _resolve_thinking_conflicts(self, issuer: str) -> None:
@@ -216,4 +224,6 @@ class _Normalizer:
             messages = (Message(role="user", text=self.request.instructions), *messages)
             self.request = replace(self.request, instructions="")
             self._decide("translate", "instructions", f"{self.profile.model} has no system role.")
+        messages, decisions = fit_history(messages, self.profile.model, self.endpoint)
+        self.decisions += decisions
         self.request = replace(self.request, messages=messages)

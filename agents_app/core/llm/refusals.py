@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..errors import shorten
 from . import corrections, output_cap
-from .corrections import NO_CHAT, NO_RESPONSES, SIGNATURES, TOOLS_WITH_THINKING
+from .corrections import EVERY_TOOL, NO_CHAT, NO_RESPONSES, SIGNATURES, TOOLS_WITH_THINKING
 from .failures import without_echo
 from .normalizer import Fitted
 from .options import EFFORTS, SAMPLING
@@ -33,6 +33,13 @@ _WINDOW = (
 )
 # Four digits at least, so that an HTTP status is not read as a limit. A date or an id has neighbours.
 _LIMIT = r"(less than |(?<![\w.@-]))(\d{4,9})(?![\w-])( \(exclusive)?"
+# OpenAI writes "tools[3].function", Anthropic "tools.3.custom", and Gemini "tools[0].function_declarations[3]".
+_TOOL_NUMBER = r"(?:function_?declarations|\btools)[.\[](\d{1,4})(?!\d|\]?\.function_?declarations)"
+_SOME_SCHEMA = (
+    r"schema conversion|tools\.function\.parameters|(invalid|unsupported) (function|tool)\w* (schema|parameters)"
+    r"|function_?declaration|invalid schema for function"
+)
+_MOST_ODD_TOOLS = 4
 _FILES = {
     "pdf": ("application/pdf", r"pdf|\bdocuments?\b|\bfiles?\b|input_file|file_data"),
     "images": ("image/", r"image|\bvision|multi-?modal|content.{0,20} must be a string"),
@@ -103,6 +110,30 @@ def _missing_field(refusal: Refusal) -> str | None:
     if refusal.fitted.endpoint == CHAT and refusal.says(r"missing|must be passed back"):
         return refusal.first_named({f"missing:{name}": name for name in ("thought_signature", "reasoning_content")})
     return None
+
+
+def _one_tool(refusal: Refusal) -> str | None:
+    """Send a refused tool's schema as words. If that is refused too, go on without the tool."""
+    fitted = refusal.fitted
+    sent = [tool.name for tool in fitted.request.tools]
+    number = re.search(_TOOL_NUMBER, refusal.text)
+    named = sent[int(number[1]) :][:1] if number else []
+    quoted = re.findall(r"(?:schema for function|submit request because) \W([\w-]+)", refusal.text)
+    named += [name for name in sent if name.lower() in quoted]
+    if not named:
+        return None
+    if longest := re.search(r"function\.description.{0,80}maximum length (\d{3,6})", refusal.text):
+        return f"description:{longest[1]}"
+    name = fitted.renamings[named[0]].name if named[0] in fitted.renamings else named[0]
+    if refusal.knew(f"schema:{name}") or refusal.knew(f"schema:{EVERY_TOOL}"):
+        return f"tool:{name}"
+    # Each tool costs a request, and there is a limit on those.
+    return f"schema:{name if len(corrections.values(fitted.request, 'schema')) < _MOST_ODD_TOOLS else EVERY_TOOL}"
+
+
+def _some_tool(refusal: Refusal) -> str | None:
+    """Local servers refuse a schema without saying whose it is."""
+    return f"schema:{EVERY_TOOL}" if refusal.fitted.request.tools and refusal.says(_SOME_SCHEMA) else None
 
 
 def _endpoint(refusal: Refusal) -> str | None:
@@ -212,15 +243,16 @@ def _file(refusal: Refusal) -> str | None:
 
 
 def _local_server(refusal: Refusal) -> str | None:
-    """llama.cpp and Ollama answer 500 when their model cannot see, or its chat template refuses a level."""
+    """llama.cpp and Ollama answer 500 when their model cannot see, or its template refuses a level or a schema."""
     if refusal.says(r"input is not supported|required for image input"):
         return _file(refusal)
-    return _thinking(refusal) if refusal.says("unexpected reasoning effort") else None
+    return _thinking(refusal) if refusal.says("unexpected reasoning effort") else _some_tool(refusal)
 
 
 # The first to answer wins, so a reader that needs exact words comes before one that needs only a topic.
 _READERS: tuple[Reader, ...] = (
     _signatures,
+    _one_tool,
     _missing_field,
     _endpoint,
     _cap,
@@ -228,6 +260,7 @@ _READERS: tuple[Reader, ...] = (
     _tool_choice,
     _stream_options,
     _output_schema,
+    _some_tool,
     _thinking,
     _file,
 )

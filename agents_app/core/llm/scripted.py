@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
+from uuid import uuid4
 
 from ..jsonvalues import dumps
 from .model import Model
@@ -47,6 +48,7 @@ class ScriptedModel(Model):
         request = fitted.request
         self.requests.append(request)
         reply = _reply(self._line(request), request)
+        reply = replace(reply, calls=tuple(replace(c, id=c.id or f"call_{uuid4().hex[:24]}") for c in reply.calls))
         on_text(reply.text)
         if reply.usage.tokens:
             return reply

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ..errors import AgentsError
-from ..jsonvalues import JSONObject, dumps, loads
+from ..jsonvalues import JSONObject, dumps, loads, unambiguous
 from ..tools.compatibility import Compatibility
 from .media import Media as Media
 
@@ -45,9 +45,9 @@ class CallRequest:
     def read(cls, id: Any, name: Any, arguments: Any) -> "CallRequest":
         text = arguments if isinstance(arguments, str) else dumps(arguments or {})
         try:
-            parsed = loads(text.strip() or "{}")
+            parsed = loads(text.strip() or "{}", object_pairs_hook=unambiguous)
             if isinstance(parsed, str):  # Some providers encode the object twice.
-                parsed = loads(parsed)
+                parsed = loads(parsed, object_pairs_hook=unambiguous)
         except ValueError:
             parsed = text
         if parsed is None:

@@ -1,6 +1,6 @@
 """Building schemas, and walking through their parts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..errors import ConfigurationError
@@ -62,6 +62,15 @@ def children(schema: JSONObject) -> list[tuple[str, JSONObject]]:
     inner += [(key, item) for key in _NESTED_LISTS for item in schema.get(key, ())]
     inner += [(key, item) for key in _NESTED_MAPS for item in schema.get(key, {}).values()]
     return [(key, item) for key, item in inner if isinstance(item, dict)]
+
+
+def with_children(schema: JSONObject, change: Callable[[Any], Any]) -> JSONObject:
+    """Return a copy in which each schema directly inside this one is changed, `true` and `false` included."""
+    changed = {key: change(schema[key]) for key in _NESTED if key in schema}
+    changed |= {key: list(map(change, schema[key])) for key in _NESTED_LISTS if key in schema}
+    for key in schema.keys() & _NESTED_MAPS:
+        changed[key] = {name: change(inner) for name, inner in schema[key].items()}
+    return {**schema, **changed}
 
 
 def _copy(value: Any) -> Any:

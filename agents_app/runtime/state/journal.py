@@ -29,6 +29,7 @@ def add_marker(tree: Tree, run: Run, number: int, kind: str) -> None:
 
 def add_reply(tree: Tree, run: Run, number: int, reply: memory.ReplyStep) -> Step:
     own = {"decisions": [asdict(decision) for decision in reply.decisions], "code": getattr(reply, "code", "")}
+    own["original_calls"] = getattr(reply, "original_calls", None)
     return _add_step(tree, run, number=number, kind=reply.kind, **own, **fields(reply, _STEP_FIELDS))
 
 
@@ -97,6 +98,7 @@ def _to_step(run: Run, step: Step) -> memory.Step:
     if step.kind != Step.Kind.ACTION:
         return (memory.PlanningStep if step.kind == Step.Kind.PLANNING else memory.SummaryStep)(**values)
     observation = step.observation.text if hasattr(step, "observation") else None
+    values["original_calls"] = step.original_calls
     return memory.ActionStep(
         tool_calls=tuple(map(to_call, step.tool_calls.all())), code=step.code, observation=observation, **values
     )

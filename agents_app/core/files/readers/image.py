@@ -69,7 +69,7 @@ def _prepare(image: Image.Image, size: int, max_side: int, max_bytes: int) -> di
 def _is_plain(image: Image.Image) -> bool:
     """Whether the file can be sent as it is: every provider takes it, and it holds only opaque pixels."""
     segments = {name for name, _ in getattr(image, "applist", ())} - {"APP0"}
-    has_metadata = image.info.keys() - _HARMLESS or segments or getattr(image, "private_chunks", ())
+    has_metadata = any((image.info.keys() - _HARMLESS, segments, getattr(image, "private_chunks", ())))
     is_usual = image.format in _TAKEN_BY_PROVIDERS and image.mode in ("1", "L", "P", "RGB", "RGBA")
     return is_usual and not has_metadata and not _is_see_through(image)
 

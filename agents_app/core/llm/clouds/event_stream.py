@@ -35,7 +35,8 @@ def lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 def _frames(chunks: Iterator[bytes]) -> Iterator[Any]:
     from botocore.eventstream import EventStreamBuffer, ParserError
 
-    buffer, unread = EventStreamBuffer(), 0
+    buffer: Any = EventStreamBuffer()  # Its stubs give the wrong type for a prelude.
+    unread = 0
     for chunk in chunks:
         for start in range(0, len(chunk), _PIECE_BYTES):
             piece = chunk[start : start + _PIECE_BYTES]

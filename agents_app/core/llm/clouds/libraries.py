@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...errors import ConfigurationError
 from .settings import AZURE, BEDROCK, MANTLE, VERTEX, Cloud
@@ -84,7 +84,7 @@ class AWS(Library):
         from botocore.session import Session
 
         self.cloud = cloud
-        self.credentials = cloud.credentials() if cloud.credentials else Session().get_credentials()
+        self.credentials: Any = cloud.credentials() if cloud.credentials else Session().get_credentials()
         if self.credentials is None:
             raise NoCredentialsError
 
@@ -123,7 +123,7 @@ class Google(Library):
 
         scopes = ["https://www.googleapis.com/auth/cloud-platform"]
         found = cloud.credentials() if cloud.credentials else google.auth.default(scopes)[0]
-        self.credentials = with_scopes_if_required(found, scopes)
+        self.credentials = with_scopes_if_required(found, scopes)  # type: ignore[no-untyped-call]
 
     def grant(self) -> Grant:
         from google.auth.transport.requests import Request

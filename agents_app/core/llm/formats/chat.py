@@ -6,9 +6,9 @@ from typing import Any
 
 from ...jsonvalues import JSONObject
 from .. import corrections, failures, output_cap
+from ..fitting.output_schema import openai_format
 from ..normalizer import Fitted
 from ..options import body_options
-from ..structured import openai_format
 from ..types import CHAT, CallRequest, Media, Message, Reply, Request, Stop
 from .chat_stream import assemble
 from .common import after_think_tags, call_ids, openai_usage, tool_name

@@ -7,12 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 from ...jsonvalues import JSONObject
+from .. import inline_thinking
 from ..reply_limits import token_count
 from ..types import Message, Usage
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-# Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
-_THINK_TAGS = re.compile(r"\s*<think>.*?(</think>\s*|\Z)|.*?\n</think>\n\s*", re.DOTALL)
 
 
 def call_ids(messages: tuple[Message, ...], issuer: str) -> dict[str, str]:
@@ -36,8 +35,7 @@ def tool_name(name: str) -> str:
 
 
 def after_think_tags(text: str) -> int:
-    match = _THINK_TAGS.match(text)
-    return match.end() if match else 0
+    return inline_thinking.split(text)[1]
 
 
 def count(source: Any, key: str) -> int:

@@ -5,10 +5,10 @@ from typing import Any
 
 from ...jsonvalues import JSONObject, dumps
 from .. import failures
+from ..fitting.output_schema import openai_format
 from ..normalizer import Fitted
 from ..options import body_options
 from ..reply_limits import Parts
-from ..structured import openai_format
 from ..types import CallRequest, Message, OnText, Reply, Request, Stop
 from .common import after_think_tags, call_ids, openai_usage, tool_name
 from .files import responses_part

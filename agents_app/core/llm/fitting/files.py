@@ -3,11 +3,11 @@
 import hashlib
 from dataclasses import dataclass, replace
 
-from ..files.kinds import PDF
-from ..files.preparing import Prepared, prepared
+from ...files.kinds import PDF
+from ...files.preparing import Prepared, prepared
+from ..profiles import Profile
+from ..types import CHAT, MESSAGES, Decision, Message
 from .file_limits import Load, load_of, room_for
-from .profiles import Profile
-from .types import CHAT, MESSAGES, Decision, Message
 
 # Older files give way at this share of the room, where they will not be able to later. It leaves some for tools.
 _SHARE_BEFORE_BINDING = 0.75

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from agents_app import AnthropicModel, CallRequest, Media, Message, OpenAIModel, Request
 from agents_app.core.files import isolation
 from agents_app.core.files.preparing import Prepared
-from agents_app.core.llm.file_fitting import fit_files
+from agents_app.core.llm.fitting.files import fit_files
 from agents_app.core.llm.profiles import Profile
 from agents_app.core.llm.types import CHAT, MESSAGES, RESPONSES
 from tests.support.files import PNG, SAMPLES, pdf, sideways_photo

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..files.preparing import Prepared
-from .prices import context_size
-from .profiles import Profile
+from ...files.preparing import Prepared
+from ..prices import context_size
+from ..profiles import Profile
 
 # Anthropic takes requests of 32 MB and OpenAI of more. Bedrock and Gemini take 20 MB. The rest is for the history.
 _BYTES = {"anthropic": 28_000_000, "openai": 28_000_000}

@@ -1,0 +1,39 @@
+"""Separates thinking that a model wrote at the start of its text from the answer after it."""
+
+import re
+
+_TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think")} | {
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|>",
+}
+_OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})")
+_BEFORE_ANSWER = re.compile(r"\s*(?:(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>)?")
+# Some chat templates put the opening tag in the prompt. A tag after a space or next to a quote is only mentioned.
+_LONE_CLOSING = re.compile(r"""(?<![ `'"])</think>(?![`'"])""")
+_MOST_BLOCKS = 20
+
+
+def split(text: str) -> tuple[str, int]:
+    """Return the thinking, and where the answer starts. Thinking that is never closed leaves no answer."""
+    thoughts: list[str] = []
+    position = 0
+    while len(thoughts) < _MOST_BLOCKS and (opening := _OPENING.match(text, position)):
+        thought, closing, _ = text[opening.end() :].partition(_TAGS[opening[1]])
+        thoughts.append(thought.strip())
+        position = opening.end() + len(thought) + len(closing)
+    if not position and (lone := _lone_closing(text)):
+        thoughts, position = [text[: lone.start()].strip()], lone.end()
+    if position and (gap := _BEFORE_ANSWER.match(text, position)):
+        position = gap.end()
+    return "\n\n".join(filter(None, thoughts)), position
+
+
+def _lone_closing(text: str) -> re.Match[str] | None:
+    if "</think>" not in text or not (closing := _LONE_CLOSING.search(text)):
+        return None
+    before = text[: closing.start()]
+    in_json = before.lstrip().startswith(("{", "[", '"')) and not before.endswith("\n")
+    return None if in_json or "<think>" in before or before.count("```") % 2 else closing
