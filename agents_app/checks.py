@@ -13,7 +13,7 @@ from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, revers
 
 from . import conf
 from .core.errors import ConfigurationError
-from .core.llm import context_window
+from .core.llm.fitting import context_window
 from .models import Run
 from .runtime.infra import wakeups
 from .workers.presence import FEW_SLOTS

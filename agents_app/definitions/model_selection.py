@@ -11,7 +11,7 @@ from ..core.backend import Backend
 from ..core.code.agent import CodeAgent
 from ..core.errors import ConfigurationError, suggest
 from ..core.jsonvalues import JSONObject
-from ..core.llm.context_window import stated_size
+from ..core.llm.fitting.context_window import stated_size
 from ..core.llm.model import Model
 from ..core.llm.prices import context_size
 from ..core.llm.profiles import Profile

@@ -31,7 +31,7 @@ def test_an_agent_made_in_the_admin_delegates_through_its_backend(admin_client, 
 
     assert runs.run("boss", "Go").status == "succeeded"
 
-    assert llm.turns[0].tools == ["from_code", "clerk", "final_answer"]
+    assert llm.turns[0].tools == ["from_code", "clerk", "final_answer", "read_result"]
     assert (llm.turns[1].format, llm.turns[1].body["model"]) == ("messages", "small")
 
 

@@ -23,7 +23,7 @@ def test_a_run_shows_its_steps_and_no_terminal_commands(llm, agent, capsys):
         "Asking\\x1b[2J",
         '> child {"task":"x"}',
         "> nope {}",
-        '< nope: failed: Unknown tool "nope". Choose from: child, final_answer.',
+        '< nope: failed: Unknown tool "nope". Choose from: child, final_answer, read_result.',
         "    [child] on openai:child",
         "< child: Done.",
         "",

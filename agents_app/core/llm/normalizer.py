@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import ConfigurationError
-from . import context_window, corrections, thinking
+from . import corrections, thinking
+from .fitting import context_window
 from .fitting.files import fit_files
 from .fitting.history import fit_history
 from .fitting.output_schema import native_schema

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..errors import shorten
-from . import corrections, output_cap
+from . import corrections
 from .corrections import EVERY_TOOL, NO_CHAT, NO_RESPONSES, SIGNATURES, TOOLS_WITH_THINKING
 from .failures import without_echo
+from .fitting import output_cap
 from .normalizer import Fitted
 from .options import EFFORTS, SAMPLING
 from .types import CHAT, MESSAGES, RESPONSES, Decision, ModelError
@@ -204,6 +205,8 @@ def _thinking(refusal: Refusal) -> str | None:
         return None
     if refusal.fitted.endpoint == MESSAGES and (subject := _thinking_type(refusal)):
         return subject
+    if refusal.says(_BAD_SIGNATURE):  # It is about earlier thinking, which no setting changes.
+        return None
     if not refusal.rejects(r"effort|\bthink(ing)?(\b|_?(level|budget|config))|\breasoning\b"):
         return None
     level = "none" if sent is False else sent

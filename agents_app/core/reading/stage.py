@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from ..errors import ToolError, shorten
 from ..jsonvalues import JSONObject, same
-from ..llm import inline_thinking
+from ..llm.formats import inline_thinking
 from ..llm.types import CallRequest, Decision, Reply
 from ..memory import WRITTEN_CALL, ActionStep, AgentMemory
 from ..schemas import problems

@@ -1,6 +1,7 @@
 """A request that a provider refuses is corrected and sent again."""
 
 import itertools
+from base64 import b64encode
 from dataclasses import replace
 
 import pytest
@@ -19,6 +20,7 @@ from agents_app import (
     ToolSchema,
 )
 from agents_app.core.llm.providers import Provider
+from tests.support.files import PNG, pdf
 from tests.support.model_server import error, stream
 
 HELLO = Message(role="user", text="Hello")
@@ -26,6 +28,7 @@ ASK = Request(messages=(HELLO,), tools=(ToolSchema(name="look"),))
 CLOSED = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"], "additionalProperties": False}
 NO_TOOLS = "Function tools with reasoning_effort are not supported for x in /v1/chat/completions. Use /v1/responses."
 SHOWN = {"type": "adaptive", "display": "summarized"}
+BUDGET = {"type": "enabled", "budget_tokens": 2048, "display": "summarized"}
 
 
 def subjects(reply):
@@ -82,7 +85,7 @@ def test_an_unknown_model_gets_the_nearest_level_that_it_takes(hosted, corrected
         ("claude-sonnet-6", False, "thinking.type: between_tools is not supported", {"type": "disabled"}),
         ("claude-haiku-6", False, '"thinking.type.disabled" is not supported for this model', SHOWN),
         ("claude-opus-5", None, "thinking.adaptive.display: Extra inputs are not permitted", None),
-        ("claude-next", 2048, "adaptive thinking is not supported", {"type": "enabled", "budget_tokens": 2048}),
+        ("claude-next", 2048, "adaptive thinking is not supported", BUDGET),
         ("claude-haiku-4-5", True, "Expected `thinking` or `redacted_thinking`, but found `tool_use`", None),
     ],
 )
@@ -171,7 +174,8 @@ def test_what_the_run_can_do_without_is_left_out(llm, hosted, corrected, model, 
     ],
 )
 def test_a_refused_kind_of_file_is_taken_out_of_the_profile(llm, hosted, refusal, fact):
-    files = (Media(media_type="image/png", data="aW1n"), Media(media_type="application/pdf", data="cGRm"))
+    contents = {"image/png": PNG, "application/pdf": pdf("Hello")}
+    files = tuple(Media(media_type=kind, data=b64encode(each).decode()) for kind, each in contents.items())
     model, request = hosted("gpt-4o", "openai"), Request(messages=(replace(HELLO, media=files),))
     llm.first(refusal)
     reply = model.generate(request)

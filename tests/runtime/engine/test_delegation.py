@@ -178,8 +178,9 @@ def test_a_recursive_output_schema_still_resolves_inside_final_answer(llm, agent
     tree = {"type": "object", "properties": {"kids": {"type": "array", "items": {"$ref": "#"}}}}
     llm.script(use("final_answer", answer={"kids": [{"kids": []}]}))
     assert runs.run(agent(output_schema=tree), "Go").output == {"kids": [{"kids": []}]}
-    answer = llm.turns[0].body["tools"][0]["function"]["parameters"]["properties"]["answer"]
-    assert answer["properties"]["kids"]["items"] == {"$ref": "#/properties/answer"}
+    sent = llm.turns[0].body["tools"][0]["function"]["parameters"]
+    for answer in (sent["properties"]["answer"], sent["$defs"]["answer"]):
+        assert answer["properties"]["kids"]["items"] == {"$ref": "#/$defs/answer"}
 
 
 def test_an_empty_task_is_not_delegated(llm, agent):

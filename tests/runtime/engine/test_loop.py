@@ -44,7 +44,7 @@ def test_calls_run_and_their_results_return_until_the_final_answer(llm, agent, s
     assert [type(step) for step in memory] == [TaskStep, ActionStep, ActionStep, FinalAnswerStep]
     assert (memory.steps[1].text, memory.steps[1].thinking) == ("Adding.", "Two sums.")
     assert [each.result for each in memory.steps[1].tool_calls] == [3, 7]
-    assert llm.turns[0].tools == ["add", "final_answer"]
+    assert llm.turns[0].tools == ["add", "final_answer", "read_result"]
     assert "Be exact." in llm.turns[0].text
     assert "Two sums." in llm.turns[1].text
 

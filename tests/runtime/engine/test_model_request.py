@@ -211,7 +211,8 @@ def test_after_a_backend_swap_a_dropped_tool_is_not_offered_and_cannot_be_called
     run = runs.run(agent(delegations=[delegate_to(child, backend="anthropic")]), "Go")
 
     child_run = calls(run)[0].child_run
-    assert (llm.turns[1].tools, outcomes(child_run)) == (["final_answer"], [("picky", "unknown_tool")])
+    assert llm.turns[1].tools == ["final_answer", "read_result"]
+    assert outcomes(child_run) == [("picky", "unknown_tool")]
     assert decisions(child_run)[0] == [("drop_tool", "picky"), ("drop_parameter", "temperature")]
     client.force_login(admin_user)
     assert "It does not work on anthropic" in client.get(run.get_absolute_url()).text

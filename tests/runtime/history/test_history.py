@@ -89,7 +89,7 @@ def test_the_model_reads_on_in_a_result_that_was_cut(llm, agent):
     first = Say(calls=[("dump", {})], call_id="big")
     llm.script(first, *(use("read_result", call_id="big", offset=offset) for offset in (20_000, 39_800)), "Done.")
     runs.run(agent(tools=[tool(lambda: text, name="dump")]), "Go")
-    assert ["read_result" in turn.tools for turn in llm.turns[:2]] == [False, True]
+    assert ["read_result" in turn.tools for turn in llm.turns[:2]] == [True, True]
     assert llm.turns[3].results[1:] == [
         "b" * 19_800 + "\n[It goes on at offset 39800, and has 39807 characters.]",
         "the end\n[The end.]",

@@ -5,7 +5,8 @@ from itertools import groupby
 from typing import Any
 
 from ...jsonvalues import JSONObject
-from .. import corrections, failures, output_cap
+from .. import corrections, failures
+from ..fitting import output_cap
 from ..fitting.output_schema import openai_format
 from ..normalizer import Fitted
 from ..options import body_options

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from ...jsonvalues import JSONObject
-from .. import inline_thinking
 from ..reply_limits import token_count
 from ..types import Message, Usage
+from . import inline_thinking
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 

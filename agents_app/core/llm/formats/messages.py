@@ -5,7 +5,8 @@ from itertools import groupby
 from typing import Any
 
 from ...jsonvalues import JSONObject
-from .. import failures, output_cap
+from .. import failures
+from ..fitting import output_cap
 from ..normalizer import Fitted
 from ..options import body_options
 from ..profiles import Profile

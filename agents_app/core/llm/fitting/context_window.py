@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..jsonvalues import dumps
-from .profiles import Profile
-from .types import Decision, Request
+from ...jsonvalues import dumps
+from ..profiles import Profile
+from ..types import Decision, Request
 
 OLLAMA_DEFAULT = 4096
 OLLAMA_ADVICE = (

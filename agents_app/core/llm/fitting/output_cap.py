@@ -1,9 +1,9 @@
 """How many tokens a reply may take, thinking included."""
 
-from . import corrections
-from .profiles import Profile, is_reasoning_gpt
-from .thinking import is_on
-from .types import MESSAGES, Request
+from .. import corrections
+from ..profiles import Profile, is_reasoning_gpt
+from ..thinking import is_on
+from ..types import MESSAGES, Request
 
 SHARE_OF_WINDOW = 4
 """A history is summarised when it fills three quarters of the window, which leaves a quarter for the reply."""
