@@ -106,10 +106,9 @@ def _one_object(text: str) -> JSONObject | None:
 def _read_arguments(arguments: JSONObject, tool: Tool, reasons: list[str]) -> JSONObject:
     if isinstance(tool, FinalAnswer):
         return _read_final_answer(arguments, tool.output_schema, reasons) if tool.output_schema else arguments
-    read: JSONObject
     read, change = read_value(arguments, tool.input_schema)
     reasons += [change] if change else []
-    return read
+    return dict(read)
 
 
 def _read_final_answer(arguments: JSONObject, schema: JSONObject, reasons: list[str]) -> JSONObject:
