@@ -158,7 +158,7 @@ class MultiStepAgent:
 
     def read_reply(self, reply: Reply, asked: AskModel, memory: AgentMemory) -> ReplyStep:
         """Turn a reply into a step. Calls that must not run are marked as failed here, each with its reason."""
-        reply = separate_thinking(reply)
+        reply = separate_thinking(reply, asked.request)
         values = {name: getattr(reply, name) for name in _FROM_REPLY}
         step = asked.step(prompt=asked.prompt, **values)
         if isinstance(step, ActionStep):

@@ -41,7 +41,7 @@ class ToolCallingAgent(MultiStepAgent):
 
     def read_action(self, step: ActionStep, reply: Reply, memory: AgentMemory) -> ActionStep:
         toolbox = self._with_read_result(memory)
-        read = read_calls(reply, toolbox, self.output_schema, memory)
+        read = read_calls(reply, toolbox, self.output_schema, memory, self.instructions)
         calls = screen_calls(read, toolbox, last_chance=len(memory.actions) >= self.max_steps)
         step = replace(step, tool_calls=calls, decisions=(*step.decisions, *read.decisions[len(reply.decisions) :]))
         if not reply.calls:

@@ -58,7 +58,7 @@ def gemini(schema):
     assert schema["type"] == "object"
     for part in parts(schema):
         assert part.keys() <= _GEMINI
-        assert "anyOf" in part or part["type"] in ("object", "array", "string", "number", "integer", "boolean")
+        assert part.keys() == {"anyOf"} or part["type"] in ("object", "array", "string", "number", "integer", "boolean")
         assert part.get("type") != "array" or "items" in part
         assert all(isinstance(each, str) and each for each in part.get("enum", ()))
         assert set(part.get("required", ())) <= set(part.get("properties", ()))

@@ -17,6 +17,8 @@ from .values import plain, read_value
 _MOST_CANDIDATES = 1000
 _KEY = re.compile(r"""["']([^"'\n]{1,200}+)["']\s*+:|[{,]\s*+(\w++)\s*+:""")
 _STARTS_A_LINE = re.compile(r"(?:\A|[\n:>]|`(?:json)?)[ \t*]*\Z", re.IGNORECASE)
+_MORE_KEYS = re.compile(r"""[\s\]}]*+,\s*+["'][^"'\n]{0,200}+["']\s*+:""")
+_INTERVAL = re.compile(r"[\[(][^][(){}\n]{0,40}+[)\]]")
 _ENDS_A_LINE = re.compile(r"[ \t.*]*(?:\Z|[\r\n`<])")
 
 
@@ -45,6 +47,15 @@ def is_declared(value: Any, schema: JSONObject | None) -> bool:
     return first.keys() <= {name for part in walk(schema) for name in part.get("properties", ())}
 
 
+def without_answers(text: str, schema: JSONObject) -> str:
+    """Return the text with a harmless object in place of each value that is an answer."""
+    for found in reversed(list(islice(loose_json.find(text), _MOST_CANDIDATES))):
+        with suppress(ToolError):
+            if not found.problem and is_declared(read_answer(text[found.start : found.end], schema)[0], schema):
+                text = f'{text[: found.start]}{{"": 0}}{text[found.end :]}'
+    return text
+
+
 def _locate(text: str, schema: JSONObject) -> tuple[Any, list[str]]:
     with suppress(ValueError):
         return loose_json.parse_strictly(text), []
@@ -58,15 +69,21 @@ def _locate(text: str, schema: JSONObject) -> tuple[Any, list[str]]:
     candidates = [each for each in found if _is_candidate(each, text, keys, kinds)]
     if broken := next((each for each in candidates if each.problem), None):
         raise _refusal(f"the JSON is not valid ({broken.problem})")
-    if not all(same(each.value, candidates[0].value) for each in candidates):
-        raise _refusal("the reply holds several JSON values that differ. Send only the one that you mean")
     if candidates:
+        # A list has no keys to tell the answer from the input, so one inside a sentence may be the answer too.
+        lists = [each for each in found if isinstance(each.value, list) and not problems(schema, each.value)]
+        if not all(same(each.value, candidates[0].value) for each in (*candidates, *lists)):
+            raise _refusal("the reply holds several JSON values that differ. Send only the one that you mean")
+        if any(_MORE_KEYS.match(text, each.end) for each in candidates) or _has_loose_brackets(text, found):
+            raise _refusal("the JSON is not valid (a bracket has no partner, or a quote is not escaped)")
         return candidates[0].value, ["The JSON was read from among other text."]
     if kinds and kinds <= {"object", "array", "null"}:
         # Say exactly what to send. Told only that it failed, a small model calls its tools again.
         names = shorten(", ".join(map(dumps, schema.get("properties", ()))), 400)
-        wanted = f"a JSON object with the keys {names}" if names else "the JSON"
-        raise _refusal(f"the reply holds no JSON. Write the same answer as {wanted}, and nothing else")
+        wanted = f"a JSON object with the keys {names}" if names else "JSON"
+        raise _refusal(
+            f"the reply holds no JSON that is clearly the answer. Write the same answer as {wanted}, and nothing else"
+        )
     return text, []
 
 
@@ -87,6 +104,16 @@ def _is_candidate(found: Found, text: str, keys: set[str], kinds: set[str]) -> b
     stands_alone = _STARTS_A_LINE.search(before) and _ENDS_A_LINE.match(text, found.end)
     # Prose has brackets of its own, as in "see [1]".
     return bool(stands_alone or (is_object and (found.value or '"' in written)))
+
+
+def _has_loose_brackets(text: str, found: list[Found]) -> bool:
+    """Whether the text around the values opens or closes more than it should. Then they are parts of broken JSON."""
+    starts, ends = [*(each.start for each in found), len(text)], [0, *(each.end for each in found)]
+    # A closing bracket too many, straight after a value, hides nothing.
+    around = _INTERVAL.sub(
+        "", " ".join(text[end:start].lstrip("]}\n ") for end, start in zip(ends, starts, strict=True))
+    )
+    return around.count("{") != around.count("}") or around.count("[") != around.count("]")
 
 
 def _declared_keys(schema: JSONObject) -> set[str]:

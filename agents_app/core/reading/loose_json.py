@@ -15,7 +15,7 @@ from ..jsonvalues import loads, unambiguous
 LONGEST_SEARCHED = 500_000
 """Longer text is read only if it is plain JSON."""
 _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+\'"""
-_COMMENT = r"(?<!:)//[^\n]*+|/\*.*?(?:\*/|\Z)"
+_COMMENT = r"""(?<![:"'])//[^\n]*+|(?<!["'])/\*.*?(?:\*/|\Z)"""
 _TOKEN = re.compile(rf"""{_STRING}|{_COMMENT}|[\w$.+-]++|["'].*|\S""", re.DOTALL)
 _BRACKET = re.compile(rf"""(?<!\w)(?:{_STRING})|{_COMMENT}|(?<!\w)["'].*|[][{{}}]""", re.DOTALL)
 # What follows the bracket tells JSON from LaTeX, links and the like.
@@ -26,6 +26,11 @@ _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|.)|"', re.DOTALL)
 _KNOWN_ESCAPES = "\"'\\/bfnrt"
 # Commands such as \frac and \times, whose first two characters are also a JSON escape.
 _LATEX = re.compile(r"\\(?:[bf][a-z]|(?:times|text[a-z]*|theta|tan|tfrac|triangle|right[a-z]*|rho|neq)(?![a-z]))")
+# Stray backslashes that belong to a formula. Any other may be part of a path or a regular expression.
+_IN_A_FORMULA = re.compile(
+    r"\\(?:[^\w.+*?^/]|_|[a-z]{3,}\{|(?:cdot|div|approx|left|[lg]eq?|pi|[lc]?dots|quad)(?![a-z]))"
+)
+_PYTHON_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|U[0-9a-fA-F]{8}|0)")
 
 
 class WrittenFloat(float):
@@ -125,14 +130,19 @@ def _string(token: str, has_strays: bool) -> str:
     if not re.fullmatch(_STRING, token, re.DOTALL):
         raise ValueError("a string is not closed")
     body = token[1:-1]
+    strays = [each.start() for each in _ESCAPE.finditer(body) if _is_stray(each[0])]
+    if any(_PYTHON_ESCAPE.match(body, at) for at in strays):
+        raise ValueError("an escape is not one of JSON's")
+    is_formula = all(_IN_A_FORMULA.match(body, at) for at in strays)
 
     def escaped(match: re.Match[str]) -> str:
         if match[0] in ('"', "\\'"):
             return '\\"' if match[0] == '"' else "'"
-        if _is_stray(match[0]) or (has_strays and _LATEX.match(body, match.start())):
+        if _is_stray(match[0]) or (has_strays and is_formula and _LATEX.match(body, match.start())):
             return f"\\{match[0]}"
         # Where other backslashes were left unescaped, "C:\new" may hold a line break or may not.
-        if has_strays and match[0][1] in "nrt" and body[match.end() : match.end() + 1].islower():
+        is_word = match[0][1] in "nrt" and body[match.end() : match.end() + 1].islower()
+        if not is_formula or (has_strays and (is_word or match[0][1] in "bf")):
             raise ValueError("a backslash is not escaped")
         return match[0]
 

@@ -13,8 +13,12 @@ _LONGEST = 200
 def tool_meant(name: str, known: Collection[str]) -> str | None:
     if name in known:
         return name
-    bare = _AROUND.sub("", name[:_LONGEST].strip())
+    bare = bare_name(name)
     return bare if bare in known else _only(known, name, bare)
+
+
+def bare_name(name: str) -> str:
+    return _AROUND.sub("", name[:_LONGEST].strip())
 
 
 def key_meant(name: str, known: Collection[str]) -> str | None:

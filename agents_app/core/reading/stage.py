@@ -8,23 +8,26 @@ from uuid import uuid4
 from ..errors import ToolError, shorten
 from ..jsonvalues import JSONObject, same
 from ..llm.formats import inline_thinking
-from ..llm.types import CallRequest, Decision, Reply
+from ..llm.types import CallRequest, Decision, Reply, Request
 from ..memory import WRITTEN_CALL, ActionStep, AgentMemory
 from ..schemas import problems
 from ..screening import MAX_CALLS_PER_REPLY
-from ..tools.builtin import FinalAnswer
+from ..tools.builtin import AskUser, FinalAnswer
 from ..tools.tool import Tool
 from . import loose_json
-from .answers import is_declared, read_answer
+from .answers import is_declared, read_answer, without_answers
 from .names import tool_meant
 from .values import plain, read_value
-from .written_calls import Written, written_calls
+from .written_calls import Written, is_shown_in, written_calls
 
 INLINE_THINKING = "inline thinking"
 
 
-def separate_thinking(reply: Reply) -> Reply:
-    thought, start = inline_thinking.split(reply.text)
+def separate_thinking(reply: Reply, request: Request) -> Reply:
+    def is_asked_for(tag: str) -> bool:
+        return tag in request.instructions or any(tag in each.text for each in request.messages if each.role == "user")
+
+    thought, start = inline_thinking.split(reply.text, is_asked_for)
     if not start:
         return reply
     thinking = "\n\n".join(filter(None, [reply.thinking, thought]))
@@ -32,10 +35,12 @@ def separate_thinking(reply: Reply) -> Reply:
     return _noting(reply, [_repair(INLINE_THINKING, "Thinking in the text was separated from the answer.")])
 
 
-def read_calls(reply: Reply, toolbox: Mapping[str, Tool], schema: JSONObject | None, memory: AgentMemory) -> Reply:
+def read_calls(
+    reply: Reply, toolbox: Mapping[str, Tool], schema: JSONObject | None, memory: AgentMemory, instructions: str
+) -> Reply:
     """Return the reply with its calls as they will run. `schema` is the agent's output schema."""
     if not reply.calls and reply.stop == "end":
-        reply = _read_text(reply, toolbox, schema, memory)
+        reply = _read_text(reply, toolbox, schema, memory, instructions)
     if not reply.calls:
         return reply
     repairs: list[Decision] = []
@@ -46,37 +51,38 @@ def read_calls(reply: Reply, toolbox: Mapping[str, Tool], schema: JSONObject | N
 
 def attempted_calls(text: str, toolbox: Mapping[str, Tool], schema: JSONObject | None) -> Written | None:
     """Return the calls that the text attempts. An answer that the schema asks for may look like one, and is not."""
-    if (written := written_calls(text, toolbox)) and not written.is_explicit and schema:
-        with suppress(ToolError):
-            return None if is_declared(read_answer(text, schema)[0], schema) else written
-    return written
+    written = written_calls(text, toolbox)
+    return None if written and schema and not written_calls(without_answers(text, schema), toolbox) else written
 
 
-def _read_text(reply: Reply, toolbox: Mapping[str, Tool], schema: JSONObject | None, memory: AgentMemory) -> Reply:
+def _read_text(
+    reply: Reply, toolbox: Mapping[str, Tool], schema: JSONObject | None, memory: AgentMemory, instructions: str
+) -> Reply:
     text = reply.text[reply.answer_start :].strip()
     if not (written := attempted_calls(text, toolbox, schema)):
         with suppress(ToolError):
             return _noting(reply, [_repair("answer", reason) for reason in read_answer(text, schema)[1]])
         return reply
-    # A list holds the provider's own blocks, which must go back as they are and so have no place for new calls.
+    # A list in `opaque` is the provider's own blocks. They must go back as they are, so no call can be added to them.
     if not written.calls or isinstance(reply.opaque, list):
         return reply
-    tools = [toolbox.get(tool_meant(call.name, toolbox) or "") for call in written.calls]
-    if any(tool and not tool.read_only for tool in tools) and not (written.is_explicit and _is_own(text, memory)):
+    if not _may_run(written, toolbox, memory, instructions):
         return reply
     calls = tuple(replace(call, id=_new_id()) for call in written.calls)
     repair = _repair(WRITTEN_CALL, "A tool call that was written as text was read as a call.")
     return _noting(replace(reply, calls=calls), [repair])
 
 
-def _is_own(text: str, memory: AgentMemory) -> bool:
-    """Whether the model wrote this itself, and is not repeating it from a task or a tool's result."""
-
-    def bare(said: str) -> str:
-        return "".join(said.replace("\\n", "").replace("\\", "").split())
-
-    wanted = bare(text)
-    return not any(wanted in bare(each.text) for each in memory.to_messages() if each.role != "assistant")
+def _may_run(written: Written, toolbox: Mapping[str, Tool], memory: AgentMemory, instructions: str) -> bool:
+    """Whether the calls are harmless, or certainly the model's own and not quoted."""
+    tools = [toolbox.get(tool_meant(call.name, toolbox) or "") for call in written.calls]
+    if written.form == "after prose" and any(isinstance(tool, FinalAnswer | AskUser) for tool in tools):
+        return False
+    acting = [call for call, tool in zip(written.calls, tools, strict=True) if tool and not tool.read_only]
+    if not acting:
+        return True
+    shown = [instructions, *(each.text for each in memory.to_messages() if each.role != "assistant")]
+    return written.form == "markup" and not any(is_shown_in(text, acting) for text in shown)
 
 
 def _read_call(call: CallRequest, toolbox: Mapping[str, Tool], repairs: list[Decision]) -> CallRequest:

@@ -1,5 +1,6 @@
 """Reads a value as its schema means it: "3" as 3, or null as an omitted argument."""
 
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -117,15 +118,21 @@ def _converted(value: Any, kinds: set[str]) -> Any:
         loses_digits = isinstance(parsed, loose_json.WrittenFloat) and Decimal(parsed.text) != Decimal(repr(parsed))
     except (ValueError, ArithmeticError):
         return value
-    return parsed if kind_of(parsed) in kinds and not loses_digits else value
+    # Where a whole number is wanted, "1.000" may be a thousand, and "12e3" a code.
+    is_unclear = isinstance(parsed, float) and "number" not in kinds and not re.fullmatch(r"-?\d+\.00?", word)
+    return parsed if kind_of(parsed) in kinds and not loses_digits and not is_unclear else value
 
 
 def _choice(text: str, branches: list[JSONObject]) -> str:
     """Return the one listed choice that differs from the text only in letter case or surrounding space."""
     lists = [choices_of(branch) for branch in branches]
     choices = {choice for each in lists for choice in each or () if isinstance(choice, str)}
-    # The case of one or two letters can be all of the meaning, as in the units "mW" and "MW".
-    if None in lists or text in choices or len(text.strip()) < 3:
+    if None in lists or text in choices or _has_telling_case(text.strip()):
         return text
     matching = [choice for choice in choices if choice.casefold() == text.strip().casefold()]
-    return matching[0] if len(matching) == 1 else text
+    return matching[0] if len(matching) == 1 and not _has_telling_case(matching[0]) else text
+
+
+def _has_telling_case(word: str) -> bool:
+    """Whether letter case may be all of the meaning, as in the units "mW" and "MW", or "Mbps" and "MBps"."""
+    return len(word) < 3 or not (word[1:].islower() or word.isupper() or word.istitle())

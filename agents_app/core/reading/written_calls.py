@@ -1,16 +1,19 @@
 """Recognises tool calls that a model wrote as text, where its server should have parsed them."""
 
 import ast
+import html
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from ..jsonvalues import JSONObject, as_text, jsonable
 from ..llm.types import CallRequest
+from ..tools.builtin import FINAL_ANSWER, READ_RESULT
+from ..tools.tool import Tool
 from . import loose_json
 from .names import tool_meant
 
@@ -22,7 +25,7 @@ _WRAPPER = (
 _WRAPPERS = re.compile(rf"(?:\s|[;,]|{_WRAPPER})*+", re.IGNORECASE)
 _FUNCTION = r"""<(?:function=|(?:[\w\uff5c]{1,20}:?)?invoke name=|function name=)["']?([^\s"'>]{1,200})["']?>"""
 _MARKUP = re.compile(
-    rf"(?:{_WRAPPER})(?=\s*+(?:[\[{{<`]|[\w.:-]++\s*+[\[{{<(]|\Z))|{_FUNCTION}|```tool_(?:code|call)"
+    rf"(?!</)(?:{_WRAPPER})(?=\s*+(?:[\[{{<`]|[\w.:-]++\s*+[\[{{<(]|\Z))|{_FUNCTION}|```tool_(?:code|call)"
     r"|<[|\uff5c]tool[_▁]calls?[_▁](?:section_)?begin|<start_function_call>|\bto=functions\.",
     re.IGNORECASE,
 )
@@ -30,10 +33,15 @@ _ELEMENT = re.compile(rf"{_FUNCTION}(.*?)</(?:function|[\w\uff5c]{{0,20}}:?invok
 _PARAMETER = re.compile(r"""\s*<parameter(?:=| name=)["']?([^"'>]+)["']?>\n?(.*?)\n?</parameter>\s*""", re.DOTALL)
 # A line that begins with a name and its arguments: `Action: f`, `f {...}`, `f(x=1)` or `<f>`.
 _NAMED_LINE = re.compile(
-    r"^[ \t]*+(?:Action: *+([\w.-]++)\s*+Action Input:|([\w.-]++):?\s*+\{\s*+\"|\[?([\w.-]++)\((?=\w+=|[\"'\d{)])"
-    r"|<([\w-]++)(?:>\s*+[<{]| \w+=[\"']))",
+    r"^[ \t]*+(?:Action: *+([\w.-]++)\s*+Action Input:|(?=.*[][(){}>;,][ \t\r]*$)(?:"
+    r"(?:call:)?([a-z_][\w.-]*+):?\s*+\{\s*+(?:\"|\w++:)|(?:\[|print\()?([\w.-]++)\(\s*+(?=\w++ *[=:]|[\"'\d{)])"
+    r"|<([\w-]++)(?:>\s*+[<{]| \w+=[\"'])))",
     re.MULTILINE,
 )
+# A line that begins with some other tag for calls, such as <use_mcp_tool>. The tool's name follows.
+_OTHER_TAG = re.compile(r"^[ \t]*+<(?=[\w:]{0,20}?(?:tool|function))\w++[ >]", re.MULTILINE)
+_FENCE = re.compile(r"```[\w-]*+(.*?)```", re.DOTALL)
+_ESCAPED = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action", "recipient_name")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "params", "action_input", "tool_input")
 _NAME_IN_BROKEN_JSON = re.compile(rf"""["'](?:{"|".join(_NAME_KEYS)})["']\s*:\s*["']([^"']{{1,200}})["']""")
@@ -45,26 +53,49 @@ _MOST_LOOKED_AT = 1000
 class Written:
     calls: tuple[CallRequest, ...] = ()
     """Empty if they cannot be read with certainty, or if text follows them."""
-    is_explicit: bool = False
-    """Whether the reply is nothing but call markup. Otherwise the model may only be showing a call."""
+    form: Literal["markup", "bare", "after prose"] = "bare"
+    """Unless the reply is nothing but call markup, the model may only be showing a call."""
 
 
-def written_calls(text: str, tools: Collection[str]) -> Written | None:
+def written_calls(text: str, tools: Mapping[str, Tool]) -> Written | None:
     """Return the calls that the text attempts, or None if it is no attempt. A call inside a sentence is a mention."""
     marks = islice(_MARKUP.finditer(text[: loose_json.LONGEST_SEARCHED]), _MOST_LOOKED_AT)
-    if mark := next((each for each in marks if not _is_quoted(text, each.start())), None):
-        return Written(_in_markup(text, mark.start()), is_explicit=not mark.start())
+    if mark := next((each for each in marks if not _is_quoted(text, each.start(), tools)), None):
+        return Written(_in_markup(text, mark.start()), "after prose" if mark.start() else "markup")
     if calls := _alone(text, tools):
         return Written(calls)
     if any(_is_json_call(found, text, tools) for found in islice(loose_json.find(text), _MOST_LOOKED_AT)):
         return Written()
-    return Written() if _ends_with_named_call(text, tools) else None
+    return Written() if _is_odd_json_call(text, tools) or _has_named_call(text, tools) else None
 
 
-def _is_quoted(text: str, position: int) -> bool:
-    """Whether the position is inside inline code or a quotation."""
+def is_shown_in(text: str, calls: Iterable[CallRequest]) -> bool:
+    """Whether the text holds call markup and every word of one of the calls, however it is escaped or laid out."""
+    text = _unescaped(text)
+    if not _MARKUP.search(text):
+        return False
+    words = _words(text)
+    return any(_words(_unescaped(f"{call.name} {as_text(call.arguments)}")) <= words for call in calls)
+
+
+def _unescaped(text: str) -> str:
+    return html.unescape(_ESCAPED.sub(lambda each: chr(int(each[1], 16)) if each[1] else " " if each[2] else "", text))
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
+
+
+def _is_quoted(text: str, position: int, tools: Collection[str]) -> bool:
+    """Whether the position is inside inline code, a quotation, or a code block that is about none of these tools."""
     line = text[max(position - 2000, 0) : position].rpartition("\n")[2].replace("```", "")
-    return bool(line.count("`") % 2 or line.replace('\\"', "").count('"') % 2)
+    if line.count("`") % 2 or line.replace('\\"', "").count('"') % 2 or line.startswith("> "):
+        return True
+    return bool(text.count("```", 0, position) % 2) and not _names_a_tool(text, position, tools)
+
+
+def _names_a_tool(text: str, position: int, tools: Collection[str]) -> bool:
+    return any(word in tools for word in re.findall(r"[\w-]+", text[position : position + 300]))
 
 
 def _in_markup(text: str, position: int) -> tuple[CallRequest, ...]:
@@ -141,8 +172,9 @@ def _from_python(text: str) -> list[CallRequest]:
 
 
 def _is_json_call(found: loose_json.Found, text: str, tools: Collection[str]) -> bool:
-    if re.match(r"`?[ ,;]*[^\W\d]", text[found.end : found.end + 20]) and text[: found.start].rpartition("\n")[2]:
-        return False  # The sentence goes on after it.
+    before = text[max(found.start - 2000, 0) : found.start].rpartition("\n")[2]
+    if before.startswith("> ") or (before and re.match(r"`?[ ,;]*[^\W\dA-Z]", text[found.end : found.end + 20])):
+        return False  # It is quoted, or the sentence goes on after it.
     written = text[found.start : found.end]
     # A tool's definition has a name and parameters too.
     if not _ARGUMENTS_IN_BROKEN_JSON.search(written) or '"properties"' in written:
@@ -150,8 +182,29 @@ def _is_json_call(found: loose_json.Found, text: str, tools: Collection[str]) ->
     return any(tool_meant(name, tools) for name in _NAME_IN_BROKEN_JSON.findall(written)[:20])
 
 
-def _ends_with_named_call(text: str, tools: Collection[str]) -> bool:
-    """Whether the last paragraph has a line that calls a tool. Code in a fence is left alone: it may be the answer."""
-    last = text[-20_000:].rpartition("```")[2].rpartition("\n\n")[2]
-    lines = islice(_NAMED_LINE.finditer(last), _MOST_LOOKED_AT)
-    return last.endswith((")", "]", "}", ">")) and any(tool_meant("".join(each.groups("")), tools) for each in lines)
+def _is_odd_json_call(text: str, tools: Mapping[str, Tool]) -> bool:
+    """Whether the whole text is a call to a tool that does not exist, or one with its arguments in the wrong place."""
+    try:
+        value = loose_json.parse(text)
+    except ValueError:
+        return False
+    if not isinstance(value, dict):
+        return False
+    if value.keys() == {"name", "arguments"} and isinstance(value["arguments"], dict):
+        return bool(tools.keys() - {FINAL_ANSWER, READ_RESULT})
+    # "action" is left out, because an answer may well name the action that it recommends.
+    ways = [(value[key], value.keys() - {key}) for key in _NAME_KEYS if key in value and key != "action"]
+    ways += [(name, inner.keys()) for name, inner in value.items() if len(value) == 1 and isinstance(inner, dict)]
+    return any(
+        isinstance(name, str) and name in tools and keys <= tools[name].input_schema.get("properties", {}).keys()
+        for name, keys in ways
+    )
+
+
+def _has_named_call(text: str, tools: Collection[str]) -> bool:
+    """Whether a line calls a tool. Code in a fence may be the answer, so it counts only if the call is all there is."""
+    fenced = _FENCE.fullmatch(text := text[-20_000:])
+    text = fenced[1] if fenced and "\n" not in fenced[1].strip() else _FENCE.sub("", text)
+    lines, tags = (islice(each.finditer(text), _MOST_LOOKED_AT) for each in (_NAMED_LINE, _OTHER_TAG))
+    is_named = any(tool_meant("".join(each.groups("")), tools) for each in lines)
+    return is_named or any(_names_a_tool(text, each.end(), tools) for each in tags)

@@ -11,11 +11,17 @@ _COMBINING = ("$ref", "allOf", "anyOf", "oneOf")
 _MOST_BRANCHES = 100
 
 
+class TooManyBranches(Exception):
+    pass
+
+
 class Branches:
     """Every valid value fits one of the branches. The reverse may not hold, so this does not replace validation."""
 
-    def __init__(self, root: JSONObject) -> None:
+    def __init__(self, root: JSONObject, *, strict: bool = False) -> None:
+        """A combination with too many branches is ignored, or with `strict` raises TooManyBranches."""
         self.root = root
+        self.strict = strict
         # Each entry holds its schema too, so that the id cannot pass to another object.
         self._known: dict[int, tuple[JSONObject, list[JSONObject]]] = {}
 
@@ -36,6 +42,8 @@ class Branches:
         for group in groups:
             if len(found) * len(group) <= _MOST_BRANCHES:
                 found = [both for one in found for other in group if kinds_of(both := _merged(one, other))]
+            elif self.strict:
+                raise TooManyBranches
         return found
 
 

@@ -65,6 +65,10 @@ def test_the_one_answer_in_a_reply_is_found(text):
         ('{"size": NaN}', "not a JSON number"),
         ('{"size": 1e999}', "not a JSON number"),
         ('{"size": 3 "more": 1}', "not valid"),
+        ('{"size": 3}, "status": "wrong"}', "not valid"),
+        ('"draft": {"size": 3}, "final": 4', "not valid"),
+        ('{\n # sizes\n "draft": {"size": 3},\n "si', "not valid"),
+        ('{"size": 3, "why": "use "}" to close"}', "not valid"),
         ('{"size": 3.5}', "integer"),
         ('{"size": "3 or 4"}', "integer"),
         ('{"result": {"size": 3}}', "required"),
@@ -90,6 +94,7 @@ def test_a_reply_without_one_certain_answer_is_refused_with_the_cause(text, caus
         (r"""'say "hi", it\'s // fine'""", 'say "hi", it\'s // fine'),
         ('"a, ] } True: ```json"', "a, ] } True: ```json"),
         (r'"\u00e9 \underline{x}"', "é \\underline{x}"),
+        (r'"C:\Users\me"', "C:\\Users\\me"),
         ("18", "18"),
         ("1.10", "1.10"),
     ],
@@ -99,7 +104,11 @@ def test_a_string_keeps_every_character(written, meant):
 
 
 @pytest.mark.parametrize(
-    "written", [r'"C:\data\new"', '"she is 64" tall"', '"the song "Jingle Bells" is"', '"a" + "b"']
+    "written",
+    [
+        *(r'"C:\data\new"', r'"C:\Users\tOM"', r'"\bcat\s+\b"', r'"copy \\server\share"', r"'a\xa0b'"),
+        *('"she is 64" tall"', '"the song "Jingle Bells" is"', '"a" + "b"', '"write "//" for comments"\n'),
+    ],
 )
 def test_a_string_with_two_readings_is_refused(written):
     with pytest.raises(ToolError, match="not valid"):
@@ -107,9 +116,22 @@ def test_a_string_with_two_readings_is_refused(written):
 
 
 def test_a_list_is_an_answer_only_where_it_stands_alone():
-    assert read_answer("As [1] says, they are:\n[2, 3]\n", NUMBERS)[0] == [2, 3]
+    assert read_answer("As [a] and (0, 5] show, they are:\n[2, 3]\n", NUMBERS)[0] == [2, 3]
     with pytest.raises(ToolError, match="no JSON"):
         read_answer("I do not know, but see [1].", NUMBERS)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Given the list: [3, 1, 2]\nThe sorted list is [1, 2, 3]", "several"),
+        ("Result:\n[1, 2],\n[3, 4]", "several"),
+        ("Here:\n[\n // the first group\n [1, 2]\n", "not valid"),
+    ],
+)
+def test_one_list_is_not_picked_from_among_others(text, cause):
+    with pytest.raises(ToolError, match=cause):
+        read_answer(text, NUMBERS)
 
 
 def test_an_object_in_prose_is_not_the_answer_merely_because_no_key_is_required():

@@ -20,6 +20,7 @@ def read(schema, value):
     [
         (INTEGER, " -3 ", -3),
         (INTEGER, "12345678901234567890123", 12345678901234567890123),
+        (INTEGER, "18.00", 18.0),
         (NUMBER, "12.50", 12.5),
         (BOOLEAN, "False", False),
         (TEXT, 62704, "62704"),
@@ -49,6 +50,8 @@ def test_a_value_is_read_as_its_schema_means_it(schema, written, meant):
         ),
         *((NUMBER, each) for each in ("NaN", "1e999", "1e-999", "0.12345678901234567890123", "$5", "50%")),
         *((BOOLEAN, each) for each in ("yes", "0", 1)),
+        *((INTEGER, each) for each in ("1.000", "12e3")),
+        *(({"enum": ["MWh", "MBps"]}, each) for each in ("mWh", "Mbps")),
         (TEXT, 1.1),
         (TEXT, True),
         ({"type": ["string", "integer"]}, "3"),

@@ -68,6 +68,23 @@ def test_only_the_provider_sees_an_alias(llm, agent, served):
     assert rebuild(run, 3).body == llm.turns[1].body
 
 
+def test_aliases_are_read_back_when_the_model_adds_a_namespace(llm, agent):
+    llm.script(lambda turn: use(f"default_api.{turn.tools[0]}", price_lt=5, price_gt=1), "Done.")
+
+    run = runs.run(agent(tools=[echo("2fa", {"price<": "integer", "price>": "integer"})], **GEMINI), "Go.")
+
+    assert [(each.name, each.result) for each in calls(run)] == [("2fa", {"price<": 5, "price>": 1})]
+    assert decided(run, "repair") == ["2fa"]
+
+
+def test_a_schema_with_too_many_options_to_write_out_is_told_in_words(llm, agent):
+    country = {"oneOf": [{"const": f"c{number}", "title": f"Country {number}"} for number in range(120)]}
+
+    runs.run(agent(tools=[echo("ship", {"to": country})], **GEMINI), "Go.")
+
+    assert "Country 119" in sent_tools(llm.turns[0])["ship"]["description"]
+
+
 def test_a_tool_whose_name_gemini_refuses_is_called_and_forced_under_an_alias(llm, agent):
     llm.script(lambda turn: use(turn.tools[0], code=1), "Done.")
     served = {**GEMINI, "options": {**GEMINI["options"], "tool_choice": "2fa"}}

@@ -9,6 +9,12 @@ from ...jsonvalues import JSONObject
 from ...schemas import walk
 from ...schemas.branches import Branches, item_schema
 from ...schemas.shapes import with_children
+from .portable import moved_to_description
+
+# Without its operator, "price<" would read as a test for equality.
+_OPERATORS = str.maketrans({"<": "_lt", ">": "_gt", "=": "_eq", "!": "_not", "~": "_like"})
+# Keywords that may spell out property names. They would contradict the aliases.
+_NAMING = ("dependentRequired", "dependentSchemas", "propertyNames", "default", "examples")
 
 
 def property_names(schema: JSONObject) -> set[str]:
@@ -18,7 +24,7 @@ def property_names(schema: JSONObject) -> set[str]:
 def aliases_for(names: set[str], accepted: re.Pattern[str]) -> dict[str, str]:
     taken, aliases = set(names), {}
     for name in sorted(name for name in names if not accepted.fullmatch(name)):
-        alias = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_")
+        alias = re.sub(r"[^A-Za-z0-9_]+", "_", name.translate(_OPERATORS)).strip("_")
         if alias in taken or not accepted.fullmatch(alias):
             alias = f"p_{alias[:50]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
         taken.add(alias)
@@ -30,7 +36,8 @@ def renamed_schema(schema: Any, aliases: Mapping[str, str]) -> Any:
     if not isinstance(schema, dict):
         return schema
     part = with_children(schema, lambda inner: renamed_schema(inner, aliases))
-    if "properties" in part:
+    if not aliases.keys().isdisjoint(part.get("properties", ())):
+        part = moved_to_description(part, _NAMING)
         part["properties"] = {
             aliases.get(name, name): _with_real_name(inner, name) if name in aliases else inner
             for name, inner in part["properties"].items()

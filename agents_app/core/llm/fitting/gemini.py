@@ -27,12 +27,12 @@ def for_gemini(schema: JSONObject) -> JSONObject:
 
 class _Writer:
     def __init__(self, root: JSONObject) -> None:
-        self.branches = Branches(root)
+        self.branches = Branches(root, strict=True)
         self.parts = 0
 
     def write(self, schema: Any, within: tuple[int, ...]) -> JSONObject:
-        self.parts += 1
         branches = self.branches.of(schema)
+        self.parts += len(branches)
         # A schema that contains itself is written once, and its inner copies as bare types.
         is_bare = id(schema) in within or self.parts > _MOST_PARTS
         options: list[JSONObject] = []
@@ -40,10 +40,11 @@ class _Writer:
             for kind in _kinds(branch):
                 option = _bare(kind) if is_bare else self._option(branch, kind, (*within, id(schema)))
                 options += [] if option in options else [option]
-        written = options[0] if len(options) == 1 else {"anyOf": options} if options else _ANYTHING
         outer = {key: schema[key] for key in _FOR_ANY_KIND if isinstance(schema, dict) and schema.get(key) is not None}
-        takes_null = any("null" in kinds_of(branch) for branch in branches)
-        return {**outer, **written, **({"nullable": True} if takes_null else {})}
+        outer |= {"nullable": True} if any("null" in kinds_of(branch) for branch in branches) else {}
+        # Vertex takes no other field beside "anyOf", so each option gets them.
+        options = [{**outer, **option} for option in options or _ANYTHING["anyOf"]]
+        return options[0] if len(options) == 1 else {"anyOf": options}
 
     def _option(self, branch: JSONObject, kind: str, within: tuple[int, ...]) -> JSONObject:
         kept = (*_FOR_ANY_KIND, *_BY_KIND.get(kind, ()))

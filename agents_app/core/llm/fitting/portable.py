@@ -28,7 +28,7 @@ def plain_object(schema: JSONObject) -> JSONObject:
     """Return the schema with a plain object at its top, which is what a tool's arguments must be."""
     if not _NOT_AT_THE_TOP & schema.keys():
         return {**schema, "type": "object", "properties": schema.get("properties", {})}
-    branches = [each for each in Branches(schema).of(schema) if "object" in kinds_of(each)]
+    branches = [each for each in Branches(schema, strict=True).of(schema) if "object" in kinds_of(each)]
     options: dict[str, list[Any]] = {}
     for name, inner in (pair for each in branches for pair in each.get("properties", {}).items()):
         options[name] = [*(each for each in options.get(name, ()) if each != inner), inner]
@@ -38,8 +38,11 @@ def plain_object(schema: JSONObject) -> JSONObject:
         "required": [name for name in options if all(name in each.get("required", ()) for each in branches)],
         **definitions_of(schema),
     }
-    needs = [each.get("required", []) for each in branches]
-    return described(flat, {"oneOf": [{"required": each} for each in needs]} if len(needs) > 1 and any(needs) else {})
+    if len(branches) == 1 and branches[0].get("additionalProperties"):
+        flat["additionalProperties"] = branches[0]["additionalProperties"]
+    needs = [{"required": each.get("required", [])} for each in branches]
+    has_choice = len(needs) > 1 and any(each["required"] for each in needs)
+    return described(flat, {"oneOf" if "oneOf" in schema else "anyOf": needs} if has_choice else {})
 
 
 def described(schema: JSONObject, rules: JSONObject) -> JSONObject:

@@ -9,6 +9,8 @@ from typing import Literal
 
 from ...errors import shorten
 from ...jsonvalues import JSONObject, dumps
+from ...reading.names import bare_name
+from ...schemas.branches import TooManyBranches
 from .. import corrections
 from ..profiles import Profile
 from ..types import MESSAGES, CallRequest, Decision, Reply, Request, ToolSchema
@@ -93,9 +95,13 @@ def with_real_names(reply: Reply, renamings: Renamings) -> Reply:
 
 def _renamed(calls: tuple[CallRequest, ...], renamings: Renamings) -> tuple[CallRequest, ...]:
     def renamed(call: CallRequest) -> CallRequest:
-        if not (to := renamings.get(call.name)):
+        name = call.name if call.name in renamings else bare_name(call.name)
+        if not (to := renamings.get(name)):
             return call
-        return replace(call, name=to.name, arguments=renamed_value(call.arguments, to.schema, to.keys))
+        # A namespace around the name stays, for the reading stage to remove and record.
+        return replace(
+            call, name=call.name.replace(name, to.name), arguments=renamed_value(call.arguments, to.schema, to.keys)
+        )
 
     return tuple(map(renamed, calls))
 
@@ -113,6 +119,7 @@ def _form(text: str, dialect: Dialect) -> _Form:
         fitted = renamed_schema(fitted, aliases) if aliases else fitted
         # Every schema changes for Gemini, so that alone is not put on record.
         sent = for_gemini(fitted) if dialect == "gemini" else fitted
-    except (AttributeError, KeyError, TypeError, RecursionError):  # A schema that is passed in code is not checked.
+    except (AttributeError, KeyError, TypeError, RecursionError, TooManyBranches):
+        # A schema that is passed in code is not checked, so it may be malformed.
         return _form(text, "words")
     return _Form(parameters=sent, is_loosened=fitted != schema, aliases=aliases, aliased=fitted)

@@ -35,7 +35,7 @@ def tool_name(name: str) -> str:
 
 
 def after_think_tags(text: str) -> int:
-    return inline_thinking.split(text)[1]
+    return inline_thinking.split(text, is_asked_for=lambda tag: True)[1]
 
 
 def count(source: Any, key: str) -> int:

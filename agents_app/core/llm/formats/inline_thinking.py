@@ -1,6 +1,7 @@
 """Separates thinking that a model wrote at the start of its text from the answer after it."""
 
 import re
+from collections.abc import Callable
 
 _TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think")} | {
     "[THINK]": "[/THINK]",
@@ -16,11 +17,16 @@ _LONE_CLOSING = re.compile(r"""(?<![ `'"])</think>(?![`'"])""")
 _MOST_BLOCKS = 20
 
 
-def split(text: str) -> tuple[str, int]:
-    """Return the thinking, and where the answer starts. Thinking that is never closed leaves no answer."""
+def split(text: str, is_asked_for: Callable[[str], bool]) -> tuple[str, int]:
+    """Return the thinking, and where the answer starts. Thinking that is never closed leaves no answer.
+
+    A tag that the prompt asks for, other than <think>, stays in the answer, where the caller may look for it.
+    """
     thoughts: list[str] = []
     position = 0
     while len(thoughts) < _MOST_BLOCKS and (opening := _OPENING.match(text, position)):
+        if opening[1] != "<think>" and is_asked_for(opening[1]):
+            break
         thought, closing, _ = text[opening.end() :].partition(_TAGS[opening[1]])
         thoughts.append(thought.strip())
         position = opening.end() + len(thought) + len(closing)
@@ -35,5 +41,6 @@ def _lone_closing(text: str) -> re.Match[str] | None:
     if "</think>" not in text or not (closing := _LONE_CLOSING.search(text)):
         return None
     before = text[: closing.start()]
-    in_json = before.lstrip().startswith(("{", "[", '"')) and not before.endswith("\n")
+    starts = (before.lstrip(), before.rpartition("\n")[2].lstrip())
+    in_json = any(each.startswith(("{", "[", '"')) for each in starts) and not before.endswith("\n")
     return None if in_json or "<think>" in before or before.count("```") % 2 else closing
