@@ -37,7 +37,7 @@ def sideways_photo(size=(60, 40)):
 
 def pdf(*pages, field=None):
     """A PDF with one line of text on each page. `field` is what was typed into a form field on each."""
-    streams = [b"BT /F 12 Tf 20 700 Td (%s) Tj ET" % text.encode("cp1252") if text else b"" for text in pages]
+    streams = [b"BT /F 12 Tf 20 810 Td (%s) Tj ET" % text.encode("cp1252") if text else b"" for text in pages]
     return pdf_of_streams(streams, field=field)
 
 
@@ -46,12 +46,12 @@ def pdf_of_streams(streams, *, encoding=b"", field=None):
     form = b"/AcroForm<</Fields[4 0 R]/DR<</Font<</F 3 0 R>>>>>>" if field else b""
     objects = [
         b"<</Type/Catalog/Pages 2 0 R%s>>" % form,
-        b"<</Type/Pages/Count %d/Kids[%s]>>" % (len(streams), kids),
+        b"<</Type/Pages/MediaBox[0 0 595 842]/Count %d/Kids[%s]>>" % (len(streams), kids),
         b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica/Encoding/WinAnsiEncoding>>",
         b"<</Type/Annot/Subtype/Widget/FT/Tx/T(a)/V(%s)/F 4/DA(/F 12 Tf)/Rect[20 600 300 620]>>" % (field or b""),
     ]
     for stream in streams:
-        page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Resources<</Font<</F 3 0 R>>>>/Contents %d 0 R%s>>"
+        page = b"<</Type/Page/Parent 2 0 R/Resources<</Font<</F 3 0 R>>>>/Contents %d 0 R%s>>"
         objects.append(page % (len(objects) + 2, b"/Annots[4 0 R]" if field else b""))
         objects.append(b"<</Length %d%s>>\nstream\n%s\nendstream" % (len(stream), encoding, stream))
     content, table = b"%PDF-1.4\n", b"xref\n0 %d\n0000000000 65535 f \n" % (len(objects) + 1)

@@ -76,7 +76,7 @@ def test_it_opens_whole_and_every_run_finishes_without_repeating_a_write(site, l
     }
     assert shop.writes == {"/refund/A": 1, "/refund/C": 1}  # The release had already made the charge and refunded B.
     # The release stored a photo that is only a PNG's signature. It is found and read, and the thread goes on.
-    assert "It begins like an image, but is damaged" in llm.turns_of("chat")[-1].text
+    assert "The image is damaged or incomplete" in llm.turns_of("chat")[-1].text
     assert "It is broken." in llm.turns_of("clerk")[-1].text
     assert site.wait(site.start("counter"))["version"] == runs["succeeded"]["version"]
     check_webhook(shop, "succeeded", old=runs["succeeded"]["id"], new=runs["queued"]["id"])

@@ -49,7 +49,7 @@ def prepare(content: bytes, name: str = "") -> Prepared:
     if file.media_type == kinds.UNKNOWN:
         return replace(file, problem=f"A file must be {kinds.ACCEPTED}. Save a document as PDF, or a sheet as CSV.")
     if file.kind == "text":
-        return _with_text(file, _decode(content))
+        return _decoded(file, content)
     found = {}
     if file.kind == "image":
         found = isolation.read("image", content, max_pixels=MAX_PIXELS, max_side=_SENT_SIDE, max_bytes=_SENT_BYTES)
@@ -89,12 +89,14 @@ def content_of(media: Media) -> bytes:
     return base64.b64decode(media.url.partition(",")[2] if media.url.startswith("data:") else media.data)
 
 
-def _decode(content: bytes) -> str:
+def _decoded(file: Prepared, content: bytes) -> Prepared:
     from bs4.dammit import UnicodeDammit
 
-    # A byte order mark comes first. Guessing from statistics instead would misread short Western files.
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # These two come before the library's own guess, which misreads short Western files.
+    read = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    if not str(read.original_encoding).startswith("utf"):
+        file = replace(file, remark=f"It is not UTF-8 and was read as {read.original_encoding}. Letters may be wrong.")
+    return _with_text(file, (read.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _with_text(file: Prepared, text: str) -> Prepared:

@@ -41,7 +41,7 @@ _FACTS: dict[str, dict[str, Any]] = {
     TOOLS_WITH_THINKING: {"tools_need_responses": True, "thinks_by_default": True},
 }
 # A new value of one of these kinds replaces the old one.
-_SUPERSEDED = (SIGNATURES, "max_tokens", "efforts")
+_SUPERSEDED = (SIGNATURES, "max_tokens", "efforts", "file_bytes", "file_tokens")
 
 
 def has(request: Request, subject: str) -> bool:

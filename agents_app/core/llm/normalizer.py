@@ -6,6 +6,7 @@ from typing import Any
 from ..errors import ConfigurationError
 from . import corrections, thinking
 from .fitting import context_window
+from .fitting.file_limits import Load
 from .fitting.files import fit_files
 from .fitting.history import fit_history
 from .fitting.output_schema import native_schema
@@ -39,6 +40,7 @@ class Fitted:
     decisions: tuple[Decision, ...]
     renamings: Renamings = field(default_factory=dict)
     """How to read the calls of the tools that were sent with aliases."""
+    file_load: Load = field(default_factory=Load)
 
 
 def normalize(request: Request, profile: Profile, endpoints: tuple[str, ...], *, routing: bool) -> Fitted:
@@ -67,7 +69,7 @@ class _Normalizer:
         self._fit_sampling()
         self._fit_tool_choice()
         self._fit_output_schema()
-        self._fit_messages()
+        file_load = self._fit_messages()
         request, renamings, rewritten = fit_tools(self.request, dialect_of(self.profile, self.endpoint))
         self.decisions += [*rewritten, *context_window.warnings(request, self.profile)]
         return Fitted(
@@ -77,6 +79,7 @@ class _Normalizer:
             issuer=issuer,
             decisions=tuple(self.decisions),
             renamings=renamings,
+            file_load=file_load,
         )
 
     @property
@@ -218,8 +221,8 @@ class _Normalizer:
             )
         self.request = replace(self.request, output_schema=schema)
 
-    def _fit_messages(self) -> None:
-        messages, decisions = fit_files(self.request.messages, self.profile, self.endpoint)
+    def _fit_messages(self) -> Load:
+        messages, decisions, file_load = fit_files(self.request, self.profile, self.endpoint)
         self.decisions += decisions
         if self.request.instructions and not self.profile.system_role:
             messages = (Message(role="user", text=self.request.instructions), *messages)
@@ -228,3 +231,4 @@ class _Normalizer:
         messages, decisions = fit_history(messages, self.profile.model, self.endpoint)
         self.decisions += decisions
         self.request = replace(self.request, messages=messages)
+        return file_load

@@ -170,7 +170,7 @@ def is_reasoning_gpt(model: str) -> bool:
 
 
 def _bare_name(model: str) -> str:
-    return _WRAPPER.sub("", model.lower(), count=1).replace("gpt-35", "gpt-3.5")
+    return _WRAPPER.sub("", model.lower(), count=1).replace("gpt-35", "gpt-3.5").replace("gpt-41", "gpt-4.1")
 
 
 def _maker(name: str) -> str | None:
@@ -232,12 +232,13 @@ def _o_series_rule(name: str) -> Rule:
 
 def _gpt_rule(name: str) -> Rule:
     rule, version = _by_version(_GPT, name), _version(name)
-    if "-pro" in name:
+    words = re.split(r"[^a-z]+", name)  # A deployment may be called "gpt-5-prod" or "gpt-5-chatbot".
+    if "pro" in words:
         efforts = ("medium", "high", "xhigh") if version >= (5, 2) else ("high",)
         return {**_GPT_ON_RESPONSES, "efforts": efforts, "max_output_tokens": None}
     if "-codex" in name:
         return {**_GPT_ON_RESPONSES, "efforts": (*_LEVELS, "xhigh") if version >= (5, 2) or "-max" in name else _LEVELS}
-    if "-chat" in name:
+    if "chat" in words:
         return {**rule, **_GPT_REASONING, "thinking": "none", "max_output_tokens": 16_384}
     if name.startswith(("gpt-4-turbo", "gpt-4-vision")):
         return {**rule, "images": True}

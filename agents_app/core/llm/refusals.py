@@ -12,6 +12,7 @@ from . import corrections
 from .corrections import EVERY_TOOL, NO_CHAT, NO_RESPONSES, SIGNATURES, TOOLS_WITH_THINKING
 from .failures import without_echo
 from .fitting import output_cap
+from .fitting.files import fingerprint
 from .normalizer import Fitted
 from .options import EFFORTS, SAMPLING
 from .types import CHAT, MESSAGES, RESPONSES, Decision, ModelError
@@ -42,9 +43,9 @@ _SOME_SCHEMA = (
 )
 _MOST_ODD_TOOLS = 4
 _FILES = {
-    "pdf": ("application/pdf", r"pdf|\bdocuments?\b|\bfiles?\b|input_file|file_data"),
-    "images": ("image/", r"image|\bvision|multi-?modal|content.{0,20} must be a string"),
-    "audio": ("audio/", r"audio"),
+    "pdf": (("application/pdf", "text/"), r"pdf|\bdocuments?\b|\bfiles?\b|input_file|file_data"),
+    "images": (("image/",), r"image|\bvision|multi-?modal|content.{0,20} must be a string"),
+    "audio": (("audio/",), r"audio"),
 }
 
 
@@ -89,9 +90,11 @@ def correction_for(error: ModelError, fitted: Fitted, *, may_route: bool) -> Dec
 
 def _readers(error: ModelError) -> tuple[Reader, ...]:
     if error.code == "context_overflow":
-        return (_cap_fills_window,)
+        return (_cap_fills_window, _files_fill_window)
     if error.code != "model_error" or error.details.get("code") == "tool_use_failed":
         return ()
+    if error.status == 413:
+        return (_files_too_large,)
     if error.status in (400, 422) or (error.kind == "stream" and not error.retryable):
         return _READERS
     if error.status in (404, 405, 501):  # OpenRouter answers 404 if none of its hosts takes a part of the request.
@@ -242,7 +245,32 @@ def _file(refusal: Refusal) -> str | None:
     types = {media.media_type for message in refusal.fitted.request.messages for media in message.media}
     sent = {fact: words for fact, (prefix, words) in _FILES.items() if any(each.startswith(prefix) for each in types)}
     # A tool's schema can have a parameter called "file" or "image".
-    return None if refusal.says(r"schema|\btools[.\[]\d") else refusal.first_named(sent)
+    fact = None if refusal.says(r"schema|\btools[.\[]\d") else refusal.first_named(sent)
+    if fact == "images" and not refusal.says(r"support|\bvision|multi-?modal|must be a string"):
+        return _earlier_images(refusal) or fact
+    return fact
+
+
+def _earlier_images(refusal: Refusal) -> str | None:
+    """One bad image stays in the history. Going without the earlier ones keeps it from hiding every later one."""
+    each_message = ([m for m in each.media if m.kind == "image"] for each in refusal.fitted.request.messages)
+    *earlier, latest = ({*map(fingerprint, images)} for images in each_message if images)
+    names = sorted(set().union(*earlier) - latest)
+    return f"images:{','.join(names)}" if names else None
+
+
+def _files_too_large(refusal: Refusal) -> str | None:
+    load = refusal.fitted.file_load
+    if load.bytes > load.characters:
+        return f"file_bytes:{load.bytes // 2}"
+    return f"file_tokens:{load.tokens // 2}" if load.tokens else None
+
+
+def _files_fill_window(refusal: Refusal) -> str | None:
+    """Files give way only where there is no reply left to summarise. A summary keeps the task's files."""
+    has_replies = any(message.role == "assistant" for message in refusal.fitted.request.messages)
+    tokens = refusal.fitted.file_load.tokens
+    return f"file_tokens:{tokens // 2}" if tokens and not has_replies else None
 
 
 def _local_server(refusal: Refusal) -> str | None:

@@ -194,7 +194,7 @@ def _is_odd_json_call(text: str, tools: Mapping[str, Tool]) -> bool:
         return bool(tools.keys() - {FINAL_ANSWER, READ_RESULT})
     # "action" is left out, because an answer may well name the action that it recommends.
     ways = [(value[key], value.keys() - {key}) for key in _NAME_KEYS if key in value and key != "action"]
-    ways += [(name, inner.keys()) for name, inner in value.items() if len(value) == 1 and isinstance(inner, dict)]
+    ways += [(name, set(inner)) for name, inner in value.items() if len(value) == 1 and isinstance(inner, dict)]
     return any(
         isinstance(name, str) and name in tools and keys <= tools[name].input_schema.get("properties", {}).keys()
         for name, keys in ways

@@ -52,6 +52,9 @@ SCENES = {
     "sideways TIFF": saved(scene().rotate(90, expand=True), "TIFF", tiffinfo={0x0112: 6}),
     "upside-down WebP": saved(scene().rotate(180), "WEBP", exif=camera_tags(3)),
     "palette PNG with tags": saved(scene().convert("P"), "PNG", exif=camera_tags(1)),
+    "sideways JPEG with a mistyped tag": sideways_photo().replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02"),
+    "PNG with junk for tags": saved(scene(), "PNG", exif=b"Exif\0\0SecretCam"),
+    "JPEG with data after its end": saved(scene(), "JPEG") + b"SecretCam",
     "BMP": saved(scene(), "BMP"),
 }
 
@@ -75,6 +78,7 @@ def test_a_small_image_without_tags_is_sent_as_it_is():
 )
 def test_a_large_image_is_shrunk(content, size):
     assert sent(content).size == size
+    assert prepare(content).remark.startswith("It was reduced to ")
 
 
 def test_an_image_that_does_not_compress_is_shrunk_until_it_fits_and_always_to_the_same_bytes():
@@ -150,6 +154,12 @@ def test_a_small_pdf_that_unpacks_to_a_huge_one_is_stopped(monkeypatch, limit, v
     content = pdf_of_streams([zlib.compress(drawing * 1_500_000)] * pages, encoding=b"/Filter/FlateDecode")
     assert prepare(content).problem.startswith("Reading it takes over")
     assert prepare(pdf("Fine")).problem == ""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uWSGI does not run there.")
+def test_files_are_read_under_a_server_that_embeds_python(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/nowhere/uwsgi")
+    assert prepare(PNG).pixels == 64
 
 
 def test_a_missing_library_is_not_blamed_on_the_file(monkeypatch):

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from agents_app import AnthropicModel, CallRequest, Media, Message, OpenAIModel, Request
 from agents_app.core.files import isolation
 from agents_app.core.files.preparing import Prepared
-from agents_app.core.llm.fitting.files import fit_files
+from agents_app.core.llm.fitting import files as fitting
 from agents_app.core.llm.profiles import Profile
 from agents_app.core.llm.types import CHAT, MESSAGES, RESPONSES
 from tests.support.files import PNG, SAMPLES, pdf, sideways_photo
 
 INVOICE = Media.from_bytes(pdf("Total: 42"), name="invoice.PDF")
-SHEET = Media.from_bytes("a;b\r\né;2\r\n".encode("cp1252"), name="sheet.csv")
+SHEET = Media.from_bytes("a;b\r\né;2\r\n".encode("utf-16"), name="sheet.csv")
 INLINE_PDF = {"filename": "invoice.pdf", "file_data": f"data:application/pdf;base64,{INVOICE.data}"}
 NATIVE = {
     CHAT: {"type": "file", "file": INLINE_PDF},
@@ -81,6 +81,12 @@ def test_text_is_a_document_on_messages(send):
     assert send(MESSAGES, user(SHEET), pdf=True)[0][1] == {"type": "document", "source": source, "title": "sheet.csv"}
 
 
+@pytest.mark.parametrize("endpoint", [CHAT, MESSAGES])
+def test_the_model_is_told_when_a_text_is_not_unicode(send, endpoint):
+    parts, _ = send(endpoint, user(Media.from_bytes("Цена;2".encode("cp1251"))), pdf=True)
+    assert "not UTF-8 and was read as windows-1252" in parts[0]["text"]
+
+
 def test_an_encrypted_pdf_is_never_sent_as_a_file(send):
     [part], decisions = send(MESSAGES, user(Media.from_bytes((SAMPLES / "restricted.pdf").read_bytes())), pdf=True)
     assert ("Balance: 12" in part["text"], decisions) == (True, [("translate", "pdf")])
@@ -106,6 +112,10 @@ def test_a_photo_is_prepared_once_however_often_it_is_sent(send, monkeypatch):
 def test_a_file_that_cannot_be_read_becomes_a_note(send, media):
     [part], [(action, _)] = send(CHAT, user(media))
     assert ("cannot be read" in part["text"], action) == (True, "drop_parameter")
+
+
+def fit_files(messages, profile, endpoint):
+    return fitting.fit_files(Request(messages=messages), profile, endpoint)[:2]
 
 
 def image(name="", size=4):

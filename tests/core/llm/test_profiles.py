@@ -43,6 +43,8 @@ def send(llm):
         ("openrouter", "openai/gpt-6.2-sol", False, "low"),
         ("openrouter", "openai/gpt-5.4-pro", "low", "medium"),
         ("compatible", "us.openai.gpt-6-luna", "none", "none"),
+        *(("compatible", name, "low", "low") for name in ("gpt-5.4-prod", "gpt-5.4-chatbot")),
+        *(("compatible", name, "low", None) for name in ("gpt-4.1-prod", "gpt-41-mini")),
     ],
 )
 def test_a_level_is_fitted_and_each_change_is_recorded(send, vendor, model, asked, sent):

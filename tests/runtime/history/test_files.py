@@ -15,8 +15,9 @@ from agents_app.core.files import isolation
 from agents_app.models import Attachment, Run
 from agents_app.runtime.control.prune import prune
 from agents_app.runtime.history.rebuild_request import rebuild
-from tests.support.files import PNG, SAMPLES, pdf, sideways_photo
-from tests.support.formats import every_format
+from tests.support.files import GIF, PNG, SAMPLES, pdf, sideways_photo
+from tests.support.formats import SERVED, every_format
+from tests.support.model_server import error
 from tests.support.runs import calls
 from tests.support.wire import use
 
@@ -97,6 +98,53 @@ def test_a_tools_bad_file_fails_neither_its_call_nor_the_run(llm, agent, media, 
     llm.script(use("get"), "Done.")
     run = runs.run(agent(tools=[tool(lambda: media, name="get")]), "Go")
     assert (run.status, calls(run)[0].status, said in llm.turns[1].text) == ("succeeded", "succeeded", True)
+
+
+ROWS = ContentFile(b"1,2\n" * 16_000, "rows.csv")
+
+
+@pytest.mark.parametrize(
+    ("file", "is_refused", "refusal", "kept"),
+    [
+        (
+            ContentFile(pdf("Total: 42"), "a.pdf"),
+            lambda turn: '"base64"' in turn.text,
+            error(413, "Request Entity Too Large"),
+            "Total: 42",
+        ),
+        (
+            ContentFile(pdf("Total: 42") + b" " * 50_000, "a.pdf"),
+            lambda turn: len(turn.text) > 30_000,
+            error(413, "Request Entity Too Large"),
+            "Total: 42",
+        ),
+        (ROWS, lambda turn: len(turn.text) > 30_000, error(413, "Request Entity Too Large"), "only the first"),
+        (ROWS, lambda turn: '"document"' in turn.text, error(400, "Input tag 'document' is unknown."), "1,2"),
+        (ROWS, lambda turn: len(turn.text) > 30_000, error(400, "prompt is too long: 9 tokens"), "only the first"),
+    ],
+    ids=["small body", "large PDF", "large text", "no documents", "small window"],
+)
+def test_a_file_that_the_provider_refuses_is_reduced_and_its_thread_goes_on(
+    llm, agent, file, is_refused, refusal, kept
+):
+    llm.script(lambda turn: refusal if is_refused(turn) else "Done.")
+    reader = agent(model="claude-sonnet-5-5", **SERVED["messages"])
+    file.seek(0)
+
+    first = runs.run(reader, "Look", files=[file])
+
+    assert (first.output, kept in llm.turns[-1].text, rebuild(first, 2).exact) == ("Done.", True, True)
+    assert runs.run(reader, "And?", thread=first.thread).output == "Done."
+
+
+def test_an_image_that_the_provider_refuses_does_not_hide_later_ones(llm, agent):
+    bad, good = (base64.b64encode(each).decode() for each in (GIF, PNG))
+    llm.script(lambda turn: error(400, "Could not process image") if bad in turn.text else "Done.")
+    first = runs.run(agent(), "Look", files=[GIF])
+
+    second = runs.run(agent(), "And this?", files=[PNG], thread=first.thread)
+
+    assert (first.output, second.output, good in llm.turns[-1].text) == ("Done.", "Done.", True)
 
 
 def test_a_secret_in_a_tools_text_file_is_masked(llm, agent, monkeypatch):

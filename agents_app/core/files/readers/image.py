@@ -1,12 +1,13 @@
 """Turns an image upright, shrinks it, and leaves its metadata behind."""
 
 import base64
+import struct
 from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
 from pi_heif import register_heif_opener
-from PIL import Image, ImageCms, ImageOps, ImageStat, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageStat, UnidentifiedImageError
 
 _TAKEN_BY_PROVIDERS = ("PNG", "JPEG", "GIF", "WEBP")
 _FORMATS = (*_TAKEN_BY_PROVIDERS, "AVIF", "HEIF", "TIFF", "BMP")
@@ -16,6 +17,17 @@ _HARMLESS = {
     *("jfif", "jfif_version", "jfif_unit", "jfif_density", "progressive", "progression", "dpi", "aspect"),
     *("gamma", "srgb", "chromaticity", "interlace", "version", "background", "loop", "duration", "timestamp"),
 }
+# What makes an image upright, by its EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
 def read(content: bytes, *, max_pixels: int, max_side: int, max_bytes: int) -> dict[str, Any]:
@@ -27,7 +39,7 @@ def read(content: bytes, *, max_pixels: int, max_side: int, max_bytes: int) -> d
         if width * height > max_pixels:
             limit = f"The limit is {max_pixels // 10**6} megapixels."
             return {"problem": f"It has {width:,} by {height:,} pixels. {limit} Send a smaller copy."}
-        return _prepare(image, len(content), max_side, max_bytes)
+        return _prepare(image, content, max_side, max_bytes)
     except MemoryError:
         raise
     except UnidentifiedImageError:
@@ -36,19 +48,19 @@ def read(content: bytes, *, max_pixels: int, max_side: int, max_bytes: int) -> d
         return {"problem": f"The image is damaged or incomplete ({str(error).strip()[:100]})."}
 
 
-def _prepare(image: Image.Image, size: int, max_side: int, max_bytes: int) -> dict[str, Any]:
+def _prepare(image: Image.Image, content: bytes, max_side: int, max_bytes: int) -> dict[str, Any]:
     is_photo = image.format in _PHOTOS
     # A photo's other frames are depth maps and previews, which nobody misses.
     has_frames = image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
-    is_small = size <= max_bytes and max(image.size) <= max_side
+    is_small = len(content) <= max_bytes and max(image.size) <= max_side
+    longest_side = max(image.size)
     scale = min(max_side / max(image.size), 1)
     image.draft(None, (max(int(image.width * scale), 1), max(int(image.height * scale), 1)))
     image.load()
-    if is_small and not has_frames and _is_plain(image):
+    if is_small and not has_frames and _is_plain(image, content):
         return {"pixels": image.width * image.height}
     profile = image.info.get("icc_profile")
-    ImageOps.exif_transpose(image, in_place=True)
-    image = _opaque(_eight_bit(image))
+    image = _opaque(_eight_bit(_upright(image)))
     image.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
     image = _srgb(image, profile)
     image.info = {}
@@ -58,18 +70,29 @@ def _prepare(image: Image.Image, size: int, max_side: int, max_bytes: int) -> di
         if kind == "JPEG":
             image.thumbnail((max(image.size) * 0.85,) * 2, Image.Resampling.LANCZOS)
         kind = "JPEG"
+    remarks = ["Only its first frame or page is shown."] if has_frames else []
+    if max(image.size) < longest_side:
+        remarks.append(f"It was reduced to {max(image.size) / longest_side:.0%} of its width and height.")
     return {
         "media_type": f"image/{kind.lower()}",
         "data": base64.b64encode(encoded).decode(),
         "pixels": image.width * image.height,
-        "remark": "Only its first frame or page is shown." if has_frames else "",
+        "remark": " ".join(remarks),
     }
 
 
-def _is_plain(image: Image.Image) -> bool:
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails on one that a camera wrote badly."""
+    with suppress(KeyError, SyntaxError, ValueError, struct.error):
+        return image.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
+    return image
+
+
+def _is_plain(image: Image.Image, content: bytes) -> bool:
     """Whether the file can be sent as it is: every provider takes it, and it holds only opaque pixels."""
     segments = {name for name, _ in getattr(image, "applist", ())} - {"APP0"}
-    has_metadata = any((image.info.keys() - _HARMLESS, segments, getattr(image, "private_chunks", ())))
+    trailer = content.partition(_ENDINGS[image.format])[2] if image.format in _ENDINGS else b""
+    has_metadata = any((image.info.keys() - _HARMLESS, segments, trailer, getattr(image, "private_chunks", ())))
     is_usual = image.format in _TAKEN_BY_PROVIDERS and image.mode in ("1", "L", "P", "RGB", "RGBA")
     return is_usual and not has_metadata and not _is_see_through(image)
 

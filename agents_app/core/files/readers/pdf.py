@@ -25,13 +25,14 @@ def read(content: bytes, *, max_pages: int, max_characters: int) -> dict[str, An
 
 
 def _text(document: Any, index: int) -> str:
+    page = document[index]
+    bounds = page.get_bbox()  # Flattening forgets a size that the page inherited.
     if document.formenv:
         # What was typed into a form is not part of the page's text until the page is flattened and opened again.
-        page = document[index]
         pdfium.raw.FPDFPage_Flatten(page, pdfium.raw.FLAT_NORMALDISPLAY)
         page.close()
-    page = document[index]
-    text: str = page.get_textpage().get_text_bounded()
+        page = document[index]
+    text: str = page.get_textpage().get_text_bounded(*bounds)
     page.close()
     # PDFium writes the hyphen of a word that was split between lines as U+0002.
     return text.replace("\r\n", "\n").replace("\x02", "-").strip()

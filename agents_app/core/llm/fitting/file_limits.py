@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from ...files.preparing import Prepared
+from .. import corrections
 from ..prices import context_size
 from ..profiles import Profile
+from ..types import Request
 
 # Anthropic takes requests of 32 MB and OpenAI of more. Bedrock and Gemini take 20 MB. The rest is for the history.
 _BYTES = {"anthropic": 28_000_000, "openai": 28_000_000}
@@ -49,9 +51,16 @@ class Load:
         return [name for name, value in vars(self).items() if value > getattr(room, name) * share]
 
 
-def room_for(profile: Profile) -> Load:
-    tokens = int((context_size(profile) or _ASSUMED_CONTEXT) * _SHARE_OF_CONTEXT)
-    return Load(bytes=_BYTES.get(profile.provider, _BYTES_ELSEWHERE), images=_IMAGES, pages=_PAGES, tokens=tokens)
+def room_for(request: Request, profile: Profile) -> Load:
+    def lowered(limit: int, correction: str) -> int:
+        return min([limit, *map(int, corrections.values(request, correction))])
+
+    return Load(
+        bytes=lowered(_BYTES.get(profile.provider, _BYTES_ELSEWHERE), "file_bytes"),
+        images=_IMAGES,
+        pages=_PAGES,
+        tokens=lowered(int((context_size(profile) or _ASSUMED_CONTEXT) * _SHARE_OF_CONTEXT), "file_tokens"),
+    )
 
 
 def load_of(file: Prepared) -> Load:

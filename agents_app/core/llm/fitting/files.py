@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from ...files.kinds import PDF
 from ...files.preparing import Prepared, prepared
+from .. import corrections
+from ..media import Media
 from ..profiles import Profile
-from ..types import CHAT, MESSAGES, Decision, Message
+from ..types import CHAT, MESSAGES, Decision, Message, Request
 from .file_limits import Load, load_of, room_for
 
 # Older files give way at this share of the room, where they will not be able to later. It leaves some for tools.
@@ -14,15 +16,20 @@ _SHARE_BEFORE_BINDING = 0.75
 _SHORTEST_EXCERPT = 500
 
 
-def fit_files(
-    messages: tuple[Message, ...], profile: Profile, endpoint: str
-) -> tuple[tuple[Message, ...], list[Decision]]:
+def fit_files(request: Request, profile: Profile, endpoint: str) -> tuple[tuple[Message, ...], list[Decision], Load]:
+    """Return the messages as they are sent, a record of the changes, and what their files add up to."""
+    messages = request.messages
     if not any(message.media for message in messages):
-        return messages, []
-    fitter = _Fitter(profile, endpoint)
+        return messages, [], Load()
+    fitter = _Fitter(request, profile, endpoint)
     slots = [fitter.add(message) for message in messages]
     decisions = (slot.decision for each in slots for slot in each if slot.decision)
-    return tuple(map(_written, messages, slots)), list(dict.fromkeys(decisions))
+    return tuple(map(_written, messages, slots)), list(dict.fromkeys(decisions)), fitter.used
+
+
+def fingerprint(media: Media) -> str:
+    """Name a file in a correction. Its place in the history would change with a summary."""
+    return hashlib.sha256(media.location.encode(errors="replace")).hexdigest()[:8]
 
 
 @dataclass
@@ -77,9 +84,10 @@ class _Fitter:
     The exception is a full request, where the oldest files make room unless the model's thinking is bound to them.
     """
 
-    def __init__(self, profile: Profile, endpoint: str) -> None:
+    def __init__(self, request: Request, profile: Profile, endpoint: str) -> None:
         self.profile, self.endpoint = profile, endpoint
-        self.room, self.used = room_for(profile), Load()
+        self.room, self.used = room_for(request, profile), Load()
+        self.refused = {name for each in corrections.values(request, "images") for name in each.split(",")}
         self.older: list[_Slot] = []
         """The files that may give way to newer ones, oldest first."""
         self.latest: list[_Slot] = []
@@ -107,6 +115,9 @@ class _Fitter:
         elif file.kind == "image":
             if not self.profile.images:
                 slot.leave_out(f"{slot.label} is left out, because you cannot see images.", f"{model} cannot see.")
+            elif self.refused and fingerprint(file) in self.refused:
+                note = f"{slot.label} is left out, because the provider refused an earlier image."
+                slot.leave_out(note, note)
         elif file.url:
             if not (slot.is_pdf and self.profile.pdf and self.endpoint != CHAT):
                 note = f"{slot.label} is at {file.url}, which you cannot open."
@@ -159,7 +170,7 @@ class _Fitter:
         if not (exceeded := slot.load.beyond(free)):
             return
         reason = f"{slot.label} would take the request over its limit on {exceeded[0]}."
-        if slot.is_pdf and slot.is_native:
+        if slot.is_pdf and slot.is_native and slot.file.text:
             slot.extract(reason)
         if not slot.load.beyond(free):
             return
@@ -180,10 +191,11 @@ def _written(message: Message, slots: list[_Slot]) -> Message:
 def _lines(slot: _Slot) -> list[str]:
     if slot.is_native:
         # A document's block carries its name. No format has a place for the name of an image or a sound.
-        is_told = slot.file.kind in ("image", "audio") and (slot.file.name or slot.file.remark)
+        is_told = slot.file.remark or (slot.file.kind in ("image", "audio") and slot.file.name)
         return [f"[{slot.label} follows. {slot.file.remark}".rstrip() + "]"] if is_told else []
     lines = [f"[{slot.note}]"] if slot.note else []
     if slot.text:
+        lines += [f"[{slot.file.remark}]"] if slot.file.remark else []
         # The mark depends on the text, so a file cannot hold its own end and go on as if it were the user.
         mark = hashlib.sha256(slot.text.encode()).hexdigest()[:16]
         lines += [f"[{slot.label} begins: {mark}]", slot.text.removesuffix("\n"), f"[It ends: {mark}]"]
