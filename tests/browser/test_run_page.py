@@ -3,6 +3,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.files import SAMPLES, pdf, sideways_photo
 from tests.support.model_server import slowly
 from tests.support.wire import Say, use
 
@@ -152,6 +153,32 @@ def test_a_run_is_watched_live_and_its_text_stays_text(served, page, log_in, llm
     expect(page.get_by_text('<img src=x onerror="document.title=1">')).to_have_count(5)
     expect(page.locator("main img")).to_have_count(0)
     expect(page).to_have_title("mine: succeeded")
+
+
+def test_files_are_uploaded_and_shown_upright_and_repairs_are_shown(served, page, log_in, llm, inspect):
+    llm.script(use("functions.Final_Answer", answer="The lid is cracked."), model="mine")
+    served.load('[[agents]]\nname = "mine"\nmodel = "mine"')
+    served.serve()
+    log_in(f"{served.url}/runs/")
+    files = {
+        "photo.jpg": sideways_photo((600, 400)),
+        "phone.heic": (SAMPLES / "sideways.heic").read_bytes(),
+        "receipt.pdf": pdf("Teapot", "Total"),
+        "orders.csv": b"id;total\n1;2",
+    }
+    page.get_by_label("Task").fill("What is wrong?")
+    page.get_by_text("Inputs, files and backend").click()
+    uploads = [{"name": name, "mimeType": "application/octet-stream", "buffer": each} for name, each in files.items()]
+    page.get_by_label("Images, PDF, text or audio").set_input_files(uploads)
+    page.get_by_role("button", name="Start").click()
+
+    expect(page.locator("[data-status]")).to_have_text("succeeded")
+    expect(page.locator(".attached a")).to_have_text(list(files))
+    expect(page.locator(".attached img").first).to_have_js_property("naturalWidth", 600)
+    expect(page.locator(".attached img").last).not_to_have_js_property("naturalWidth", 0)
+    expect(page.get_by_text('The name was written "functions.Final_Answer".')).to_be_visible()
+    page.get_by_text("The calls as the model sent them").click()
+    inspect("run-files")
 
 
 def test_a_page_catches_up_after_its_server_was_killed(served, page, log_in, llm):
