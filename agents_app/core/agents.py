@@ -158,7 +158,7 @@ class MultiStepAgent:
 
     def read_reply(self, reply: Reply, asked: AskModel, memory: AgentMemory) -> ReplyStep:
         """Turn a reply into a step. Calls that must not run are marked as failed here, each with its reason."""
-        reply = separate_thinking(reply, asked.request)
+        reply = self._read_text(reply, asked)
         values = {name: getattr(reply, name) for name in _FROM_REPLY}
         step = asked.step(prompt=asked.prompt, **values)
         if isinstance(step, ActionStep):
@@ -167,6 +167,9 @@ class MultiStepAgent:
             # An empty summary would erase the history, so use the shortened transcript instead.
             step = replace(step, text=summaries.transcript(memory, (self.context_size or 8000) // 2), answer_start=0)
         return replace(step, opaque=None) if reply.calls else step
+
+    def _read_text(self, reply: Reply, asked: AskModel) -> Reply:
+        return separate_thinking(reply, asked.request)
 
     def system_prompt(self, *parts: str) -> str:
         schema = f"Your final answer must be JSON that matches this schema: {dumps(self.output_schema)}"

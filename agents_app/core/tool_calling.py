@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from .actions import Finish
+from .actions import AskModel, Finish
 from .agents import MultiStepAgent
 from .errors import Failure, ToolError
 from .jsonvalues import jsonable
 from .llm.types import Message, Reply, Request
 from .memory import LONGEST_OBSERVATION, ActionStep, AgentMemory
 from .reading.answers import read_answer
-from .reading.stage import attempted_calls, read_calls
+from .reading.stage import attempted_calls, read_calls, read_text
 from .screening import screen_calls
 from .tools.builtin import FINAL_ANSWER
 from .tools.read_result import ReadResult
@@ -41,11 +41,9 @@ class ToolCallingAgent(MultiStepAgent):
 
     def read_action(self, step: ActionStep, reply: Reply, memory: AgentMemory) -> ActionStep:
         toolbox = self._with_read_result(memory)
-        read = read_calls(reply, toolbox, self.output_schema, memory, self.instructions)
+        read = read_calls(reply, toolbox, memory)
         calls = screen_calls(read, toolbox, last_chance=len(memory.actions) >= self.max_steps)
         step = replace(step, tool_calls=calls, decisions=(*step.decisions, *read.decisions[len(reply.decisions) :]))
-        if not reply.calls:
-            return replace(step, opaque=None) if calls else step
         return step if read.decisions == reply.decisions else replace(step, original_calls=jsonable(reply.calls))
 
     def ending(self, step: ActionStep) -> Finish | None:
@@ -67,6 +65,12 @@ class ToolCallingAgent(MultiStepAgent):
         except ToolError as error:
             return error.failure
         return None
+
+    def _read_text(self, reply: Reply, asked: AskModel) -> Reply:
+        reply = super()._read_text(reply, asked)
+        if asked.step is not ActionStep or reply.calls or reply.stop != "end":
+            return reply
+        return read_text(reply, asked.request, self._with_read_result(AgentMemory()), self.output_schema)
 
     def _with_read_result(self, memory: AgentMemory) -> dict[str, Tool]:
         return {**self.toolbox, ReadResult.name: ReadResult(memory)}

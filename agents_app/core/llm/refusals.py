@@ -42,6 +42,10 @@ _SOME_SCHEMA = (
     r"|function_?declaration|invalid schema for function"
 )
 _MOST_ODD_TOOLS = 4
+_BAD_IMAGE = (
+    r"(could not|unable to) (process|decode)|(unsupported|invalid|valid).image|image formats?\b|corrupt|image.parse"
+    r"|content.policy|safety system|image.{0,40}(too (large|small)|exceed)"
+)
 _FILES = {
     "pdf": (("application/pdf", "text/"), r"pdf|\bdocuments?\b|\bfiles?\b|input_file|file_data"),
     "images": (("image/",), r"image|\bvision|multi-?modal|content.{0,20} must be a string"),
@@ -246,31 +250,35 @@ def _file(refusal: Refusal) -> str | None:
     sent = {fact: words for fact, (prefix, words) in _FILES.items() if any(each.startswith(prefix) for each in types)}
     # A tool's schema can have a parameter called "file" or "image".
     fact = None if refusal.says(r"schema|\btools[.\[]\d") else refusal.first_named(sent)
-    if fact == "images" and not refusal.says(r"support|\bvision|multi-?modal|must be a string"):
-        return _earlier_images(refusal) or fact
-    return fact
+    return _suspect_images(refusal) if fact == "images" and refusal.says(_BAD_IMAGE) else fact
 
 
-def _earlier_images(refusal: Refusal) -> str | None:
-    """One bad image stays in the history. Going without the earlier ones keeps it from hiding every later one."""
-    each_message = ([m for m in each.media if m.kind == "image"] for each in refusal.fitted.request.messages)
-    *earlier, latest = ({*map(fingerprint, images)} for images in each_message if images)
-    names = sorted(set().union(*earlier) - latest)
-    return f"images:{','.join(names)}" if names else None
+def _suspect_images(refusal: Refusal) -> str:
+    """Name the images that may be the bad one. It stays in the history, and must not hide every later image."""
+    messages = [each for each in refusal.fitted.request.messages if any(m.kind == "image" for m in each.media)]
+    *earlier, latest = ({fingerprint(m) for m in each.media if m.kind == "image"} for each in messages)
+    # Images before a tool's were accepted a step ago. Those of an earlier turn may have been refused then too.
+    suspects = [] if messages[-1] is refusal.fitted.request.messages[-1] and messages[-1].role == "tool" else earlier
+    return f"images:{','.join(sorted(set().union(*suspects) - latest or latest))}"
 
 
 def _files_too_large(refusal: Refusal) -> str | None:
     load = refusal.fitted.file_load
     if load.bytes > load.characters:
-        return f"file_bytes:{load.bytes // 2}"
-    return f"file_tokens:{load.tokens // 2}" if load.tokens else None
+        return f"file_bytes:{load.bytes // 2}" if _files_are_to_blame(refusal, load.bytes) else None
+    return _files_fill_window(refusal)
 
 
 def _files_fill_window(refusal: Refusal) -> str | None:
-    """Files give way only where there is no reply left to summarise. A summary keeps the task's files."""
-    has_replies = any(message.role == "assistant" for message in refusal.fitted.request.messages)
-    tokens = refusal.fitted.file_load.tokens
-    return f"file_tokens:{tokens // 2}" if tokens and not has_replies else None
+    load = refusal.fitted.file_load
+    return f"file_tokens:{load.tokens // 2}" if _files_are_to_blame(refusal, load.characters) else None
+
+
+def _files_are_to_blame(refusal: Refusal, size: int) -> bool:
+    """Whether the files are much of the request, or there is no reply that a summary could replace."""
+    messages = refusal.fitted.request.messages
+    is_much = size * 2 >= sum(len(each.text) for each in messages)
+    return size > 0 and (is_much or all(each.role != "assistant" for each in messages))
 
 
 def _local_server(refusal: Refusal) -> str | None:

@@ -18,7 +18,9 @@ _MOST_CANDIDATES = 1000
 _KEY = re.compile(r"""["']([^"'\n]{1,200}+)["']\s*+:|[{,]\s*+(\w++)\s*+:""")
 _STARTS_A_LINE = re.compile(r"(?:\A|[\n:>]|`(?:json)?)[ \t*]*\Z", re.IGNORECASE)
 _MORE_KEYS = re.compile(r"""[\s\]}]*+,\s*+["'][^"'\n]{0,200}+["']\s*+:""")
-_INTERVAL = re.compile(r"[\[(][^][(){}\n]{0,40}+[)\]]")
+_INTERVAL = re.compile(r"\\(?:left|right)\\?[][{}]|[\[(][^][(){}\n]{0,40}+[)\]]")
+# Words that introduce something other than the answer.
+_QUOTING = re.compile(r"\b(?:input|given|sources?|references?|returned|said|says)(?: is| was)?\W*(?:json\s*)?\Z", re.I)
 _ENDS_A_LINE = re.compile(r"[ \t.*]*(?:\Z|[\r\n`<])")
 
 
@@ -71,12 +73,14 @@ def _locate(text: str, schema: JSONObject) -> tuple[Any, list[str]]:
         raise _refusal(f"the JSON is not valid ({broken.problem})")
     if candidates:
         # A list has no keys to tell the answer from the input, so one inside a sentence may be the answer too.
-        lists = [each for each in found if isinstance(each.value, list) and not problems(schema, each.value)]
+        lists = [each for each in found if _is_rival_list(each, text, schema)]
         if not all(same(each.value, candidates[0].value) for each in (*candidates, *lists)):
             raise _refusal("the reply holds several JSON values that differ. Send only the one that you mean")
-        if any(_MORE_KEYS.match(text, each.end) for each in candidates) or _has_loose_brackets(text, found):
+        is_part = any(_MORE_KEYS.match(text, each.end) for each in candidates) or _has_loose_brackets(text, found)
+        if is_part and not any(_is_fenced(each, text) for each in candidates):
             raise _refusal("the JSON is not valid (a bracket has no partner, or a quote is not escaped)")
-        return candidates[0].value, ["The JSON was read from among other text."]
+        if not all(_QUOTING.search(_before(each, text)) for each in candidates):
+            return candidates[0].value, ["The JSON was read from among other text."]
     if kinds and kinds <= {"object", "array", "null"}:
         # Say exactly what to send. Told only that it failed, a small model calls its tools again.
         names = shorten(", ".join(map(dumps, schema.get("properties", ()))), 400)
@@ -100,10 +104,24 @@ def _is_candidate(found: Found, text: str, keys: set[str], kinds: set[str]) -> b
     is_object = written[0] == "{"
     if ("object" if is_object else "array") not in kinds or (is_object and keys and found.value != {}):
         return False
-    before = text[max(found.start - 20, 0) : found.start]
-    stands_alone = _STARTS_A_LINE.search(before) and _ENDS_A_LINE.match(text, found.end)
+    stands_alone = _STARTS_A_LINE.search(_before(found, text)) and _ENDS_A_LINE.match(text, found.end)
     # Prose has brackets of its own, as in "see [1]".
     return bool(stands_alone or (is_object and (found.value or '"' in written)))
+
+
+def _before(found: Found, text: str) -> str:
+    return text[max(found.start - 40, 0) : found.start]
+
+
+def _is_fenced(found: Found, text: str) -> bool:
+    is_closed = text[found.end : found.end + 20].lstrip().startswith("```")
+    return is_closed and _before(found, text).rstrip().lower().endswith(("```", "```json"))
+
+
+def _is_rival_list(found: Found, text: str, schema: JSONObject) -> bool:
+    """An empty pair of brackets is more often a checkbox, and one straight after a word is an index."""
+    is_list = isinstance(found.value, list) and found.value and not _before(found, text)[-1:].isalnum()
+    return bool(is_list and not problems(schema, found.value))
 
 
 def _has_loose_brackets(text: str, found: list[Found]) -> bool:

@@ -19,7 +19,9 @@ _COMMENT = r"""(?<![:"'])//[^\n]*+|(?<!["'])/\*.*?(?:\*/|\Z)"""
 _TOKEN = re.compile(rf"""{_STRING}|{_COMMENT}|[\w$.+-]++|["'].*|\S""", re.DOTALL)
 _BRACKET = re.compile(rf"""(?<!\w)(?:{_STRING})|{_COMMENT}|(?<!\w)["'].*|[][{{}}]""", re.DOTALL)
 # What follows the bracket tells JSON from LaTeX, links and the like.
-_OPENING = re.compile(r"""\{(?=\s*+(?:["'}]|/[/*]|[\w$]++\s*+:|\Z))|\[(?=\s*+(?:["'\[\]{\d-]|true|false|null|\Z))""")
+_OPENING = re.compile(
+    r"""\{(?=\s*+(?:["'}]|/[/*]|[\w$]++\s*+:|\Z))|(?<!\\left)\[(?=\s*+(?:["'\[\]{\d-]|true|false|null|\Z))"""
+)
 _FENCED = re.compile(r"(`{1,4})(?:json[5c]?|javascript|python)?(?![a-z])(.*?)\1?", re.DOTALL | re.IGNORECASE)
 _WORDS = {"True": "true", "False": "false", "None": "null"}
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|.)|"', re.DOTALL)
@@ -28,7 +30,8 @@ _KNOWN_ESCAPES = "\"'\\/bfnrt"
 _LATEX = re.compile(r"\\(?:[bf][a-z]|(?:times|text[a-z]*|theta|tan|tfrac|triangle|right[a-z]*|rho|neq)(?![a-z]))")
 # Stray backslashes that belong to a formula. Any other may be part of a path or a regular expression.
 _IN_A_FORMULA = re.compile(
-    r"\\(?:[^\w.+*?^/]|_|[a-z]{3,}\{|(?:cdot|div|approx|left|[lg]eq?|pi|[lc]?dots|quad)(?![a-z]))"
+    r"\\(?:[^\w.+*?^/]|_|[a-z]{3,}\{|(?:[lc]?dots?|div|approx|left|[lg]eq?|pm|quad|sum|int|infty|sin|cos|log|ln|circ|in"
+    r"|alpha|[gG]amma|[dD]elta|lambda|mu|pi|[sS]igma|phi|[oO]mega|Rightarrow|implies)(?![a-z]))"
 )
 _PYTHON_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|U[0-9a-fA-F]{8}|0)")
 

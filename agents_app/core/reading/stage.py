@@ -6,6 +6,7 @@ from dataclasses import replace
 from uuid import uuid4
 
 from ..errors import ToolError, shorten
+from ..files.preparing import prepared
 from ..jsonvalues import JSONObject, same
 from ..llm.formats import inline_thinking
 from ..llm.types import CallRequest, Decision, Reply, Request
@@ -35,12 +36,8 @@ def separate_thinking(reply: Reply, request: Request) -> Reply:
     return _noting(reply, [_repair(INLINE_THINKING, "Thinking in the text was separated from the answer.")])
 
 
-def read_calls(
-    reply: Reply, toolbox: Mapping[str, Tool], schema: JSONObject | None, memory: AgentMemory, instructions: str
-) -> Reply:
-    """Return the reply with its calls as they will run. `schema` is the agent's output schema."""
-    if not reply.calls and reply.stop == "end":
-        reply = _read_text(reply, toolbox, schema, memory, instructions)
+def read_calls(reply: Reply, toolbox: Mapping[str, Tool], memory: AgentMemory) -> Reply:
+    """Return the reply with its calls as they will run."""
     if not reply.calls:
         return reply
     repairs: list[Decision] = []
@@ -55,9 +52,8 @@ def attempted_calls(text: str, toolbox: Mapping[str, Tool], schema: JSONObject |
     return None if written and schema and not written_calls(without_answers(text, schema), toolbox) else written
 
 
-def _read_text(
-    reply: Reply, toolbox: Mapping[str, Tool], schema: JSONObject | None, memory: AgentMemory, instructions: str
-) -> Reply:
+def read_text(reply: Reply, request: Request, toolbox: Mapping[str, Tool], schema: JSONObject | None) -> Reply:
+    """Read a reply without calls: take the calls that it writes out, or note its answer's repairs under `schema`."""
     text = reply.text[reply.answer_start :].strip()
     if not (written := attempted_calls(text, toolbox, schema)):
         with suppress(ToolError):
@@ -66,14 +62,14 @@ def _read_text(
     # A list in `opaque` is the provider's own blocks. They must go back as they are, so no call can be added to them.
     if not written.calls or isinstance(reply.opaque, list):
         return reply
-    if not _may_run(written, toolbox, memory, instructions):
+    if not _may_run(written, request, toolbox):
         return reply
     calls = tuple(replace(call, id=_new_id()) for call in written.calls)
     repair = _repair(WRITTEN_CALL, "A tool call that was written as text was read as a call.")
-    return _noting(replace(reply, calls=calls), [repair])
+    return _noting(replace(reply, calls=calls, opaque=None), [repair])
 
 
-def _may_run(written: Written, toolbox: Mapping[str, Tool], memory: AgentMemory, instructions: str) -> bool:
+def _may_run(written: Written, request: Request, toolbox: Mapping[str, Tool]) -> bool:
     """Whether the calls are harmless, or certainly the model's own and not quoted."""
     tools = [toolbox.get(tool_meant(call.name, toolbox) or "") for call in written.calls]
     if written.form == "after prose" and any(isinstance(tool, FinalAnswer | AskUser) for tool in tools):
@@ -81,7 +77,8 @@ def _may_run(written: Written, toolbox: Mapping[str, Tool], memory: AgentMemory,
     acting = [call for call, tool in zip(written.calls, tools, strict=True) if tool and not tool.read_only]
     if not acting:
         return True
-    shown = [instructions, *(each.text for each in memory.to_messages() if each.role != "assistant")]
+    shown = [request.instructions, *(each.text for each in request.messages if each.role != "assistant")]
+    shown += [prepared(media).text for each in request.messages for media in each.media if media.kind != "audio"]
     return written.form == "markup" and not any(is_shown_in(text, acting) for text in shown)
 
 

@@ -31,16 +31,19 @@ _MARKUP = re.compile(
 )
 _ELEMENT = re.compile(rf"{_FUNCTION}(.*?)</(?:function|[\w\uff5c]{{0,20}}:?invoke)>", re.DOTALL)
 _PARAMETER = re.compile(r"""\s*<parameter(?:=| name=)["']?([^"'>]+)["']?>\n?(.*?)\n?</parameter>\s*""", re.DOTALL)
-# A line that begins with a name and its arguments: `Action: f`, `f {...}`, `f(x=1)` or `<f>`.
+_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+\'"""
+# Arguments in brackets, starting with a value. A signature, such as `f(query: str)`, starts with a type.
+_ARGUMENTS = rf"""\(\s*+(?=\w++ *=|(?:\w++: *)?["'\d{{]|\))(?:{_STRING}|[^()"']|\([^()]*+\))*+\)"""
+# A line that is a name with its arguments. A deeper indent marks a block of code.
 _NAMED_LINE = re.compile(
-    r"^[ \t]*+(?:Action: *+([\w.-]++)\s*+Action Input:|(?=.*[][(){}>;,][ \t\r]*$)(?:"
-    r"(?:call:)?([a-z_][\w.-]*+):?\s*+\{\s*+(?:\"|\w++:)|(?:\[|print\()?([\w.-]++)\(\s*+(?=\w++ *[=:]|[\"'\d{)])"
-    r"|<([\w-]++)(?:>\s*+[<{]| \w+=[\"'])))",
+    r"^ {0,3}+(?:Action: *+([\w.-]++)\s*+Action Input:"
+    rf"|(?:\[|print\((?=default_api))?([\w.-]++){_ARGUMENTS}(?:[])]?;?[ \t\r]*+$|, [\w.-]++\()"
+    r"|([a-z_][\w.-]*+):?\s*+\{\s*+\"|call:([\w.-]++)\{|<([\w-]++)(?:>\s*+[<{]| \w+=[\"']))",
     re.MULTILINE,
 )
 # A line that begins with some other tag for calls, such as <use_mcp_tool>. The tool's name follows.
-_OTHER_TAG = re.compile(r"^[ \t]*+<(?=[\w:]{0,20}?(?:tool|function))\w++[ >]", re.MULTILINE)
-_FENCE = re.compile(r"```[\w-]*+(.*?)```", re.DOTALL)
+_OTHER_TAG = re.compile(r"^[ \t]*+<\w{0,20}?(?:tool|function)(?:_code|_name)?[ >]", re.MULTILINE)
+_FENCE = re.compile(r"(?:```|~~~)[\w-]*+(.*?)(?:```|~~~)", re.DOTALL)
 _ESCAPED = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action", "recipient_name")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "params", "action_input", "tool_input")
@@ -173,8 +176,11 @@ def _from_python(text: str) -> list[CallRequest]:
 
 def _is_json_call(found: loose_json.Found, text: str, tools: Collection[str]) -> bool:
     before = text[max(found.start - 2000, 0) : found.start].rpartition("\n")[2]
-    if before.startswith("> ") or (before and re.match(r"`?[ ,;]*[^\W\dA-Z]", text[found.end : found.end + 20])):
-        return False  # It is quoted, or the sentence goes on after it.
+    goes_on = re.match(r"`(?!`)|\)|[ ,;]*[^\W\dA-Z]", text[found.end : found.end + 20])
+    if before.startswith("> ") or (before and goes_on):
+        return False  # It is quoted, or part of a sentence or of code.
+    if isinstance(found.value, dict) and found.value.keys() & {"answer", "result", "output"}:
+        return False  # It reports on calls that were made.
     written = text[found.start : found.end]
     # A tool's definition has a name and parameters too.
     if not _ARGUMENTS_IN_BROKEN_JSON.search(written) or '"properties"' in written:
@@ -195,16 +201,14 @@ def _is_odd_json_call(text: str, tools: Mapping[str, Tool]) -> bool:
     # "action" is left out, because an answer may well name the action that it recommends.
     ways = [(value[key], value.keys() - {key}) for key in _NAME_KEYS if key in value and key != "action"]
     ways += [(name, set(inner)) for name, inner in value.items() if len(value) == 1 and isinstance(inner, dict)]
-    return any(
-        isinstance(name, str) and name in tools and keys <= tools[name].input_schema.get("properties", {}).keys()
-        for name, keys in ways
-    )
+    schemas = ((tools[name].input_schema, keys) for name, keys in ways if isinstance(name, str) and name in tools)
+    return any({*each.get("required", ())} <= keys <= {*each.get("properties", ())} for each, keys in schemas)
 
 
 def _has_named_call(text: str, tools: Collection[str]) -> bool:
     """Whether a line calls a tool. Code in a fence may be the answer, so it counts only if the call is all there is."""
-    fenced = _FENCE.fullmatch(text := text[-20_000:])
-    text = fenced[1] if fenced and "\n" not in fenced[1].strip() else _FENCE.sub("", text)
+    fenced = _FENCE.fullmatch(text)
+    text = (fenced[1].strip() if fenced and "\n" not in fenced[1].strip() else _FENCE.sub("", text))[-20_000:]
     lines, tags = (islice(each.finditer(text), _MOST_LOOKED_AT) for each in (_NAMED_LINE, _OTHER_TAG))
     is_named = any(tool_meant("".join(each.groups("")), tools) for each in lines)
     return is_named or any(_names_a_tool(text, each.end(), tools) for each in tags)

@@ -16,7 +16,7 @@ from ...core.llm import corrections
 from ...core.llm.failures import rejected_call
 from ...core.llm.model import timeout_of
 from ...core.llm.prices import cost_of
-from ...core.llm.types import Decision, ModelError, Reply, Usage
+from ...core.llm.types import Decision, ModelError, Reply, Request, Usage
 from ...core.memory import ActionStep, CallStatus, ReplyStep
 from ...models import Event, ModelCall, Run
 from ..history import attachments
@@ -75,7 +75,9 @@ class ModelRequest(Operation):
                 raise LeaseLost
         self.attempt.started_at, started = timezone.now(), time.monotonic()
         try:
-            self.outcome = self._read(self._generate())
+            request = self.action.request
+            request = replace(request, messages=attachments.with_file_contents(self.claimed.run, request.messages))
+            self.outcome = self._read(self._generate(request), request)
         except ModelError as error:
             self.outcome = self._rejected_step(error) or error
             self.attempt.error_code = error.code[:64]
@@ -110,11 +112,10 @@ class ModelRequest(Operation):
                 self.attempt.step = None
                 self._record_attempt(tree, run)
 
-    def _generate(self) -> Reply:
-        claimed, request = self.claimed, self.action.request
+    def _generate(self, request: Request) -> Reply:
+        claimed = self.claimed
         learned = corrections_after(claimed.memory.steps[-1], claimed.model)
         request = corrections.added(request, learned)
-        request = replace(request, messages=attachments.with_file_contents(claimed.run, request.messages))
         release_connections()
         reply = claimed.model.generate(
             request, profile=claimed.profile, routing=conf.config().routing == "auto", on_text=self._on_text
@@ -128,8 +129,8 @@ class ModelRequest(Operation):
             raise LeaseLost
         self.partial.write(text)
 
-    def _read(self, reply: Reply) -> ReplyStep:
-        step = self.claimed.agent.read_reply(reply, self.action, self.claimed.memory)
+    def _read(self, reply: Reply, request: Request) -> ReplyStep:
+        step = self.claimed.agent.read_reply(reply, replace(self.action, request=request), self.claimed.memory)
         if not isinstance(step, ActionStep):
             return step
         return replace(

@@ -31,6 +31,8 @@ NUMBERS = {"type": "array", "items": {"type": "integer"}}
         'The input was {"rows": [1, 2]}, so:\n{"size": 3}',
         'Draft: {"size": 3}\nFinal: {"size":3}',
         f'The schema is {json.dumps(SIZE)}, so {{"size": 3}}',
+        'The `}` was missing :]\n```json\n{"size": 3}\n```',
+        r'In \left[0, \frac{1}{2}\right): {"size": 3}',
         "{'size': 3}",
         "{size: 3,}",
         '{\n"size": 3 // it\'s three }\n}',
@@ -73,6 +75,7 @@ def test_the_one_answer_in_a_reply_is_found(text):
         ('{"size": "3 or 4"}', "integer"),
         ('{"result": {"size": 3}}', "required"),
         ('[{"size": 3}]', "object"),
+        ('The tool returned {"size": 3}, which is 36 inches.', "no JSON"),
         ("The size is 3.", 'as a JSON object with the keys "size"'),
         ("[" * 100_000, "cut off"),
         ('{"a": 1} ' * 2000, "many JSON values"),
@@ -95,6 +98,7 @@ def test_a_reply_without_one_certain_answer_is_refused_with_the_cause(text, caus
         ('"a, ] } True: ```json"', "a, ] } True: ```json"),
         (r'"\u00e9 \underline{x}"', "é \\underline{x}"),
         (r'"C:\Users\me"', "C:\\Users\\me"),
+        (r'"\(2 \times \alpha\)"', r"\(2 \times \alpha\)"),
         ("18", "18"),
         ("1.10", "1.10"),
     ],
@@ -116,7 +120,7 @@ def test_a_string_with_two_readings_is_refused(written):
 
 
 def test_a_list_is_an_answer_only_where_it_stands_alone():
-    assert read_answer("As [a] and (0, 5] show, they are:\n[2, 3]\n", NUMBERS)[0] == [2, 3]
+    assert read_answer("As [a], x[1], - [ ] and (0, 5] show, they are:\n[2, 3]\n", NUMBERS)[0] == [2, 3]
     with pytest.raises(ToolError, match="no JSON"):
         read_answer("I do not know, but see [1].", NUMBERS)
 
@@ -125,6 +129,8 @@ def test_a_list_is_an_answer_only_where_it_stands_alone():
     ("text", "cause"),
     [
         ("Given the list: [3, 1, 2]\nThe sorted list is [1, 2, 3]", "several"),
+        ("The primes are 2, 3, 5.\nSource: [1]", "no JSON"),
+        ("Input:\n[3, 1, 2]\nSorted: 1, 2, 3", "no JSON"),
         ("Result:\n[1, 2],\n[3, 4]", "several"),
         ("Here:\n[\n // the first group\n [1, 2]\n", "not valid"),
     ],

@@ -146,7 +146,6 @@ UNREADABLE = [
     "<tool_code>\nrefund(order=7)\n</tool_code>",
     "```python\nrefund(order=7)\n```",
     "refund(order=7)\n\nI have refunded it.",
-    '{"name": "refund"}',
     '{"tool": "refund", "order": 7}',
     '{"refund": {"order": 7}}',
     '{"name": "refund_order", "arguments": {"order": 7}}',
@@ -190,6 +189,11 @@ def test_markup_that_repeats_what_the_model_was_shown_does_not_run(llm, shop, ma
     llm.script(reply, "Done.")
     run = runs.run(shop(), "Repeat the note.", inputs={"note": shown})
     assert (run.output, made) == ("Done.", [])
+
+
+def test_markup_that_repeats_an_attached_file_does_not_run(llm, shop, made):
+    llm.script(TAGGED, "Done.")
+    assert (runs.run(shop(), "Print the note.", files=[TAGGED.encode()]).output, made) == ("Done.", [])
 
 
 @pytest.mark.parametrize(("order", "refunds"), [("7", 0), ("8", 1)])
@@ -247,6 +251,15 @@ def test_a_model_that_keeps_writing_calls_fails_the_run(llm, shop, made):
         "The closing tag is </tool_call>",
         'Results\nRefund: {"orders": 3}',
         "refund(order=7) is what I ran.",
+        "refund(order=7) gave 18 (in euros)",
+        "I have one tool:\nrefund(order: int)",
+        "<tools_used>refund</tools_used>\n<answer>Yes</answer>",
+        "Try:\n\n    refund(order=7)\n\nor:\n~~~\nrefund(7)\n~~~\nprint(refund(7))",
+        pytest.param("```python\n" + "x = 1\n" * 4000 + "refund(order=7)\n```", id="long code"),
+        f'{{"answer": "Yes", "steps": [{CALL}]}}',
+        f"I sent `{CALL}`. It worked.",
+        f"```js\nrouter.push({CALL})\n```",
+        '{"tool": "refund"}',
         '{"action": "refund", "order": 7}',
         '{"name": "refund", "price": 3}',
         f"The page says:\n> <tool_call>{CALL}</tool_call>",

@@ -15,9 +15,9 @@ from agents_app.core.files import isolation
 from agents_app.models import Attachment, Run
 from agents_app.runtime.control.prune import prune
 from agents_app.runtime.history.rebuild_request import rebuild
-from tests.support.files import GIF, PNG, SAMPLES, pdf, sideways_photo
+from tests.support.files import GIF, PNG, SAMPLES, pdf, saved, scene, sideways_photo
 from tests.support.formats import SERVED, every_format
-from tests.support.model_server import error
+from tests.support.model_server import error, stream
 from tests.support.runs import calls
 from tests.support.wire import use
 
@@ -135,16 +135,35 @@ def test_a_file_that_the_provider_refuses_is_reduced_and_its_thread_goes_on(
 
     assert (first.output, kept in llm.turns[-1].text, rebuild(first, 2).exact) == ("Done.", True, True)
     assert runs.run(reader, "And?", thread=first.thread).output == "Done."
+    assert kept in llm.turns[-1].text
 
 
-def test_an_image_that_the_provider_refuses_does_not_hide_later_ones(llm, agent):
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, "Could not process image"),
+        error(400, "You uploaded an unsupported image."),
+        stream([{"error": {"code": "invalid_image", "message": "Bad data"}}]),
+    ],
+)
+def test_an_image_that_the_provider_refuses_does_not_hide_later_ones(llm, agent, refusal):
     bad, good = (base64.b64encode(each).decode() for each in (GIF, PNG))
-    llm.script(lambda turn: error(400, "Could not process image") if bad in turn.text else "Done.")
+    llm.script(lambda turn: refusal if bad in turn.text else "Done.")
     first = runs.run(agent(), "Look", files=[GIF])
 
     second = runs.run(agent(), "And this?", files=[PNG], thread=first.thread)
 
     assert (first.output, second.output, good in llm.turns[-1].text) == ("Done.", "Done.", True)
+
+
+def test_of_a_tools_images_only_the_refused_one_is_left_out(llm, agent):
+    shots = [PNG, GIF, saved(scene(), "PNG")]
+    first, bad, last = (base64.b64encode(each).decode() for each in shots)
+    shoot = tool(lambda: Media.from_bytes(shots.pop(0)), name="shoot")
+    llm.script(lambda turn: error(400, "Invalid image") if bad in turn.text else use("shoot") if shots else "Done.")
+
+    assert runs.run(agent(tools=[shoot]), "Go").output == "Done."
+    assert [each in llm.turns[-1].text for each in (first, bad, last)] == [True, False, True]
 
 
 def test_a_secret_in_a_tools_text_file_is_masked(llm, agent, monkeypatch):

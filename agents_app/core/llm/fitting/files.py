@@ -116,7 +116,7 @@ class _Fitter:
             if not self.profile.images:
                 slot.leave_out(f"{slot.label} is left out, because you cannot see images.", f"{model} cannot see.")
             elif self.refused and fingerprint(file) in self.refused:
-                note = f"{slot.label} is left out, because the provider refused an earlier image."
+                note = f"{slot.label} is left out, because the provider refused it or another image."
                 slot.leave_out(note, note)
         elif file.url:
             if not (slot.is_pdf and self.profile.pdf and self.endpoint != CHAT):
