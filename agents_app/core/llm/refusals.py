@@ -42,9 +42,9 @@ _SOME_SCHEMA = (
     r"|function_?declaration|invalid schema for function"
 )
 _MOST_ODD_TOOLS = 4
-_BAD_IMAGE = (
-    r"(could not|unable to) (process|decode)|(unsupported|invalid|valid).image|image formats?\b|corrupt|image.parse"
-    r"|content.policy|safety system|image.{0,40}(too (large|small)|exceed)"
+# Any other error about an image is taken to be about that one image.
+_TAKES_NO_IMAGES = (
+    r"(not|n't|only) support|support image|image input|\bvision|multi-?modal|must be a string|unknown var"
 )
 _FILES = {
     "pdf": (("application/pdf", "text/"), r"pdf|\bdocuments?\b|\bfiles?\b|input_file|file_data"),
@@ -250,7 +250,7 @@ def _file(refusal: Refusal) -> str | None:
     sent = {fact: words for fact, (prefix, words) in _FILES.items() if any(each.startswith(prefix) for each in types)}
     # A tool's schema can have a parameter called "file" or "image".
     fact = None if refusal.says(r"schema|\btools[.\[]\d") else refusal.first_named(sent)
-    return _suspect_images(refusal) if fact == "images" and refusal.says(_BAD_IMAGE) else fact
+    return _suspect_images(refusal) if fact == "images" and not refusal.says(_TAKES_NO_IMAGES) else fact
 
 
 def _suspect_images(refusal: Refusal) -> str:

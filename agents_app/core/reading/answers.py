@@ -20,7 +20,9 @@ _STARTS_A_LINE = re.compile(r"(?:\A|[\n:>]|`(?:json)?)[ \t*]*\Z", re.IGNORECASE)
 _MORE_KEYS = re.compile(r"""[\s\]}]*+,\s*+["'][^"'\n]{0,200}+["']\s*+:""")
 _INTERVAL = re.compile(r"\\(?:left|right)\\?[][{}]|[\[(][^][(){}\n]{0,40}+[)\]]")
 # Words that introduce something other than the answer.
-_QUOTING = re.compile(r"\b(?:input|given|sources?|references?|returned|said|says)(?: is| was)?\W*(?:json\s*)?\Z", re.I)
+_QUOTING = re.compile(
+    r"(?:^\W*(?:input|given|sources?|references?)|\b(?:returned|said|says))[\s:*`]*(?:json\s*)?\Z", re.I | re.MULTILINE
+)
 _ENDS_A_LINE = re.compile(r"[ \t.*]*(?:\Z|[\r\n`<])")
 
 
@@ -119,9 +121,9 @@ def _is_fenced(found: Found, text: str) -> bool:
 
 
 def _is_rival_list(found: Found, text: str, schema: JSONObject) -> bool:
-    """An empty pair of brackets is more often a checkbox, and one straight after a word is an index."""
-    is_list = isinstance(found.value, list) and found.value and not _before(found, text)[-1:].isalnum()
-    return bool(is_list and not problems(schema, found.value))
+    """Whether it is a list that could be the answer, and neither a checkbox nor an index after a word."""
+    is_other = text.startswith("[ ]", found.start) or _before(found, text)[-1:].isalnum()
+    return isinstance(found.value, list) and not is_other and not problems(schema, found.value)
 
 
 def _has_loose_brackets(text: str, found: list[Found]) -> bool:

@@ -34,15 +34,19 @@ _PARAMETER = re.compile(r"""\s*<parameter(?:=| name=)["']?([^"'>]+)["']?>\n?(.*?
 _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+\'"""
 # Arguments in brackets, starting with a value. A signature, such as `f(query: str)`, starts with a type.
 _ARGUMENTS = rf"""\(\s*+(?=\w++ *=|(?:\w++: *)?["'\d{{]|\))(?:{_STRING}|[^()"']|\([^()]*+\))*+\)"""
+# Named arguments whose quotes or brackets do not pair up. No sentence may follow a closing bracket.
+_SLOPPY_ARGUMENTS = r"\(\w++=(?:(?!\) [\w=-]).)*\)"
 # A line that is a name with its arguments. A deeper indent marks a block of code.
 _NAMED_LINE = re.compile(
     r"^ {0,3}+(?:Action: *+([\w.-]++)\s*+Action Input:"
-    rf"|(?:\[|print\((?=default_api))?([\w.-]++){_ARGUMENTS}(?:[])]?;?[ \t\r]*+$|, [\w.-]++\()"
-    r"|([a-z_][\w.-]*+):?\s*+\{\s*+\"|call:([\w.-]++)\{|<([\w-]++)(?:>\s*+[<{]| \w+=[\"']))",
+    rf"|(?:\[|print\((?=default_api|\w++\(\w++=))?([\w.-]++)(?:{_ARGUMENTS}|{_SLOPPY_ARGUMENTS})"
+    r"(?:[])]?;?(?:<\|\w++\|>)?[ \t\r]*+$|,\s*+[\w.-]++\()"
+    r"|(?=.*[{}>,][ \t\r]*+$)"
+    r"(?:(?:call:)?([a-z_][\w.-]*+)(?::?\s*+\{\s*+\"|\{\w++:)|<([\w-]++)(?:>\s*+[<{]| \w+=[\"'])))",
     re.MULTILINE,
 )
 # A line that begins with some other tag for calls, such as <use_mcp_tool>. The tool's name follows.
-_OTHER_TAG = re.compile(r"^[ \t]*+<\w{0,20}?(?:tool|function)(?:_code|_name)?[ >]", re.MULTILINE)
+_OTHER_TAG = re.compile(r"^[ \t]*+<\w{0,20}?(?:tool|function)(?:_code|_name|_request|_use)?[ >]", re.MULTILINE)
 _FENCE = re.compile(r"(?:```|~~~)[\w-]*+(.*?)(?:```|~~~)", re.DOTALL)
 _ESCAPED = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action", "recipient_name")
@@ -202,7 +206,8 @@ def _is_odd_json_call(text: str, tools: Mapping[str, Tool]) -> bool:
     ways = [(value[key], value.keys() - {key}) for key in _NAME_KEYS if key in value and key != "action"]
     ways += [(name, set(inner)) for name, inner in value.items() if len(value) == 1 and isinstance(inner, dict)]
     schemas = ((tools[name].input_schema, keys) for name, keys in ways if isinstance(name, str) and name in tools)
-    return any({*each.get("required", ())} <= keys <= {*each.get("properties", ())} for each, keys in schemas)
+    # A name alone may be a router's answer, unless the tool needs no arguments.
+    return any((keys or not each.get("required")) and keys <= {*each.get("properties", ())} for each, keys in schemas)
 
 
 def _has_named_call(text: str, tools: Collection[str]) -> bool:

@@ -142,6 +142,7 @@ def test_a_file_that_the_provider_refuses_is_reduced_and_its_thread_goes_on(
     "refusal",
     [
         error(400, "Could not process image"),
+        error(400, "cannot identify image file"),
         error(400, "You uploaded an unsupported image."),
         stream([{"error": {"code": "invalid_image", "message": "Bad data"}}]),
     ],
