@@ -136,7 +136,7 @@ class MultiStepAgent:
         ending = self.ending(last)
         if len(actions) > self.max_steps:
             failure = Failure("max_steps", f"The agent did not finish within {self.max_steps} steps.")
-            return Finish(ending.output if ending else last.answer_text or None, failure)
+            return Finish(ending.output if ending else self._last_words(last), failure)
         return ending or self._carry_on(memory, actions)
 
     def obvious_action(self, memory: AgentMemory) -> RunCalls | RunCode | None:
@@ -167,6 +167,11 @@ class MultiStepAgent:
             # An empty summary would erase the history, so use the shortened transcript instead.
             step = replace(step, text=summaries.transcript(memory, (self.context_size or 8000) // 2), answer_start=0)
         return replace(step, opaque=None) if reply.calls else step
+
+    def _last_words(self, step: ActionStep) -> str | None:
+        """Return the text that stands in for an answer when the steps run out. A written call is none."""
+        problem = self.unusable(step)
+        return None if problem and problem.code == "call_as_text" else step.answer_text or None
 
     def _read_text(self, reply: Reply, asked: AskModel) -> Reply:
         return separate_thinking(reply, asked.request)

@@ -242,6 +242,13 @@ def test_a_written_call_that_was_cut_off_does_not_run(llm, shop, made):
     assert (runs.run(shop(), "Go.").output, made) == ("Done.", [])
 
 
+@pytest.mark.parametrize("text", [TAGGED, CALL])
+def test_a_written_call_is_not_the_output_when_the_steps_run_out(llm, shop, made, text):
+    llm.script(use("refund", order=1), text)
+    run = runs.run(shop(max_steps=1), "Go.")
+    assert (run.error_code, run.output, len(made)) == ("max_steps", None, 1)
+
+
 def test_a_model_that_keeps_writing_calls_fails_the_run(llm, shop, made):
     llm.script(CALL)
     run = runs.run(shop(), "Go.")
