@@ -169,9 +169,8 @@ class MultiStepAgent:
         return replace(step, opaque=None) if reply.calls else step
 
     def _last_words(self, step: ActionStep) -> str | None:
-        """Return the text that stands in for an answer when the steps run out. A written call is none."""
-        problem = self.unusable(step)
-        return None if problem and problem.code == "call_as_text" else step.answer_text or None
+        """Return the text that stands in for an answer when the steps run out."""
+        return step.answer_text or None
 
     def _read_text(self, reply: Reply, asked: AskModel) -> Reply:
         return separate_thinking(reply, asked.request)

@@ -58,13 +58,19 @@ class ToolCallingAgent(MultiStepAgent):
     def unusable(self, step: ActionStep) -> Failure | None:
         if not step.answer_text:
             return Failure("empty_reply", "The reply held neither an answer nor a tool call.")
-        if attempted_calls(step.answer_text, self._with_read_result(AgentMemory()), self.output_schema):
+        if self._is_written_call(step):
             return Failure("call_as_text", _CALL_AS_TEXT)
         try:
             read_answer(step.answer_text, self.output_schema)
         except ToolError as error:
             return error.failure
         return None
+
+    def _last_words(self, step: ActionStep) -> str | None:
+        return None if self._is_written_call(step) else super()._last_words(step)
+
+    def _is_written_call(self, step: ActionStep) -> bool:
+        return bool(attempted_calls(step.answer_text, self._with_read_result(AgentMemory()), self.output_schema))
 
     def _read_text(self, reply: Reply, asked: AskModel) -> Reply:
         reply = super()._read_text(reply, asked)
