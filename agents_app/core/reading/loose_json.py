@@ -14,10 +14,10 @@ from ..jsonvalues import loads, unambiguous
 
 LONGEST_SEARCHED = 500_000
 """Longer text is read only if it is plain JSON."""
-_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+\'"""
+STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+\'"""
 _COMMENT = r"""(?<![:"'])//[^\n]*+|(?<!["'])/\*.*?(?:\*/|\Z)"""
-_TOKEN = re.compile(rf"""{_STRING}|{_COMMENT}|[\w$.+-]++|["'].*|\S""", re.DOTALL)
-_BRACKET = re.compile(rf"""(?<!\w)(?:{_STRING})|{_COMMENT}|(?<!\w)["'].*|[][{{}}]""", re.DOTALL)
+_TOKEN = re.compile(rf"""{STRING}|{_COMMENT}|[\w$.+-]++|["'].*|\S""", re.DOTALL)
+_BRACKET = re.compile(rf"""(?<!\w)(?:{STRING})|{_COMMENT}|(?<!\w)["'].*|[][{{}}]""", re.DOTALL)
 # What follows the bracket tells JSON from LaTeX, links and the like.
 _OPENING = re.compile(
     r"""\{(?=\s*+(?:["'}]|/[/*]|[\w$]++\s*+:|\Z))|(?<!\\left)\[(?=\s*+(?:["'\[\]{\d-]|true|false|null|\Z))"""
@@ -130,7 +130,7 @@ def _is_stray(escape: str) -> bool:
 
 
 def _string(token: str, has_strays: bool) -> str:
-    if not re.fullmatch(_STRING, token, re.DOTALL):
+    if not re.fullmatch(STRING, token, re.DOTALL):
         raise ValueError("a string is not closed")
     body = token[1:-1]
     strays = [each.start() for each in _ESCAPE.finditer(body) if _is_stray(each[0])]

@@ -77,9 +77,11 @@ def _may_run(written: Written, request: Request, toolbox: Mapping[str, Tool]) ->
     acting = [call for call, tool in zip(written.calls, tools, strict=True) if tool and not tool.read_only]
     if not acting:
         return True
+    if written.form != "markup":
+        return False
     shown = [request.instructions, *(each.text for each in request.messages if each.role != "assistant")]
     shown += [prepared(media).text for each in request.messages for media in each.media if media.kind != "audio"]
-    return written.form == "markup" and not any(is_shown_in(text, acting) for text in shown)
+    return not any(is_shown_in(text, acting) for text in shown)
 
 
 def _read_call(call: CallRequest, toolbox: Mapping[str, Tool], repairs: list[Decision]) -> CallRequest:

@@ -31,9 +31,8 @@ _MARKUP = re.compile(
 )
 _ELEMENT = re.compile(rf"{_FUNCTION}(.*?)</(?:function|[\w\uff5c]{{0,20}}:?invoke)>", re.DOTALL)
 _PARAMETER = re.compile(r"""\s*<parameter(?:=| name=)["']?([^"'>]+)["']?>\n?(.*?)\n?</parameter>\s*""", re.DOTALL)
-_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+\'"""
 # Arguments in brackets, starting with a value. A signature, such as `f(query: str)`, starts with a type.
-_ARGUMENTS = rf"""\(\s*+(?=\w++ *=|(?:\w++: *)?["'\d{{]|\))(?:{_STRING}|[^()"']|\([^()]*+\))*+\)"""
+_ARGUMENTS = rf"""\(\s*+(?=\w++ *=|(?:\w++: *)?["'\d{{]|\))(?:{loose_json.STRING}|[^()"']|\([^()]*+\))*+\)"""
 # Named arguments whose quotes or brackets do not pair up. No sentence may follow a closing bracket.
 _SLOPPY_ARGUMENTS = r"\(\w++=(?:(?!\) [\w=-]).)*\)"
 # A line that is a name with its arguments. A deeper indent marks a block of code.
@@ -69,11 +68,18 @@ def written_calls(text: str, tools: Mapping[str, Tool]) -> Written | None:
     marks = islice(_MARKUP.finditer(text[: loose_json.LONGEST_SEARCHED]), _MOST_LOOKED_AT)
     if mark := next((each for each in marks if not _is_quoted(text, each.start(), tools)), None):
         return Written(_in_markup(text, mark.start()), "after prose" if mark.start() else "markup")
-    if calls := _alone(text, tools):
-        return Written(calls)
+    # The whole text may be calls, as JSON or as Python.
+    try:
+        whole = loose_json.parse(text)
+        calls = _from_json(whole)
+    except ValueError:
+        whole = None
+        calls = _from_python(text) if _NAMED_LINE.match(text) and len(text) <= 20_000 else []
+    if calls and all(tool_meant(call.name, tools) for call in calls[:_MOST_LOOKED_AT]):
+        return Written(tuple(calls))
     if any(_is_json_call(found, text, tools) for found in islice(loose_json.find(text), _MOST_LOOKED_AT)):
         return Written()
-    return Written() if _is_odd_json_call(text, tools) or _has_named_call(text, tools) else None
+    return Written() if _is_odd_json_call(whole, tools) or _has_named_call(text, tools) else None
 
 
 def is_shown_in(text: str, calls: Iterable[CallRequest]) -> bool:
@@ -95,10 +101,14 @@ def _words(text: str) -> set[str]:
 
 def _is_quoted(text: str, position: int, tools: Collection[str]) -> bool:
     """Whether the position is inside inline code, a quotation, or a code block that is about none of these tools."""
-    line = text[max(position - 2000, 0) : position].rpartition("\n")[2].replace("```", "")
+    line = _line_before(text, position).replace("```", "")
     if line.count("`") % 2 or line.replace('\\"', "").count('"') % 2 or line.startswith("> "):
         return True
     return bool(text.count("```", 0, position) % 2) and not _names_a_tool(text, position, tools)
+
+
+def _line_before(text: str, position: int) -> str:
+    return text[max(position - 2000, 0) : position].rpartition("\n")[2]
 
 
 def _names_a_tool(text: str, position: int, tools: Collection[str]) -> bool:
@@ -136,15 +146,6 @@ def _from_element(name: str, body: str) -> list[CallRequest]:
     return [] if body[position:].strip() else [CallRequest(name=name, arguments=arguments)]
 
 
-def _alone(text: str, tools: Collection[str]) -> tuple[CallRequest, ...]:
-    """Return the calls if the whole text is calls to these tools, as JSON or as Python."""
-    try:
-        calls = _from_json(loose_json.parse(text))
-    except ValueError:
-        calls = _from_python(text) if _NAMED_LINE.match(text) and len(text) <= 20_000 else []
-    return tuple(calls) if all(tool_meant(call.name, tools) for call in calls[:_MOST_LOOKED_AT]) else ()
-
-
 def _from_json(value: Any) -> list[CallRequest]:
     if isinstance(value, list):
         each = [_from_json(item) for item in value]
@@ -179,7 +180,7 @@ def _from_python(text: str) -> list[CallRequest]:
 
 
 def _is_json_call(found: loose_json.Found, text: str, tools: Collection[str]) -> bool:
-    before = text[max(found.start - 2000, 0) : found.start].rpartition("\n")[2]
+    before = _line_before(text, found.start)
     goes_on = re.match(r"`(?!`)|\)|[ ,;]*[^\W\dA-Z]", text[found.end : found.end + 20])
     if before.startswith("> ") or (before and goes_on):
         return False  # It is quoted, or part of a sentence or of code.
@@ -192,12 +193,8 @@ def _is_json_call(found: loose_json.Found, text: str, tools: Collection[str]) ->
     return any(tool_meant(name, tools) for name in _NAME_IN_BROKEN_JSON.findall(written)[:20])
 
 
-def _is_odd_json_call(text: str, tools: Mapping[str, Tool]) -> bool:
-    """Whether the whole text is a call to a tool that does not exist, or one with its arguments in the wrong place."""
-    try:
-        value = loose_json.parse(text)
-    except ValueError:
-        return False
+def _is_odd_json_call(value: Any, tools: Mapping[str, Tool]) -> bool:
+    """Whether the value is a call to a tool that does not exist, or one with its arguments in the wrong place."""
     if not isinstance(value, dict):
         return False
     if value.keys() == {"name", "arguments"} and isinstance(value["arguments"], dict):

@@ -52,9 +52,9 @@ def _prepare(image: Image.Image, content: bytes, max_side: int, max_bytes: int) 
     is_photo = image.format in _PHOTOS
     # A photo's other frames are depth maps and previews, which nobody misses.
     has_frames = image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
-    is_small = len(content) <= max_bytes and max(image.size) <= max_side
     longest_side = max(image.size)
-    scale = min(max_side / max(image.size), 1)
+    is_small = len(content) <= max_bytes and longest_side <= max_side
+    scale = min(max_side / longest_side, 1)
     image.draft(None, (max(int(image.width * scale), 1), max(int(image.height * scale), 1)))
     image.load()
     if is_small and not has_frames and _is_plain(image, content):
