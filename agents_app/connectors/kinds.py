@@ -2,19 +2,15 @@
 
 from typing import Any
 
-from ..core.declared.connections import Database, MCPServer, Service
+from ..core.declared.connections import Database, Service
 from ..core.declared.entry import ToolEntry
-from ..core.declared.kinds import DeclaredTool, tool_kind
+from ..core.declared.kinds import GRACE_SECONDS, DeclaredTool, tool_kind
 from ..core.declared.placeholders import path_placeholders, sql_placeholders
 from ..core.errors import ConfigurationError
 from ..core.jsonvalues import JSONObject
-from ..core.schemas import check_closed
 from ..core.tools.tool import Tool, ToolContext
-from . import mcp, scripts, sql
+from . import scripts, sql
 from .urls import fill_path, query_value
-
-# Added to a connector's own time limit. That one should fire first, since the connector knows what took effect.
-_GRACE_SECONDS = 15
 
 
 @tool_kind
@@ -34,7 +30,7 @@ class SQLTool(DeclaredTool):
         entry.check_declared(sql_placeholders(entry.sql, connection.type), "the SQL uses :{}")
 
     def default_timeout(self) -> float:
-        return self.connection.query_timeout_ms / 1000 + _GRACE_SECONDS
+        return self.connection.query_timeout_ms / 1000 + GRACE_SECONDS
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         query = sql.Query(
@@ -77,7 +73,7 @@ class HTTPTool(_ServiceTool):
     def default_timeout(self) -> float:
         limits = self.connection.http
         retries = limits.retries if self.is_repeatable else 0
-        return limits.timeout_seconds * (retries + 1) + limits.retry_backoff_ms / 1000 * 2.0**retries + _GRACE_SECONDS
+        return limits.timeout_seconds * (retries + 1) + limits.retry_backoff_ms / 1000 * 2.0**retries + GRACE_SECONDS
 
     def validate(self, arguments: Any) -> JSONObject:
         values = super().validate(arguments)
@@ -116,7 +112,7 @@ class ScriptTool(_ServiceTool):
     def __init__(self, entry: ToolEntry, connection: Service) -> None:
         super().__init__(entry, connection)
         # The sandbox enforces the entry's timeout. Wait longer than that, so that its own error arrives first.
-        self.timeout = (entry.timeout or scripts.DEFAULT_SECONDS) + _GRACE_SECONDS
+        self.timeout = (entry.timeout or scripts.DEFAULT_SECONDS) + GRACE_SECONDS
 
     def check_on_save(self) -> list[str]:
         return scripts.check(self.entry)
@@ -151,32 +147,7 @@ class ModelTool(DeclaredTool):
             raise ConfigurationError('a model tool needs "fields", and has "filters" in place of "parameters"')
 
     def default_timeout(self) -> float:
-        return Tool.timeout + _GRACE_SECONDS
+        return Tool.timeout + GRACE_SECONDS
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         return self.lookup.run(arguments, context)
-
-
-@tool_kind
-class MCPTool(DeclaredTool):
-    kind, label = "mcp", "MCP"
-    keys = ("remote_name", "remote_schema")
-    marker_keys = ("remote_name",)
-    takes_parameters = False
-    connection_type = MCPServer
-    connection: MCPServer
-
-    def __init__(self, entry: ToolEntry, connection: MCPServer) -> None:
-        super().__init__(entry, connection)
-        self.origin = f"the MCP server {connection.stdio or connection.url}"
-
-    @classmethod
-    def check_entry(cls, entry: ToolEntry) -> None:
-        check_closed(entry.input_schema)
-
-    def default_timeout(self) -> float:
-        return Tool.timeout + _GRACE_SECONDS
-
-    def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
-        limited = context.within(self.entry.timeout or Tool.timeout)
-        return mcp.call_tool(self.connection, self.entry.remote_name, arguments, limited)

@@ -12,6 +12,9 @@ from .connections import AnyConnection
 if TYPE_CHECKING:
     from .entry import ToolEntry
 
+# Added to a connector's own time limit. That one should fire first, since the connector knows what took effect.
+GRACE_SECONDS = 15
+
 
 class DeclaredTool(Tool, register=False):
     """A tool that is built from a `[[tools]]` entry. Each subclass is one kind, and must define `invoke`."""

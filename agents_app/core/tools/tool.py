@@ -68,6 +68,8 @@ class Tool:
     """The module or file that defined the tool, if that is not the module of its class."""
     needs_run: ClassVar[bool] = False
     """True if only the runtime can perform it, as with a delegation. It cannot then be called outside a run."""
+    has_closed_schema: ClassVar[bool] = True
+    """False if the schema is another program's, which may allow keys that it does not name."""
 
     do_not_call_in_templates = True
 
@@ -183,7 +185,9 @@ class Tool:
 
     def _check(self) -> None:
         check_name(self.name)
-        check_closed(check_schema(self.input_schema))
+        check_schema(self.input_schema)
+        if self.has_closed_schema:
+            check_closed(self.input_schema)
         check_type(self.output_type, "the output")
         check_condition(self.requires_approval, self.input_schema)
         for name, seconds in (("timeout", self.timeout), ("approval_timeout", self.approval_timeout or 1)):
