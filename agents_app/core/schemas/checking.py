@@ -43,12 +43,16 @@ def check_schema(schema: JSONObject) -> JSONObject:
     return schema
 
 
-def _check(schema: JSONObject) -> None:
-    from . import soundness
-
+def check_size(schema: JSONObject) -> None:
     values = list(islice(_values(schema), MAX_VALUES + 1))
     if len(values) > MAX_VALUES or sum(isinstance(each, dict) for each in values) > MAX_OBJECTS:
         raise ConfigurationError(f"a schema may hold at most {MAX_OBJECTS:,} objects and {MAX_VALUES:,} values")
+
+
+def _check(schema: JSONObject) -> None:
+    from . import soundness
+
+    check_size(schema)
     with limited_to(MAX_SECONDS):
         soundness.check(schema)
 

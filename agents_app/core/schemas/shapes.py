@@ -9,12 +9,12 @@ from ..jsonvalues import JSONObject
 REFERENCES = ("$ref", "$dynamicRef")
 # Keywords whose schemas apply to the same value as the schema that holds them.
 SAME_VALUE = frozenset({"not", "if", "then", "else", "anyOf", "oneOf", "allOf", "dependentSchemas"})
-_NESTED = (
+NESTED = (
     *("items", "additionalProperties", "not", "if", "then", "else", "contains"),
     *("propertyNames", "unevaluatedItems", "unevaluatedProperties"),
 )
-_NESTED_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
-_NESTED_MAPS = ("properties", "$defs", "definitions", "patternProperties", "dependentSchemas")
+NESTED_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
+NESTED_MAPS = ("properties", "$defs", "definitions", "patternProperties", "dependentSchemas")
 
 
 def closed_object(properties: JSONObject, required: list[str]) -> JSONObject:
@@ -58,17 +58,17 @@ def walk(schema: Any) -> Iterator[JSONObject]:
 
 def children(schema: JSONObject) -> list[tuple[str, JSONObject]]:
     """Return the schemas directly inside this one, each with its keyword. `true` and `false` are left out."""
-    inner = [(key, schema.get(key)) for key in _NESTED]
-    inner += [(key, item) for key in _NESTED_LISTS for item in schema.get(key, ())]
-    inner += [(key, item) for key in _NESTED_MAPS for item in schema.get(key, {}).values()]
+    inner = [(key, schema.get(key)) for key in NESTED]
+    inner += [(key, item) for key in NESTED_LISTS for item in schema.get(key, ())]
+    inner += [(key, item) for key in NESTED_MAPS for item in schema.get(key, {}).values()]
     return [(key, item) for key, item in inner if isinstance(item, dict)]
 
 
 def with_children(schema: JSONObject, change: Callable[[Any], Any]) -> JSONObject:
     """Return a copy in which each schema directly inside this one is changed, `true` and `false` included."""
-    changed = {key: change(schema[key]) for key in _NESTED if key in schema}
-    changed |= {key: list(map(change, schema[key])) for key in _NESTED_LISTS if key in schema}
-    for key in schema.keys() & _NESTED_MAPS:
+    changed = {key: change(schema[key]) for key in NESTED if key in schema}
+    changed |= {key: list(map(change, schema[key])) for key in NESTED_LISTS if key in schema}
+    for key in schema.keys() & NESTED_MAPS:
         changed[key] = {name: change(inner) for name, inner in schema[key].items()}
     return {**schema, **changed}
 
