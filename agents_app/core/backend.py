@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -22,25 +22,26 @@ MAX_FALLBACKS = 100
 _building = threading.Lock()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Backend:
     """A provider and options that override an agent's own. `model` and `fallbacks` count as options."""
 
-    provider: str | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
+    provider: str | None
+    options: Mapping[str, Any]
 
-    def __post_init__(self) -> None:
-        options = dict(self.options)
+    def __init__(self, provider: str | None = None, options: Mapping[str, Any] | None = None, **more: Any) -> None:
+        """Options may also be given as keywords, which win over those in `options`."""
+        options = {**(options or {}), **more}
         if len(options) > MAX_OPTIONS:
             raise ConfigurationError(f"A backend may have at most {MAX_OPTIONS} options.")
         named = {"model": options.pop("model", None), "fallbacks": options.pop("fallbacks", None)}
-        for key, value in (("provider", self.provider), ("model", named["model"])):
+        for key, value in (("provider", provider), ("model", named["model"])):
             if value is not None and not (isinstance(value, str) and value.isprintable() and len(value) <= 200):
                 raise ConfigurationError(f"A backend's {key} must be a name, not {shorten(repr(value))}.")
         if named["fallbacks"] is not None:
             named["fallbacks"] = check_fallbacks(named["fallbacks"])
         checked = {**{key: value for key, value in named.items() if value not in (None, "")}, **check_options(options)}
-        object.__setattr__(self, "provider", self.provider or None)
+        object.__setattr__(self, "provider", provider or None)
         object.__setattr__(self, "options", MappingProxyType(checked))
 
     @classmethod

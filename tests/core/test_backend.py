@@ -95,3 +95,10 @@ def test_a_model_object_keeps_its_host_for_a_new_name_and_goes_with_a_new_provid
     renamed = Backend.build({"model": "small"}).apply(writer()).model
     assert (renamed.model_id, renamed.provider.api_key, writer.model.model_id) == ("small", "own", "large")
     assert Backend.build("anthropic").agent_class_for(writer).model is None
+
+
+def test_options_may_be_keywords():
+    backend = Backend(provider="anthropic", options={"temperature": 1, "seed": 7}, model="m", temperature=0)
+    assert backend == Backend("anthropic", {"model": "m", "temperature": 0, "seed": 7})
+    with pytest.raises(ConfigurationError, match='Did you mean "temperature"'):
+        Backend(temprature=0)
