@@ -3,7 +3,7 @@
 It decides from its memory alone and does no I/O, so any worker can continue any run.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -23,6 +23,7 @@ from .priority import NORMAL, Priority
 from .reading.stage import separate_thinking
 from .registry import Registry
 from .tools.builtin import FINAL_ANSWER, FinalAnswer
+from .tools.function import FunctionTool
 from .tools.tool import as_tool, flatten
 from .validation import check_name
 
@@ -98,6 +99,10 @@ class MultiStepAgent:
         with blaming(f'Agent "{cls.name or cls.__name__}"'):
             cls.options = check_options(cls.options)
             cls.fallbacks = check_fallbacks(cls.fallbacks)
+            if isinstance(cls.tools, Collection):
+                for item in flatten(cls.tools):
+                    if isinstance(item, FunctionTool):
+                        item.check_bound(cls)
         if register and vars(cls).get("name"):
             AGENTS.add(check_name(cls.name), cls.__module__, cls)
 
@@ -105,7 +110,7 @@ class MultiStepAgent:
         self.final_answer = FinalAnswer(self.output_schema)
         # Skip tools that are listed by name. Compiling the run's spec replaces the names with tools.
         offered = [as_tool(item) for item in (*flatten(self.tools), *self.delegations) if not isinstance(item, str)]
-        self.toolbox = {item.name: item for item in offered}
+        self.toolbox = {item.name: item.for_agent(self) if isinstance(item, FunctionTool) else item for item in offered}
         self.toolbox[FINAL_ANSWER] = self.final_answer
         # The runtime sets these two, once it has chosen the agent's model.
         self.context_size: int | None = None

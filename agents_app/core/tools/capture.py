@@ -3,21 +3,15 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..errors import AgentsError, ToolError
 from .lazy import LazyToolResult
-from .result import ToolResult
+from .result import ToolResult, as_tool_error
 
 
 def capture(name: str, perform: Callable[[], Any]) -> ToolResult | LazyToolResult:
     try:
         return _wrap(name, perform())
-    except ToolError as error:
-        return ToolResult(tool_name=name, error=error)
     except Exception as error:
-        ours = isinstance(error, AgentsError)
-        failure = ToolError(str(error) if ours else f"{type(error).__name__}: {error}")
-        failure.__cause__ = error
-        return ToolResult(tool_name=name, error=failure)
+        return ToolResult(tool_name=name, error=as_tool_error(error))
 
 
 def _wrap(name: str, value: Any) -> ToolResult | LazyToolResult:

@@ -35,16 +35,22 @@ class FluentList(list[Any]):
         return ToolResult(list(self), tool_name=tool_name, metadata=metadata)
 
     def transform(self, operations: Iterable[Any]) -> ToolResult:
-        """Apply operations in turn. Each is a name, a name with its arguments, or a function of the result."""
+        """Apply operations in turn. Each is a name, a name with its arguments, or a function of the result.
+
+        A dict at the end of the arguments holds those that go by name, as in `("sort_by", "id", {"reverse": True})`.
+        """
         result = self.to_tool_result()
         for operation in operations:
             if callable(operation):
                 result = ToolResult(operation(result))
                 continue
+            if isinstance(operation, Mapping):
+                raise ConfigurationError('Write an operation as a tuple, such as ("select", {"active": True}).')
             name, *arguments = [operation] if isinstance(operation, str) else operation
             if name not in _OPERATIONS:
                 raise ConfigurationError(f'Unknown operation "{name}". {suggest(name, _OPERATIONS)}')
-            result = getattr(result, name)(*arguments)
+            named: Any = arguments.pop() if arguments and isinstance(arguments[-1], Mapping) else {}
+            result = getattr(result, name)(*arguments, **named)
         return result
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from .plain import row_fields
+
 _PATH = re.compile(r"(?:[^.\[\]]+|\[-?\d+\])(?:\.[^.\[\]]+|\[-?\d+\])*")
 _PART = re.compile(r"([^.\[\]]+)|\[(-?\d+)\]")
 
@@ -17,6 +19,8 @@ def dig(value: Any, path: str, default: Any = None) -> Any:
                 value = value[int(index)]
             elif isinstance(value, Mapping):
                 value = value[name or int(index)]
+            elif name in (fields := row_fields(value) or {}):
+                value = fields[name]
             # A path may come from a model, so never read a private attribute or a method of a built-in value.
             elif name.startswith("_") or isinstance(value, str | list | tuple | int | float):
                 return default

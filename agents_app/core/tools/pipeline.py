@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, Unpack
 
-from ..errors import ConfigurationError, ToolError
+from ..errors import ConfigurationError, ToolError, UnknownName
 from ..jsonvalues import JSONObject
 from .capture import capture
 from .compatibility import Compatibility
-from .function import Settings, define_tool
+from .function import FunctionTool, define_tool
 from .lazy import LazyToolResult
-from .result import ToolResult
-from .tool import Tool, ToolContext, as_tool
+from .result import ToolResult, as_tool_error
+from .tool import TOOLS, Settings, Tool, ToolContext, as_tool
 
 Arguments = Callable[[Any], Mapping[str, Any]]
 
@@ -65,9 +65,26 @@ class ToolPipeline:
     description: str = ""
     _steps: tuple[_Step, ...] = ()
 
-    def step(self, tool: Tool | type[Tool], arguments: Arguments | None = None, /, **static: Any) -> Self:
-        """Call a tool with static arguments, and with those that `arguments` computes from the previous result."""
-        instance = as_tool(tool)
+    def __add__(self, other: "ToolPipeline") -> Self:
+        """Run the other pipeline's steps after these. The name and the description are this one's."""
+        if not isinstance(other, ToolPipeline):
+            return NotImplemented
+        return replace(self, _steps=(*self._steps, *other._steps))
+
+    def step(self, tool: Tool | type[Tool] | str, arguments: Arguments | None = None, /, **static: Any) -> Self:
+        """Call a tool with static arguments, and with those that `arguments` computes from the previous result.
+
+        `name` or `label` names the step, unless the tool takes an argument that is called so.
+        """
+        if isinstance(tool, str) and tool not in TOOLS:
+            raise UnknownName("tool", tool, TOOLS.names())
+        instance = as_tool(TOOLS.get(tool) if isinstance(tool, str) else tool)
+        if isinstance(instance, FunctionTool):
+            instance.check_bound()
+        label = instance.name
+        for key in ("name", "label"):
+            if key in static and not _takes(instance, key):
+                label = static.pop(key)
         if instance.requires_approval is not False or instance.needs_run:
             raise ConfigurationError(
                 f'Pipeline "{self.name}": "{instance.name}" can wait for a person or an agent, which a step cannot. '
@@ -79,7 +96,7 @@ class ToolPipeline:
             # Read a generator now if it has side effects, because no later step is sure to read it.
             return list(value) if isinstance(value, Iterator | LazyToolResult) and not instance.read_only else value
 
-        return replace(self, _steps=(*self._steps, _Step(instance.name, perform, instance)))
+        return replace(self, _steps=(*self._steps, _Step(label, perform, instance)))
 
     def transform(self, change: Callable[[Any], Any], name: str = "transform") -> Self:
         """Reshape the previous result. `change` must have no side effects."""
@@ -99,7 +116,7 @@ class ToolPipeline:
             previous = capture(step.name, partial(_in_time, step, previous, own))
             done.append(StepResult(step.name, previous, time.perf_counter() - started))
             if error := getattr(previous, "error", None):
-                return PipelineResult(tuple(done), self._failure(number, error))
+                return PipelineResult(tuple(done), self._failure(number, as_tool_error(error)))
         return PipelineResult(tuple(done))
 
     def as_tool(self, inputs: Mapping[str, Any] | None = None, **settings: Unpack[Settings]) -> Tool:
@@ -133,6 +150,11 @@ class ToolPipeline:
         if acted := [step.name for step in self._steps[: number - 1] if step.tool and not step.tool.read_only]:
             message += f" These steps had already taken effect: {', '.join(acted)}."
         return ToolError(message, code=error.code)
+
+
+def _takes(tool: Tool, argument: str) -> bool:
+    schema = tool.input_schema
+    return argument in schema.get("properties", {}) or schema.get("additionalProperties") is not False
 
 
 def _in_time(step: _Step, previous: Any, context: ToolContext) -> Any:

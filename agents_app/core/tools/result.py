@@ -6,12 +6,24 @@ from itertools import islice
 from types import MappingProxyType
 from typing import Any, Self, overload
 
-from ..errors import ToolError, shorten
-from ..jsonvalues import TruncatedRows, is_collection, jsonable
+from ..errors import AgentsError, ToolError, shorten
+from ..jsonvalues import TruncatedRows, is_collection
 from . import rendering
+from .frames import unpacked
 from .paths import dig
+from .plain import UnusableResult, plain, row_fields
 
 Key = str | Callable[[Any], Any]
+Test = Key | Mapping[str, Any]
+
+
+def as_tool_error(error: BaseException) -> ToolError:
+    if isinstance(error, ToolError):
+        return error
+    named = f"{type(error).__name__}: {error}".removesuffix(": ")
+    failure = ToolError(str(error) if isinstance(error, AgentsError) else named)
+    failure.__cause__ = error
+    return failure
 
 
 def getter(key: Key | None) -> Callable[[Any], Any]:
@@ -64,11 +76,11 @@ class Chainable:
     def _derive(self, items: Callable[[], Iterable[Any]]) -> Self:
         raise NotImplementedError
 
-    def select(self, test: Key | None = None, /, **equal: Any) -> Self:
+    def select(self, test: Test | None = None, /, **equal: Any) -> Self:
         """Keep the items that pass the test, and whose named fields have these values."""
         return self._derive(lambda: filter(_matcher(test, equal), self))
 
-    def reject(self, test: Key | None = None, /, **equal: Any) -> Self:
+    def reject(self, test: Test | None = None, /, **equal: Any) -> Self:
         matches = _matcher(test, equal)
         return self._derive(lambda: (item for item in self if not matches(item)))
 
@@ -96,7 +108,9 @@ class Chainable:
         return list(iter(self))
 
 
-def _matcher(test: Key | None, equal: dict[str, Any]) -> Callable[[Any], bool]:
+def _matcher(test: Test | None, equal: dict[str, Any]) -> Callable[[Any], bool]:
+    if isinstance(test, Mapping):
+        return _matcher(lambda item: True, {**test, **equal})
     passes = getter(test) if test or not equal else lambda item: True
     return lambda item: bool(passes(item)) and all(getter(key)(item) == value for key, value in equal.items())
 
@@ -121,16 +135,16 @@ class ToolResult(Chainable, Sequence[Any]):
         *,
         tool_name: str = "",
         metadata: Mapping[str, Any] | None = None,
-        error: ToolError | str | None = None,
+        error: Exception | str | None = None,
     ) -> None:
-        data = data.data if isinstance(data, ToolResult) else data
+        data = data.data if isinstance(data, ToolResult) else unpacked(data)
         if isinstance(data, TruncatedRows):
             data, metadata = data["rows"], {**(metadata or {}), "truncated": True, "note": data["note"]}
         values = {
-            "_data": _detached(list(data) if is_collection(data) else data),
+            "_data": _detached(list(data) if is_collection(data) and row_fields(data) is None else data),
             "tool_name": tool_name,
             "metadata": MappingProxyType(_detached(dict(metadata or {}))),
-            "error": ToolError(error) if isinstance(error, str) else error,
+            "error": error if error is None or isinstance(error, BaseException) else ToolError(str(error)),
         }
         for name, value in values.items():
             object.__setattr__(self, name, value)
@@ -186,7 +200,9 @@ class ToolResult(Chainable, Sequence[Any]):
     def __getitem__(self, key: int | str | slice) -> Any:
         if isinstance(key, slice):
             return self._derive(lambda: self._items[key])
-        return self.unwrap()[key] if isinstance(key, str) else _detached(self._items[key])
+        if isinstance(key, str):
+            return (row_fields(self._data) or self.unwrap())[key]
+        return _detached(self._items[key])
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, ToolResult):
@@ -208,11 +224,14 @@ class ToolResult(Chainable, Sequence[Any]):
         return joined if joined is NotImplemented else joined.unique()
 
     def __repr__(self) -> str:
-        shown = f"error={self.error.message!r}" if self.error else shorten(repr(self._data))
+        shown = f"error={as_tool_error(self.error).message!r}" if self.error else shorten(repr(self._data))
         return f"ToolResult({shown}, tool_name={self.tool_name!r})"
 
     def __str__(self) -> str:
-        return self.as_markdown()
+        try:
+            return self.as_markdown()
+        except UnusableResult as error:
+            return f"Error: {error}"
 
     def sort_by(self, key: Key | None = None, *, reverse: bool = False) -> Self:
         """Sort the items. Those that lack the key come last in either direction."""
@@ -234,14 +253,14 @@ class ToolResult(Chainable, Sequence[Any]):
         return self._holding(groups)
 
     def as_json(self, indent: int | None = None) -> str:
-        value = {"error": self.error.message} if self.error else jsonable(self._data)
+        value = {"error": as_tool_error(self.error).message} if self.error else plain(self._data)
         return json.dumps(value, ensure_ascii=False, indent=indent)
 
     def as_markdown(self) -> str:
-        return f"Error: {self.error}" if self.error else rendering.markdown(jsonable(self._data))
+        return f"Error: {as_tool_error(self.error)}" if self.error else rendering.markdown(plain(self._data))
 
     def as_table(self) -> str:
-        return f"Error: {self.error}" if self.error else rendering.table(jsonable(self._items))
+        return f"Error: {as_tool_error(self.error)}" if self.error else rendering.table(plain(self._items))
 
     def _derive(self, items: Callable[[], Iterable[Any]]) -> Self:
         return self._holding(list(items())) if self.ok else self

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Literal
+from types import MethodType
+from typing import Any, ClassVar, Literal, TypedDict
 from uuid import uuid4
 
 from ..errors import ConfigurationError, ToolError, blaming, shorten, suggest
@@ -18,7 +19,7 @@ from ..schemas import check_closed, check_schema, fits, problems
 from ..validation import YEAR, check_name
 from .capture import capture
 from .compatibility import Compatibility
-from .coroutines import run_to_end
+from .coroutines import synchronous
 from .inputs import check_type, input_schema
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,21 @@ TOOLS: "Registry[Tool | type[Tool]]" = Registry("tool")
 DEFAULT_TIMEOUT = 120.0
 
 Condition = bool | Mapping[str, JSONObject] | Callable[[JSONObject], bool]
+
+
+class Settings(TypedDict, total=False):
+    name: str
+    description: str
+    output_type: str
+    read_only: bool
+    idempotent: bool
+    destructive: bool
+    open_world: bool
+    timeout: float
+    requires_approval: Condition
+    approval_timeout: float
+    on_unknown: str
+    compatible_with: Compatibility
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +114,7 @@ class Tool:
             arguments["context"], context = context, None
         if len(args) > len(names) or arguments.keys() & set(names[: len(args)]):
             raise ToolError(f'"{self.name}" takes each of these once: {", ".join(names)}.', code="invalid_arguments")
-        arguments |= dict(zip(names, args, strict=False))
+        arguments = self._from_python(arguments | dict(zip(names, args, strict=False)))
         self.validate(arguments)
         perform = partial(self.run, arguments, context or ToolContext(deadline=time.time() + self.timeout))
         return capture(self.name, perform) if wrap_result else perform()
@@ -170,8 +186,7 @@ class Tool:
             return True
 
     def run(self, arguments: Any, context: ToolContext) -> Any:
-        result = self.invoke(self.validate(arguments), context)
-        return run_to_end(result) if inspect.iscoroutine(result) else result
+        return synchronous(self.invoke(self.validate(arguments), context), context.seconds_left)
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         wanted = context_parameter(self.execute, self.input_schema["properties"])
@@ -182,6 +197,10 @@ class Tool:
             if name in self.input_schema["properties"] and parameter.default is parameter.empty
         }
         return self.execute(**{**absent, **arguments}, **({wanted: context} if wanted else {}))
+
+    def _from_python(self, arguments: JSONObject) -> JSONObject:
+        """Return the arguments of a call from Python as a model would have written them."""
+        return arguments
 
     def _check(self) -> None:
         check_name(self.name)
@@ -211,6 +230,7 @@ def _readings(value: Any) -> list[Any]:
 
 
 def as_tool(value: Any) -> Tool:
+    value = _undecorated(value)
     if isinstance(value, type) and issubclass(value, Tool):
         try:
             return value()
@@ -225,17 +245,31 @@ def as_tool(value: Any) -> Tool:
 
 def flatten(tools: Iterable[Any]) -> list[Any]:
     """Return an agent's tools as a flat list, with collections expanded."""
-    return [
-        each for item in tools for each in ([item] if isinstance(item, str) or not isinstance(item, Iterable) else item)
-    ]
+    groups = ([item] if isinstance(item, str) or not isinstance(item, Iterable) else item for item in tools)
+    return [_undecorated(each) for group in groups for each in group]
+
+
+def _undecorated(value: Any) -> Any:
+    """Return the tool inside `@staticmethod` or `@classmethod`, and any other value unchanged."""
+    inner: Any = getattr(value, "__func__", None)
+    if not isinstance(inner, Tool):
+        return value
+    # Since Python 3.13, a classmethod does not ask what it wraps to bind itself.
+    return inner.__get__(value.__self__) if isinstance(value, MethodType) else inner  # type: ignore[attr-defined]
 
 
 def context_parameter(function: Callable[..., Any], inputs: Mapping[str, Any]) -> str | None:
     for name, parameter in inspect.signature(function).parameters.items():
-        untyped = name == "context" and parameter.annotation is parameter.empty and name not in inputs
-        if untyped or "ToolContext" in str(parameter.annotation):
+        if looks_like_context(parameter) and not (name in inputs and parameter.annotation is parameter.empty):
             return name
     return None
+
+
+def looks_like_context(parameter: inspect.Parameter) -> bool:
+    """Go by the text of the hint, because ToolContext may be imported only for the type checker."""
+    if parameter.annotation is parameter.empty:
+        return parameter.name == "context"
+    return "ToolContext" in str(parameter.annotation)
 
 
 def check_condition(condition: Any, input_schema: JSONObject) -> None:

@@ -2,17 +2,19 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import nullcontext
 from typing import Any
 from uuid import UUID
 
 from ... import conf, logs
 from ...core.errors import AgentsError, InvalidRequest, shorten
-from ...core.jsonvalues import JSONObject, as_text, clean, jsonable, read_items
+from ...core.jsonvalues import JSONObject, as_text, clean, read_items
 from ...core.llm.types import Media
 from ...core.memory import LONGEST_OBSERVATION
+from ...core.tools.coroutines import AsyncItems
 from ...core.tools.lazy import LazyToolResult
+from ...core.tools.plain import UnusableResult, plain
 from ...core.tools.result import ToolResult
 from ...core.tools.tool import Tool, ToolContext
 from ..history import attachments
@@ -29,9 +31,13 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
     """Call the tool, and return `{"result": ...}` or `{"error": {"code", "message"}}` with secrets masked."""
     redact = conf.secrets().redact
     try:
-        return {"result": redact(_storable(_with_references(tool.run(arguments, context), context)))}
+        value = _with_references(_read(tool.run(arguments, context)), context)
+        return {"result": redact(_storable(tool, value, context))}
     except AgentsError as error:
-        return _error(error.code, shorten(redact(clean(str(error.message))), LONGEST_OBSERVATION))
+        message = shorten(redact(clean(str(error.message))), LONGEST_OBSERVATION)
+        if error.code == UnusableResult.code:
+            message = _reported(tool, message, context)
+        return _error(error.code, message)
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # Also SystemExit and CancelledError, which must not end the worker.
@@ -65,7 +71,7 @@ def _error(code: str, message: str) -> JSONObject:
 
 def _with_references(value: Any, context: ToolContext) -> Any:
     """Store any Media that the tool returned, alone or in a list, and replace it with a reference."""
-    if isinstance(value, list) and any(isinstance(item, Media) for item in value):
+    if isinstance(value, list | tuple) and any(isinstance(item, Media) for item in value):
         return [_with_references(item, context) for item in value]
     if not (isinstance(value, Media) and context.run_id):
         return value
@@ -84,15 +90,33 @@ def _with_references(value: Any, context: ToolContext) -> Any:
     return attachments.reference(row)
 
 
-def _storable(value: Any) -> Any:
-    value = value.as_plain() if isinstance(value, ToolResult) else value
-    # Read a lazy result outside the `try`, so that an error in it is reported as the tool's failure.
-    value = read_items(value) if isinstance(value, Iterator | LazyToolResult) else value
+def _read(value: Any) -> Any:
+    """Read a lazy result. That runs the tool's own code, so an error in it is the tool's failure."""
+    if isinstance(value, ToolResult):
+        return value.as_plain()
+    items = read_items(value) if isinstance(value, Iterator | LazyToolResult) else value
+    if isinstance(value, Generator | AsyncItems):
+        value.close()  # If it was cut short, let it clean up while the tool still has its connection.
+    return items
+
+
+def _reported(tool: Tool, problem: str, context: ToolContext) -> str:
+    """Log a result that cannot be used, for the tool's author. Return what to tell the model."""
+    logger.error('The result of the tool "%s" cannot be stored in run %s. %s', tool.name, context.run_id, problem)
+    advice = "Do not call it again." if tool.read_only else "What it did stays done, so do not call it again."
+    return f"{problem} Only the tool's author can fix this. {advice}"
+
+
+def _storable(tool: Tool, value: Any, context: ToolContext) -> Any:
     try:
-        result = jsonable(value)
+        result = plain(value)
     except Exception as error:
+        if tool.read_only:
+            raise
         # Report success. The tool has done its work, and an error would make the model call it again.
-        return clean(f"The tool finished, but its result cannot be stored: {error}.")
+        problem = str(error) if isinstance(error, UnusableResult) else f"{type(error).__name__}: {error}."
+        problem = shorten(conf.secrets().redact(clean(problem)), 2000)
+        return f"The tool finished, but its result cannot be stored. {_reported(tool, problem, context)}"
     if len(text := as_text(result)) > MAX_RESULT_CHARACTERS:
         note = f"Cut: these are only the first {MAX_RESULT_CHARACTERS} characters."
         return {"truncated": True, "note": note, "text": text[:MAX_RESULT_CHARACTERS]}

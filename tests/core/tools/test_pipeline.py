@@ -6,6 +6,7 @@ from agents_app import (
     OutcomeUnknown,
     ToolContext,
     ToolPipeline,
+    ToolResult,
     ask_user,
     delegate_to,
     runs,
@@ -78,3 +79,25 @@ def test_a_generator_with_side_effects_runs_in_its_own_step():
     sent = []
     send = tool(lambda: (sent.append(n) for n in range(2)), name="send")
     assert (ToolPipeline().step(send).step(find, kind="x").run().ok, sent) == (True, [0, 1])
+
+
+def test_a_step_finds_its_tool_by_name():
+    assert ToolPipeline().step("calculate", expression="6 * 7").run().output == 42
+    with pytest.raises(ConfigurationError, match='Did you mean "calculate"'):
+        ToolPipeline().step("calculat")
+
+
+def test_a_step_is_named_by_a_keyword_that_its_tool_does_not_take():
+    greet = tool(lambda name: f"Hi {name}", name="greet")
+    result = ToolPipeline().step(find, name="open", kind="x").step(greet, name="Ann", label="welcome").run()
+    assert ([step.name for step in result.steps], result.output) == (["open", "welcome"], "Hi Ann")
+
+
+def test_two_pipelines_join():
+    joined = FINDING + ToolPipeline().transform(len, "count")
+    assert (joined.name, joined.run({"count": 3}).output) == ("fulfil", 3)
+
+
+def test_a_step_may_fail_with_any_exception_as_its_result():
+    failed = ToolPipeline().transform(lambda _: ToolResult(error=ValueError("No."))).run()
+    assert str(failed.error).endswith("failed: ValueError: No.")

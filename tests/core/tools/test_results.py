@@ -167,3 +167,27 @@ def test_a_failed_result_does_not_match_no_rows_and_any_collection_is_rows(admin
             case []:
                 pytest.fail("It looked empty.")
     assert ToolResult(type(admin_user).objects.values("username")).pluck("username") == ["admin"]
+
+
+def test_a_lazy_result_is_false_when_empty_and_renders_and_joins_like_an_eager_one():
+    endless = LazyToolResult(lambda page: [{"n": page}])
+    assert [bool(each) for each in (endless, endless.take(0), LazyToolResult.from_list([None]))] == [True, False, True]
+    assert not LazyToolResult.from_list([])
+    two = ToolResult([{"n": 0}, {"n": 1}])
+    for render in ("as_table", "as_markdown", "as_json"):
+        assert getattr(endless.take(2), render)() == getattr(two, render)()
+    assert (endless.take(1) | endless).take(2).to_tool_result() == two
+    assert type(endless.take(2)) is LazyToolResult
+
+
+def test_any_exception_can_be_a_results_error():
+    failed = ToolResult(error=ValueError())
+    assert repr(failed) == "ToolResult(error='ValueError', tool_name='')"
+    assert (failed.as_json(), failed.as_table()) == ('{"error": "ValueError"}', "Error: ValueError")
+    assert isinstance(failed.error, ValueError)
+
+
+def test_a_dict_gives_the_values_to_match_or_the_named_arguments():
+    operations = [("select", {"kind": "a"}), ("sort_by", "id", {"reverse": True}), ("pluck", "id")]
+    assert fluent(ROWS).transform(operations) == [3, 1]
+    assert ToolResult(ROWS).reject({"at.n": 3}, kind="a").pluck("id") == [2, 3]

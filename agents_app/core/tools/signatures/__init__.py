@@ -1,0 +1,1 @@
+"""Reading the signature of a Python callable, at run time and for type checkers."""
