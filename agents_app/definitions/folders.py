@@ -19,11 +19,12 @@ from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject, jsonable
 from ..core.llm.model import Model
-from ..core.llm.options import portable
+from ..core.llm.options import portable, saveable
 from ..core.llm.providers import ALIASES
 from ..core.registry import UNLISTED
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings
-from ..core.tools.tool import TOOLS
+from ..core.tools.function import FunctionTool
+from ..core.tools.tool import TOOLS, flatten
 from ..models import AgentDefinition, ToolDefinition
 from . import lookup, pinning
 from .compile import KINDS, agent_class
@@ -65,7 +66,15 @@ def load(folder: Path, model: Model | str | None) -> type[MultiStepAgent]:
 
 
 def _add_class(document: Document, spec: AgentSpec) -> None:
-    document.sections["agents"][spec.name] = _entry(spec, agent_class(spec))
+    cls = agent_class(spec)
+    document.sections["agents"][spec.name] = _entry(spec, cls)
+    for own in flatten(cls.tools):
+        # A folder holds only the name, which could otherwise load the same method of another object.
+        if isinstance(own, FunctionTool) and own not in TOOLS.entries.get(own.name, {}).values():
+            raise ConfigurationError(
+                f'The tool "{own.name}" cannot be saved, because its name does not lead to it. Make it a function, '
+                'or register an object\'s method under a name of its own: tool(service.method, name="...").'
+            )
     for tool in spec.tools:
         if tool.declared is None and tool.name not in TOOLS:
             raise ConfigurationError(f'The tool "{tool.name}" has no registered name. Register its collection first.')
@@ -77,7 +86,7 @@ def _entry(spec: AgentSpec, cls: type[MultiStepAgent]) -> JSONObject:
     entry = {name: value for name, value in stored.items() if name in AgentSettings.model_fields}
     if isinstance(model := cls.model, Model):  # Save the model's name, but never its host or key.
         entry |= {"provider": model.provider.name, "model": model.model_id}
-        entry["options"] = {**portable(model.options), **spec.options}
+        entry["options"] = {**saveable(model.options, model.provider.options), **spec.options}
     kept = (*DelegationSettings.model_fields, "agent", "backend")
     delegations = [{name: v for name, v in each.items() if name in kept} for each in stored.get("delegations", ())]
     return {**entry, "kind": cls.kind, "tools": [tool.name for tool in spec.tools], "delegations": delegations}

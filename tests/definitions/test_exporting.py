@@ -71,6 +71,12 @@ def test_from_folder_loads_it_onto_the_model_given_without_touching_the_original
     assert AGENTS.get("analyst").__name__ == "Analyst"
 
 
+def test_a_model_objects_own_options_are_saved_unless_they_are_credentials(llm, agent, tmp_path):
+    kept = {"seed": 7, "presence_penalty": 0.5, "endpoint": "chat_completions", "service_tier": "flex"}
+    model = OpenAIModel("gpt-4o", api_key="hand-given-key", aws_secret_access_key="another-key", **kept)
+    assert MultiStepAgent.from_folder(agent(model=model).save(tmp_path)).options == kept
+
+
 def test_a_missing_python_tool_is_named_and_no_code_in_the_folder_runs(saved):
     (saved / "double.py").write_text("raise SystemExit")
     del TOOLS.entries["double"]

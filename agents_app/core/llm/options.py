@@ -1,5 +1,6 @@
 """The options that providers, agents and backends may set."""
 
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
@@ -22,6 +23,7 @@ _SETTINGS_ONLY = frozenset(
     {"api_key", "api_base", "base_url", "host", "uri_base", "access_token", "auth_token", "organization"}
     | {"headers", "extra_headers", "default_headers"}
 )
+_CREDENTIAL = re.compile(r"secret|password|credential|(api|access|private)_?key|_token$", re.IGNORECASE)
 _SET_BY_THE_RUN = frozenset({"model", "messages", "input", "instructions", "system", "tools", "store", "n"})
 _SYNONYMS = {"reasoning_effort": "thinking", "max_completion_tokens": "max_tokens", "stop_sequences": "stop"}
 _SYNONYMS |= {"max_output_tokens": "max_tokens"}
@@ -72,6 +74,18 @@ def check_options(options: Mapping[str, Any]) -> JSONObject:
 
 def portable(options: Mapping[str, Any]) -> JSONObject:
     return {key: value for key, value in options.items() if key in PORTABLE}
+
+
+def saveable(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> JSONObject:
+    """Return the options that may be written to a file.
+
+    That leaves out a provider's own defaults from the settings, and anything named like a credential.
+    """
+    return {
+        key: value
+        for key, value in options.items()
+        if key in PORTABLE or key in SAMPLING or not (_CREDENTIAL.search(key) or (key, value) in defaults.items())
+    }
 
 
 def body_options(options: Mapping[str, Any]) -> JSONObject:
