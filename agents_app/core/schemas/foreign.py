@@ -8,10 +8,11 @@ from typing import Any
 from ..errors import ConfigurationError, shorten
 from ..jsonvalues import JSONObject, dumps, jsonable
 from . import dialects
+from .arguments import ABOUT_OTHER_KEYS, argument_names, top_parts
 from .checking import MAX_OBJECTS, check_schema, check_size
 from .loosening import Part, break_cycles, loosen_dependents
 from .references import DEFINITIONS, REFERRING, Document, Target, pointer_to
-from .shapes import with_children
+from .shapes import closed_object, with_children
 
 
 def adopted(schema: JSONObject) -> JSONObject:
@@ -21,11 +22,35 @@ def adopted(schema: JSONObject) -> JSONObject:
     then allows more. Its references all point to its top, or to an entry of its own `$defs` or `definitions`.
     Raise ConfigurationError if the schema is not an object, or is too large.
     """
+    return _plain(_rewritten(schema))
+
+
+def adopted_arguments(schema: JSONObject) -> JSONObject:
+    """Like `adopted`, for a tool's arguments. If the schema names some and is silent about others, refuse others.
+
+    Most programs drop a key that they do not know, so a misspelt `dry_run` would otherwise go unnoticed.
+    """
+    top = _rewritten(schema)
+    top["type"] = "object"
+    parts, names = list(top_parts(top)), argument_names(top)
+    if names and not any(part.is_loose or part.keys() & set(ABOUT_OTHER_KEYS) for part in parts):
+        if len(parts) == 1:
+            top.update(closed_object({name: {} for name in names} | top.get("properties", {}), top.get("required", [])))
+        else:
+            top["propertyNames"] = {"enum": names}
+    return _plain(top)
+
+
+def _plain(top: Part) -> JSONObject:
+    return check_schema(json.loads(dumps(top)))
+
+
+def _rewritten(schema: JSONObject) -> Part:
     if not isinstance(schema, dict):
         raise ConfigurationError(f"a schema must be an object, not {shorten(repr(schema), 60)}")
     check_size(schema)
     try:
-        return check_schema(_Rewriter(jsonable(schema)).rewrite())
+        return _Rewriter(jsonable(schema)).rewrite()
     except ConfigurationError:
         raise
     except (ValueError, RecursionError) as error:
@@ -45,14 +70,13 @@ class _Rewriter:
                 for name, inner in root[keyword].items():
                     self._place(keyword, name, Target(inner, self.document.base_of(inner, self.document.base)))
 
-    def rewrite(self) -> JSONObject:
-        top = self._convert(self.root, self.document.base)
+    def rewrite(self) -> Part:
+        top: Part = self._convert(self.root, self.document.base)
         for keyword, name, target in self.pending:  # The list grows as further references are found.
             top.setdefault(keyword, {})[name] = self._convert(target.schema, target.base)
         break_cycles(top)
         loosen_dependents(top)
-        plain: JSONObject = json.loads(dumps(top))
-        return plain
+        return top
 
     def _place(self, keyword: str, name: str, target: Target) -> None:
         self.pointers[id(target.schema)] = pointer_to(keyword, name)
