@@ -1,14 +1,16 @@
 """Giving each tool of an MCP server a row, so that agents can choose it and runs can pin it."""
 
+from itertools import count
+
 from django.db import transaction
 
 from ..connectors import mcp
+from ..core.code.signatures import identifier
 from ..core.declared.connections import MCPServer
 from ..core.errors import ConfigurationError
-from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.tool import ToolContext
 from ..models import Connection, ToolDefinition
-from . import editing, from_rows, lookup
+from . import from_rows, lookup
 
 
 def import_tools(connection: Connection, context: ToolContext | None = None) -> list[str]:
@@ -29,12 +31,23 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
                 row.remote_schema = entry.remote_schema
                 row.save(update_fields=["remote_schema"])
                 lines.append(f'Updated the arguments of "{row.name}".')
+        names = _free_names([entry.name for entry in entries.values()])
         for entry in entries.values():
-            values = {
-                **from_rows.columns(ToolDefinition, entry),
-                "name": editing.free_name(ToolDefinition, entry.name, FINAL_ANSWER),
-            }
+            values = {**from_rows.columns(ToolDefinition, entry), "name": names[entry.name]}
             row = connection.tools.create(kind=entry.kind, **values)
             renamed = f', since the name "{entry.name}" is taken' if row.name != entry.name else ""
             lines.append(f'Added "{row.name}"{renamed}.')
     return lines
+
+
+def _free_names(wanted: list[str]) -> dict[str, str]:
+    """Return a name for each that no row has, also in a code agent, where "a-b" and "a_b" are one name."""
+    stored = set(map(identifier, ToolDefinition.objects.values_list("name", flat=True)))
+    taken = stored | set(map(identifier, wanted))
+    names = {name: name for name in wanted}
+    for name in sorted(wanted):
+        if identifier(name) in stored:
+            numbered = (f"{name[:60]}_{number}" for number in count(2))
+            names[name] = next(each for each in numbered if identifier(each) not in taken)
+            taken.add(identifier(names[name]))
+    return names

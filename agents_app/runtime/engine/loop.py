@@ -9,6 +9,7 @@ from uuid import UUID
 from django.db import Error as DatabaseError
 
 from ... import conf, logs
+from ...connectors import mcp
 from ...core.errors import AgentsError, Failure, shorten
 from ...core.priority import BULK
 from ...models import Run
@@ -49,7 +50,8 @@ def _advance(
     try:
         if (lease := claim()) is None:
             return
-        with logs.for_run(lease.run_id), leases.heartbeat.keeping(lease):
+        sessions = mcp.sessions_for_run(str(lease.run_id), before_closing=release_connections)
+        with logs.for_run(lease.run_id), sessions, leases.heartbeat.keeping(lease):
             try:
                 _work_or_fail(lease, is_inline)
             except (LeaseLost, Run.DoesNotExist):
