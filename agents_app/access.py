@@ -7,7 +7,7 @@ from django.db.models import Model, Q, QuerySet
 
 from .core.agents import AGENTS
 from .core.errors import AgentsError, Forbidden, UnknownName
-from .models import AgentDefinition, Approval, Run, Trial
+from .models import AgentDefinition, Approval, Run, ServedCall, Trial
 from .permissions import permission
 
 START = "agents_app.add_run"
@@ -38,6 +38,10 @@ def listed_runs(user: Any) -> QuerySet[Run]:
 
 def visible_trials(user: Any) -> QuerySet[Trial]:
     return Trial.objects.all() if user.has_perm(SEE_ALL) else Trial.objects.filter(owner=user)
+
+
+def visible_served_calls(user: Any) -> QuerySet[ServedCall]:
+    return ServedCall.objects.all() if user.has_perm(SEE_ALL) else ServedCall.objects.filter(owner=user)
 
 
 def visible_approvals(user: Any) -> QuerySet[Approval]:

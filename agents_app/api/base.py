@@ -99,6 +99,22 @@ class _Negotiation(negotiation.DefaultContentNegotiation):
             return renderers[0], renderers[0].media_type
 
 
+class _TokenOrBearer(authentication.TokenAuthentication):
+    """Also takes a token after "Bearer", which is the only word that most MCP clients can send."""
+
+    def authenticate(self, request: Any) -> Any:
+        bearer = authentication.TokenAuthentication()
+        bearer.keyword = "Bearer"
+        try:
+            found = bearer.authenticate(request)
+        except exceptions.AuthenticationFailed:
+            # A login proxy may add a token of its own to the requests of someone who has a session.
+            if not getattr(getattr(request._request, "user", None), "is_authenticated", False):
+                raise
+            return None
+        return found or super().authenticate(request)
+
+
 class View(viewsets.ViewSet):
     permission_classes = [permissions.IsAuthenticated]
     renderer_classes = [renderers.JSONRenderer]
@@ -115,7 +131,7 @@ class View(viewsets.ViewSet):
         return transaction.non_atomic_requests(super().as_view(*args, **kwargs))
 
     def get_authenticators(self) -> list[authentication.BaseAuthentication]:
-        tokens = [authentication.TokenAuthentication()] if apps.is_installed("rest_framework.authtoken") else []
+        tokens = [_TokenOrBearer()] if apps.is_installed("rest_framework.authtoken") else []
         return [*tokens, authentication.SessionAuthentication()]
 
     def get_exception_handler(self) -> Any:

@@ -111,6 +111,10 @@ class ApprovalFilters(Filters):
     root = s.UUIDField(source="run__root", required=False)  # type: ignore[assignment]
 
 
+class MCPCallFilters(Filters):
+    tool = s.CharField(required=False, max_length=64)
+
+
 class FileQuery(s.Serializer[Any]):
     resized = s.BooleanField(default=False, help_text="For an image, the upright and smaller copy that models get.")
 

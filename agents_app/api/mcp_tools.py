@@ -12,7 +12,7 @@ from ..core.tools.tool import Tool
 from ..definitions import lookup
 from ..models import AgentDefinition, Run, ToolDefinition
 from ..runtime.control import wait
-from ..runtime.engine import invoke_tool
+from ..runtime.engine import served_call
 from ..runtime.infra import worker_health
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def call(request: Any, name: str, arguments: JSONObject) -> JSONObject:
         tool.validate(arguments)
         if tool.needs_approval(arguments):
             raise ToolError("This call needs a person's approval, so only an agent can make it.", code="needs_approval")
-        return invoke_tool.call_outside_run(tool, arguments, request.user)
+        return served_call.call_on_record(tool, arguments, request.user)
     except AgentsError as error:
         return {"error": {"code": error.code, "message": access.message_for(request.user, error)}}
 

@@ -18,7 +18,7 @@ from rest_framework.response import Response
 
 from ..core.memory import CallStatus
 from ..core.schemas import walk
-from ..models import AgentDefinition, Approval, Event, Run, Step, ToolDefinition, Trial
+from ..models import AgentDefinition, Approval, Event, Run, ServedCall, Step, ToolDefinition, Trial
 from .base import View
 
 _ASSETS = {"swagger-ui-bundle.js": "text/javascript", "swagger-ui.css": "text/css"}
@@ -34,6 +34,7 @@ _OWN = {
         "RunStatus": Run.Status.values,
         "CallStatus": [status.value for status in CallStatus],
         "TrialStatus": Trial.Status.values,
+        "ServedCallStatus": ServedCall.Status.values,
         "StepKind": Step.Kind.values,
         "EventKind": Event.Kind.values,
         "ApprovalKind": Approval.Kind.values,

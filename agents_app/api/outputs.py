@@ -7,7 +7,7 @@ from rest_framework import serializers as s
 from ..core.jsonvalues import JSONObject
 from ..core.memory import CallStatus
 from ..core.priority import PRIORITIES
-from ..models import Approval, Event, ModelCall, Run, Step, ToolCall
+from ..models import Approval, Event, ModelCall, Run, ServedCall, Step, ToolCall
 from ..runtime.infra import worker_health
 
 Shape = s.Serializer[Any]
@@ -114,6 +114,18 @@ class Call(Shape):
 
     def get_child_run(self, call: ToolCall) -> str | None:
         return str(child.pk) if (child := getattr(call, "child_run", None)) else None
+
+
+class MCPCall(Shape):
+    id = s.UUIDField(help_text="The tool gets it as its idempotency key.")
+    user = s.CharField(source="owner.get_username", allow_null=True)
+    tool = s.CharField()
+    arguments = value()
+    status = s.ChoiceField(ServedCall.Status.values)
+    result = value()
+    error = Failure(allow_null=True)
+    created_at = s.DateTimeField()
+    finished_at = s.DateTimeField(allow_null=True)
 
 
 class Adjustment(Shape):

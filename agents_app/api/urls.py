@@ -1,7 +1,7 @@
 from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
-from . import approvals, definitions, openapi, runs, trials
+from . import approvals, definitions, openapi, runs, served_calls, trials
 from .base import unknown_route
 
 router = SimpleRouter()
@@ -11,6 +11,7 @@ router.register("trials", trials.Trials, basename="api-trial")
 router.register("agents", definitions.Agents, basename="api-agent")
 router.register("tools", definitions.Tools, basename="api-tool")
 router.register("backends", definitions.Backends, basename="api-backend")
+router.register("mcp-calls", served_calls.ServedCalls, basename="api-mcp-call")
 
 urlpatterns = [
     *router.urls,

@@ -10,6 +10,7 @@ from .definitions import (
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
 from .pages import Provider, Usage
 from .runs import AgentVersion, Allowance, Attachment, ProviderPace, Run, SandboxState, Worker
+from .served_calls import ServedCall
 from .trials import Trial, TrialCase
 from .webhooks import Delivery, Webhook
 
@@ -32,6 +33,7 @@ __all__ = [
     "Revision",
     "Run",
     "SandboxState",
+    "ServedCall",
     "Step",
     "ToolCall",
     "ToolDefinition",

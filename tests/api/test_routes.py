@@ -7,6 +7,7 @@ from django.contrib.auth.models import Permission
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver, reverse
+from django.utils import timezone
 
 from agents_app import runs
 from agents_app.models import (
@@ -16,6 +17,7 @@ from agents_app.models import (
     Delivery,
     ModelProfile,
     Run,
+    ServedCall,
     ToolDefinition,
     Trial,
     Webhook,
@@ -59,6 +61,8 @@ ROUTES = [
     ("api-approval-list", "get", 200, 200, 200),
     ("api-approval-detail", "get", 404, 200, 200),
     ("api-approval-detail", "post", 404, 403, 400),
+    ("api-mcp-call-list", "get", 200, 200, 200),
+    ("api-mcp-call-detail", "get", 404, 200, 200),
     ("api-agent-list", "get", 200, 200, 200),
     ("api-agent-detail", "get", 200, 200, 200),
     *((f"api-{kind}-{part}", "get", 403, 403, 200) for kind in ("tool", "backend") for part in ("list", "detail")),
@@ -101,6 +105,7 @@ def grow(load, llm, person):
         Webhook.objects.create(name=f"hook{size}", url="http://127.0.0.1:1", secret="${AGENTS_SECRET_HOOK}")
         for _ in range(more):
             runs.run("clerk0", "Go", user=owner)
+            ServedCall.objects.create(owner=owner, tool="pay0", arguments={}, deadline=timezone.now())
         with inline.without_workers():
             trial = running.start_trial(setup.plan(Run.objects.filter(parent=None), "clerk0", ["cheap0"]), owner)
             running.drive(trial, inline.drive)
@@ -116,6 +121,7 @@ def address(name, run):
         "api-run-request|request|branch": [pk, 2],
         "api-trial-(detail|cancel|apply)": [Trial.objects.first().pk],
         "api-run-file": [pk, run.files[0]["attachment"]],
+        "api-mcp-call-detail": [ServedCall.objects.first().pk],
         "api-thread-detail": [run.thread],
         "api-approval-detail|decide": [approval],
         "api-agent-detail": ["clerk0"],
@@ -136,7 +142,7 @@ def admin_pages(run):
         "connection": Connection.objects.first().pk,
         "modelprofile": ModelProfile.objects.first().pk,
         "run": run.pk,
-        **{model._meta.model_name: model.objects.first().pk for model in (Trial, Webhook, Delivery)},
+        **{model._meta.model_name: model.objects.first().pk for model in (Trial, Webhook, Delivery, ServedCall)},
     }
     special = {"version": [run.version_id], "agentdefinition_named": ["boss"]}
     special["agentdefinition_restore"] = [rows["agentdefinition"], 1]
@@ -174,11 +180,12 @@ def test_each_route_answers_each_kind_of_person_as_listed(api, person, grow):
         assert not [each for each in Run.objects.all() if str(each.pk) in seen], name
 
     own = {"run_changelist", "run_change", "run_history", "usage_changelist"}
+    own |= {"servedcall_changelist", "servedcall_change", "servedcall_history"}
     for name, path in admin_pages(run):
         assert [outcome(client, "get", path) for client in (api(), clients[0])] == [IN, IN], path
         assert outcome(clients[1], "get", path) == (200 if name in own else 403), path
         assert name in own or outcome(clients[1], "post", path) == 403, path
-        refused = re.search("duplicate|restore|apply|(run|delivery)_(add|delete)|trial_delete", name)
+        refused = re.search("duplicate|restore|apply|(run|delivery|servedcall)_(add|delete)|trial_delete", name)
         assert outcome(clients[2], "get", path) == (403 if refused else 302 if "named" in name else 200), path
 
 

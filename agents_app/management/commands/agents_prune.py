@@ -11,7 +11,7 @@ _MOST_DAYS = 36_500
 
 
 class Command(AgentsCommand):
-    help = "Deletes the run trees and trials that ended more than N days ago, with their files."
+    help = "Deletes the run trees, trials and calls at /mcp that ended more than N days ago, with their files."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--days", type=int, required=True, metavar="N")
@@ -19,4 +19,7 @@ class Command(AgentsCommand):
     def handle(self, *args: Any, days: int, **options: Any) -> None:
         if not 0 <= days <= _MOST_DAYS:
             raise CommandError(f"--days must be from 0 to {_MOST_DAYS}.")
-        self.say(f"Run trees deleted: {sum(prune.prune(timezone.now() - timedelta(days=days))):,}.")
+        before = timezone.now() - timedelta(days=days)
+        self.say(f"Run trees deleted: {sum(prune.prune(before)):,}.")
+        if calls := prune.prune_served_calls(before):
+            self.say(f"Calls at /mcp deleted: {calls:,}.")

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from ...models import Attachment, Delivery, Run, Trial, TrialCase
+from ...models import Attachment, Delivery, Run, ServedCall, Trial, TrialCase
 
 BATCH = 100
 
@@ -27,6 +27,15 @@ def prune(before: datetime) -> Iterator[int]:
             list(Run.objects.filter(thread__in=threads).select_for_update().values_list("pk"))
             count = _delete(_finished(before).filter(thread__in=threads))
         yield count
+
+
+def prune_served_calls(before: datetime) -> int:
+    """Delete the records of calls at `/mcp` that ended, or passed their deadline, before this time. Count them."""
+    old = ServedCall.objects.filter(Q(finished_at__lt=before) | Q(finished_at=None, deadline__lt=before))
+    count = 0
+    while ids := list(old.filter(created_at__lt=before).values_list("pk", flat=True)[:BATCH]):
+        count += ServedCall.objects.filter(pk__in=ids).only("pk").delete()[0]
+    return count
 
 
 def _recent(before: datetime) -> Q:
