@@ -121,6 +121,17 @@ def test_a_session_that_the_server_dropped_is_opened_again(peer, llm, agent, sta
     assert len(set(peer.sessions_called)) == 2
 
 
+def test_a_redirect_to_the_same_server_is_followed(peer):
+    answer = peer.server.handle
+    peer.server.handle = lambda seen: (
+        answer(seen) if seen.path == "/mcp/" else Raw("", 307, headers={"Location": "/mcp/"})
+    )
+    assert ToolCollection.from_mcp(f"{peer.url}/mcp")["one"](wrap_result=False) == "ok"
+    assert (peer.calls, peer.open) == ([("one", {})], set())
+    peer.answer = lambda *_: Raw(hang_up=True)
+    assert ToolCollection.from_mcp(f"{peer.url}/mcp")["one"]().error.code == "outcome_unknown"
+
+
 def test_a_call_to_a_server_that_has_gone_is_known_not_to_be_sent(peer, llm, agent):
     def last_answer(name, arguments):
         peer.server.close()

@@ -4,10 +4,11 @@ import base64
 import json
 import zlib
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from ...core.errors import ToolError
-from ...core.jsonvalues import JSONObject, as_text, dumps, map_text, same
+from ...core.jsonvalues import JSONObject, as_text, dumps, map_text
 from ...core.llm.types import Media
 from ...core.secrets import redact
 
@@ -25,7 +26,7 @@ def result_of(reply: JSONObject, secrets: list[str]) -> Any:
     parts = [_read(block) for block in (given if isinstance(given, list) else [given])]
     data = []
     if (structured := reply.get("structuredContent")) is not None:
-        parts = [part for part in parts if not (isinstance(part, str) and _repeats(part, structured))]
+        parts = _without_repeats(parts, structured)
         # Some servers repeat a file here, where a model would read it as a very long word.
         files = {part.data for part in parts if isinstance(part, Media) and len(part.data) >= _SHORTEST_REPLACED}
         data = [map_text(_unwrapped(structured), lambda text: "[the attached file]" if text in files else text)]
@@ -59,26 +60,34 @@ def _unwrapped(structured: Any) -> Any:
     return structured["result"] if isinstance(structured, dict) and structured.keys() == {"result"} else structured
 
 
-def _repeats(text: str, structured: Any) -> bool:
-    """Whether the text is only the structured content, one of its values, or an item of a wrapped list."""
+def _without_repeats(parts: list[str | Media], structured: Any) -> list[str | Media]:
+    """Drop each text that is only the structured content, one of its values, or an item of a wrapped list."""
     inner = _unwrapped(structured)
-    said = [structured, inner]
+    values = [structured, inner]
     if isinstance(inner, dict | list):
-        said += inner.values() if isinstance(inner, dict) else inner
-    readings = [text]
-    with suppress(ValueError, RecursionError):
-        readings.append(json.loads(text))
-    return any(same(reading, each) for reading in readings for each in said)
+        values += inner.values() if isinstance(inner, dict) else inner
+    said = {_canonical(as_text(value)) for value in values}
+    return [part for part in parts if isinstance(part, Media) or _canonical(part) not in said]
+
+
+def _canonical(text: str) -> str:
+    """Return one spelling of any JSON text, whatever its spacing and order of keys. Other text stays as it is."""
+    try:
+        return json.dumps(json.loads(text, parse_float=_number), sort_keys=True)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _with_texts_joined(parts: list[str | Media]) -> list[str | Media]:
     joined: list[str | Media] = []
-    for part in filter(None, parts):
-        if isinstance(part, str) and joined and isinstance(joined[-1], str):
-            joined[-1] += f"\n{part}"
-        else:
-            joined.append(part)
-    return joined
+    for is_text, group in groupby(parts, lambda part: isinstance(part, str)):
+        alike = list(group)
+        joined += ["\n".join(map(str, alike))] if is_text else alike
+    return list(filter(None, joined))
 
 
 def _masked(value: Any, secrets: list[str]) -> Any:

@@ -158,7 +158,7 @@ class Session:
             exchange.error = _first_cause(error)
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 # With a response, what failed to connect was an attempt to resume its stream.
-                exchange.is_sent = exchange.response is not None
+                exchange.is_sent = exchange.has_begun or exchange.response is not None
 
     @asynccontextmanager
     async def _over_stdio(self, program: JSONObject) -> AsyncIterator[Any]:
@@ -179,17 +179,19 @@ class Session:
 
     @asynccontextmanager
     async def _over_http(self, url: str) -> AsyncIterator[Any]:
-        async def sign(request: httpx2.Request) -> None:
+        async def prepare(request: httpx2.Request) -> None:
             request.headers.update(self.headers)
+            if exchange := await _exchange_of(request):
+                exchange.response = None  # An earlier response, such as a redirect, says nothing about this attempt.
 
         async def note(response: httpx2.Response) -> None:
             if response.request.method == "POST":
-                self._last_response, exchange = response, _current.get()
-                if exchange and json.loads(response.request.content).get("method") == exchange.method:
-                    exchange.response = response
+                self._last_response = response
+            if exchange := await _exchange_of(response.request):
+                exchange.response = response
 
         timeout = httpx2.Timeout(None, connect=_CONNECTING_SECONDS)  # Each request has its own deadline.
-        hooks: Any = {"request": [sign], "response": [note]}
+        hooks: Any = {"request": [prepare], "response": [note]}
         async with (
             httpx2.AsyncClient(timeout=timeout, limits=_LIMITS, event_hooks=hooks) as http,
             streamable_http_client(
@@ -197,6 +199,14 @@ class Session:
             ) as streams,
         ):
             yield streams
+
+
+async def _exchange_of(request: httpx2.Request) -> Exchange | None:
+    """Return the exchange that this HTTP request carries. A notification in the same context carries none."""
+    exchange = _current.get()
+    if exchange is None or request.method != "POST":
+        return None
+    return exchange if json.loads(await request.aread()).get("method") == exchange.method else None
 
 
 async def _take_reply(message: Any, call_next: Any) -> Any:
