@@ -6,6 +6,7 @@ The rest is private.
 
 from . import folder_store
 from .connectors.collection import ToolCollection, synthesize_from_config
+from .connectors.protocols import HttpConnector, HttpOperation, SqlConnector
 from .connectors.web import visit_webpage, web_search
 from .core.agents import MultiStepAgent
 from .core.backend import Backend
@@ -46,6 +47,8 @@ __all__ = [
     "ConfigurationError",
     "Conflict",
     "FinalAnswerStep",
+    "HttpConnector",
+    "HttpOperation",
     "InvalidRequest",
     "LazyToolResult",
     "LiteLLMModel",
@@ -60,6 +63,7 @@ __all__ = [
     "Profile",
     "Reply",
     "Request",
+    "SqlConnector",
     "SummaryStep",
     "TaskStep",
     "TooMany",

@@ -47,6 +47,7 @@ class Config(Checked):
     database_aliases: tuple[str, ...] = ()
     allowed_networks: tuple[IPvAnyNetwork, ...] = ()
     oauth_token_hook: Any = None
+    connectors: dict[str, Any] = {}
     mcp_servers: dict[str, Program] = {}
     mcp_wait_seconds: Seconds = 120
     code_seconds: Seconds = 30

@@ -90,7 +90,7 @@ BY_COLUMN: dict[str, Callable[..., forms.Field]] = {
     "fallbacks": partial(RowsField, Keys(_MODEL, "Its options, as JSON"), "fallback"),
     "budget": partial(KeysField, BUDGET),
     "delegation_budget": partial(KeysField, BUDGET),
-    "parameters": partial(RowsField, Keys(_PARAMETER, "Limits such as enum or maximum, as JSON"), "parameter"),
+    "parameters": partial(RowsField, Keys(_PARAMETER, "Other keys, such as enum, in or schema, as JSON"), "parameter"),
     "annotations": partial(KeysField, Keys(_ANNOTATIONS, "Other hints, as JSON")),
     "settings": partial(KeysField, Keys(_CONNECTION, "Other settings, as JSON")),
     "requires_approval": ApprovalField,

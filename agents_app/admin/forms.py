@@ -142,7 +142,7 @@ class ToolForm(DefinitionForm):
 
     def clean_parameters(self) -> Any:
         for row in self.cleaned_data["parameters"] or ():
-            if row.get("type", "string") == "string" and row.get("default") is not None:
+            if row.get("type", "string") == "string" and "schema" not in row and row.get("default") is not None:
                 # The input parses 12345 as a number, but this parameter is a string.
                 row["default"] = as_text(row["default"])
         return self.cleaned_data["parameters"]

@@ -1,8 +1,10 @@
 """The credentials of an HTTP service, read when a call needs them."""
 
 import base64
+import re
 import time
 from dataclasses import dataclass, field
+from urllib.parse import quote_plus, urlencode
 
 import httpx2
 from django.utils.module_loading import import_string
@@ -31,10 +33,9 @@ def credentials(service: Service, context: ToolContext, *, renew: bool = False) 
     auth = service.auth
     headers = {name: _read(auth, value) for name, value in auth.headers.items()}
     if token := _read(auth, auth.token):
-        headers["Authorization"] = f"Bearer {token}"
+        headers["Authorization"] = token if token.startswith(("Bearer ", "Token ")) else f"Bearer {token}"
     if password := _read(auth, auth.password):
-        pair = f"{_read(auth, auth.username)}:{password}"
-        headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        headers["Authorization"] = _basic(_read(auth, auth.username), password)
     if secret := _read(auth, auth.client_secret):
         headers["Authorization"] = f"Bearer {_client_token(auth, secret, context, renew)}"
     if auth.type == "oauth_passthrough":
@@ -54,22 +55,49 @@ def _read(auth: Auth, value: str | None) -> str:
     return conf.secrets().resolve(value, required=auth.required) if value else ""
 
 
+def _basic(username: str, password: str) -> str:
+    return f"Basic {base64.b64encode(f'{username}:{password}'.encode()).decode()}"
+
+
 def _client_token(auth: Auth, secret: str, context: ToolContext, renew: bool) -> str:
-    form = {"grant_type": "client_credentials", "client_id": _read(auth, auth.client_id), "client_secret": secret}
-    form |= {"scope": " ".join(auth.scopes)} if auth.scopes else {}
+    client = {"client_id": _read(auth, auth.client_id), "client_secret": secret}
+    form = {"grant_type": "client_credentials", "scope": " ".join(auth.scopes), "audience": _read(auth, auth.audience)}
+    form |= {name: _read(auth, value) for name, value in auth.token_params.items()}
+    form = {name: value for name, value in form.items() if value}
     url = _read(auth, auth.token_url)
-    key = (url, *form.values())
+    key = (url, *client.values(), urlencode(form))
     token, expires = _tokens.get(key, ("", 0))
     if renew or time.monotonic() >= expires:
         try:
-            response = httpx2.post(url, data=form, timeout=min(context.seconds_left, 30))
-            if not response.is_success:
-                raise ToolError(f"No OAuth token was issued: the token server answered HTTP {response.status_code}.")
-            token, lifetime = str(response.json()["access_token"]), float(response.json().get("expires_in") or 3600)
+            issued = _ask_for_token(url, form, client, auth.client_auth, context).json()
+            token, lifetime = str(issued["access_token"]), float(issued.get("expires_in") or 3600)
         except (httpx2.HTTPError, ValueError, KeyError, TypeError) as error:
             raise ToolError(f"No OAuth token was issued ({type(error).__name__}).") from None
         _tokens[key] = token, time.monotonic() + lifetime - min(_MARGIN_SECONDS, lifetime / 2)
     return token
+
+
+def _ask_for_token(
+    url: str, form: dict[str, str], client: dict[str, str], client_auth: str, context: ToolContext
+) -> httpx2.Response:
+    """Servers take the client's credentials in the form or as HTTP Basic, and an OpenAPI file cannot say which."""
+    for way in ("body", "basic") if client_auth == "either" else (client_auth,):
+        # RFC 6749, section 2.3.1, has both parts form-encoded first.
+        basic = {"Authorization": _basic(*map(quote_plus, client.values()))} if way == "basic" else {}
+        response = httpx2.post(
+            url,
+            data=form if basic else {**form, **client},
+            headers={"Accept": "application/json", **basic},
+            timeout=min(context.seconds_left, 30),
+        )
+        if response.status_code not in (400, 401, 403):
+            break
+    if not response.is_success:
+        # Only the error's code is passed on. Its description may quote the credentials.
+        code = re.search(r'"error"\s*:\s*"([a-z_]{1,40})"', response.text)
+        detail = f" ({code[1]})" if code else ""
+        raise ToolError(f"No OAuth token was issued: the token server answered HTTP {response.status_code}{detail}.")
+    return response
 
 
 def _users_token(service: Service, context: ToolContext) -> str:

@@ -13,6 +13,7 @@ from ..core.errors import ConfigurationError, suggest
 from ..core.spec import ToolSpec
 from ..core.tools.tool import TOOLS, Tool, as_tool
 from . import mcp
+from .protocols import HttpConnector, SqlConnector
 from .tools import build_tool, check_tool
 
 Section = Mapping[str, Any] | str | Path | None
@@ -95,16 +96,23 @@ class ToolCollection:
         return f"<ToolCollection {', '.join(self._tools)}>"
 
 
-def synthesize_from_config(config: Source, *, sql: Section = None, http: Section = None) -> ToolCollection:
+def synthesize_from_config(
+    config: Source, *, sql: Section | SqlConnector = None, http: Section | HttpConnector = None
+) -> ToolCollection:
     """Build tools from `[[tools]]` entries. `config` is a file's path, or the result of parsing one.
 
-    `sql` and `http` replace the file's `[database]` and `[backend]` sections. Each is a mapping, a URL or a path.
+    `sql` and `http` replace the file's `[database]` and `[backend]` sections. Each is a mapping, a URL, a path or a
+    connector.
     """
     replaced: dict[str, Any] = {}
-    if sql is not None:
+    if isinstance(sql, Mapping | str | Path):
         replaced["database"] = dict(sql) if isinstance(sql, Mapping) else _database_at(str(sql))
-    if http is not None:
-        replaced["backend"] = dict(http) if isinstance(http, Mapping) else {"base_url": str(http)}
+    elif sql is not None:
+        replaced["database"] = {"type": "sql_connector", "connector": sql}
+    if isinstance(http, Mapping):
+        replaced["backend"] = dict(http)
+    elif http is not None:
+        replaced["backend"] = {"connector": http} if hasattr(http, "execute") else {"base_url": str(http)}
     # Nothing here is stored, so the caller may pass secrets as they are.
     file = read_definitions(config, replaced, literal_secrets=True)
     specs = [file.tool_spec(entry) for entry in file.tools]

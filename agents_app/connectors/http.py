@@ -3,39 +3,33 @@
 import base64
 import ssl
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import httpx2
 
 from .. import conf
 from ..core.declared.connections import Service
+from ..core.declared.media_types import JSON
 from ..core.errors import OutcomeUnknown, ToolError, shorten
-from ..core.jsonvalues import dumps, loads
+from ..core.jsonvalues import loads
+from ..core.llm.failures import retry_after
 from ..core.secrets import redact
 from ..core.tools.tool import ToolContext
-from . import auth
+from . import auth, custom, http_bodies
+from .http_arguments import Call
 
 MAX_REPLY_BYTES = 5_000_000
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.UnsupportedProtocol, httpx2.ProxyError)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Call:
-    method: str
-    path: str
-    query: dict[str, str]
-    body: Any
-    repeatable: bool
-
-
 class _Retryable(Exception):
     """Wraps a failure that may not happen again on a retry."""
 
-    def __init__(self, error: ToolError) -> None:
-        self.error = error
+    def __init__(self, error: ToolError, after: float = 0) -> None:
+        self.error, self.after = error, after
 
 
 class _Unauthorized(ToolError):
@@ -43,6 +37,8 @@ class _Unauthorized(ToolError):
 
 
 def send(service: Service, call: Call, context: ToolContext) -> Any:
+    if service.connector:
+        return _through_connector(service, call, context)
     try:
         return _send(service, call, auth.credentials(service, context), context)
     except _Unauthorized:
@@ -50,6 +46,15 @@ def send(service: Service, call: Call, context: ToolContext) -> Any:
             raise
     # A 401 means that the service did nothing, so even a write is safe to send again with a new token.
     return _send(service, call, auth.credentials(service, context, renew=True), context)
+
+
+def _through_connector(service: Service, call: Call, context: ToolContext) -> Any:
+    path, _, fixed = call.path.partition("?")
+    kept = parse_qsl(fixed, keep_blank_values=True)
+    query = [*kept, *(pair for pair in call.query if pair[0] not in dict(kept))]
+    operation = replace(call, path=path, query=query, headers=_headers(service, call, context))
+    limited = context.within(service.http.timeout_seconds)
+    return custom.execute(service.connector, operation, call.arguments, context=limited, repeatable=call.repeatable)
 
 
 def _send(service: Service, call: Call, credentials: auth.Credentials, context: ToolContext) -> Any:
@@ -63,34 +68,51 @@ def _send(service: Service, call: Call, credentials: auth.Credentials, context: 
             try:
                 return _attempt(client, request, timeout, credentials.secrets)
             except _Retryable as retryable:
-                if not retries or wait >= context.seconds_left:
+                pause = max(wait, retryable.after)
+                if not retries or pause >= context.seconds_left:
                     raise retryable.error from None
-            time.sleep(wait)
+            time.sleep(pause)
             wait, retries = wait * 2, retries - 1
 
 
+def _headers(service: Service, call: Call, context: ToolContext) -> dict[str, str]:
+    """Return the headers other than credentials. Of two with one name in any letter case, the later one counts."""
+    resolve = conf.secrets().resolve
+    layers = [
+        {name: resolve(value) for name, value in service.http.default_headers.items()},
+        call.headers,
+        {name: resolve(value) for name, value in call.fixed_headers.items()},
+        {"Idempotency-Key": context.idempotency_key},
+    ]
+    return dict({name.lower(): (name, value) for layer in layers for name, value in layer.items()}.values())
+
+
 def _build(service: Service, call: Call, credentials: auth.Credentials, context: ToolContext) -> httpx2.Request:
-    secrets = conf.secrets()
     route, _, fixed = call.path.partition("?")
     # Query parameters in the tool's path are sent as written, and win over arguments of the same name.
     kept = [part for part in fixed.split("&") if part and unquote(part.partition("=")[0]) not in credentials.query]
-    taken = {unquote(part.partition("=")[0]) for part in kept}
-    added = {**{name: value for name, value in call.query.items() if name not in taken}, **credentials.query}
+    taken = {*(unquote(part.partition("=")[0]) for part in kept), *credentials.query}
+    added = [*(pair for pair in call.query if pair[0] not in taken), *credentials.query.items()]
     query = "&".join(filter(None, [*kept, urlencode(added, safe=",$", quote_via=quote)]))
-    values = {"User-Agent": service.http.user_agent, "Accept": "application/json, */*"}
-    values |= {} if call.body is None else {"Content-Type": "application/json"}
-    values |= {name: secrets.resolve(value) for name, value in service.http.default_headers.items()}
+    defaults = {"User-Agent": service.http.user_agent, "Accept": "application/json, */*"}
     headers = httpx2.Headers()
-    for name, value in {**values, "Idempotency-Key": context.idempotency_key, **credentials.headers}.items():
+    for name, value in (*defaults.items(), *_headers(service, call, context).items(), *credentials.headers.items()):
         auth.check_header(name, value)
         headers[name] = value
+    if "Cookie" in call.headers and headers["Cookie"] != call.headers["Cookie"]:
+        headers["Cookie"] += f"; {call.headers['Cookie']}"
+    content = None
+    if call.body is not None:
+        content, headers["Content-Type"] = http_bodies.encoded(
+            call.body, headers.get("Content-Type", JSON), call.fields
+        )
+    elif "content-type" in map(str.lower, call.fixed_headers):
+        del headers["Content-Type"]
     try:
-        url = httpx2.URL(secrets.resolve(service.base_url).rstrip("/") + route + (f"?{query}" if query else ""))
+        url = httpx2.URL(conf.secrets().resolve(service.base_url).rstrip("/") + route + (f"?{query}" if query else ""))
     except httpx2.InvalidURL as error:
         raise ToolError(f"The request has no valid URL: {error}") from None
-    return httpx2.Request(
-        call.method, url, headers=headers, content=None if call.body is None else dumps(call.body).encode()
-    )
+    return httpx2.Request(call.method, url, headers=headers, content=content)
 
 
 def _attempt(client: httpx2.Client, request: httpx2.Request, timeout: float, credentials: list[str]) -> Any:
@@ -122,7 +144,7 @@ def _result(response: httpx2.Response, content: bytes, credentials: list[str]) -
     except UnicodeDecodeError:
         return {"media_type": response.headers.get("content-type", ""), "base64": base64.b64encode(content).decode()}
     if not response.is_success:
-        raise _refusal(response.status_code, text)
+        raise _refusal(response, text)
     if is_cut:
         return {"truncated": True, "note": f"Cut: the reply is larger than {MAX_REPLY_BYTES} bytes.", "text": text}
     try:
@@ -144,11 +166,15 @@ def read(response: httpx2.Response, deadline: float, limit: int) -> bytes:
     return bytes(content[: limit + 1])
 
 
-def _refusal(status: int, text: str) -> Exception:
+def _refusal(response: httpx2.Response, text: str) -> Exception:
+    status, after = response.status_code, retry_after(response.headers, "") or 0
+    if status in (408, 429):
+        advice = f" It asks for a wait of {after:.0f} seconds." if after else ""
+        return _Retryable(ToolError(f"The service answered HTTP {status}: {shorten(text, 2000)}{advice}"), after)
     if status in (502, 504):  # A gateway gave up, and cannot say what the service behind it did.
         return _Retryable(OutcomeUnknown(f"A gateway answered HTTP {status}."))
     if status >= 500:
-        return _Retryable(ToolError(f"The service failed with HTTP {status}."))
+        return _Retryable(ToolError(f"The service failed with HTTP {status}."), after)
     if status < 400:
         return ToolError(f"The service answered with a redirect (HTTP {status}), which is not followed.")
     return (_Unauthorized if status == 401 else ToolError)(f"The service answered HTTP {status}: {shorten(text, 2000)}")

@@ -5,12 +5,13 @@ from typing import Any
 from ..core.declared.connections import Database, Service
 from ..core.declared.entry import ToolEntry
 from ..core.declared.kinds import GRACE_SECONDS, DeclaredTool, tool_kind
-from ..core.declared.placeholders import path_placeholders, sql_placeholders
+from ..core.declared.placeholders import is_plain_select, path_placeholders, sql_placeholders
+from ..core.declared.placement import check_placement
 from ..core.errors import ConfigurationError
 from ..core.jsonvalues import JSONObject
 from ..core.tools.tool import Tool, ToolContext
 from . import scripts, sql
-from .urls import fill_path, query_value
+from .http_arguments import Call, build_call
 
 
 @tool_kind
@@ -28,6 +29,9 @@ class SQLTool(DeclaredTool):
     @classmethod
     def check_connection(cls, entry: ToolEntry, connection: Database) -> None:
         entry.check_declared(sql_placeholders(entry.sql, connection.type), "the SQL uses :{}")
+        # No database of ours stops a write here, and a write that passed for read-only would be repeated after a crash.
+        if connection.connector and entry.annotations.read_only_hint is None and not is_plain_select(entry.sql):
+            raise ConfigurationError("on a connector, anything but a plain SELECT must set annotations.read_only_hint.")
 
     def default_timeout(self) -> float:
         return self.connection.query_timeout_ms / 1000 + GRACE_SECONDS
@@ -36,12 +40,12 @@ class SQLTool(DeclaredTool):
         query = sql.Query(
             sql=self.entry.sql,
             values=arguments,
-            types={parameter.name: parameter.type for parameter in self.entry.parameters},
+            types={parameter.name: parameter.json_type for parameter in self.entry.parameters},
             read_only=self.read_only,
             timeout=min(self.connection.query_timeout_ms / 1000, context.seconds_left),
             max_rows=self.connection.max_rows,
         )
-        return sql.run_query(self.connection, query)
+        return sql.run_query(self.connection, query, context)
 
 
 class _ServiceTool(DeclaredTool):
@@ -53,12 +57,18 @@ class _ServiceTool(DeclaredTool):
     def __init__(self, entry: ToolEntry, connection: Service) -> None:
         super().__init__(entry, connection.model_copy(update={"base_url": entry.base_url or connection.base_url}))
 
+    @classmethod
+    def check_connection(cls, entry: ToolEntry, connection: Service) -> None:
+        if connection.connector and entry.base_url:
+            raise ConfigurationError('its connector has its own address. Remove "base_url".')
+
 
 @tool_kind
 class HTTPTool(_ServiceTool):
     kind, label = "http", "HTTP"
-    keys = ("method", "path", "base_url")
+    keys = ("method", "path", "base_url", "headers")
     marker_keys = ("path",)
+    exclusive_keys = ("headers",)
     declared_with = '"method" with "path"'
 
     @classmethod
@@ -69,6 +79,7 @@ class HTTPTool(_ServiceTool):
     @classmethod
     def check_entry(cls, entry: ToolEntry) -> None:
         entry.check_declared(path_placeholders(entry.path), "the path uses {{{}}}")
+        check_placement(entry.path, entry.placed_parameters)
 
     def default_timeout(self) -> float:
         limits = self.connection.http
@@ -77,29 +88,19 @@ class HTTPTool(_ServiceTool):
 
     def validate(self, arguments: Any) -> JSONObject:
         values = super().validate(arguments)
-        self._path(values)  # Refuse a bad path now, so that nobody is asked to approve a call that cannot be made.
+        self._call(values)  # Refuse a bad value now, so that nobody is asked to approve a call that cannot be made.
         return values
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         from . import http
 
-        in_path = path_placeholders(self.entry.path)
-        rest = {name: value for name, value in arguments.items() if name not in in_path}
-        body = None
-        if self.entry.method in ("POST", "PUT", "PATCH"):
-            whole = "body" in self.input_schema["properties"]
-            body, rest = (rest.pop("body", None), rest) if whole else (rest or None, {})
-        call = http.Call(
-            method=self.entry.method,
-            path=self._path(arguments),
-            query={name: query_value(name, value) for name, value in rest.items()},
-            body=body,
-            repeatable=self.is_repeatable,
-        )
-        return http.send(self.connection, call, context)
+        return http.send(self.connection, self._call(arguments), context)
 
-    def _path(self, arguments: JSONObject) -> str:
-        return fill_path(self.entry.path, arguments, [p.name for p in self.entry.parameters if p.allow_slash])
+    def _call(self, arguments: JSONObject) -> Call:
+        entry = self.entry
+        return build_call(
+            entry.method, entry.path, entry.placed_parameters, arguments, entry.headers or {}, self.is_repeatable
+        )
 
 
 @tool_kind

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from django.apps import apps
-from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.core.exceptions import FieldDoesNotExist, ValidationError
 from django.db import models
 from django.utils import timezone
@@ -56,8 +56,7 @@ class Lookup:
         _check_names("field", entry.fields, readable_fields(self.model))
         _check_names("filter", entry.filters, filters := possible_filters(self.model))
         self.filters = {name: filters[name] for name in entry.filters}
-        if entry.owner_field:
-            _check_owner(self.model, entry.owner_field)
+        self.owner_key = entry.owner_field and _owner_key(self.model, entry.owner_field)
 
     @property
     def input_schema(self) -> JSONObject:
@@ -68,15 +67,12 @@ class Lookup:
     def run(self, arguments: JSONObject, context: ToolContext) -> Any:
         needed, limit = permission("view", self.model), arguments.pop("max_rows")
         # Reload the user, because Django caches permissions on the object and a run can last for days.
-        user = (
-            context.user
-            and apps.get_model(settings.AUTH_USER_MODEL)._default_manager.filter(pk=context.user.pk).first()
-        )
+        user = context.user and get_user_model()._default_manager.filter(pk=context.user.pk).first()
         if not (user and user.has_perm(needed)):
             raise ToolError(f"This tool needs a user with the permission {needed}.", code="forbidden")
         rows = self.model._default_manager.all()
-        if self.entry.owner_field:
-            rows = rows.filter(pk__in=self.model._base_manager.filter(**{self.entry.owner_field: user}).values("pk"))
+        if self.owner_key:
+            rows = rows.filter(pk__in=self.model._base_manager.filter(**{self.owner_key: user.pk}).values("pk"))
         try:
             rows = rows.filter(**{name: _value(self.filters[name], value) for name, value in arguments.items()})
             found = list((rows if rows.ordered else rows.order_by("pk")).values(*self.entry.fields)[: limit + 1])
@@ -92,15 +88,17 @@ def _check_names(noun: str, names: list[str], known: dict[str, Any]) -> None:
             raise ConfigurationError(f'"{name}" cannot be a {noun}. {suggest(name, known)}')
 
 
-def _check_owner(model: Any, path: str) -> None:
+def _owner_key(model: Any, path: str) -> str:
+    """Return the lookup of the user's primary key, which a foreign key with `to_field` does not hold itself."""
     try:
         for name in path.split("__"):
-            field = model._meta.get_field(name)
-            model = model if field.primary_key and not field.is_relation else field.related_model
+            field = model._meta.pk if name == "pk" else model._meta.get_field(name)
+            model = field.related_model if field.is_relation else model if field.primary_key else None
     except (FieldDoesNotExist, AttributeError):
         model = None
-    if model is None or model._meta.label_lower != settings.AUTH_USER_MODEL.lower():
+    if model is None or model._meta.concrete_model is not get_user_model()._meta.concrete_model:
         raise ConfigurationError(f'owner_field "{path}" must lead to a user, as "owner" or "customer__user" might.')
+    return f"{path}__pk" if field.is_relation else path
 
 
 def _schema(field: Any) -> JSONObject | None:

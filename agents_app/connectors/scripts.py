@@ -9,6 +9,7 @@ from ..core.errors import ConfigurationError, OutcomeUnknown, ToolError
 from ..core.jsonvalues import JSONObject, jsonable
 from ..core.sandbox import Abort, Limits, javascript, python
 from ..core.tools.tool import ToolContext
+from .http_arguments import Call
 from .urls import script_request
 
 MAX_CALLS = 50
@@ -62,10 +63,12 @@ class _Api:
         if verb not in _VERBS or not isinstance(path, str):
             raise ToolError("An api call takes a path, and optionally an object.")
         try:
-            path, query, body = script_request(verb, path, jsonable(data))
+            path, query, body = script_request(verb, path, given := jsonable(data))
         except ValueError as error:
             raise ToolError(f"The call cannot be made: {error}.") from None
-        call = http.Call(method=verb.upper(), path=path, query=query, body=body, repeatable=False)
+        call = Call(
+            method=verb.upper(), path=path, query=query, body=body, arguments=given if isinstance(given, dict) else {}
+        )
         if verb != "get":
             self.writes.append(f"{call.method} {path}")
         own = replace(self.context, idempotency_key=f"{self.context.idempotency_key}-{self.count}")

@@ -7,12 +7,13 @@ from pathlib import Path
 from .. import conf
 from ..core.declared.connections import AnyConnection, Database, MCPServer, Service
 from ..core.declared.kinds import DeclaredTool
+from ..core.declared.parameters import OPENAPI_FORMATS
 from ..core.errors import ConfigurationError, blaming
 from ..core.schemas import unchecked_formats
 from ..core.spec import ToolSpec
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.tool import TOOLS, Tool, as_tool
-from . import mcp, sql
+from . import custom, mcp, sql
 
 
 def build_tool(spec: ToolSpec) -> Tool:
@@ -32,7 +33,7 @@ def check_tool(spec: ToolSpec) -> list[str]:
         return []
     with blaming(f'tool "{spec.name}"'):
         found = tool.check_on_save()
-    unchecked = unchecked_formats(tool.entry.input_schema)
+    unchecked = [name for name in unchecked_formats(tool.entry.input_schema) if name not in OPENAPI_FORMATS]
     return [*found, *(f'tool "{spec.name}": the format "{name}" is unknown, and is not checked.' for name in unchecked)]
 
 
@@ -46,6 +47,8 @@ def connection_warnings(config: AnyConnection) -> list[str]:
         if config.type == "sqlite":
             sql.check_sqlite_path(Path(config.file_path))
         checks.append(partial(sql.check_database, config))
+    if isinstance(config, Service) and config.connector:
+        checks.append(partial(custom.find, config.connector))
     if isinstance(config, MCPServer):
         checks.append(partial(mcp.check_server, config))
     location = config.base_url if isinstance(config, Service) else config.url

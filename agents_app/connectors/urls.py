@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ..core.declared.placeholders import path_placeholder, path_placeholders
+from ..core.declared.placeholders import PATH_SLOT, path_placeholders
 from ..core.errors import ToolError
 from ..core.jsonvalues import JSONObject, as_text
 
@@ -12,41 +12,40 @@ _LONGEST_SEGMENT = 256
 
 
 def fill_path(path: str, arguments: JSONObject, may_hold_slash: Collection[str] = ()) -> str:
-    route, mark, query = path.partition("?")
-    segments = [
-        _segment(name, arguments[name], name in may_hold_slash) if (name := path_placeholder(part)) else part
-        for part in route.split("/")
-    ]
-    return "/".join(segments) + mark + query
+    def filled(name: str) -> str:
+        items = arguments[name] if isinstance(arguments[name], list) and arguments[name] else [arguments[name]]
+        return ",".join(_path_value(name, item, name in may_hold_slash) for item in items)
+
+    return PATH_SLOT.sub(lambda slot: filled(slot[1]), path)
 
 
 def query_value(name: str, value: Any) -> str:
     items = value if isinstance(value, list) else [value]
     if any(isinstance(item, list | dict) for item in items):
-        raise _refusal(name, "a query takes only plain values, or a list of them")
+        raise refusal(name, "a query takes only plain values, or a list of them")
     return ",".join(map(as_text, items))
 
 
-def _segment(name: str, value: Any, slash_allowed: bool) -> str:
+def _path_value(name: str, value: Any, slash_allowed: bool) -> str:
     if isinstance(value, list | dict | None):
-        raise _refusal(name, "a path takes only a plain value")
+        raise refusal(name, "a path takes only a plain value, or a list of them")
     text = as_text(value)
     if len(text) > _LONGEST_SEGMENT:
-        raise _refusal(name, f"a path takes at most {_LONGEST_SEGMENT} characters")
+        raise refusal(name, f"a path takes at most {_LONGEST_SEGMENT} characters")
     # Check the decoded value, because many servers decode a path before routing it, and some proxies decode it twice.
     decoded = unquote(text)
     parts = decoded.split("/") if slash_allowed else [decoded]
     forbidden = any(char in "/\\?#" or char < " " or char == "\x7f" for part in parts for char in part)
     if forbidden or "%25" in text or any(part in ("", ".") or ".." in part for part in parts):
-        raise _refusal(name, 'a path value may not be empty or ".", nor hold "..", / \\ ? # or a control character')
+        raise refusal(name, 'a path value may not be empty or ".", nor hold "..", / \\ ? # or a control character')
     return quote(text, safe="/" if slash_allowed else "")
 
 
-def _refusal(name: str, rule: str) -> ToolError:
+def refusal(name: str, rule: str) -> ToolError:
     return ToolError(f'Invalid argument "{name}": {rule}.', code="invalid_arguments")
 
 
-def script_request(verb: str, path: str, data: Any) -> tuple[str, dict[str, str], Any]:
+def script_request(verb: str, path: str, data: Any) -> tuple[str, list[tuple[str, str]], Any]:
     """Return the path, query and body of a script's call.
 
     `data` fills the path's placeholders, and the rest becomes the query or the body.
@@ -61,7 +60,7 @@ def script_request(verb: str, path: str, data: Any) -> tuple[str, dict[str, str]
         raise ValueError('a path may not hold "//", a backslash, or a segment of dots')
     rest = {name: value for name, value in data.items() if name not in slots} if isinstance(data, dict) else data
     if verb != "get":
-        return filled, {}, None if slots and not rest else rest
+        return filled, [], None if slots and not rest else rest
     if not isinstance(rest, dict | None):
         raise ValueError("the query must be an object")
-    return filled, {name: query_value(name, value) for name, value in (rest or {}).items() if value is not None}, None
+    return filled, [(name, query_value(name, item)) for name, item in (rest or {}).items() if item is not None], None

@@ -15,6 +15,7 @@ from ..core.declared.connections import Service
 from ..core.errors import ConfigurationError, ToolError
 from ..core.tools.function import tool
 from ..core.tools.tool import ToolContext
+from .http_arguments import Call
 
 if TYPE_CHECKING:
     import httpx2
@@ -61,7 +62,7 @@ def web_search(context: ToolContext, query: str, max_results: int = 5) -> list[d
 
     count = min(max(max_results, 1), 20)
     service, path, extra = _search_engine(count)
-    call = http.Call(method="GET", path=path, query={"q": query, **extra}, body=None, repeatable=True)
+    call = Call(method="GET", path=path, query=[("q", query), *extra.items()], repeatable=True)
     answer = http.send(service, call, context)
     if not isinstance(answer, dict):
         raise ToolError("The search engine did not answer with JSON.")
@@ -145,7 +146,9 @@ def _from_html(content: bytes, encoding: str | None, url: str) -> str:
 
 def _search_engine(count: int) -> tuple[Service, str, dict[str, str]]:
     def service(**values: Any) -> Service:
-        return Service.parse({**values, "http": {"retries": 1}}, "web_search", literal_secrets=True)
+        # Brave answers 422 to an Accept header that lists more than one type.
+        http = {"retries": 1, "default_headers": {"Accept": "application/json"}}
+        return Service.parse({**values, "http": http}, "web_search", literal_secrets=True)
 
     if url := os.environ.get("SEARXNG_URL"):
         return service(base_url=url), "/search", {"format": "json"}

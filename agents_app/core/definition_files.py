@@ -193,13 +193,13 @@ def _with_absolute_path(config: AnyConnection, path: Path) -> AnyConnection:
 
 def _with_lengths(tool: FileTool, rules: _Validation) -> FileTool:
     """Copy the file's rules on string length into the tool's parameters, so that they are stored with the tool."""
-    parameters = []
+    parameters, in_url = [], tool.in_url
     for parameter in tool.parameters:
-        unlimited = parameter.type == "string" and parameter.max_length is None
-        by_default = parameter.name in tool.in_url and rules.default_max_length
+        unlimited = parameter.json_type == "string" and "maxLength" not in parameter.json_schema
+        by_default = parameter.name in in_url and rules.default_max_length
         if unlimited and rules.strict and not by_default:
             raise ConfigurationError(f'tool "{tool.name}": under strict, "{parameter.name}" needs a max_length.')
-        if unlimited and parameter.name in tool.in_url and rules.default_max_length != DEFAULT_MAX_LENGTH:
+        if unlimited and parameter.name in in_url and rules.default_max_length != DEFAULT_MAX_LENGTH:
             parameter = parameter.model_copy(update={"max_length": rules.default_max_length or _LONGEST_URL})
         parameters.append(parameter)
     return tool.model_copy(update={"parameters": parameters})

@@ -40,13 +40,15 @@ class Connection(models.Model):
         HTTP = "http", "HTTP"
         MCP = "mcp", "MCP over HTTP"
         MCP_STDIO = "mcp_stdio", "MCP from settings"
+        SQL_CONNECTOR = "sql_connector", "SQL connector from settings"
+        HTTP_CONNECTOR = "http_connector", "HTTP connector from settings"
         ATHENA = "athena", "Athena, not supported"
 
     name = models.CharField(max_length=200)
     kind = models.CharField(max_length=16, choices=Kind)
     location = models.TextField(
         help_text="A file's path, a URL, ${AGENTS_SECRET_NAME} for a URL with a password, "
-        'or a name from DATABASES or AGENTS["MCP_SERVERS"].'
+        'or a name from DATABASES, AGENTS["MCP_SERVERS"] or AGENTS["CONNECTORS"].'
     )
     settings = JSONTextField(
         default=dict, blank=True, help_text="Write a secret as ${AGENTS_SECRET_NAME}, and set that variable."
@@ -70,6 +72,9 @@ class ToolDefinition(Named):
     method = models.CharField(max_length=8, blank=True)
     path = models.TextField(blank=True, help_text="For example /orders/{order_id}/refund")
     base_url = models.TextField("base URL", blank=True, help_text="Only if it differs from the connection's.")
+    headers = JSONTextField(
+        null=True, blank=True, help_text='For a form, write {"Content-Type": "application/x-www-form-urlencoded"}'
+    )
     python = models.TextField("Python", blank=True, help_text='For example: return api.get("/orders/{id}", args)')
     script = models.TextField("JavaScript", blank=True, help_text="The body of an async function of api and args.")
     model = models.CharField(max_length=200, blank=True)
@@ -84,6 +89,7 @@ class ToolDefinition(Named):
     remote_schema = JSONTextField(null=True, blank=True)
     serve_mcp = models.BooleanField("serve over MCP", default=False, help_text=SERVE_HELP)
     parameters = JSONTextField(default=list, blank=True)
+    definitions = JSONTextField(null=True, blank=True, help_text='Schemas that parameters refer to as "#/$defs/NAME".')
     annotations = JSONTextField(
         default=dict,
         blank=True,

@@ -15,17 +15,6 @@ from tests.support.loopback import Raw
 TEXT = [{"name": "id"}, {"name": "q"}]
 
 
-@pytest.fixture
-def service(declare, loopback):
-    def make(*answers, backend={}, method="GET", path="/x", **entry):  # noqa: B006
-        queue = list(answers or [{"ok": True}])
-        server = loopback(lambda seen: queue.pop(0) if len(queue) > 1 else queue[0])
-        settings = {"base_url": f"{server.url}/v1/", "http": {"retry_backoff_ms": 0}, **backend}
-        return declare({"backend": settings}, method=method, path=path, **entry), server.requests
-
-    return make
-
-
 def test_a_get_puts_arguments_in_the_path_and_the_query(service):
     parameters = [
         *TEXT,
@@ -163,7 +152,7 @@ def test_passthrough_asks_the_hook_for_the_run_users_token(service, settings):
 
 @given(st.dictionaries(st.text(min_size=1), st.text(), max_size=3))
 def test_any_query_arrives_as_it_was_given(values):
-    call = http.Call(method="GET", path="/a?fixed=1", query=values, body=None, repeatable=True)
+    call = http.Call(method="GET", path="/a?fixed=1", query=list(values.items()), body=None, repeatable=True)
     url = http._build(Service(base_url="http://127.0.0.1/v1"), call, Credentials(), ToolContext()).url
     assert (url.host, url.path) == ("127.0.0.1", "/v1/a")
     assert dict(parse_qsl(url.query.decode(), keep_blank_values=True)) == {**values, "fixed": "1"}

@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.auth.models import Group, Permission
 
 from agents_app import ConfigurationError, ToolContext, ToolError, runs
 from agents_app.models import ToolDefinition
@@ -85,3 +86,21 @@ def test_a_lookup_made_in_the_admin_shows_an_agent_only_its_users_rows(admin_cli
     run = runs.run(agent(tools=["my_orders"]), "Go", user=customer.user)
 
     assert calls(run)[0].result == [{"item": "Pot", "total": "10.00"}, {"item": "Pan", "total": "20.10"}]
+
+
+def test_an_owner_field_may_pass_through_a_relation_that_has_no_column(declare, customer):
+    customer.user.user_permissions.add(Permission.objects.get(codename="view_group"))
+    customer.user.groups.create(name="mine")
+    Group.objects.create(name="theirs")
+    for path in ("user", "user__order__owner", "user__pk"):
+        assert declare({}, model="auth.Group", fields=["name"], owner_field=path)(context=customer) == [
+            {"name": "mine"}
+        ]
+    with pytest.raises(ConfigurationError, match="must lead to a user"):
+        declare({}, model="auth.Group", fields=["name"], owner_field="user__username")
+
+
+def test_the_user_model_is_owned_through_its_own_key(declare, customer):
+    customer.user.user_permissions.add(Permission.objects.get(codename="view_user"))
+    find = declare({}, model="auth.User", fields=["username"], owner_field="id")
+    assert find(context=customer) == [{"username": customer.user.username}]

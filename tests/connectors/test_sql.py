@@ -1,6 +1,5 @@
 import json
 import sqlite3
-from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -13,40 +12,7 @@ from agents_app.core.jsonvalues import jsonable
 from agents_app.definitions.lookup import find_tool
 from tests.support.data import SHARED, needs_shared
 
-SETUP = "CREATE TABLE items (id integer, name text); INSERT INTO items VALUES (1, 'pot'), (2, 'pan'), (3, '50% off')"
-ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
-
-
-@pytest.fixture(params=["sqlite", "postgres", "mysql"])
-def query(request, database):
-    return database(request.param, SETUP)
-
-
-@pytest.fixture
-def database(request, declare, tmp_path):
-    """Makes a database of one kind, and returns a function that declares tools on it."""
-
-    def make(kind, setup):
-        if kind == "sqlite":
-            with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
-                connection.executescript(setup)
-            section = {"type": kind, "file_path": "shop.db"}
-        else:
-            server = request.getfixturevalue("mariadb" if kind == "mysql" else kind)
-            section = {"type": kind, "url": server.url(name := server.new_database())}
-            server.execute(name, setup)
-
-        def query(sql, limits=(), **entry):
-            if kind == "mysql":
-                sql = sql.replace("'%' || :text || '%'", "CONCAT('%', :text, '%')")
-                sql = sql.replace(ENDLESS.partition(" SELECT {}")[0], "").replace(
-                    "FROM n", "FROM (SELECT seq AS i FROM seq_1_to_100000000000) n"
-                )
-            return declare({"database": {**section, **dict(limits)}}, sql=sql, **entry)
-
-        return query
-
-    return make
+from .conftest import ENDLESS
 
 
 def test_values_are_bound_and_defaults_apply(query):

@@ -106,6 +106,7 @@ def test_search_uses_searxng_or_brave(loopback, monkeypatch):
     monkeypatch.setenv("BRAVE_BASE_URL", server.url)
     monkeypatch.setenv("BRAVE_API_KEY", "brave-key")
     assert web_search("a&b") == [expected]
+    assert server.requests[0].headers["accept"] == "application/json"
     monkeypatch.setenv("SEARXNG_URL", server.url)
     assert web_search("a&b", max_results=2) == [expected] * 2
     assert [

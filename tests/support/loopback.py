@@ -52,14 +52,16 @@ class _Handler(BaseHTTPRequestHandler):
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
         body = (
-            json.loads(content) if content and "json" in headers.get("content-type", "") else content.decode() or None
+            json.loads(content)
+            if content and "json" in headers.get("content-type", "")
+            else content.decode(errors="replace") or None
         )
         seen = Seen(self.command, self.path, headers, body, content)
         self.server.owner.requests.append(seen)
         answer = self.server.owner.handle(seen)
         self.send(answer if isinstance(answer, Raw) else Raw(answer))
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
+    do_GET = do_HEAD = do_OPTIONS = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
     def send(self, raw):
         self.close_connection = raw.hang_up

@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL, MariaDB and Redis servers, as root or not."""
+"""Throwaway PostgreSQL, PgBouncer, MariaDB and Redis servers, as root or not."""
 
 import os
 import shutil
@@ -70,6 +70,34 @@ class Postgres:
         command = [self.bin / name, *arguments, "-D", self.folder / "data"]
         done = subprocess.run(command, user=self.user, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+class PgBouncer:
+    """In transaction mode, with one server connection, so that each client gets what the one before left on it."""
+
+    def __init__(self, postgres):
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="agents-pgbouncer-")), free_port()
+        self.folder.chmod(0o755)
+        (settings := self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=test\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        command = [program("pgbouncer", "/usr/sbin/pgbouncer"), settings]
+        self.process = subprocess.Popen(command, user=postgres.user, stderr=subprocess.DEVNULL)
+        until(self._listens, what="PgBouncer")
+
+    def url(self, name):
+        return f"postgresql://test@127.0.0.1:{self.port}/{name}"
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 class MariaDB:

@@ -12,14 +12,18 @@ from django.db import connections
 from ... import conf
 from ...core.declared.connections import Database
 from ...core.errors import ConfigurationError
-from . import mysql, postgres, sqlite
+from ...core.tools.tool import ToolContext
+from ..custom import find as find_connector
+from . import custom, mysql, postgres, sqlite
 from .query import Query
 
 __all__ = ["Query", "check_database", "check_sqlite_path", "run_query"]
 
 
-def run_query(database: Database, query: Query) -> Any:
+def run_query(database: Database, query: Query, context: ToolContext) -> Any:
     check_database(database)
+    if database.connector:
+        return custom.run(database.connector, query, context)
     if database.type == "sqlite":
         return sqlite.run(database.file_path, query)
     if database.type == "django":
@@ -36,6 +40,8 @@ def check_database(database: Database) -> None:
         raise ConfigurationError(
             f'The database "{database.alias}" must be in DATABASES and in AGENTS["DATABASE_ALIASES"].'
         )
+    if database.connector:
+        find_connector(database.connector)
     if database.type == "mysql":
         mysql.driver()
     if database.type == "sqlite" and database.file_path != ":memory:":

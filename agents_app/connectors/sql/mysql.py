@@ -51,7 +51,7 @@ def read_alias(alias: dict[str, Any]) -> dict[str, Any]:
 
 
 def run(address: dict[str, Any], query: Query) -> Any:
-    pymysql = driver()
+    pymysql, query = driver(), query.with_lists_expanded("mysql")
     # Keep TIME values as text, because they can be negative or longer than a day.
     conversions = {
         key: value for key, value in pymysql.converters.conversions.items() if key != pymysql.FIELD_TYPE.TIME
@@ -83,8 +83,8 @@ def _execute(connection: Any, query: Query) -> Any:
     # statement.
     cursor.execute("PREPARE tool FROM %s", [sql])
     variables = [f"@value{position}" for position in range(len(values))]
-    for variable, value in zip(variables, values, strict=True):
-        cursor.execute(f"SET {variable} = %s", [value])
+    if values:
+        cursor.execute("SET " + ", ".join(f"{variable} = %s" for variable in variables), values)
     statement = f"EXECUTE tool{' USING ' if values else ''}{', '.join(variables)}"
     if query.read_only:
         return _first_rows(connection, statement, query)

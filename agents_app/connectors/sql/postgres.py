@@ -29,6 +29,7 @@ def read_url(url: str) -> dict[str, Any]:
 def run(address: dict[str, Any], query: Query) -> Any:
     import psycopg
 
+    query = query.with_lists_expanded("postgres")
     try:
         with closing(_connect(address)) as connection:
             connection.read_only = query.read_only
@@ -93,11 +94,12 @@ def _execute(connection: Any, query: Query, *, cast: bool) -> Any:
         "SELECT set_config('statement_timeout', $1, true), set_config('DateStyle', 'ISO', true)",
         [str(max(int(query.timeout * 1000), 1))],
     )
-    # Streaming and prepared statements each accept only one statement. So a query cannot end the read-only transaction
-    # and then write.
+    # A stream and a pipeline each accept only one statement, so a query cannot end the read-only transaction and then
+    # write. A prepared statement would do that too, but behind PgBouncer it outlives this connection.
     if query.read_only:
         with closing(cursor.stream(sql, values)) as rows:
             return query.result(cursor, rows)
-    cursor.execute(sql, values, prepare=True)
+    with connection.pipeline():
+        cursor.execute(sql, values, prepare=False)
     connection.commit()
     return query.result(cursor)

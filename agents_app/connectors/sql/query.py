@@ -1,13 +1,14 @@
 """What the databases share: a query, and the shape of its result."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from ...core.declared.placeholders import bind_sql, sql_placeholders
 from ...core.errors import OutcomeUnknown, ToolError
 from ...core.jsonvalues import JSONObject, TruncatedRows, dumps
+from . import lists
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,11 @@ class Query:
     read_only: bool
     timeout: float
     max_rows: int
+
+    def with_lists_expanded(self, dialect: str) -> Self:
+        arrays = [name for name, kind in self.types.items() if kind == "array"]
+        sql, values = lists.expand(self.sql, self.values, arrays, dialect)
+        return replace(self, sql=sql, values=values)
 
     def names(self, dialect: str) -> list[str]:
         """Each use of a placeholder, in order."""

@@ -8,6 +8,7 @@ from .query import Query, failed
 
 
 def run(location: str, query: Query) -> Any:
+    query = query.with_lists_expanded("sqlite")
     deadline = time.monotonic() + query.timeout
     try:
         with closing(_open(location, query)) as connection, connection, closing(connection.cursor()) as cursor:

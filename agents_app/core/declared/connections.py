@@ -13,11 +13,11 @@ from ..validation import Checked, Seconds, Text
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 SECRET_NAME = re.compile(r"authorization|cookie|api.?key|_key|token|secret|password", re.IGNORECASE)
 LOCATION_KEYS = {"sqlite": "file_path", "postgres": "url", "mysql": "url", "django": "alias", "athena": "workgroup"}
+LOCATION_KEYS["sql_connector"] = "connector"
 _SCHEMES = {"postgres": ("postgresql", "postgres"), "mysql": ("mysql", "mariadb")}
 _CREDENTIALS = {
     "bearer": {"token"},
     "basic": {"username", "password"},
-    "api_key": {"headers", "query_params"},
     "oauth2_client_credentials": {"token_url", "client_id", "client_secret"},
 }
 
@@ -42,6 +42,11 @@ def _http(value: str) -> str:
     return value
 
 
+def _token_url(value: str) -> str:
+    _http(value.partition("?")[0])
+    return value
+
+
 def check_webhook_url(url: str) -> None:
     """Raise ConfigurationError unless this is a valid webhook URL. Unlike a base URL, it may have a query."""
     try:
@@ -53,7 +58,7 @@ def check_webhook_url(url: str) -> None:
         raise ConfigurationError("The URL must be an http:// or https:// address without a password.")
 
 
-def _header_name(value: str) -> str:
+def check_header_name(value: str) -> str:
     if not _HEADER_NAME.fullmatch(value):
         raise ValueError("is not a valid header name")
     return value
@@ -64,11 +69,24 @@ def _maybe_reference(value: str) -> str:
     return value
 
 
+def _no_literal_credentials(values: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+    return {name: _secret(value, info) if SECRET_NAME.search(name) else value for name, value in values.items()}
+
+
+def _connector(value: Any) -> Any:
+    if not (isinstance(value, str) or callable(getattr(value, "execute", None))) or isinstance(value, type):
+        raise ValueError('must be a name in AGENTS["CONNECTORS"], or an instance with an execute() method')
+    return value
+
+
 Secret = Annotated[str, AfterValidator(_secret)]
 Value = Annotated[Text, AfterValidator(_maybe_reference)]
 Url = Annotated[Text, AfterValidator(_url)]
 HttpUrl = Annotated[Url, AfterValidator(_http)]
-HeaderName = Annotated[str, AfterValidator(_header_name)]
+HeaderName = Annotated[str, AfterValidator(check_header_name)]
+Headers = Annotated[dict[HeaderName, Value], AfterValidator(_no_literal_credentials)]
+Connector = Annotated[Any, AfterValidator(_connector)]
+"""A name in settings. Only `synthesize_from_config`, which stores nothing, can pass the connector itself."""
 
 
 class _Connection(Checked):
@@ -84,11 +102,12 @@ class Database(_Connection):
     spec_key, noun = "database", "a database"
     missing_from_file = "the file has no [database] section for it to use."
 
-    type: Literal["sqlite", "postgres", "mysql", "django", "athena"]
+    type: Literal["sqlite", "postgres", "mysql", "django", "athena", "sql_connector"]
     file_path: Text = ""
     url: Url | None = None
     alias: Text = ""
     workgroup: Text = ""
+    connector: Connector = None
     query_timeout_ms: Annotated[int, Field(gt=0, le=3_600_000)] = 30_000
     max_rows: Annotated[int, Field(gt=0, le=1_000_000)] = 1000
 
@@ -96,6 +115,8 @@ class Database(_Connection):
     def _has_location(self) -> Self:
         if not (location := getattr(self, LOCATION_KEYS[self.type])):
             raise ValueError(f'a {self.type} database needs "{LOCATION_KEYS[self.type]}"')
+        if self.connector and self.type != "sql_connector":
+            raise ValueError('"connector" needs type = "sql_connector"')
         if self.type in _SCHEMES and not reference(location) and urlsplit(location).scheme not in _SCHEMES[self.type]:
             raise ValueError(f"the url must start with {_SCHEMES[self.type][0]}://")
         return self
@@ -109,10 +130,13 @@ class Auth(Checked):
     password: Secret | None = None
     headers: dict[HeaderName, Secret] = {}
     query_params: dict[Text, Secret] = {}
-    token_url: HttpUrl | None = None
+    token_url: Annotated[Url, AfterValidator(_token_url)] | None = None
     client_id: Value | None = None
     client_secret: Secret | None = None
     scopes: list[Text] = []
+    audience: Value | None = None
+    token_params: Annotated[dict[Text, Value], AfterValidator(_no_literal_credentials)] = {}
+    client_auth: Literal["either", "body", "basic"] = "either"
     target_header: HeaderName = "Authorization"
 
     @field_validator("type", mode="before")
@@ -124,16 +148,21 @@ class Auth(Checked):
     def _has_its_keys(self) -> Self:
         keys = _CREDENTIALS.get(self.type, set())
         given = {key for key in set().union(*_CREDENTIALS.values()) if getattr(self, key)}
-        if given - keys or (not given if self.type == "api_key" else given != keys):
-            joiner = " or " if self.type == "api_key" else " and "
-            raise ValueError(f'type "{self.type}" takes {joiner.join(sorted(keys)) or "no credentials"}')
+        has_api_keys = bool(self.headers or self.query_params)  # These may go with any other credentials.
+        if self.type == "api_key" and (given or not has_api_keys):
+            raise ValueError('type "api_key" takes headers or query_params')
+        if given != keys or (self.type == "none" and has_api_keys):
+            raise ValueError(f'type "{self.type}" takes {" and ".join(sorted(keys)) or "no credentials"}')
+        if not self.token_url and (self.audience or self.token_params or self.client_auth != "either"):
+            raise ValueError('audience, token_params and client_auth need type = "oauth2_client_credentials"')
         return self
 
     @property
     def needed(self) -> list[str]:
         """The credentials that must be set before any request can be sent."""
         named = (self.token, self.username, self.password, self.client_id, self.client_secret)
-        return [v for v in (*named, *self.headers.values(), *self.query_params.values()) if v and self.required]
+        tables = (*self.headers.values(), *self.query_params.values(), *self.token_params.values())
+        return [value for value in (*named, self.audience, *tables) if value and self.required]
 
 
 class HttpSettings(Checked):
@@ -141,21 +170,25 @@ class HttpSettings(Checked):
     retries: Annotated[int, Field(ge=0, le=10)] = 3
     retry_backoff_ms: Annotated[int, Field(ge=0, le=60_000)] = 1000
     user_agent: Text = "django-agents-app"
-    default_headers: dict[HeaderName, Value] = {}
-
-    @field_validator("default_headers")
-    @classmethod
-    def _no_literal_credentials(cls, headers: dict[str, str], info: ValidationInfo) -> dict[str, str]:
-        return {name: _secret(value, info) if SECRET_NAME.search(name) else value for name, value in headers.items()}
+    default_headers: Headers = {}
 
 
 class Service(_Connection):
     spec_key, noun = "service", "an HTTP"
     missing_from_file = "the file has no [backend] section for it to use."
 
-    base_url: HttpUrl
+    base_url: HttpUrl = ""
+    connector: Connector = None
     auth: Auth = Field(default_factory=Auth)
     http: HttpSettings = Field(default_factory=HttpSettings)
+
+    @model_validator(mode="after")
+    def _has_one_location(self) -> Self:
+        if not (self.base_url or self.connector):
+            raise ValueError("base_url: is required")
+        if self.connector and (self.base_url or self.auth.type != "none"):
+            raise ValueError('a "connector" has its own address and credentials. Remove "base_url" and "auth"')
+        return self
 
 
 class MCPServer(_Connection):
@@ -176,7 +209,13 @@ class MCPServer(_Connection):
 
 AnyConnection = Database | Service | MCPServer
 SPEC_KEYS = tuple(each.spec_key for each in get_args(AnyConnection))
-_ALL_LOCATION_KEYS = {**LOCATION_KEYS, "http": "base_url", "mcp": "url", "mcp_stdio": "stdio"}
+_ALL_LOCATION_KEYS = {
+    **LOCATION_KEYS,
+    "http": "base_url",
+    "http_connector": "connector",
+    "mcp": "url",
+    "mcp_stdio": "stdio",
+}
 
 
 def parse_connection(kind: str, location: str, settings: Any) -> AnyConnection:
@@ -188,12 +227,13 @@ def parse_connection(kind: str, location: str, settings: Any) -> AnyConnection:
     values = {**settings, _ALL_LOCATION_KEYS[kind]: location}
     if kind in LOCATION_KEYS:
         return Database.parse({**values, "type": kind})
-    return Service.parse(values) if kind == "http" else MCPServer.parse(values)
+    return Service.parse(values) if kind.startswith("http") else MCPServer.parse(values)
 
 
 def connection_entry(config: AnyConnection) -> dict[str, Any]:
     settings = config.to_dict()
-    kind = settings.pop(
-        "type", "http" if isinstance(config, Service) else "mcp_stdio" if "stdio" in settings else "mcp"
-    )
+    if isinstance(config, Service):
+        kind = "http_connector" if config.connector else "http"
+    else:
+        kind = settings.pop("type", "mcp_stdio" if "stdio" in settings else "mcp")
     return {"kind": kind, "location": settings.pop(_ALL_LOCATION_KEYS[kind]), "settings": settings}

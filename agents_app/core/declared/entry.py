@@ -6,64 +6,17 @@ from pydantic import AfterValidator, Field, StrictBool, ValidationInfo, field_va
 
 from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject, jsonable
-from ..schemas import Schema, check_schema, closed_object, problems
+from ..schemas import Schema, check_schema, closed_object
 from ..tools.compatibility import Compatibility
 from ..validation import Checked, Label, Name, Seconds, Text, is_pinned
-from .connections import HttpUrl
+from .connections import Headers, HttpUrl
 from .kinds import TOOL_KINDS, DeclaredTool, marked_kinds, written_kinds
-from .placeholders import path_placeholders
+from .parameters import HTTP_KEYS, Parameter
+from .placement import placed
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
-_KEYWORDS = {"max_length": "maxLength", "min_length": "minLength", "max_items": "maxItems"}
 DEFAULT_MAX_LENGTH = 256
 MAX_PARAMETERS = 500
-_Bound = Annotated[float, Field(ge=-(2**53), le=2**53)]
-
-
-class Items(Checked):
-    type: Literal["string", "integer", "number", "boolean", "array", "object"] = "string"
-    max_length: int | None = None
-    pattern: Annotated[str, Field(min_length=1)] | None = None
-
-    @property
-    def json_schema(self) -> JSONObject:
-        given = self.model_dump(exclude_none=True, exclude={"name", "required", "allow_slash", "items"})
-        return {_KEYWORDS.get(key, key): value for key, value in given.items()}
-
-
-class Parameter(Items):
-    name: Annotated[Label, Field(min_length=1)]
-    required: StrictBool = False
-    description: Text | None = None
-    default: Any = None
-    enum: list[Any] | None = None
-    minimum: _Bound | None = None
-    maximum: _Bound | None = None
-    min_length: int | None = None
-    max_items: int | None = None
-    format: str | None = None
-    items: Items | None = None
-    allow_slash: bool = False
-
-    @property
-    def json_schema(self) -> JSONObject:
-        # OpenAI refuses an array whose items are not described.
-        items = {"items": self.items.json_schema if self.items else {}} if self.type == "array" else {}
-        return {**super().json_schema, **items}
-
-    @model_validator(mode="after")
-    def _default_fits(self, info: ValidationInfo) -> Self:
-        if is_pinned(info):
-            return self
-        check_schema(self.json_schema)
-        if self.minimum is not None and self.maximum is not None and self.minimum > self.maximum:
-            raise ValueError(f'the minimum of "{self.name}" is above its maximum')
-        for choice in self.enum or ():
-            if found := problems({"type": self.type}, choice):
-                raise ValueError(f'the enum of "{self.name}" is not valid: {found}')
-        if self.default is not None and (found := problems(self.json_schema, self.default)):
-            raise ValueError(f'the default of "{self.name}" is not valid: {found}')
-        return self
 
 
 class Annotations(Checked):
@@ -91,7 +44,10 @@ class ToolEntry(Checked):
     remote_name: Label = ""
     remote_schema: Schema | None = None
     base_url: HttpUrl | None = None
+    headers: Headers | None = None
     parameters: Annotated[list[Parameter], Field(max_length=MAX_PARAMETERS)] = []
+    definitions: JSONObject | None = None
+    """Schemas that the parameters refer to, as "#/$defs/NAME"."""
     annotations: Annotations = Field(default_factory=Annotations)
     requires_approval: Annotated[Any, AfterValidator(jsonable)] = False
     approval_timeout: Seconds | None = None
@@ -112,7 +68,7 @@ class ToolEntry(Checked):
         return Compatibility.from_dict(data).to_dict()
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
+    def _is_complete(self, info: ValidationInfo) -> Self:
         kinds = marked_kinds(self)
         if len(kinds) != 1 or bool(self.method) != bool(self.path):
             *others, last = (cls.declared_with for cls in written_kinds())
@@ -124,8 +80,25 @@ class ToolEntry(Checked):
         names = [parameter.name for parameter in self.parameters]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f'the parameter "{repeated[0]}" is declared twice')
+        for parameter in () if self.path else self.parameters:
+            if misplaced := [key for name, key in HTTP_KEYS.items() if getattr(parameter, name) is not None]:
+                raise ValueError(f'"{misplaced[0]}" has an effect only on a tool with "method" and "path"')
         own.check_entry(self)
+        if not is_pinned(info):
+            self._check_schemas()
         return self
+
+    def _check_schemas(self) -> None:
+        with_schema = [parameter for parameter in self.parameters if parameter.value_schema is not None]
+        if with_schema or self.definitions:
+            check_schema(self.input_schema)
+        for parameter in with_schema:
+            if parameter.default is not None or parameter.maximum is not None:
+                parameter.check_values(self._shared_schemas)
+
+    @property
+    def _shared_schemas(self) -> JSONObject:
+        return {"$defs": self.definitions} if self.definitions else {}
 
     def check_declared(self, used: list[str], wording: str) -> None:
         names = [parameter.name for parameter in self.parameters]
@@ -144,21 +117,23 @@ class ToolEntry(Checked):
         return self.tool_class.kind
 
     @property
+    def placed_parameters(self) -> list[Parameter]:
+        """The parameters. Those of an HTTP tool each have their place in the request filled in."""
+        return placed(self.method, self.path, self.parameters) if self.path else self.parameters
+
+    @property
     def in_url(self) -> list[str]:
-        """The arguments that go in the path or the query, and not in a body."""
-        names = [parameter.name for parameter in self.parameters] if self.path else []
-        if self.method not in ("POST", "PUT", "PATCH"):
-            return names
-        return [name for name in names if name != "body"] if "body" in names else path_placeholders(self.path)
+        """The arguments that go in the path or the query."""
+        return [parameter.name for parameter in self.placed_parameters if parameter.place in ("path", "query")]
 
     @property
     def input_schema(self) -> JSONObject:
         if self.remote_schema:
             return self.remote_schema
-        in_path = path_placeholders(self.path) if self.path else []
-        required = [p.name for p in self.parameters if p.required or (p.name in in_path and p.default is None)]
-        properties = {parameter.name: parameter.json_schema for parameter in self.parameters}
-        for name in self.in_url:
-            if properties[name]["type"] == "string":
-                properties[name].setdefault("maxLength", DEFAULT_MAX_LENGTH)
-        return closed_object(properties, required)
+        parameters = self.placed_parameters
+        required = [p.name for p in parameters if p.required or (p.place == "path" and p.default is None)]
+        properties = {parameter.name: parameter.json_schema for parameter in parameters}
+        for parameter in parameters:
+            if parameter.place in ("path", "query") and parameter.json_type == "string":
+                properties[parameter.name].setdefault("maxLength", DEFAULT_MAX_LENGTH)
+        return {**closed_object(properties, required), **self._shared_schemas}

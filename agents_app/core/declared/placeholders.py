@@ -14,11 +14,33 @@ _SQL = {
     dialect: re.compile(rf"{quoted} | --[^\n]* | /\*.*?\*/ | ::+ | :(?P<name>[A-Za-z_]\w*)", re.VERBOSE | re.DOTALL)
     for dialect, quoted in _QUOTED.items()
 }
-_SEGMENT = re.compile(r"\{([^{}]+)\}")
+PATH_SLOT = re.compile(r"\{([^{}/]+)\}")
 
 
 def sql_placeholders(sql: str, dialect: str) -> list[str]:
-    return [match["name"] for match in _SQL.get(dialect, _SQL["postgres"]).finditer(sql) if match["name"]]
+    return [match["name"] for match in _tokens(dialect).finditer(sql) if match["name"]]
+
+
+def sql_outline(sql: str, dialect: str) -> str:
+    """Return text of the same length, with spaces in place of comments and quote marks in place of quoted text."""
+
+    def blanked(match: re.Match[str]) -> str:
+        if match[0].startswith(":"):
+            return match[0]
+        return (" " if match[0].startswith(("--", "/*", "#")) else "'") * len(match[0])
+
+    return _tokens(dialect).sub(blanked, sql)
+
+
+def is_plain_select(sql: str) -> bool:
+    """Whether the statement is one SELECT that has none of the words that write. A function in it still could."""
+    outline = sql_outline(sql, "").strip().removesuffix(";")
+    writes = re.search(r"(?i);|\b(INSERT|UPDATE|DELETE|MERGE|INTO)\b", outline)
+    return bool(re.match(r"(?i)[\s(]*(SELECT|WITH)\b", outline)) and not writes
+
+
+def _tokens(dialect: str) -> re.Pattern[str]:
+    return _SQL.get(dialect, _SQL["postgres"])
 
 
 def bind_sql(sql: str, marker: Callable[[str], str], dialect: str) -> str:
@@ -26,17 +48,14 @@ def bind_sql(sql: str, marker: Callable[[str], str], dialect: str) -> str:
     return _SQL[dialect].sub(lambda match: marker(match["name"]) if match["name"] else match[0], sql)
 
 
-def path_placeholder(segment: str) -> str | None:
-    match = _SEGMENT.fullmatch(segment)
-    return match[1] if match else None
-
-
 def path_placeholders(path: str) -> list[str]:
     route, _, query = path.partition("?")
     if not route.startswith("/") or "#" in path or not path.isprintable():
         raise ValueError('the path must start with "/", and hold no "#" or control character')
-    segments = route.split("/")
-    for part in [*(segment for segment in segments if not path_placeholder(segment)), query]:
-        if "{" in part or "}" in part:
-            raise ValueError(f'"{part}": a {{name}} must fill a whole segment of the path')
-    return [name for segment in segments if (name := path_placeholder(segment))]
+    if re.search("[{}]", PATH_SLOT.sub("", route)):
+        raise ValueError("the path has a brace that is not part of a {name}")
+    if re.search("[{}]", query):
+        raise ValueError(f'"{query}": a {{name}} cannot stand in the query. Declare a parameter with in = "query"')
+    if re.search(r"%[0-9A-Fa-f]?\{", route):  # The value would complete the escape, for example to a slash.
+        raise ValueError('a {name} cannot follow a "%"')
+    return PATH_SLOT.findall(route)

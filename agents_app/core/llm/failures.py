@@ -96,7 +96,7 @@ def provider_error(
         code=code,
         details=details,
         retryable=passing and code not in ("quota_exhausted", "authentication", "context_overflow"),
-        retry_after=_retry_after(headers or {}, text.lower()),
+        retry_after=retry_after(headers or {}, text.lower()),
     )
 
 
@@ -175,7 +175,7 @@ def _code(status: int, details: str) -> str:
     return "context_overflow" if _TOO_LONG.search(without_echo(details)) else "model_error"
 
 
-def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
+def retry_after(headers: Mapping[str, str], text: str) -> float | None:
     """Return the seconds that the provider asks us to wait. A delay that is negative or no number is ignored."""
     for seconds in _delays_in_headers(headers):
         if 0 <= seconds < float("inf"):
