@@ -11,7 +11,7 @@ from ..core.errors import AgentsError
 from ..core.tools.tool import ToolContext
 from ..definitions import mcp_import
 from ..models import Connection, ToolDefinition
-from . import forms, try_out
+from . import forms, openapi, try_out
 from .base import DefinitionAdmin, MirroringAdmin, admin_url, folded, links
 
 _SAFETY: Any = ("Safety", {"fields": ["requires_approval", "annotations"]})
@@ -32,19 +32,24 @@ def _imported_fields(row: ToolDefinition | None) -> tuple[str, ...]:
 @admin.register(ToolDefinition)
 class ToolAdmin(MirroringAdmin):
     form = forms.ToolForm
+    change_list_template = "agents_app/admin/tool_list.html"
     list_display = ["name", "description", "kind", "connection", "is_active"]
     list_select_related = ["connection"]
     fieldsets = [
         (None, {"fields": ["name", "description", "kind"]}),
         _for_kinds("Connection", [cls for cls in written_kinds() if cls.connection_type], "connection"),
-        _for_kinds("Arguments", [cls for cls in written_kinds() if cls.takes_parameters], "parameters"),
+        _for_kinds("Arguments", [cls for cls in written_kinds() if cls.takes_parameters], "parameters", "definitions"),
         *(_for_kinds(cls.form_title or cls.label, [cls], *cls.keys) for cls in written_kinds()),
         _SAFETY,
         _MORE,
     ]
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.route("<int:pk>/try/", try_out.tool_page, "tooldefinition_try"), *super().get_urls()]
+        return [
+            self.route("<int:pk>/try/", try_out.tool_page, "tooldefinition_try"),
+            self.route("openapi/", openapi.import_page, "tooldefinition_openapi"),
+            *super().get_urls(),
+        ]
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
         try_it = [("Try it", admin_url(row, "try"), False)] if self.has_change_permission(request) else []

@@ -52,9 +52,9 @@ def parse_toml(raw: bytes) -> JSONObject:
     return data
 
 
-def decoded(raw: bytes) -> str:
-    if len(raw) > LARGEST_FILE:
-        raise ConfigurationError(f"is larger than {LARGEST_FILE:,} bytes.")
+def decoded(raw: bytes, limit: int = LARGEST_FILE) -> str:
+    if len(raw) > limit:
+        raise ConfigurationError(f"is larger than {limit:,} bytes.")
     try:
         # The json module tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte order mark.
         return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")

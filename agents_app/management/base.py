@@ -48,6 +48,10 @@ class AgentsCommand(BaseCommand):
         self.stdout.write(f"{_escape_controls(text)}\n")
         self.stdout.flush()
 
+    def warn(self, text: str) -> None:
+        """Print a line on standard error, where it stays apart from a file that is printed."""
+        self.stderr.write(_escape_controls(text), style_func=str)
+
     def print_file(self, text: str) -> None:
         """Print a file's content, as UTF-8 in any locale."""
         self._reconfigure(encoding="utf-8")

@@ -36,7 +36,7 @@ addEventListener("DOMContentLoaded", () => {
       section.hidden = !isFilled(section) && !section.classList.contains(`kind-${kind.value}`);
     }
     for (const label of document.querySelectorAll(".field-settings [data-key]")) {
-      const applies = label.dataset.key.startsWith("auth.") ? /^(http|mcp)$/ : /^(sqlite|postgres|mysql|django)$/;
+      const applies = label.dataset.key.startsWith("auth.") ? /^(http|mcp)$/ : /^(sqlite|postgres|mysql|django|sql_connector)$/;
       label.hidden = !isFilled(label) && !applies.test(kind.value);
     }
   };
@@ -50,6 +50,28 @@ addEventListener("DOMContentLoaded", () => {
       document.getElementById(`id_${name}`).replaceChildren(...(offered[name] ?? []).map(box));
     }
   });
+
+  // Filter and tick the operations of an OpenAPI file.
+  const operations = document.querySelector("[data-operations]");
+  if (operations) {
+    const rows = [...operations.querySelectorAll(".operation")];
+    const count = () => {
+      const ticked = rows.filter((row) => row.control.checked).length;
+      operations.querySelector("[data-count]").textContent = `${ticked} of ${rows.length} ticked`;
+    };
+    operations.querySelector("[data-filter]").addEventListener("input", ({ target }) => {
+      const words = target.value.toLowerCase().split(/\s+/);
+      for (const row of rows) row.hidden = !words.every((word) => row.textContent.toLowerCase().includes(word));
+    });
+    operations.addEventListener("click", ({ target }) => {
+      if (target.dataset.tick) {
+        const shown = rows.filter((row) => !row.hidden && !row.control.disabled);
+        for (const row of shown) row.control.checked = target.dataset.tick === "true";
+      }
+      count();
+    });
+    count();
+  }
 
   if (document.querySelector("[data-reload]")) setTimeout(() => location.reload(), 2000);
 

@@ -1,0 +1,1 @@
+"""Turns an OpenAPI file into the entries of a definition file."""
