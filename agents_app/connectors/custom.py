@@ -1,6 +1,5 @@
 """Finds and calls the connectors that a team wrote."""
 
-import inspect
 import logging
 from collections.abc import Callable
 from functools import cache
@@ -10,7 +9,7 @@ from django.utils.module_loading import import_string
 
 from .. import conf, logs
 from ..core.errors import AgentsError, ConfigurationError, OutcomeUnknown, ToolError, shorten, suggest
-from ..core.tools.coroutines import run_to_end
+from ..core.tools.coroutines import synchronous
 from ..core.tools.tool import ToolContext, context_parameter
 
 logger = logging.getLogger(__name__)
@@ -45,8 +44,7 @@ def execute(
     method = find(connector).execute
     wanted = context_parameter(method, {})
     try:
-        result = method(*arguments, **({wanted: context} if wanted else {}))
-        result = run_to_end(result) if inspect.isawaitable(result) else result
+        result = synchronous(method(*arguments, **({wanted: context} if wanted else {})), context.seconds_left)
         return read(result) if read else result
     except AgentsError:
         raise

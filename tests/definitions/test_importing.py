@@ -89,7 +89,7 @@ def test_a_check_reports_and_warns_but_saves_nothing(load):
             "{id}/",
             'tool "refund": the path uses {id}, which is not declared. Declared parameters: order_id.',
         ),
-        ("{order_id}/", "x{order_id}/", "must fill a whole segment"),
+        ("{order_id}/", "{order_id/", "a brace that is not part of a {name}"),
         ('method = "post"', 'sql = "SELECT 1"', 'give exactly one of "sql"'),
         ('type = "integer"', 'type = "int"', "parameters[0].type"),
         ("max_calls = 3", "max_calls = -1", "max_calls"),

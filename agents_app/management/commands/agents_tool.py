@@ -34,4 +34,6 @@ class Command(AgentsCommand):
         )
         if "error" in outcome:
             raise CommandError(outcome["error"]["message"])
+        if str(outcome["result"]).startswith(invoke_tool.NOT_STORED):  # A model is told that as a success.
+            raise CommandError(outcome["result"])
         self.say(json.dumps(outcome["result"], indent=2))

@@ -25,6 +25,7 @@ from . import tool_threads
 logger = logging.getLogger(__name__)
 
 MAX_RESULT_CHARACTERS = 10_000_000
+NOT_STORED = "The tool finished, but its result cannot be stored."
 
 
 def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
@@ -116,7 +117,7 @@ def _storable(tool: Tool, value: Any, context: ToolContext) -> Any:
         # Report success. The tool has done its work, and an error would make the model call it again.
         problem = str(error) if isinstance(error, UnusableResult) else f"{type(error).__name__}: {error}."
         problem = shorten(conf.secrets().redact(clean(problem)), 2000)
-        return f"The tool finished, but its result cannot be stored. {_reported(tool, problem, context)}"
+        return f"{NOT_STORED} {_reported(tool, problem, context)}"
     if len(text := as_text(result)) > MAX_RESULT_CHARACTERS:
         note = f"Cut: these are only the first {MAX_RESULT_CHARACTERS} characters."
         return {"truncated": True, "note": note, "text": text[:MAX_RESULT_CHARACTERS]}

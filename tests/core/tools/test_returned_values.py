@@ -159,6 +159,9 @@ def test_the_command_fails_on_a_result_that_cannot_be_used(admin_user):
     tool(lambda: User.objects.all(), name="users", read_only=True)
     with pytest.raises(CommandError, match="Choose the fields"):
         call_command("agents_tool", "users")
+    tool(lambda: User(username="new"), name="enrol")
+    with pytest.raises(CommandError, match=r"The tool finished.*Choose the fields"):
+        call_command("agents_tool", "enrol")
 
 
 def test_rendering_and_pipelines_refuse_it_too(admin_user, caplog):
