@@ -1,7 +1,6 @@
 """The page that imports chosen operations of an OpenAPI file as tools."""
 
 from pathlib import PurePath
-from typing import Any
 
 from django import forms
 from django.contrib import messages
@@ -111,21 +110,34 @@ def _save(admin: PagesAdmin, request: HttpRequest, api: Api, ticked: list[str], 
     result = api.convert(operations)
     for name, reason in result.left_out.items():
         raise ConfigurationError(f"{name} cannot be imported: {reason}")
-    definitions = {**result.definitions, "connections": list(map(_saved_or_new, result.definitions["connections"]))}
+    warnings: list[str] = []
+    connections = [_saved_or_new(each, warnings) for each in result.definitions["connections"]]
+    definitions = {**result.definitions, "connections": connections}
     report = importing.load_for(request.user, definitions, name=filename, note=f"Imported {filename}")
     for row in ToolDefinition.objects.filter(name__in=[each.name for each in operations]):
         admin.log_addition(request, row, f"Imported from {filename}.")
     admin.message_user(request, f"Imported {len(operations)} of the operations in {filename}. Give them to an agent.")
-    for warning in report.warnings:
+    for warning in (*warnings, *report.warnings):
         admin.message_user(request, warning, messages.WARNING)
     return redirect("admin:agents_app_tooldefinition_changelist")
 
 
-def _saved_or_new(connection: JSONObject) -> Any:
-    saved = Connection.objects.filter(name=connection["name"], kind=connection["kind"]).first()
-    if saved and saved.location.rstrip("/") != connection["location"].rstrip("/"):
+def _saved_or_new(wanted: JSONObject, warnings: list[str]) -> JSONObject:
+    """Keep a saved connection as it is, but for the OAuth scopes that the new tools need."""
+    saved = Connection.objects.filter(name=wanted["name"], kind=wanted["kind"]).first()
+    if saved is None:
+        return wanted
+    if saved.location.rstrip("/") != wanted["location"].rstrip("/"):
         raise ConfigurationError(
             f'The connection "{saved.name}" exists, with another address. '
             "Give a new connection name, or that address as the base URL."
         )
-    return {**connection, "location": saved.location, "settings": saved.settings} if saved else connection
+    has, needs = saved.settings.get("auth", {}), wanted["settings"].get("auth", {})
+    if (kind := has.get("type", "none")) != needs.get("type", "none"):
+        warnings.append(
+            f'The tools use the saved connection "{saved.name}". Its authentication stays "{kind}", '
+            f'''where this import would have set "{needs.get("type", "none")}".'''
+        )
+    elif missing := [scope for scope in needs.get("scopes", ()) if scope not in has.get("scopes", ())]:
+        has["scopes"] = [*has.get("scopes", ()), *missing]
+    return {**wanted, "location": saved.location, "settings": saved.settings}

@@ -1,5 +1,6 @@
 """Finds and calls the connectors that a team wrote."""
 
+import inspect
 import logging
 from collections.abc import Callable
 from functools import cache
@@ -42,7 +43,7 @@ def execute(
 ) -> Any:
     """Call the connector. `read` converts its result, which may fail as late as that if it is a generator."""
     method = find(connector).execute
-    wanted = context_parameter(method, {})
+    wanted = None if inspect.isbuiltin(method) else context_parameter(method, {})
     try:
         result = synchronous(method(*arguments, **({wanted: context} if wanted else {})), context.seconds_left)
         return read(result) if read else result

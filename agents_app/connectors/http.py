@@ -87,6 +87,14 @@ def _headers(service: Service, call: Call, context: ToolContext) -> dict[str, st
     return dict({name.lower(): (name, value) for layer in layers for name, value in layer.items()}.values())
 
 
+def encode_body(service: Service, call: Call) -> tuple[bytes | None, str]:
+    """Return the body's bytes and their Content-Type. A connector encodes its own."""
+    if call.body is None or service.connector:
+        return None, ""
+    stated = {name.lower(): v for name, v in (*service.http.default_headers.items(), *call.fixed_headers.items())}
+    return http_bodies.encoded(call, conf.secrets().resolve(stated.get("content-type", JSON)))
+
+
 def _build(service: Service, call: Call, credentials: auth.Credentials, context: ToolContext) -> httpx2.Request:
     route, _, fixed = call.path.partition("?")
     # Query parameters in the tool's path are sent as written, and win over arguments of the same name.
@@ -101,11 +109,9 @@ def _build(service: Service, call: Call, credentials: auth.Credentials, context:
         headers[name] = value
     if "Cookie" in call.headers and headers["Cookie"] != call.headers["Cookie"]:
         headers["Cookie"] += f"; {call.headers['Cookie']}"
-    content = None
-    if call.body is not None:
-        content, headers["Content-Type"] = http_bodies.encoded(
-            call.body, headers.get("Content-Type", JSON), call.fields
-        )
+    content, content_type = encode_body(service, call)
+    if content is not None:
+        headers["Content-Type"] = content_type
     elif "content-type" in map(str.lower, call.fixed_headers):
         del headers["Content-Type"]
     try:

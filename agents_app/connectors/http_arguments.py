@@ -20,6 +20,8 @@ class Call(HttpOperation):
     arguments: JSONObject = field(default_factory=dict)
     fixed_headers: Mapping[str, str] = field(default_factory=dict)
     """The tool's own headers. Unlike those that arguments fill, these may refer to secrets."""
+    declared: frozenset[str] = frozenset()
+    """The names under which the tool's parameters are sent, up to any "["."""
     fields: Mapping[str, Parameter] = field(default_factory=dict)
     """How each key of a form is written. The key "" is for a parameter that is the whole body."""
 
@@ -40,11 +42,17 @@ def build_call(
 
     chosen = {each.sent_keys[0]: _header_value(each, value) for each, value in given("header")}
     cookies = [f"{each.sent_keys[0]}={quote(_joined(each, value), safe=',')}" for each, value in given("cookie")]
+    declared = frozenset(_stem(each.sent_keys[0]) for each in parameters if each.sent_keys)
     in_body = [each for each in parameters if each.place == "body"]
     return Call(
         method=method,
         path=fill_path(path, arguments, [each.name for each in parameters if each.allow_slash]),
-        query=_query(given("query"), {each.sent_keys[0] for each in parameters if each.place == "query"}),
+        query=[
+            pair
+            for each, value in given("query")
+            for pair in checked(each, styled(each.sent_keys[0], value, each.style, bool(each.explode)), declared)
+        ],
+        declared=declared,
         headers={**chosen, "Cookie": "; ".join(cookies)} if cookies else chosen,
         fixed_headers=headers,
         body=_body(in_body, arguments, is_wanted="content-type" in map(str.lower, headers)),
@@ -77,6 +85,8 @@ def _plain(name: str, value: Any) -> list[Any]:
 
 def _bracketed(name: str, value: Any) -> Pairs:
     """Write nested data as Rails, PHP and Stripe read it: a[b]=1, a[]=1 and a[0][b]=1."""
+    if value in ({}, []):  # An empty value is how these servers are told to clear a field.
+        return [(name, "")]
     if isinstance(value, dict):
         if any("[" in key or "]" in key for key in value):
             raise refusal(name, "its keys may not hold square brackets")
@@ -87,16 +97,19 @@ def _bracketed(name: str, value: Any) -> Pairs:
     return [(name, "" if value is None else as_text(value))]
 
 
-def _query(given: list[tuple[Parameter, Any]], declared: set[str]) -> Pairs:
-    query: Pairs = []
-    for parameter, value in given:
-        name = parameter.sent_keys[0]
-        pairs = styled(name, value, parameter.style, bool(parameter.explode))
-        # An object's keys must not pose as another parameter, which has its own limits and approval condition.
-        if posing := [key for key, _ in pairs if key != name and key in declared]:
-            raise refusal(parameter.name, f'"{posing[0]}" is an argument of its own')
-        query += pairs
-    return query
+def checked(parameter: Parameter, pairs: Pairs, declared: frozenset[str]) -> Pairs:
+    """Return the pairs that one argument became, unless they change the meaning of the request."""
+    if parameter.required and not pairs:  # A DELETE without its filter could delete everything.
+        raise refusal(parameter.name, "it is required, and may not be empty")
+    # An object's keys must not pose as another parameter, which has its own limits and approval condition.
+    own = _stem("".join(parameter.sent_keys[:1]) or parameter.name)
+    if posing := [key for key, _ in pairs if _stem(key) != own and _stem(key) in declared]:
+        raise refusal(parameter.name, f'"{posing[0]}" is an argument of its own')
+    return pairs
+
+
+def _stem(key: str) -> str:
+    return key.partition("[")[0]
 
 
 def _joined(parameter: Parameter, value: Any) -> str:
@@ -107,9 +120,10 @@ def _joined(parameter: Parameter, value: Any) -> str:
 
 
 def _header_value(parameter: Parameter, value: Any) -> str:
-    text = _joined(parameter, value).strip(" ")
-    if not (text.isascii() and text.isprintable()):
-        raise refusal(parameter.name, "a header takes only printable ASCII characters")
+    text = _joined(parameter, value)
+    # A server drops outer spaces, and would act on another value than the one that an approval condition saw.
+    if not (text.isascii() and text.isprintable()) or text != text.strip():
+        raise refusal(parameter.name, "a header takes only printable ASCII characters, with no space at either end")
     return text
 
 

@@ -1,43 +1,46 @@
 """Encodes a request's body as its Content-Type says."""
 
+import re
 from base64 import b64decode
 from collections.abc import Mapping
 from mimetypes import guess_extension
 from secrets import token_hex
 from typing import Any
-from urllib.parse import unquote_to_bytes, urlencode
+from urllib.parse import urlencode
 
 import httpx2
 
 from ..core.declared.media_types import FORM, MULTIPART, essence, is_json
 from ..core.declared.parameters import Parameter
 from ..core.jsonvalues import JSONObject, as_text, dumps
-from .http_arguments import Pairs, styled
+from .http_arguments import Call, Pairs, checked, styled
 from .urls import refusal
 
+_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w-]+=[\w-]+)*;base64,", re.ASCII)
 
-def encoded(body: Any, content_type: str, fields: Mapping[str, Parameter]) -> tuple[bytes, str]:
+
+def encoded(call: Call, content_type: str) -> tuple[bytes, str]:
     """Return the body's bytes, and the Content-Type to send them with."""
-    kind = essence(content_type)
-    if kind in (FORM, MULTIPART) and isinstance(body, dict):
-        return (urlencode(_form(body, fields)).encode(), content_type) if kind == FORM else _multipart(body, fields)
+    body, kind, whole = call.body, essence(content_type), call.fields.get("")
+    if kind == FORM and isinstance(body, dict):
+        return urlencode(_form(call)).encode(), content_type
+    if kind == MULTIPART and isinstance(body, dict):
+        return _multipart(body, call.fields)
     if isinstance(body, str) and not is_json(kind):
-        return _file("body", body)[0] if _is_binary(fields.get("")) else body.encode(), content_type
-    if kind in (FORM, MULTIPART):
-        raise refusal("body", "a form takes an object")
+        return _file("body", body, "")[0] if _file_schema(whole) else body.encode(), content_type
+    if kind in (FORM, MULTIPART) or kind.endswith("xml"):
+        raise refusal("body", f"{kind} is built from {'one text' if kind.endswith('xml') else 'an object'}")
     return dumps(body).encode(), content_type
 
 
-def _form(body: JSONObject, fields: Mapping[str, Parameter]) -> Pairs:
+def _form(call: Call) -> Pairs:
     pairs: Pairs = []
-    for name, value in body.items():
-        field = fields.get(name) or Parameter.model_construct(name=name)
+    for name, value in call.body.items():
+        field = call.fields.get(name) or Parameter.model_construct(name=name)
         is_nested = isinstance(value, dict) or (isinstance(value, list) and any(map(_is_container, value)))
         style = field.style or ("deepObject" if is_nested and field.explode is None else "form")
         written = styled(name, "" if value is None else value, style, field.explode is not False)
-        if posing := [key for key, _ in written if key != name and key in fields]:
-            raise refusal(field.name, f'"{posing[0]}" is an argument of its own')
-        pairs += written
+        pairs += checked(field, written, call.declared)
     return pairs
 
 
@@ -45,8 +48,9 @@ def _multipart(body: JSONObject, fields: Mapping[str, Parameter]) -> tuple[bytes
     parts: list[tuple[str, tuple[str | None, bytes, str | None]]] = []
     for name, value in body.items():
         for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, str) and _is_binary(fields.get(name)):
-                content, media_type = _file(name, item)
+            if isinstance(item, str) and (schema := _file_schema(fields.get(name))):
+                stated = re.fullmatch(r"[\w.+-]+/[\w.+-]+", schema.get("contentMediaType", ""), re.ASCII)
+                content, media_type = _file(name, item, stated[0] if stated else "text/plain")
                 parts.append((name, (f"{name}{guess_extension(media_type) or ''}", content, media_type)))
             elif item is not None:
                 parts.append(
@@ -62,20 +66,17 @@ def _is_container(value: Any) -> bool:
     return isinstance(value, dict | list)
 
 
-def _is_binary(parameter: Parameter | None) -> bool:
+def _file_schema(parameter: Parameter | None) -> JSONObject:
+    """Return the schema of the parameter, or of its items, if that is a file's."""
     schema = parameter.json_schema if parameter else {}
-    return any(isinstance(each, dict) and each.get("format") == "binary" for each in (schema, schema.get("items")))
+    return next((s for s in (schema, schema.get("items")) if isinstance(s, dict) and s.get("format") == "binary"), {})
 
 
-def _file(name: str, text: str) -> tuple[bytes, str]:
-    """Return the content and media type of a file that was given as a data URL, or else as its text."""
-    if not text.startswith("data:"):
-        return text.encode(), "text/plain"
-    head, comma, data = text.removeprefix("data:").partition(",")
+def _file(name: str, text: str, usual_type: str) -> tuple[bytes, str]:
+    """Return the content and media type of a file that was given as a base64 data URL, or else as its text."""
+    if not (head := _DATA_URL.match(text)):
+        return text.encode(), usual_type
     try:
-        content = b64decode(data, validate=True) if head.endswith(";base64") else unquote_to_bytes(data)
+        return b64decode(text[head.end() :], validate=True), head[1] or usual_type
     except ValueError:
         raise refusal(name, "its data URL is not valid base64") from None
-    if not (comma and head.isascii() and head.isprintable()):
-        raise refusal(name, "write a data URL as data:image/png;base64,...")
-    return content, essence(head) or "text/plain"

@@ -28,10 +28,22 @@ class SQLTool(DeclaredTool):
 
     @classmethod
     def check_connection(cls, entry: ToolEntry, connection: Database) -> None:
-        entry.check_declared(sql_placeholders(entry.sql, connection.type), "the SQL uses :{}")
+        dialect = sql.dialect_of(connection)
+        entry.check_declared(sql_placeholders(entry.sql, dialect), "the SQL uses :{}")
         # No database of ours stops a write here, and a write that passed for read-only would be repeated after a crash.
-        if connection.connector and entry.annotations.read_only_hint is None and not is_plain_select(entry.sql):
+        if (
+            connection.connector
+            and entry.annotations.read_only_hint is None
+            and not is_plain_select(entry.sql, dialect)
+        ):
             raise ConfigurationError("on a connector, anything but a plain SELECT must set annotations.read_only_hint.")
+
+    def check_on_save(self) -> list[str]:
+        arrays = [parameter.name for parameter in self.entry.parameters if parameter.json_type == "array"]
+        return [
+            f'tool "{self.name}": the list :{name} is bound as one value there. Write IN (:{name}) to match its items.'
+            for name in sql.not_expanded(self.entry.sql, arrays, sql.dialect_of(self.connection))
+        ]
 
     def default_timeout(self) -> float:
         return self.connection.query_timeout_ms / 1000 + GRACE_SECONDS
@@ -87,8 +99,11 @@ class HTTPTool(_ServiceTool):
         return limits.timeout_seconds * (retries + 1) + limits.retry_backoff_ms / 1000 * 2.0**retries + GRACE_SECONDS
 
     def validate(self, arguments: Any) -> JSONObject:
+        from . import http
+
         values = super().validate(arguments)
-        self._call(values)  # Refuse a bad value now, so that nobody is asked to approve a call that cannot be made.
+        # Refuse a bad value now, so that nobody is asked to approve a call that cannot be made.
+        http.encode_body(self.connection, self._call(values))
         return values
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:

@@ -1,5 +1,6 @@
 """Puts arguments into a URL, in such a way that they cannot change its host or the structure of its path."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote, unquote
@@ -12,11 +13,16 @@ _LONGEST_SEGMENT = 256
 
 
 def fill_path(path: str, arguments: JSONObject, may_hold_slash: Collection[str] = ()) -> str:
-    def filled(name: str) -> str:
+    def filled(slot: re.Match[str]) -> str:
+        name = slot[1]
         items = arguments[name] if isinstance(arguments[name], list) and arguments[name] else [arguments[name]]
-        return ",".join(_path_value(name, item, name in may_hold_slash) for item in items)
+        text = ",".join(_path_value(name, item, name in may_hold_slash) for item in items)
+        # What follows the slot could complete the escape, for a proxy that decodes twice.
+        if re.search("%25.?$", text) and re.match("[{0-9A-Fa-f]", path[slot.end() :]):
+            raise refusal(name, 'this path value may not end in "%"')
+        return text
 
-    return PATH_SLOT.sub(lambda slot: filled(slot[1]), path)
+    return PATH_SLOT.sub(filled, path)
 
 
 def query_value(name: str, value: Any) -> str:
@@ -36,8 +42,12 @@ def _path_value(name: str, value: Any, slash_allowed: bool) -> str:
     decoded = unquote(text)
     parts = decoded.split("/") if slash_allowed else [decoded]
     forbidden = any(char in "/\\?#" or char < " " or char == "\x7f" for part in parts for char in part)
-    if forbidden or "%25" in text or any(part in ("", ".") or ".." in part for part in parts):
-        raise refusal(name, 'a path value may not be empty or ".", nor hold "..", / \\ ? # or a control character')
+    # A value that spans segments is often a Git name, such as "main...dev". Only a segment of dots can climb.
+    climbs = any(not part.partition(";")[0].strip(". ") if slash_allowed else ".." in part for part in parts)
+    if forbidden or climbs or "%25" in text or any(part in ("", ".") for part in parts):
+        hint = " (a slash needs allow_slash on the parameter)" if "/" in decoded and not slash_allowed else ""
+        rule = 'a path value may not be empty or ".", nor hold "..", / \\ ? # or a control character'
+        raise refusal(name, rule + hint)
     return quote(text, safe="/" if slash_allowed else "")
 
 

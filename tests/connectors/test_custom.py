@@ -60,6 +60,19 @@ def test_a_sql_connector_gets_bound_values_and_expanded_lists():
     assert (isinstance(Memory(), SqlConnector), isinstance(object(), HttpConnector)) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("dialect", "sql", "sent"),
+    [
+        ("PostgreSQL", "SELECT 1 IN (:ids)", "SELECT 1 = ANY('{}')"),
+        ("mariadb", r"SELECT 'it\'s :x'", r"SELECT 'it\'s :x'"),
+    ],
+)
+def test_its_dialect_decides_the_quoting_and_the_empty_list(dialect, sql, sent):
+    echo = connector(lambda sql, params: [{"sql": sql}])
+    echo.dialect = dialect
+    assert synthesize_from_config({"tools": [{**REST, "sql": sql}]}, sql=echo)["rest"](ids=[]) == [{"sql": sent}]
+
+
 def test_its_rows_are_capped_and_must_name_their_columns():
     def tool(execute):
         return synthesize_from_config({"tools": [REST]}, sql=connector(execute))["rest"]

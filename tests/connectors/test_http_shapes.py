@@ -42,11 +42,44 @@ def test_an_agent_uses_a_name_that_a_provider_would_refuse(service, llm, agent, 
 
 @pytest.mark.parametrize("method", ["GET", "POST"])
 def test_an_objects_keys_cannot_pose_as_another_argument(service, method):
-    parameters = [{"name": "extra", "type": "object", "explode": True}, {"name": "amount", "type": "integer"}]
-    call, seen = service(method=method, headers=FORM, parameters=parameters)
-    with pytest.raises(ToolError, match='"amount" is an argument of its own'):
-        call(extra={"amount": 500})
-    assert seen == []
+    parameters = [{"name": "extra", "type": "object", "explode": True}, {"name": "amount", "in": "query"}]
+    parameters.append({"name": "sum", "in": "body", "sent_as": ["refund", "sum"]})
+    call, _ = service(method=method, headers=FORM, parameters=parameters)
+    for key in ("amount", "amount[]", "refund[sum]"):
+        with pytest.raises(ToolError, match="is an argument of its own"):
+            call.tool.validate({"extra": {key: 500}})
+
+
+def test_a_required_filter_cannot_vanish_and_an_emptied_field_does_not(service):
+    delete, _ = service(method="DELETE", parameters=[{**LIST, "required": True, "explode": True}])
+    for empty in ([], [None]):
+        with pytest.raises(ToolError, match="may not be empty"):
+            delete.tool.validate({"tag": empty})
+    post, seen = service(method="POST", headers=FORM, parameters=[{**LIST, "style": "deepObject"}])
+    post(tag=[])
+    assert seen[0].body == "tag="
+
+
+def test_a_file_is_decoded_only_from_a_base64_data_url_and_a_bad_body_is_refused_before_approval(service):
+    put, seen = service(
+        method="PUT", headers={"Content-Type": "a/b"}, parameters=[{"name": "body", "format": "binary"}]
+    )
+    put(body="data: hello, world")
+    assert seen[0].body == "data: hello, world"
+    with pytest.raises(ToolError, match="not valid base64"):
+        put.tool.validate({"body": "data:image/png;base64,%"})
+    post, _ = service(method="POST", headers={"Content-Type": "text/xml"}, parameters=[{"name": "a"}])
+    with pytest.raises(ToolError, match="text/xml is built from one text"):
+        post.tool.validate({"a": "b"})
+
+
+def test_a_value_that_spans_segments_may_hold_dots_but_cannot_climb(service):
+    get, seen = service(path="/{a}{b}", parameters=[{"name": "a", "allow_slash": True}, {"name": "b", "default": "F"}])
+    get(a="heads/main...dev")
+    assert seen[0].path == "/v1/heads/main...devF"
+    for value in ("a/../b", "a/%2e%2e/b", "a/..;/b", "a//b", "a%2"):
+        with pytest.raises(ToolError, match="Invalid argument"):
+            get(a=value)
 
 
 @pytest.mark.parametrize("where", ["tool", "backend"])
@@ -91,8 +124,9 @@ def test_a_header_argument_stays_text_and_loses_to_credentials(service, monkeypa
         "${AGENTS_SECRET_X}",
         *["the-real-key"] * 2,
     ]
-    with pytest.raises(ToolError, match="printable ASCII"):
-        get.tool.validate({"tag": "a\r\nX-Admin: 1"})
+    for value in ("a\r\nX-Admin: 1", " prod "):
+        with pytest.raises(ToolError, match="printable ASCII"):
+            get.tool.validate({"tag": value})
 
 
 @pytest.mark.parametrize(
@@ -101,7 +135,7 @@ def test_a_header_argument_stays_text_and_loses_to_credentials(service, monkeypa
         ({"path": "/a/{id"}, "a brace that is not part of"),
         ({"path": "/a%2{id}", "parameters": [{"name": "id"}]}, 'cannot follow a "%"'),
         ({"path": "/a?id={id}", "parameters": [{"name": "id"}]}, 'in = "query"'),
-        ({"parameters": [{"name": "id", "in": "path"}]}, "if, and only if, the path has {id}"),
+        ({"parameters": [{"name": "id", "in": "path"}]}, "the path has no {id}"),
         ({"parameters": [{"name": "Host", "in": "header"}]}, "may not choose the header Host"),
         ({"parameters": [{"name": "a b", "in": "header"}]}, "not a valid name for a header"),
         ({"parameters": [{"name": "a", "in": "query", "sent_as": ["b", "c"]}]}, "must be one name"),

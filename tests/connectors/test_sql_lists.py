@@ -16,7 +16,7 @@ def ids(rows):
 def test_in_and_not_in_take_a_list_however_they_are_written(query):
     spellings = ["(:ids)", "( :ids )", "(\n:ids -- the ids, or none)\n)", "/* in ( */ (:ids)", ":ids", "((:ids))"]
     for spelling in spellings:
-        for word, expected in (("in", [[1, 3], [], []]), ("NOT\nIN", [[2], [1, 2, 3], [1, 2, 3]])):
+        for word, expected in (("in", [[1, 3], [], []]), ("NOT\nIN", [[2], [1, 2, 3], []])):
             find = query(f"SELECT id FROM items WHERE id {word} {spelling} AND 'in (:ids)' <> ''", parameters=[IDS])
             assert [ids(find(**given)) for given in ({"ids": [1, 3]}, {"ids": []}, {})] == expected, (word, spelling)
 
@@ -33,6 +33,7 @@ def test_a_list_may_stand_beside_other_members_recur_and_be_optional(query):
 
 def test_a_write_touches_only_the_rows_meant_and_a_long_list_works(query):
     delete = query("DELETE FROM items WHERE id NOT IN (:ids)", parameters=[IDS], annotations=WRITES)
+    assert delete() == {"rows_affected": 0}
     assert delete(ids=list(range(2, 10_002))) == {"rows_affected": 1}
     loose = query("SELECT id FROM items WHERE id NOT IN (:ids)", parameters=[{"name": "ids", "type": "array"}])
     for wrong in ([1, None], [[1]], [{}], [1] * 10_001):
@@ -52,6 +53,15 @@ def test_a_write_touches_only_the_rows_meant_and_a_long_list_works(query):
 def test_a_list_outside_in_is_still_one_value(database, kind, test):
     find = database(kind, SETUP)(f"SELECT id FROM items WHERE {test} AND id IN (:ids)", parameters=[IDS])
     assert ids(find(ids=[1, 3])) == [1, 3]
+
+
+@pytest.mark.parametrize("member", ["lower(:ids)", "SELECT :ids", "VALUES (:ids)"])
+def test_a_list_that_in_would_get_as_one_value_is_warned_of(load, member):
+    report = load(f"""
+        database = {{ type = "sqlite", file_path = ":memory:" }}
+        tools = [{{ name = "t", sql = "SELECT 1 IN ({member})", parameters = [{{ name = "ids", type = "array" }}] }}]
+    """)
+    assert "the list :ids is bound as one value" in report.warnings[0]
 
 
 def test_postgres_reads_a_lists_texts_as_the_columns_type(database):

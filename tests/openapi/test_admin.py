@@ -63,6 +63,17 @@ def test_a_second_import_keeps_what_staff_decided(upload):
     assert Connection.objects.get().settings == {"http": {"retries": 0}}
 
 
+def test_a_second_import_adds_its_scopes_and_tells_of_other_credentials(upload):
+    paths = {f"/{name}": {"get": {"operationId": name, "security": [{"o": [name]}]}} for name in ("a", "b", "c")}
+    schemes = {"o": {"type": "oauth2", "flows": {"clientCredentials": {"tokenUrl": "/token"}}}}
+    page, submit = upload(api({**paths, "/\ud800": {"get": {}}}, components={"securitySchemes": schemes}))
+    assert "sent to http://127.0.0.1:1/token" in page
+    submit("a")
+    submit("b")
+    assert "Its authentication stays" in submit("c", no_auth="on").text
+    assert Connection.objects.get().settings["auth"]["scopes"] == ["a", "b"]
+
+
 def test_a_missing_address_can_be_given_without_uploading_again(upload):
     page, submit = upload({**SHOP, "servers": []})
     assert "Give a base URL" in page

@@ -61,6 +61,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         (b"a: " + b"\n  " + b"- " * 100_000, "more than 200 levels deep"),
         (api({}), "has no operations"),
         (api(GOOD, servers=[{"url": "/v1"}]), "Give a base URL"),
+        (api(GOOD, servers=[{"url": "//[x"}, {"url": "http://{a}", "variables": {"a": {}}}]), "Give a base URL"),
         (api(GOOD, servers="here"), "servers: Input should be a valid list"),
         ("missing.yaml", "missing.yaml: cannot be read"),
     ],
@@ -82,13 +83,16 @@ def test_an_operation_that_cannot_be_a_tool_is_reported_and_nothing_remote_is_fe
         "circle": ({"requestBody": {"$ref": "#/paths/~1circle/post/requestBody"}}, "leads back to itself"),
         "xml": ({"requestBody": body(point, "application/xml")}, "its body is application/xml"),
         "digest": ({"security": [{"d": []}]}, '"d" (digest) is not supported'),
+        "spaced": ({"security": [{"s": []}]}, "is not a valid header name"),
+        "token": ({"security": [{"o": []}]}, "Invalid IPv6 URL"),
         "undefined": ({"security": [{"u": []}]}, '"u" is not defined'),
         "place": ({"parameters": [{"name": "a", "in": "formData"}]}, 'unknown value "formData"'),
         "malformed": ({"requestBody": body({"properties": 5})}, "malformed"),
     }
     paths = {f"/{name}": {"post": {"operationId": name, **operation}} for name, (operation, _) in bad.items()}
     paths["/reply"] = {"get": {"operationId": "reply", "responses": {"200": outside}}}
-    schemes = {"d": {"type": "http", "scheme": "digest"}}
+    schemes = {"d": {"type": "http", "scheme": "digest"}, "s": {"type": "apiKey", "in": "header", "name": "a b"}}
+    schemes["o"] = {"type": "oauth2", "flows": {"clientCredentials": {"tokenUrl": "http://[x"}}}
 
     result = imported(api({**paths, "/item": outside}, components={"securitySchemes": schemes}))
 
@@ -96,6 +100,12 @@ def test_an_operation_that_cannot_be_a_tool_is_reported_and_nothing_remote_is_fe
     assert {name: said for name, (_, said) in bad.items() if said not in lines[name]} == {}
     assert "is not fetched" in lines["any_item"]
     assert (list(result.tools), remote.requests) == (["reply"], [])
+
+
+def test_an_operation_that_is_a_reference_keeps_its_credentials(imported):
+    components = {"securitySchemes": {"t": {"type": "http", "scheme": "bearer"}}, "x-get": {"security": [{"t": []}]}}
+    tools = imported(api({"/a": {"get": {"$ref": "#/components/x-get"}}}, components=components)).tools
+    assert tools["get_a"].connection.auth.token == "${AGENTS_SECRET_SHOP_T}"
 
 
 def test_every_operation_gets_a_valid_name_of_its_own(imported):

@@ -137,12 +137,40 @@ def test_one_name_can_be_in_the_path_the_query_a_header_a_cookie_and_the_body(se
 def test_only_the_defaults_of_headers_and_of_required_parameters_are_sent(sent):
     parameters = [
         {"name": "Version", "in": "header", "schema": {**TEXT, "default": "7"}},
-        {"name": "api", "in": "query", "required": True, "schema": {**TEXT, "enum": ["v2"]}},
+        {"name": "version", "in": "query", "required": True, "schema": {**TEXT, "enum": ["v2"]}},
         {"name": "size", "in": "query", "schema": {**NUMBER, "default": 10}},
     ]
     schema = {"type": "object", "properties": {"archived": {"type": "boolean", "default": True}}}
     seen, _ = sent({"parameters": parameters, "requestBody": body(schema)}, {}, method="patch")
-    assert (seen.path, seen.headers["version"], seen.body) == ("/x?api=v2", "7", {})
+    assert (seen.path, seen.headers["version"], seen.body) == ("/x?version=v2", "7", {})
+
+
+def test_the_target_of_a_write_is_not_filled_in(sent):
+    parameters = [
+        {"name": "name", "in": "path", "required": True, "schema": {**TEXT, "default": "main"}},
+        {"name": "confirm", "in": "query", "required": True, "schema": {"type": "boolean", "enum": [True]}},
+    ]
+    assert sent({"parameters": parameters}, {}, "/{name}", "get")[0].path == "/main?confirm=true"
+    with pytest.raises(ToolError, match=r"'name' is a required property; 'confirm' is a required"):
+        sent({"parameters": parameters}, {}, "/{name}", "delete")
+
+
+def test_a_path_may_hold_query_slots_and_values_that_span_segments(imported, loopback):
+    server, parameters = (
+        loopback(),
+        [{"name": "ref", "in": "path", "x-multi-segment": True}, {"name": "n", "in": "path"}],
+    )
+    document = api({"/{ref}?v=1&page={n}": {"get": {"operationId": "t", "parameters": parameters}}})
+    imported(document, "--base-url", server.url).tools["t"](ref="heads/main", page=2).unwrap()
+    assert server.requests[0].path == "/heads/main?v=1&page=2"
+
+
+@pytest.mark.parametrize(
+    ("place", "name"), [("header", "X-Api-Key"), ("header", "Authorization"), ("query", "api_key")]
+)
+def test_a_key_that_is_declared_as_a_parameter_becomes_a_credential(sent, place, name):
+    seen, _ = sent({"parameters": [{"name": name, "in": place, "required": True, "schema": TEXT}]}, {})
+    assert f"shop_{place}_" in seen.headers.get(name.lower(), seen.path)
 
 
 def test_a_body_is_composed_without_its_read_only_properties_and_may_be_recursive(sent):
@@ -225,7 +253,9 @@ def test_client_credentials_ask_for_the_scopes_of_the_chosen_operations_only(imp
     flows = {"clientCredentials": {"tokenUrl": "/token", "scopes": {}}}
     paths = {f"/{name}": {"get": {"operationId": name, "security": [{"o": [name]}]}} for name in ("read", "erase")}
     document = api(paths, components={"securitySchemes": {"o": {"type": "oauth2", "flows": flows}}})
-    imported(document, "--base-url", f"{server.url}/v1", "--only", "read").tools["read"]().unwrap()
+    result = imported(document, "--base-url", f"{server.url}/v1", "--only", "read")
+    result.tools["read"]().unwrap()
+    assert f"secret, which is sent to {server.url}/token" in result.said
     token, call = server.requests
     assert "scope=read&client_id=shop_o_client_id&client_secret=shop_o_client_secret" in token.body
     assert (call.path, call.headers["authorization"]) == ("/v1/read", "Bearer issued")

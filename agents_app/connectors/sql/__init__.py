@@ -3,6 +3,7 @@
 Each call opens a connection of its own, so no tool can change the state of another's, or of Django's.
 """
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from ...core.errors import ConfigurationError
 from ...core.tools.tool import ToolContext
 from ..custom import find as find_connector
 from . import custom, mysql, postgres, sqlite
+from .lists import not_expanded
 from .query import Query
 
-__all__ = ["Query", "check_database", "check_sqlite_path", "run_query"]
+__all__ = ["Query", "check_database", "check_sqlite_path", "dialect_of", "not_expanded", "run_query"]
 
 
 def run_query(database: Database, query: Query, context: ToolContext) -> Any:
@@ -30,6 +32,13 @@ def run_query(database: Database, query: Query, context: ToolContext) -> Any:
         return _through_alias(connections[database.alias], query)
     driver = postgres if database.type == "postgres" else mysql
     return driver.run(driver.read_url(conf.secrets().resolve(database.url or "")), query)
+
+
+def dialect_of(database: Database) -> str:
+    with suppress(ConfigurationError):  # A connector that is missing from the settings is reported elsewhere.
+        if database.connector:
+            return custom.dialect_of(database.connector)
+    return database.type
 
 
 def check_database(database: Database) -> None:

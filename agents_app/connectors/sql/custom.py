@@ -10,10 +10,17 @@ from ...core.tools.tool import ToolContext
 from .. import custom
 from .query import Query
 
+_SPELLINGS = {"postgresql": "postgres", "mariadb": "mysql", "sqlite3": "sqlite"}
+
+
+def dialect_of(connector: Any) -> str:
+    stated = getattr(custom.find(connector), "dialect", "")
+    name = str(stated() if callable(stated) else stated).lower()
+    return _SPELLINGS.get(name, name)
+
 
 def run(connector: Any, query: Query, context: ToolContext) -> Any:
-    dialect = getattr(custom.find(connector), "dialect", "")
-    dialect = str(dialect() if callable(dialect) else dialect).lower()
+    dialect = dialect_of(connector)
     query = query.with_lists_expanded(dialect)
     params = {name: query.values.get(name) for name in query.names(dialect)}
 

@@ -11,6 +11,7 @@ from ...core.jsonvalues import JSONObject
 MAX_ITEMS = 10_000
 _IN = re.compile(r"(?P<not>\bNOT\s+)?\bIN\b\s*(?:(?P<bare>:\w+)(?!\w|\s*::)|\((?!\s*(?:SELECT|WITH|VALUES)\b))", re.I)
 _MEMBER = re.compile(r"[\s(]*:(\w+)[\s)]*")
+_WRAPPED = re.compile(r"\bIN\s*\(\s*(?:SELECT\s|\w+\s*\()\s*:(\w+)\s*\)", re.I)
 # `IN ()` is valid only in SQLite. PostgreSQL would take a subquery's NULL for text, and refuse to compare it.
 _EMPTY = {
     "sqlite": ("IN ()", "NOT IN ()"),
@@ -21,10 +22,8 @@ _EMPTY_ELSEWHERE = ("IN (SELECT NULL WHERE 1 = 0)", "NOT IN (SELECT NULL WHERE 1
 
 
 def expand(sql: str, values: JSONObject, arrays: Collection[str], dialect: str) -> tuple[str, JSONObject]:
-    """Return the statement and its values. A parameter in `arrays` that was left out counts as an empty list."""
-    lists: dict[str, list[Any]] = {name: [] for name in arrays if values.get(name) is None} | {
-        name: value for name, value in values.items() if isinstance(value, list)
-    }
+    """Return the statement and its values. A parameter in `arrays` that was left out stays NULL."""
+    lists = {name: values.get(name) for name in arrays} | {k: v for k, v in values.items() if isinstance(v, list)}
     if not lists:
         return sql, values
     outline, values = sql_outline(sql, dialect), dict(values)
@@ -34,9 +33,9 @@ def expand(sql: str, values: JSONObject, arrays: Collection[str], dialect: str) 
 
     def written(start: int, end: int) -> list[str]:
         match = _MEMBER.fullmatch(outline, start, end)
-        if not match or match[1] not in lists:
+        if not match or (given := lists.get(match[1])) is None:
             return [rewritten(start, end)]
-        items = {f"{match[1]}{joint}{at}": item for at, item in enumerate(_checked(match[1], lists[match[1]]))}
+        items = {f"{match[1]}{joint}{at}": item for at, item in enumerate(_checked(match[1], given))}
         values.update(items)
         return [f":{name}" for name in items]
 
@@ -56,6 +55,11 @@ def expand(sql: str, values: JSONObject, arrays: Collection[str], dialect: str) 
         return text + sql[start:end]
 
     return rewritten(0, len(sql)), values
+
+
+def not_expanded(sql: str, arrays: Collection[str], dialect: str) -> list[str]:
+    """Return the lists that look meant for IN, as in `IN (lower(:names))`, but would be bound as one value."""
+    return [name for name in _WRAPPED.findall(sql_outline(sql, dialect)) if name in arrays]
 
 
 def _members(outline: str, found: re.Match[str]) -> list[tuple[int, int]]:

@@ -32,9 +32,9 @@ def sql_outline(sql: str, dialect: str) -> str:
     return _tokens(dialect).sub(blanked, sql)
 
 
-def is_plain_select(sql: str) -> bool:
+def is_plain_select(sql: str, dialect: str) -> bool:
     """Whether the statement is one SELECT that has none of the words that write. A function in it still could."""
-    outline = sql_outline(sql, "").strip().removesuffix(";")
+    outline = sql_outline(sql, dialect).strip().removesuffix(";")
     writes = re.search(r"(?i);|\b(INSERT|UPDATE|DELETE|MERGE|INTO)\b", outline)
     return bool(re.match(r"(?i)[\s(]*(SELECT|WITH)\b", outline)) and not writes
 

@@ -38,8 +38,10 @@ def check_placement(path: str, parameters: list[Parameter]) -> None:
     spots: dict[tuple[str, ...], str] = {}
     for parameter in parameters:
         name, place, keys = parameter.name, str(parameter.place), parameter.sent_keys
-        if (place == "path") != (name in slots) or (place == "path" and parameter.sent_as):
-            raise ConfigurationError(f'"{name}" goes in the path if, and only if, the path has {{{name}}}')
+        if name in slots and (place != "path" or parameter.sent_as):
+            raise ConfigurationError(f'"{name}" fills {{{name}}} in the path. Remove its "in" and "sent_as"')
+        if place == "path" and name not in slots:
+            raise ConfigurationError(f'"{name}" has in = "path", but the path has no {{{name}}}')
         if place != "body" and len(keys) != 1:
             raise ConfigurationError(f'"{name}" goes in the {place}, where sent_as must be one name')
         if place in ("header", "cookie"):

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,18 +12,17 @@ from ..declared import media_types
 from ..declared.connections import Service, connection_entry
 from ..definition_files import FileTool
 from ..errors import ConfigurationError, blaming, shorten, suggest
-from ..jsonvalues import JSONObject, jsonable
+from ..jsonvalues import JSONObject, clean, jsonable
 from ..tools.builtin import FINAL_ANSWER, READ_RESULT
 from . import shapes
 from .arguments import arguments_of
 from .reading import followed
 from .schemas import Schemas, as_object
-from .security import Login
+from .security import Logins, Schemes
 
 _METHODS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "query")
 _LONGEST_DESCRIPTION = 1000
 _LONGEST_QUERY_VALUE = 4000  # Cursors and search expressions outgrow a hand-written tool's 256.
-Schemes = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +73,10 @@ class Api:
             raise ConfigurationError('does not give the API\'s whole address under "servers". Give a base URL.')
         Service.parse({"base_url": self.base_url})
         self._schemas = Schemas(document)
-        self._popularity: Counter[Schemes] = Counter()
+        self._logins = Logins(document, self.root, self.name, self.base_url)
         for operation in self.operations:
             with suppress(ConfigurationError):
-                self._popularity.update(list(self._logins(shapes.Operation.parse(operation.written))))
+                self._logins.count(self._read(operation))
 
     def find(self, wanted: Iterable[str]) -> list[Operation]:
         """Return the operations with these ids or tool names."""
@@ -96,7 +94,7 @@ class Api:
             try:
                 tool, schemes, scopes = self._tool(operation)
             except ValueError as error:
-                result.left_out[operation.name] = f"{str(error).rstrip('.')}."
+                result.left_out[operation.name] = clean(f"{str(error).rstrip('.')}.")
             except (AttributeError, TypeError, RecursionError):
                 result.left_out[operation.name] = "one of its schemas is malformed, or nested too deeply."
             else:
@@ -111,19 +109,15 @@ class Api:
 
     def _tool(self, operation: Operation) -> tuple[JSONObject, Schemes, list[str] | None]:
         """Return the entry, the schemes that it logs in with, and their scopes. Those are None if it needs no login."""
-        written = shapes.Operation.parse(followed(self.document, operation.written))
-        schemes, scopes = self._choose_login(written)
-        supplied = self._login(schemes).supplied
-        listed = [
-            shapes.Parameter.parse(followed(self.document, each), "a parameter")
-            for each in (*(operation.path_item.get("parameters") or ()), *written.parameters)
-        ]
-        listed = [each for each in listed if (each.place, each.name.lower()) not in supplied]
+        written = self._read(operation)
+        schemes, scopes = self._logins.choose(written) if self.with_auth else ((), None)
+        supplied = self._logins.login(schemes).supplied
+        listed = [each for each in written.parameters if (each.place, each.name.lower()) not in supplied]
         body = shapes.Body.parse(followed(self.document, written.request_body or {}), "requestBody")
         # Some files tell two operations on one path apart by a fragment, which is never sent.
-        arguments = arguments_of(operation.path.partition("#")[0], listed, body, self._schemas)
+        arguments = arguments_of(operation.method, operation.path.partition("#")[0], listed, body, self._schemas)
         headers = {"Content-Type": arguments.content_type, "Accept": self._accepted(written)}
-        own_url = "" if self.given_url else self._address(_servers(operation, written))
+        own_url = "" if self.given_url else self._address(written.servers)
         entry = {
             "name": operation.name,
             "description": _description(operation, written, arguments.note),
@@ -150,50 +144,19 @@ class Api:
         own = [name for name in offered if media_types.is_json(name) and "*" not in name]
         return "" if media_types.JSON in map(media_types.essence, own) else next(iter(own), "")
 
-    def _requirements(self, written: shapes.Operation) -> list[shapes.Requirement]:
-        stated = self.root.security if written.security is None else written.security
-        return stated if self.with_auth else []
-
-    def _logins(self, written: shapes.Operation) -> dict[Schemes, list[str]]:
-        """Return the scopes of each supported way to log in. Raise if a login is needed and none is supported."""
-        found, problem = {}, None
-        for requirement in filter(None, self._requirements(written)):
-            try:
-                self._login(schemes := tuple(sorted(requirement)))
-                found[schemes] = [scope for scopes in requirement.values() for scope in scopes or ()]
-            except ConfigurationError as error:
-                problem = error
-        if problem and not found and all(self._requirements(written)):
-            raise problem
-        return found
-
-    def _choose_login(self, written: shapes.Operation) -> tuple[Schemes, list[str] | None]:
-        """Prefer what most operations take. An open one gets it too, since files often say so by mistake."""
-        logins = self._logins(written)
-        schemes = next((each for each in self._by_preference() if each in logins or not logins), ())
-        return schemes, logins[schemes] if logins and all(self._requirements(written)) else None
-
-    def _by_preference(self) -> list[Schemes]:
-        def uses_cookie(schemes: Schemes) -> bool:  # That is nearly always a browser's session.
-            return any(place == "cookie" for place, _ in self._login(schemes).supplied)
-
-        return sorted(self._popularity, key=lambda each: (uses_cookie(each), -self._popularity[each]))
-
-    def _login(self, schemes: Schemes) -> Login:
-        login, known = Login(), self.root.components.security_schemes
-        for name in schemes:
-            if name not in known:
-                raise ConfigurationError(f'its security scheme "{name}" is not defined. Import it without credentials.')
-            scheme = shapes.Scheme.parse(followed(self.document, known[name]), f'the security scheme "{name}"')
-            login.add(name, scheme, self.name, self.base_url)
-        return login
+    def _read(self, operation: Operation) -> shapes.Operation:
+        """Return the operation with what it inherits from its path, and with its parameters parsed."""
+        written = shapes.Operation.parse(followed(self.document, operation.written))
+        shared = shapes.Operation.parse(operation.path_item)
+        listed = [followed(self.document, each) for each in (*shared.parameters, *written.parameters)]
+        parameters = [shapes.Parameter.parse(each, "a parameter") for each in listed]
+        return written.model_copy(update={"parameters": parameters, "servers": written.servers or shared.servers})
 
     def _connection_name(self, schemes: Schemes) -> str:
-        is_usual = not schemes or schemes == self._by_preference()[0]
-        return self.name if is_usual else "-".join([self.name, *schemes])[:200]
+        return self.name if self._logins.is_usual(schemes) else "-".join([self.name, *schemes])[:200]
 
     def _connection(self, schemes: Schemes, needs: list[list[str] | None], result: Conversion) -> JSONObject:
-        login, name = self._login(schemes), self._connection_name(schemes)
+        login, name = self._logins.login(schemes), self._connection_name(schemes)
         result.variables |= login.variables
         auth = {**login.auth, "required": any(each is not None for each in needs)} if login.auth else {}
         if "token_url" in auth:
@@ -206,8 +169,9 @@ class Api:
         for server in servers:
             url = server.url
             for name, variable in server.variables.items():
-                url = url.replace(f"{{{name}}}", variable.default)
-            url = urljoin(self.source_url or "https:", url) if url.startswith("//") or self.source_url else url
+                url = url.replace(f"{{{name}}}", variable.default) if variable.default else url
+            with suppress(ValueError):
+                url = urljoin(self.source_url or "https:", url) if url.startswith("//") or self.source_url else url
             if url.startswith(("http://", "https://")) and "{" not in url:
                 return url.rstrip("/")
         return ""
@@ -215,13 +179,9 @@ class Api:
     def _first_own_address(self) -> str:
         for operation in self.operations:
             with suppress(ConfigurationError):
-                if url := self._address(_servers(operation, shapes.Operation.parse(operation.written))):
+                if url := self._address(self._read(operation).servers):
                     return url
         return "" if self.root.servers else self._address([shapes.Server(url="/")])
-
-
-def _servers(operation: Operation, written: shapes.Operation) -> list[shapes.Server]:
-    return written.servers or shapes.Operation.parse({"servers": operation.path_item.get("servers")}).servers
 
 
 def _description(operation: Operation, written: shapes.Operation, note: str) -> str:
@@ -241,7 +201,13 @@ def _operations(document: JSONObject) -> Iterator[JSONObject]:
             found = {"ANY": item}  # Converting it fails in the same way, which reports the reason.
         for method, written in (found | as_object(item.get("additionalOperations"))).items():
             given = str(as_object(written).get("operationId") or "")
-            yield {"id": given, "method": method, "path": path, "written": written, "path_item": item}
+            yield {
+                "id": clean(given),
+                "method": clean(method),
+                "path": clean(path),
+                "written": written,
+                "path_item": item,
+            }
 
 
 def _named(operations: list[JSONObject], prefix: str, taken: set[str]) -> list[Operation]:

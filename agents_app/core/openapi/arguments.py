@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..declared import media_types
-from ..declared.placeholders import path_placeholders
+from ..declared.placeholders import PATH_SLOT, path_placeholders
 from ..declared.placement import RESERVED_HEADERS
 from ..errors import ConfigurationError, shorten
 from ..jsonvalues import JSONObject, dumps
@@ -28,7 +28,10 @@ class Arguments:
     """A rule on the arguments as a whole, for the tool's description."""
 
 
-def arguments_of(path: str, listed: list[shapes.Parameter], body: shapes.Body, schemas: Schemas) -> Arguments:
+def arguments_of(
+    method: str, path: str, listed: list[shapes.Parameter], body: shapes.Body, schemas: Schemas
+) -> Arguments:
+    path, listed = _without_query_slots(path, listed)
     slots = path_placeholders(path)
     by_spot = {(each.place, each.name.lower() if each.place == "header" else each.name): each for each in listed}
     for name in slots:
@@ -46,12 +49,27 @@ def arguments_of(path: str, listed: list[shapes.Parameter], body: shapes.Body, s
     (*found, body_schema), definitions = schemas.standalone([*written, content.value_schema])
     builder = _Builder(Arguments(path), definitions)
     for parameter, schema in zip(kept, found, strict=True):
-        builder.add_parameter(parameter, schema)
+        builder.add_parameter(parameter, schema, only_reads=method == "GET")
     if media_type:
         builder.add_body(body, media_type, content, body_schema)
     result = builder.arguments
     result.definitions = used_by([each.get("schema", {}) for each in result.parameters], definitions)
     return result
+
+
+def _without_query_slots(path: str, listed: list[shapes.Parameter]) -> tuple[str, list[shapes.Parameter]]:
+    """Some files write `?page={page}` into a path. Make each such slot a query parameter."""
+    route, _, query = path.partition("?")
+    fixed, moved = [], []
+    for key, equals, value in (part.partition("=") for part in query.split("&") if part):
+        if slot := PATH_SLOT.fullmatch(value):
+            declared = next((each for each in listed if each.name == slot[1]), None)
+            parameter = declared or shapes.Parameter.parse({"name": key, "in": "query"})
+            listed = [each for each in listed if each is not declared or slot[0] in route]
+            moved.append(parameter.model_copy(update={"name": key, "place": "query", "style": ""}))
+        else:
+            fixed.append(key + equals + value)
+    return "?".join(filter(None, [route, "&".join(fixed)])), [*listed, *moved]
 
 
 def _chosen_content(body: shapes.Body) -> tuple[str, shapes.Content]:
@@ -69,11 +87,12 @@ class _Builder:
         self.arguments, self.root = arguments, {"$defs": definitions}
         self.branches = Branches(self.root)
 
-    def add_parameter(self, parameter: shapes.Parameter, schema: JSONObject) -> None:
+    def add_parameter(self, parameter: shapes.Parameter, schema: JSONObject, *, only_reads: bool) -> None:
         name, place, kinds = parameter.name, parameter.place, self._kinds(schema)
         keys: JSONObject = {}
         if place == "path":
             self._style_path(parameter, kinds)
+            keys = {"allow_slash": True} if parameter.spans_segments is True else {}
         elif any(map(media_types.is_json, parameter.content)) or self._has_no_style(parameter, schema):
             keys = {"style": "json"}
         elif place == "query":
@@ -84,7 +103,9 @@ class _Builder:
         # The API applies its own defaults. But it cannot for what it requires, and a version header is best pinned.
         choices = choices_of(schema) or []
         default = schema.get("default", choices[0] if required and len(choices) == 1 else None)
-        if (required or place == "header") and default is not None and not problems(schema | self.root, default):
+        # The target of a write, or its confirmation, is left for the model to state.
+        is_implied = place == "header" or (required and (only_reads or "version" in name.lower()))
+        if is_implied and default is not None and not problems(schema | self.root, default):
             keys["default"], required = default, False
             schema = {key: value for key, value in schema.items() if key != "default"}
         self._add(name, place, schema, parameter.description, required, keys)
@@ -130,6 +151,8 @@ class _Builder:
             if schema is not False:
                 schema = {} if schema is True else schema
                 keys = _form_style(content.encoding.get(name), self._kinds(schema)) if is_urlencoded else {}
+                if schema.get("format") == "binary" and name in content.encoding:
+                    schema = {"contentMediaType": content.encoding[name].content_type, **schema}
                 self._add(name, "body", schema, "", all(name in each for each in needs), keys)
         # Some files require a property that they never describe. Leave it optional, since it may be read-only.
         if forms[0].get("additionalProperties") is not False:
@@ -144,7 +167,7 @@ class _Builder:
         if schema.get("default") is not None:
             notes.append(f"The API's default is {shorten(dumps(schema['default']))}.")
         if any(isinstance(each, dict) and each.get("format") == "binary" for each in (rules, rules.get("items"))):
-            notes.append("A file, as its text or as a data URL.")
+            notes.append("A file, as its text or as a base64 data URL.")
         entry: JSONObject = {"name": name, "in": place}
         while any(each["name"] == entry["name"] for each in self.arguments.parameters):
             entry |= {"name": f"{place}_{entry['name']}", "sent_as": name}

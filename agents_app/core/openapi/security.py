@@ -1,14 +1,21 @@
 """Turns an OpenAPI file's security schemes into a connection's `auth`, with every secret as a reference."""
 
 import re
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urljoin
 
+from ..declared.connections import Auth
 from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject
-from .shapes import Flow, Scheme
+from .reading import followed
+from .shapes import Flow, Operation, Parameter, Requirement, Root, Scheme
 
 _TOKENS = ("bearer", "oauth2", "openIdConnect")
+_CREDENTIAL = re.compile(r"authorization|.*(api.?key|subscription.key|(access|api|auth).?token)", re.IGNORECASE)
+Schemes = tuple[str, ...]
+"""The names of the schemes that together let a request in."""
 
 
 @dataclass
@@ -48,9 +55,9 @@ class Login:
         elif kind == "oauth2" and flow.token_url:
             self.auth |= {
                 "type": "oauth2_client_credentials",
-                "token_url": urljoin(f"{base_url}/", flow.token_url),
+                "token_url": (url := urljoin(f"{base_url}/", flow.token_url)),
                 "client_id": secret("the OAuth client's id", "_CLIENT_ID"),
-                "client_secret": secret("the OAuth client's secret", "_CLIENT_SECRET"),
+                "client_secret": secret(f"the OAuth client's secret, which is sent to {url}", "_CLIENT_SECRET"),
             }
         elif kind in _TOKENS:
             self.auth |= {"type": "bearer", "token": secret("an access token")}
@@ -58,3 +65,68 @@ class Login:
             raise ConfigurationError(
                 f'its security scheme "{name}" ({kind}) is not supported. Import it without credentials.'
             )
+
+
+class Logins:
+    """Chooses the credentials of each operation, so that as many as possible share one connection."""
+
+    def __init__(self, document: JSONObject, root: Root, api_name: str, base_url: str) -> None:
+        self.document, self.root, self.api_name, self.base_url = document, root, api_name, base_url
+        self._schemes = dict(root.components.security_schemes)
+        self._popularity: Counter[Schemes] = Counter()
+
+    def count(self, operation: Operation) -> None:
+        """Call this for every operation before choosing for any."""
+        with suppress(ValueError):
+            self._popularity.update(list(self._supported(self._requirements(operation))))
+
+    def choose(self, operation: Operation) -> tuple[Schemes, list[str] | None]:
+        """Return the schemes and their scopes. Those are None if the operation also works without a login.
+
+        An open operation gets the usual schemes too, since files often call one open by mistake.
+        """
+        supported = self._supported(requirements := self._requirements(operation))
+        schemes = next((each for each in self._by_preference() if each in supported or not supported), ())
+        return schemes, supported[schemes] if supported and all(requirements) else None
+
+    def is_usual(self, schemes: Schemes) -> bool:
+        return not schemes or schemes == self._by_preference()[0]
+
+    def login(self, schemes: Schemes) -> Login:
+        login = Login()
+        for name in schemes:
+            if name not in self._schemes:
+                raise ConfigurationError(f'its security scheme "{name}" is not defined. Import it without credentials.')
+            scheme = Scheme.parse(followed(self.document, self._schemes[name]), f'the security scheme "{name}"')
+            login.add(name, scheme, self.api_name, self.base_url)
+        Auth.parse(login.auth, "its credentials")
+        return login
+
+    def _requirements(self, operation: Operation) -> list[Requirement]:
+        if stated := self.root.security if operation.security is None else operation.security:
+            return stated
+        # Some files declare their key as a plain parameter. It must not have to pass through a model.
+        keys: list[Parameter] = [each for each in operation.parameters if each.required and each.place != "path"]
+        keys = [each for each in keys if _CREDENTIAL.fullmatch(each.name)]
+        for each in keys:
+            self._schemes[f"{each.place} {each.name}"] = {"type": "apiKey", "in": each.place, "name": each.name}
+        return [{f"{each.place} {each.name}": [] for each in keys}] if keys else []
+
+    def _supported(self, requirements: list[Requirement]) -> dict[Schemes, list[str]]:
+        """Return the scopes of each supported way to log in. Raise if a login is needed and none is supported."""
+        found, problem = {}, None
+        for requirement in filter(None, requirements):
+            try:
+                self.login(schemes := tuple(sorted(requirement)))
+                found[schemes] = [scope for scopes in requirement.values() for scope in scopes or ()]
+            except ValueError as error:
+                problem = error
+        if problem and not found and all(requirements):
+            raise problem
+        return found
+
+    def _by_preference(self) -> list[Schemes]:
+        def uses_cookie(schemes: Schemes) -> bool:  # That is nearly always a browser's session.
+            return any(place == "cookie" for place, _ in self.login(schemes).supplied)
+
+        return sorted(self._popularity, key=lambda each: (uses_cookie(each), -self._popularity[each]))

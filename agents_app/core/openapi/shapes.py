@@ -23,7 +23,7 @@ class Part(Checked):
 
 
 class Variable(Part):
-    default: Prose
+    default: Prose = ""
 
 
 class Server(Part):
@@ -48,6 +48,7 @@ class Parameter(Content, Encoding):
     description: Prose = ""
     required: bool = False
     content: dict[str, Content] = {}
+    spans_segments: Any = Field(False, alias="x-multi-segment")
 
 
 class Body(Part):
