@@ -6,7 +6,7 @@ import agents_app.models.fields
 
 
 class Migration(migrations.Migration):
-    dependencies = [("agents_app", "0007_original_calls")]
+    dependencies = [("agents_app", "0008_served_calls")]
 
     operations = [
         migrations.AddField(
