@@ -127,6 +127,12 @@ def test_every_operation_gets_a_valid_name_of_its_own(imported):
     assert f'name = "{names["/p0/{id}"]}"' in imported(document, "--only", "pets.list").text
 
 
+@pytest.mark.parametrize(("title", "name"), [("Café 2", "cafe-2"), ("Cafe\u0301 2", "cafe-2"), ("商店", "127-0-0-1-1")])
+def test_the_connection_is_named_after_the_title_or_else_the_address(imported, title, name):
+    imported(api(GOOD, info={"title": title}))
+    assert Connection.objects.get().name == name
+
+
 def test_the_options_choose_operations_names_and_credentials(imported):
     paths = {"/a": {"get": {"operationId": "first"}}, "/b": {"delete": {"operationId": "second"}}}
     schemes = {"b": {"type": "http", "scheme": "basic"}}

@@ -68,7 +68,7 @@ def test_an_agent_starts_a_run_through_this_projects_own_schema(
 ):
     document = admin_client.get("/api/v1/schema/").json()
     result = imported(document, "--base-url", f"{live_server.url}/api/v1", "--name", "own")
-    assert "Left out" not in result.said
+    assert ("Left out" in result.said, 'required prefix "Token"' in result.said) == (False, True)
     monkeypatch.setenv("AGENTS_SECRET_OWN_TOKENAUTH", f"Token {Token.objects.create(user=admin_user).key}")
     load('agents = [{ name = "greeter", provider = "openai" }]')
     llm.script(

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import combining, normalize
 from urllib.parse import urljoin
 
 from ..declared import media_types
@@ -63,7 +64,6 @@ class Api:
     ) -> None:
         """`source_url` is where the file came from, and `taken` holds the names that tools may not have."""
         self.document, self.root = document, shapes.Root.parse(document)
-        self.name = name or re.sub(r"[^a-z0-9]+", "-", self.root.info.title.lower())[:40].strip("-") or "api"
         self.given_url, self.source_url, self.with_auth = base_url, source_url, with_auth
         self.operations = _named(list(_operations(document)), prefix, {*taken, FINAL_ANSWER, READ_RESULT})
         if not self.operations:
@@ -72,6 +72,7 @@ class Api:
         if not self.base_url:
             raise ConfigurationError('does not give the API\'s whole address under "servers". Give a base URL.')
         Service.parse({"base_url": self.base_url})
+        self.name = name or _slug(self.root.info.title) or _slug(self.base_url.split("://")[-1])
         self._schemas = Schemas(document)
         self._logins = Logins(document, self.root, self.name, self.base_url)
         for operation in self.operations:
@@ -182,6 +183,11 @@ class Api:
                 if url := self._address(self._read(operation).servers):
                     return url
         return "" if self.root.servers else self._address([shapes.Server(url="/")])
+
+
+def _slug(text: str) -> str:
+    unaccented = "".join(char for char in normalize("NFKD", text) if not combining(char))
+    return re.sub(r"[^a-z0-9]+", "-", unaccented.lower())[:40].strip("-")
 
 
 def _description(operation: Operation, written: shapes.Operation, note: str) -> str:

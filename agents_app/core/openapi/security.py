@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urljoin
 
 from ..declared.connections import Auth
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, shorten
 from ..jsonvalues import JSONObject
 from .reading import followed
 from .shapes import Flow, Operation, Parameter, Requirement, Root, Scheme
@@ -40,6 +40,8 @@ class Login:
         if kind == "apiKey" and scheme.name and scheme.place in ("header", "query", "cookie"):
             section, key = ("query_params" if scheme.place == "query" else "headers"), scheme.name
             meaning = f"the whole value of the {scheme.place} {'parameter ' if scheme.place == 'query' else ''}{key}"
+            if key.lower() == "authorization" and scheme.description:  # It usually names a prefix.
+                meaning += f" ({shorten(scheme.description)})"
             if scheme.place == "cookie":
                 key, meaning = "Cookie", f"the cookie, written as {scheme.name}=VALUE"
             self.auth.setdefault("type", "api_key")

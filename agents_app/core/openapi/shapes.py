@@ -74,6 +74,7 @@ class Flow(Part):
 
 class Scheme(Part):
     type: str
+    description: Prose = ""
     scheme: str = ""
     name: str = ""
     place: str = Field("", alias="in")

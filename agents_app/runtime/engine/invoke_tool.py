@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
 from typing import Any
 from uuid import UUID
@@ -50,12 +50,22 @@ def call_outside_run(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject
     """Like `call_tool`, but on a thread, so that the caller can stop waiting at the tool's timeout."""
     if refusal := tool_threads.refusal(tool.name):
         return _error("tool_hangs", refusal)
-    context = ToolContext(user=user, deadline=time.time() + tool.timeout)
+    return call_on_thread(tool, arguments, ToolContext(user=user, deadline=time.time() + tool.timeout))
+
+
+def call_on_thread(
+    tool: Tool, arguments: JSONObject, context: ToolContext, on_outcome: Callable[[JSONObject], object] | None = None
+) -> JSONObject:
+    """`on_outcome` runs on the tool's thread, so it also gets an outcome that comes after the timeout."""
     outcomes: list[JSONObject] = []
 
     def call() -> None:
-        with own_connections.for_tool(tool.timeout):
-            outcomes.append(call_tool(tool, arguments, context))
+        try:
+            with own_connections.for_tool(tool.timeout):
+                outcomes.append(call_tool(tool, arguments, context))
+        finally:
+            if outcomes and on_outcome:
+                on_outcome(outcomes[0])
 
     release_connections()
     thread = tool_threads.start(tool.name, call)
@@ -63,7 +73,8 @@ def call_outside_run(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject
     if outcomes:
         return outcomes[0]
     tool_threads.abandon(thread, tool.name)
-    return _error("timeout", f"The call did not finish within {tool.timeout:g} seconds. It may still take effect.")
+    late = f"The call did not finish within {tool.timeout:g} seconds. It may still take effect."
+    return _error("timeout", f"{late} Its id is {context.idempotency_key}." if on_outcome else late)
 
 
 def _error(code: str, message: str) -> JSONObject:
