@@ -45,7 +45,8 @@ def execute(
     method = find(connector).execute
     wanted = None if inspect.isbuiltin(method) else context_parameter(method, {})
     try:
-        result = synchronous(method(*arguments, **({wanted: context} if wanted else {})), context.seconds_left)
+        result = method(*arguments, **({wanted: context} if wanted else {}))
+        result = synchronous(result, context.seconds_left, may_cancel=repeatable)
         return read(result) if read else result
     except AgentsError:
         raise

@@ -5,7 +5,6 @@ from itertools import count
 from django.db import transaction
 
 from ..connectors import mcp
-from ..core.code.signatures import identifier
 from ..core.declared.connections import MCPServer
 from ..core.errors import ConfigurationError
 from ..core.tools.tool import ToolContext
@@ -41,13 +40,13 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
 
 
 def _free_names(wanted: list[str]) -> dict[str, str]:
-    """Return a name for each that no row has, also in a code agent, where "a-b" and "a_b" are one name."""
-    stored = set(map(identifier, ToolDefinition.objects.values_list("name", flat=True)))
-    taken = stored | set(map(identifier, wanted))
+    """Return a name for each that no row has."""
+    stored = set(ToolDefinition.objects.values_list("name", flat=True))
+    taken = stored | set(wanted)
     names = {name: name for name in wanted}
     for name in sorted(wanted):
-        if identifier(name) in stored:
+        if name in stored:
             numbered = (f"{name[:60]}_{number}" for number in count(2))
-            names[name] = next(each for each in numbered if identifier(each) not in taken)
-            taken.add(identifier(names[name]))
+            names[name] = next(each for each in numbered if each not in taken)
+            taken.add(names[name])
     return names

@@ -148,7 +148,7 @@ def admin_pages(run):
     special["agentdefinition_restore"] = [rows["agentdefinition"], 1]
     for name in sorted(name for name in names("admin") if name.startswith("agents_app_")):
         model, _, view = (short := name.removeprefix("agents_app_")).partition("_")
-        arguments = special.get(short) or ([] if view in ("changelist", "add", "import") else [rows[model]])
+        arguments = special.get(short) or ([] if view in ("changelist", "add", "import", "openapi") else [rows[model]])
         yield short, reverse(f"admin:{name}", args=arguments)
 
 

@@ -95,6 +95,11 @@ def test_a_call_under_way_when_its_run_is_cancelled_keeps_its_outcome(peer, llm,
     [
         ({**text("No."), "isError": True}, "tool_error"),
         (Raw({"jsonrpc": "2.0", "id": None, "error": {"code": -32602, "message": "No."}}), "tool_error"),
+        (
+            Raw({"jsonrpc": "2.0", "id": None, "error": {"code": -32603, "message": "Step 2 failed."}}, 400),
+            "tool_error",
+        ),
+        (Raw({"error": "No."}, 400), "tool_error"),
         (Raw("Slow down", 429), "tool_error"),
         (Raw("Oops", 500), "outcome_unknown"),
         (Raw("", 202), "outcome_unknown"),
@@ -181,3 +186,9 @@ def test_a_program_that_hangs_is_replaced_after_two_timeouts(program, llm, agent
     run = runs.run(agent(tools=["pid"]), "Go")
     assert codes(run) == ["succeeded", "outcome_unknown", "outcome_unknown", "succeeded"]
     assert not is_running(calls(run)[0].result)
+
+
+def test_the_password_in_a_programs_url_is_masked(settings):
+    own = {"command": sys.executable, "args": [mcp_peer.__file__], "env": {"DB": "postgres://me:long-password@db/x"}}
+    settings.AGENTS = {"MCP_SERVERS": {"own": own}}
+    assert ToolCollection.from_mcp("own")["pid"](variable="DB") == "postgres://me:[secret]@db/x"

@@ -3,12 +3,12 @@
 import base64
 import io
 import json
+import re
 import wave
 
 import pytest
 
-from agents_app import CodeAgent, ToolCollection, ToolError, runs
-from agents_app.core.code.signatures import identifier
+from agents_app import CodeAgent, ToolCollection, ToolError, ToolPipeline, runs
 from agents_app.core.llm.types import Media
 from agents_app.definitions import mcp_import
 from agents_app.models import Attachment, Connection, ToolDefinition
@@ -140,15 +140,20 @@ def test_distinct_names_stay_distinct_in_any_order(loopback):
     found = reached(NAMES)
     assert list(found.values()) == NAMES
     assert found == reached(NAMES[::-1])
-    assert found["a_b"] == "a_b"
-    assert len(set(map(identifier, found)) - {"final_answer", "read_result"}) == len(NAMES)
+    assert (found["a_b"], found["a-b"]) == ("a_b", "a-b")
+    assert len(set(found) - {"final_answer", "read_result"}) == len(NAMES)
 
 
 def test_imported_names_work_in_a_code_agent_and_survive_another_import(loopback, llm, transactional_db):
     peer = Peer(loopback, list(map(listed, NAMES)))
     imported(peer)
     names = list(Connection.objects.get().tools.order_by("pk").values_list("name", flat=True))
-    llm.script(python(*(f"{identifier(name)}()" for name in names), "final_answer('Done.')"))
+
+    def call_each(turn):
+        functions = re.findall(r"def (\w+)\(\*\*others", turn.text)
+        return python(*(f"{name}()" for name in functions), "final_answer('Done.')")
+
+    llm.script(call_each)
     assert runs.run(code_agent(names), "Go").output == "Done."
     assert [name for name, _ in peer.calls] == NAMES
     assert ToolDefinition.objects.get(name="calculate_2").remote_name == "calculate_2"
@@ -224,3 +229,15 @@ def test_mixed_content_reaches_the_model_with_secrets_masked(loopback, llm, agen
     assert secret not in sent + json.dumps(calls(run)[0].result)
     assert calls(run)[0].result[-1] == {"key": "[secret]", "copy": "[the attached file]"}
     assert sorted(each.media_type.partition("/")[0] for each in Attachment.objects.all()) == ["audio", "image", "text"]
+
+
+def test_a_pipelines_label_is_not_sent_to_a_tool_that_takes_any_key(loopback):
+    peer = Peer(loopback, [listed("any")])
+    result = ToolPipeline().step(ToolCollection.from_mcp(peer.url)["any"], label="first", n=1).run()
+    assert (result.steps[0].name, peer.calls) == ("first", [("any", {"n": 1})])
+
+
+def test_a_credential_in_a_listed_schema_is_masked(loopback):
+    peer = Peer(loopback, [listed("t", {"properties": {"key": {"default": "my-own-token"}}})])
+    [made] = ToolCollection.from_mcp(peer.url, auth={"type": "bearer", "token": "my-own-token"})
+    assert made.input_schema["properties"]["key"] == {"default": "[secret]"}

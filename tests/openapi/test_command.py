@@ -122,7 +122,7 @@ def test_every_operation_gets_a_valid_name_of_its_own(imported):
     ]
     document = api({f"/p{at}/{{id}}": {"get": {"operationId": each}} for at, each in enumerate(ids)})
     names = {tool.entry.path: name for name, tool in imported(document).tools.items()}
-    assert len({name.replace("-", "_") for name in names.values()}) == len(ids)
+    assert (len(set(names.values())), names["/p2/{id}"]) == (len(ids), "pets-list")
     assert (names["/p1/{id}"], names["/p8/{id}"]) == ("pets_list", "get_p8_id")
     assert f'name = "{names["/p0/{id}"]}"' in imported(document, "--only", "pets.list").text
 

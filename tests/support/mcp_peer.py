@@ -52,7 +52,14 @@ class Peer:
         if not self.accepts(seen):
             return Raw("", 401)
         if session and session not in self.open:
-            return Raw({"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "Gone"}}, self.gone_status)
+            return Raw(
+                {
+                    "jsonrpc": "2.0",
+                    "id": None,
+                    "error": {"code": -32000, "message": "Bad Request: No valid session ID provided"},
+                },
+                self.gone_status,
+            )
         if seen.method == "DELETE":
             self.open.remove(session)
         if seen.method != "POST" or "id" not in seen.body:
@@ -73,6 +80,8 @@ class Peer:
 def _as_a_program(name, arguments):
     if name == "crash":
         os._exit(1)
+    if "variable" in arguments:
+        return text(os.environ[arguments["variable"]])
     time.sleep(arguments.get("seconds", 0))
     return text(str(os.getpid()))
 

@@ -1,5 +1,6 @@
 """Makes one request of an MCP server. It is sent again only if the server is known not to have acted on it."""
 
+import re
 from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from .session import Exchange
 
 MISSING = 'MCP needs its SDK. Install this package with its "mcp" extra.'
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 
 
 def check_server(server: MCPServer) -> None:
@@ -58,7 +60,9 @@ def _address(link: Link, context: ToolContext, renew: bool) -> tuple[str | JSONO
     server = link.server
     if server.stdio:
         program = conf.config().mcp_servers[server.stdio]
-        link.secrets += {value for name, value in program.env.items() if SECRET_NAME.search(name)} - {*link.secrets}
+        named = {value for name, value in program.env.items() if SECRET_NAME.search(name)}
+        in_urls = {found for text in (*program.env.values(), *program.args) for found in _URL_PASSWORD.findall(text)}
+        link.secrets += (named | in_urls) - {*link.secrets}
         return program.model_dump(), {}
     found = credentials(Service.model_construct(base_url=server.url or "", auth=server.auth), context, renew=renew)
     link.secrets += {*found.secrets} - {*link.secrets}

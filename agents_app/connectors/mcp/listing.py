@@ -1,4 +1,4 @@
-"""Turns the tools that a server lists into entries, each with a name that providers and code agents accept."""
+"""Turns the tools that a server lists into entries, each with a name that providers accept."""
 
 import hashlib
 import logging
@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ...core.code.signatures import identifier
 from ...core.declared.connections import MCPServer
 from ...core.declared.entry import ToolEntry
 from ...core.errors import ConfigurationError, blaming, shorten
@@ -58,7 +57,7 @@ def _listed(server: MCPServer, context: ToolContext, skip: Callable[[str], objec
             page = asking.ask(link, context, "tools/list", lambda sdk: sdk.list_tools(cursor=cursors[-1]))
             for tool in page.get("tools") or ():
                 if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-                    described = {**tool, "description": redact(tool.get("description"), link.secrets)}
+                    described = {**redact(tool, link.secrets), "name": tool["name"]}
                     tools.setdefault(tool["name"], described)
                 else:
                     skip("Left out: a tool without a name.")
@@ -73,22 +72,20 @@ def _listed(server: MCPServer, context: ToolContext, skip: Callable[[str], objec
 def _local_names(remote_names: Iterable[str], prefix: str) -> dict[str, str]:
     """Return a distinct name for each, whatever their order. Of two that would share one, the less changed keeps it."""
     plain = {remote: _plain(prefix + remote) for remote in remote_names}
-    order = sorted(
-        plain, key=lambda each: (identifier(plain[each]) != prefix + each, plain[each] != prefix + each, each)
-    )
+    order = sorted(plain, key=lambda each: (plain[each] != prefix + each, each))
     names, taken = {}, {FINAL_ANSWER, READ_RESULT}
     for remote in order:
-        if plain[remote].strip("_") and identifier(plain[remote]) not in taken:
+        if plain[remote].strip("_") and plain[remote] not in taken:
             names[remote] = plain[remote]
-            taken.add(identifier(plain[remote]))
+            taken.add(plain[remote])
     for remote in order:
         seed = remote
         while remote not in names:
             seed = _digest(seed)
             name = f"{plain[remote][: _LONGEST_NAME - 9].strip('_') or 'tool'}_{seed[:8]}"
-            if identifier(name) not in taken:
+            if name not in taken:
                 names[remote] = name
-                taken.add(identifier(name))
+                taken.add(name)
     return names
 
 

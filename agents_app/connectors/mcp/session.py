@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -25,6 +26,9 @@ _CONNECTING_SECONDS = 30
 # Many servers close an idle connection after 5 s. A request that met that moment would have an unknown outcome.
 _LIMITS = httpx2.Limits(keepalive_expiry=2)
 _CANCELLING_SECONDS = 0.2
+_NO_SESSION = re.compile(
+    r"session.?id|(no|invalid|unknown)( valid)? session|session not found|not initiali[sz]ed", re.I
+)
 
 
 @dataclass
@@ -67,12 +71,12 @@ class Exchange:
 
     @property
     def found_no_session(self) -> bool:
-        """Whether the session was gone. The protocol asks a server for a 404 then, and many send a 400."""
+        """Whether the session was gone. The protocol asks a server for a 404 then, and many send a 400 that says so."""
         if self.is_too_late:
             return True
         if not (self.is_refused and self.response and "mcp-session-id" in self.response.request.headers):
             return False
-        return self.status == 404 or (self.status == 400 and self.code not in (METHOD_NOT_FOUND, INVALID_PARAMS))
+        return self.status == 404 or (self.status == 400 and bool(_NO_SESSION.search(str(self.error))))
 
 
 # The SDK sends a request in the context of the task that made it, so its hooks can find the exchange here.

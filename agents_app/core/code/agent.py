@@ -46,8 +46,8 @@ When you have the answer, call final_answer(answer) in a block.
         self.functions = signatures.functions(self.toolbox.values())
 
     def build_request(self, messages: tuple[Message, ...]) -> Request:
-        usable = [tool for name, tool in self.toolbox.items() if name not in self.unavailable]
-        listed = "\n\n".join(map(signatures.signature, usable))
+        usable = {function: name for function, name in self.functions.items() if name not in self.unavailable}
+        listed = "\n\n".join(signatures.signature(self.toolbox[name], function) for function, name in usable.items())
         instructions = self.system_prompt(self.code_prompt, f"Your functions:\n\n{listed}")
         return Request(instructions=instructions, messages=messages, options=dict(self.options))
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..errors import ConfigurationError, ToolError
+from ..errors import ToolError
 from ..jsonvalues import JSONObject, dumps
 from ..schemas import definitions_of, takes_other_keys
 from ..schemas.branches import Branches, kinds_of
@@ -26,16 +26,21 @@ def identifier(name: str) -> str:
 
 def functions(tools: Iterable[Tool]) -> dict[str, str]:
     """Map each tool's name in code to its real name."""
+    return _in_code([tool.name for tool in tools])
+
+
+def _in_code(names: list[str]) -> dict[str, str]:
+    """Give each name an identifier of its own. A name that is one already keeps it."""
     found: dict[str, str] = {}
-    for tool in tools:
-        if found.setdefault(identifier(tool.name), tool.name) != tool.name:
-            raise ConfigurationError(
-                f'The tools "{tool.name}" and "{found[identifier(tool.name)]}" have one name in code.'
-            )
+    for name in names:
+        in_code = identifier(name)
+        while in_code in found or (in_code != name and in_code in names):
+            in_code += "_"
+        found[in_code] = name
     return found
 
 
-def signature(tool: Tool) -> str:
+def signature(tool: Tool, function: str) -> str:
     schema = tool.input_schema
     parameters, notes = [], []
     for in_code, name in _parameters(schema).items():
@@ -53,9 +58,7 @@ def signature(tool: Tool) -> str:
         notes.append(f"The arguments together: {dumps(together)}")
     shared = [f"{key}: {dumps(value)}" for key, value in definitions_of(schema).items()]
     doc = "\n    ".join([tool.description, *notes, *shared])
-    return (
-        f'def {identifier(tool.name)}({", ".join(parameters)}) -> {_hint({"type": tool.output_type})}:\n    """{doc}"""'
-    )
+    return f'def {function}({", ".join(parameters)}) -> {_hint({"type": tool.output_type})}:\n    """{doc}"""'
 
 
 def bind(tool: Tool, positional: list[Any], named: JSONObject) -> JSONObject:
@@ -89,13 +92,7 @@ def _sends_none(tool: Tool, name: str) -> bool:
 
 def _parameters(schema: JSONObject) -> dict[str, str]:
     """Map each argument's name in code to its real name, with the required ones first."""
-    found: dict[str, str] = {}
-    for name in sorted(schema["properties"], key=lambda name: name not in schema["required"]):
-        in_code = identifier(name)
-        while in_code in found or (in_code != name and in_code in schema["properties"]):
-            in_code += "_"
-        found[in_code] = name
-    return found
+    return _in_code(sorted(schema["properties"], key=lambda name: name not in schema["required"]))
 
 
 def _property(schema: JSONObject, name: str) -> JSONObject:

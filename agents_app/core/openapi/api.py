@@ -222,13 +222,12 @@ def _named(operations: list[JSONObject], prefix: str, taken: set[str]) -> list[O
     plain = [
         name if re.fullmatch(r"[\w-]+", name, re.A) else "_".join(re.findall(r"[\w-]+", name, re.A)) for name in wanted
     ]
-    taken = {name.replace("-", "_") for name in taken}  # A code agent reads a hyphen as an underscore.
     names = {}
     for at in sorted(range(len(wanted)), key=lambda at: plain[at] != wanted[at]):
         name = plain[at]
-        if not 0 < len(name) <= 64 or name.replace("-", "_") in taken:
+        if not 0 < len(name) <= 64 or name in taken:
             spot = ascii((operations[at]["method"], operations[at]["path"]))
             name = f"{name[:55]}_{hashlib.sha256(spot.encode()).hexdigest()[:8]}"
-        taken.add(name.replace("-", "_"))
+        taken.add(name)
         names[at] = name
     return [Operation(name=names[at], **each) for at, each in enumerate(operations)]

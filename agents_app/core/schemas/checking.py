@@ -104,6 +104,8 @@ def _problems(schema: JSONObject, value: Any, most: int) -> list[str]:
 def _describe(error: Any) -> str:
     shown = repr(error.instance)
     message = shorten(error.message.replace(shown, shorten(shown, 60)), 400)
+    if error.validator == "format" and error.validator_value == "date-time":
+        message += ", which has an offset, as in 2026-01-02T03:04:05Z"
     path = shorten(".".join(map(str, error.absolute_path)))
     return f"{path}: {message}" if path else message
 

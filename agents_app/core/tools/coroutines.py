@@ -24,6 +24,7 @@ from ..errors import ConfigurationError, ToolError
 logger = logging.getLogger(__name__)
 
 _CLEANUP_SECONDS = 5
+_CANCELLING_SECONDS = 0.5
 _MAX_THREADS = 256
 _END = object()
 _closing: ContextVar[list[asyncio.Task[Any]]] = ContextVar("closing")
@@ -76,8 +77,11 @@ def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) 
     return task
 
 
-def synchronous(value: Any, seconds_left: float) -> Any:
-    """Await what a tool returned if it is awaitable, and turn an async generator into an iterator."""
+def synchronous(value: Any, seconds_left: float, *, may_cancel: bool = False) -> Any:
+    """Await what a tool returned if it is awaitable, and turn an async generator into an iterator.
+
+    With `may_cancel`, a call that outlasts its time is cancelled, so that it gives back any shared lock or connection.
+    """
     if not (inspect.isawaitable(value) or _is_async_only(value)):
         return value
     try:
@@ -89,8 +93,19 @@ def synchronous(value: Any, seconds_left: float) -> Any:
             value.close()
         raise
     while inspect.isawaitable(value):
-        value = run_to_end(value)
+        value = run_to_end(_within(value, seconds_left) if may_cancel else value)
     return AsyncItems(value) if _is_async_only(value) else value
+
+
+async def _within(awaitable: Awaitable[Any], seconds: float) -> Any:
+    try:
+        # A little late, so that the run first notices the timeout and retries as it does for any other tool.
+        async with asyncio.timeout(seconds + _CANCELLING_SECONDS) as limit:
+            return await awaitable
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise ToolError("The call was cancelled, because its time ran out.", code="timeout") from None
 
 
 def _is_async_only(value: Any) -> bool:

@@ -6,7 +6,9 @@ from typing import Any
 
 
 def unpacked(value: Any) -> Any:
-    """Return the Python data of a pandas, NumPy, Polars or Arrow value, and any other value unchanged."""
+    """Return the Python data of a pandas, NumPy, Polars, Arrow or QueryDict value, and any other value unchanged."""
+    if isinstance(value, dict):  # Indexing a QueryDict gives only a key's last value.
+        return _every_value(value) if hasattr(type(value), "getlist") else value
     if pandas := sys.modules.get("pandas"):
         # Another thread may still be importing the library, so its names may be missing.
         if value is getattr(pandas, "NA", None) or value is getattr(pandas, "NaT", None):
@@ -34,6 +36,10 @@ def distinct(names: Iterable[str]) -> list[str]:
             free = f"{name}_{number}"
         taken[free] = None
     return list(taken)
+
+
+def _every_value(multiple: Any) -> dict[str, Any]:
+    return {key: items[0] if len(items := multiple.getlist(key)) == 1 else items for key in multiple}
 
 
 def _frame(frame: Any) -> list[dict[str, Any]]:

@@ -60,6 +60,9 @@ class FunctionTool(_DefinedTool, Generic[F], register=False):
         is_static, is_of_class = isinstance(function, staticmethod), isinstance(function, classmethod)
         super().__init__(function.__func__ if is_static or is_of_class else function, settings)
         described, hints = self._described, Hints(self._described)
+        if not described.has_signature:
+            raise ConfigurationError(f"{function!r} has no signature. Wrap it in a function with type hints.")
+        self._changed: Settings = {}
         first = described.parameters[0].name if described.parameters else ""
         # What the first parameter still has to be bound to: "self", "cls", or "" for nothing.
         self.unbound = "cls" if is_of_class else ""
@@ -135,8 +138,9 @@ class FunctionTool(_DefinedTool, Generic[F], register=False):
             return self
         self.check_bound(type(agent))
         current = getattr(agent, self._described.name, None)
-        if isinstance(current, FunctionTool) and current.name == self.name:
-            return current
+        if isinstance(current, FunctionTool) and current._described.function is not self._described.function:
+            # Settings that were laid over the listed tool, such as an approval, apply to its override too.
+            return current.with_settings({**self._changed, "name": self.name})
         if isinstance(current, MethodType) and not isinstance(current.__func__, Tool):
             return self._calling(current)
         return self.__get__(agent, type(agent))
@@ -144,7 +148,7 @@ class FunctionTool(_DefinedTool, Generic[F], register=False):
     def with_settings(self, settings: Settings) -> Self:
         _check_settings(settings)
         changed = copy(self)
-        vars(changed).update(settings)
+        vars(changed).update(settings, _changed={**self._changed, **settings})
         changed.check()
         return changed
 
@@ -166,6 +170,11 @@ class FunctionTool(_DefinedTool, Generic[F], register=False):
             return self._parameters.typed(arguments)
         except ValidationError as error:
             raise ToolError(explain(error, f'Invalid arguments for "{self.name}"'), code="invalid_arguments") from None
+        except ToolError:
+            raise
+        except Exception as error:  # The message is left out, because nothing masks secrets in it here.
+            problem = f"a validator raised {type(error).__name__}"
+            raise ToolError(f'Invalid arguments for "{self.name}": {problem}.', code="invalid_arguments") from error
 
 
 def _check_settings(settings: Settings) -> None:

@@ -153,8 +153,7 @@ class ToolPipeline:
 
 
 def _takes(tool: Tool, argument: str) -> bool:
-    schema = tool.input_schema
-    return argument in schema.get("properties", {}) or schema.get("additionalProperties") is not False
+    return argument in tool.input_schema["properties"]
 
 
 def _in_time(step: _Step, previous: Any, context: ToolContext) -> Any:

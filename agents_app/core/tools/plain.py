@@ -4,8 +4,9 @@ import dataclasses
 import inspect
 import re
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date, time
+from email.message import Message
 from enum import Enum
 from numbers import Number
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from pydantic import BaseModel
 
 from ..errors import ToolError
 from ..jsonvalues import MAX_DEPTH, as_text, is_collection, jsonable, read_items
+from ..llm.media import Media
 from .frames import distinct, unpacked
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -41,6 +43,8 @@ def plain(value: Any, _depth: int = 0) -> Any:
         return [plain(item, _depth + 1) for item in value]
     if not isinstance(value, Mapping):
         return _single(value)
+    if any(isinstance(item, Media) for item in value.values()):
+        raise UnusableResult("The result holds a Media inside an object. Return it alone, or as an item of a list.")
     converted = {as_text(plain(key, _depth + 1)): plain(item, _depth + 1) for key, item in value.items()}
     if len(converted) < len(value) and isinstance(value, dict):
         raise UnusableResult('A dict in the result has keys that are the same as text, such as 1 and "1". Rename one.')
@@ -72,7 +76,22 @@ def _opened(value: Any) -> Any:
     _refuse_django_objects(value)
     if (fields := _fields(value)) is not None:
         return fields
-    return read_items(value) if is_collection(value) else value
+    if not is_collection(value):
+        return value
+    _refuse_unless_only_items(value)
+    return read_items(value)
+
+
+def _refuse_unless_only_items(value: Any) -> None:
+    """Refuse an object that has facts beside its items, such as a page with a total or a response with a status."""
+    if isinstance(value, Iterator | Collection):
+        return
+    facts = [k for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_" and isinstance(v, str | int | float)]
+    if facts:
+        raise UnusableResult(
+            f"The result holds a {type(value).__name__}, whose items would lose its {facts[0]}. "
+            "Return a dict of the parts that you want, or a list of its items."
+        )
 
 
 def _refuse_django_objects(value: Any) -> None:
@@ -93,6 +112,8 @@ def _fields(value: Any) -> Any:
     if isinstance(value, BaseModel):
         dumped = value.model_dump()
         return dumped if isinstance(dumped, dict) else _opened(dumped)
+    if isinstance(value, Message):
+        raise UnusableResult("The result holds an email message. Return the headers and the text that you want.")
     if isinstance(value, SimpleNamespace):
         return vars(value)
     if dataclasses.is_dataclass(kind):
@@ -110,6 +131,8 @@ def _single(value: Any) -> Any:
     kind: Any = type(value)
     if inspect.isawaitable(value):
         raise UnusableResult(f"The result holds a {kind.__name__} that was not awaited. Await it.")
+    if isinstance(value, BaseException):
+        plain(value.args)  # An exception's text holds the repr of each of these.
     # The text of a lazy frame is its query plan.
     if hasattr(kind, "collect_schema"):
         raise UnusableResult(f"The result holds a {kind.__name__}. Return what its collect() gives.")

@@ -40,7 +40,7 @@ def getter(key: Key | None) -> Callable[[Any], Any]:
 def _detached(value: Any) -> Any:
     """Copy the nested containers, so that a caller cannot change a result through a shared reference."""
     if isinstance(value, dict):
-        return {key: _detached(item) for key, item in value.items()}
+        return {key: _detached(item) for key, item in unpacked(value).items()}
     if type(value) in (list, tuple, set):
         return type(value)(map(_detached, value))
     return value

@@ -186,7 +186,8 @@ class Tool:
             return True
 
     def run(self, arguments: Any, context: ToolContext) -> Any:
-        return synchronous(self.invoke(self.validate(arguments), context), context.seconds_left)
+        value = self.invoke(self.validate(arguments), context)
+        return synchronous(value, context.seconds_left, may_cancel=self.is_repeatable)
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         wanted = context_parameter(self.execute, self.input_schema["properties"])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import pytest
 from asgiref.sync import sync_to_async
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from agents_app import ConfigurationError, ToolCallingAgent, ToolContext, ToolError, ToolPipeline, runs, tool
 from agents_app.core.tools.tool import TOOLS
@@ -236,3 +236,36 @@ def test_a_call_from_python_takes_the_types_of_the_signature_unless_data_would_b
     assert book(day, login=login, wrap_result=False) == (day, login)
     with pytest.raises(ToolError, match="Invalid arguments"):
         book(day, Login(user="me", password="hidden"))
+
+
+@pytest.mark.parametrize("is_overridden", [False, True])
+def test_an_approval_that_is_laid_over_an_agents_own_method_holds(llm, transactional_db, is_overridden):
+    class Clerk(ToolCallingAgent):
+        name, provider, model = "clerk", "openai", "clerk"
+
+        @tool
+        def refund(self):
+            return "Refunded."
+
+        tools = [tool(refund, requires_approval=True)]
+
+    class Night(Clerk):
+        name = "night"
+
+        @tool
+        def refund(self):
+            return "Refunded at night."
+
+    llm.script(use("refund"), "Done.")
+    run = runs.run(Night if is_overridden else Clerk, "Go")
+    assert (run.status, calls(run)[0].attempts) == ("waiting", 0)
+
+
+def test_a_validator_that_raises_fails_the_call_and_not_the_run(llm, agent):
+    @tool
+    def greet(name: Annotated[str, AfterValidator(lambda name: {"ada": "Ada"}[name])]):
+        return name
+
+    llm.script(use("greet", name="bob"), "Done.")
+    run = runs.run(agent(tools=[greet]), "Go")
+    assert (run.status, calls(run)[0].error_code) == ("succeeded", "invalid_arguments")

@@ -4,6 +4,7 @@ import datetime
 import sqlite3
 import uuid
 from contextlib import closing
+from email import message_from_string
 from pathlib import PurePosixPath
 from types import SimpleNamespace
 
@@ -12,13 +13,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from django.contrib.auth.models import User
+from django.core.files.base import ContentFile
 from django.core.management import CommandError, call_command
-from django.http import JsonResponse
+from django.http import JsonResponse, QueryDict
 from django.utils.functional import SimpleLazyObject
 from django.utils.translation import gettext_lazy
 from pydantic import RootModel
 
-from agents_app import LazyToolResult, ToolContext, ToolError, ToolPipeline, ToolResult, runs, tool
+from agents_app import LazyToolResult, Media, ToolContext, ToolError, ToolPipeline, ToolResult, runs, tool
 from agents_app.runtime.engine.invoke_tool import call_tool
 from tests.support.runs import calls
 from tests.support.wire import use
@@ -83,6 +85,7 @@ def sqlite_row():
         (np.array(["2026-01-02"], dtype="datetime64[ns]"), ["2026-01-02T00:00:00.000000000"]),
         (np.array([(1, 0.5)], dtype=[("id", "i4"), ("share", "f4")]), [{"id": 1, "share": 0.5}]),
         (ArrowLike(), [{"a": 1}]),
+        (QueryDict("t=a&t=b&n=1"), {"t": ["a", "b"], "n": "1"}),
         (Point(1, 2), {"x": 1, "y": 2}),
         (sqlite_row(), {"id": 1, "id_2": 2, "name": "a"}),
         (Account("me", "hidden"), {"name": "me"}),
@@ -116,6 +119,7 @@ def test_a_queryset_of_chosen_fields_is_its_rows(admin_user):
         lambda user: User.objects.all(),
         lambda user: user.groups,
         lambda user: {user: 1},
+        lambda user: {"error": KeyError(user)},
         lambda user: (each for each in [{"by": Box(user)}]),
         lambda user: SimpleLazyObject(lambda: user),
         lambda user: pd.DataFrame({"by": [user]}),
@@ -136,6 +140,28 @@ def test_a_repr_is_never_stored(value):
     assert "Only the tool's author can fix this" in message
     assert "<" not in message
     assert "id=1" not in message
+
+
+class Page:
+    def __init__(self):
+        self.total, self.items = 50, [1, 2]
+
+    def __iter__(self):
+        return iter(self.items)
+
+
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        (Page(), "would lose its total"),
+        (ContentFile(b"a\nb", name="a.txt"), "holds a ContentFile"),
+        (message_from_string("To: a\n\nHello"), "an email message"),
+        ({"chart": Media.from_bytes(b"x")}, "Return it alone"),
+    ],
+    ids=type,
+)
+def test_a_value_that_would_lose_a_part_is_refused(value, said):
+    assert said in outcome(value, read_only=True)["error"]["message"]
 
 
 def test_a_views_response_is_refused():

@@ -29,6 +29,7 @@ class Described:
     parameters: tuple[Parameter, ...]
     """Those that a caller still has to fill."""
     returns: Any
+    has_signature: bool
     owner: type | None = None
     """The class that a bound method came from."""
 
@@ -59,14 +60,15 @@ def _as_written(target: Any) -> Described:
     try:
         signature = inspect.signature(target, **_SIGNATURE_OPTIONS)
     except ValueError:
-        raise ConfigurationError(f"{target!r} has no signature. Wrap it in a function with type hints.") from None
+        signature = None
     return Described(
         function=target,
         name=getattr(target, "__name__", ""),
         doc=inspect.getdoc(target) or "",
         module=getattr(target, "__module__", None) or "builtins",
-        parameters=tuple(signature.parameters.values()),
-        returns=signature.return_annotation,
+        parameters=tuple(signature.parameters.values()) if signature else (),
+        returns=signature.return_annotation if signature else Any,
+        has_signature=signature is not None,
     )
 
 

@@ -1,5 +1,6 @@
 """A function's parameters as a JSON Schema, and a model's arguments as the values that the function asks for."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from types import UnionType
@@ -38,7 +39,8 @@ class Parameters:
             self._model = create_model("Arguments", __config__=ConfigDict(defer_build=False), **fields)
             schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
         except (PydanticUserError, NameError) as error:
-            problem = str(error).splitlines()[0].partition(" Set `arbitrary_types_allowed")[0]
+            # Cut pydantic's own advice, which is about a model that the author cannot reach.
+            problem = re.sub(r" Set `arbitrary_types_allowed.*|, then call .*", "", str(error).splitlines()[0])
             raise ConfigurationError(
                 f"its type hints give no JSON Schema: {problem} Take a plain value such as an id, "
                 "or bind the object with functools.partial."
