@@ -1,5 +1,6 @@
 """Turns an HTTP tool's arguments into the parts of a request."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,10 @@ from .protocols import HttpOperation
 from .urls import fill_path, refusal
 
 Pairs = list[tuple[str, str]]
+Spot = tuple[str, ...]
+"""A key as servers nest it: "page[size]" is ("page", "size")."""
+# A DELETE that lost its filter could delete everything.
+_EMPTY = "it is required, and may not be empty"
 _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 
 
@@ -20,8 +25,8 @@ class Call(HttpOperation):
     arguments: JSONObject = field(default_factory=dict)
     fixed_headers: Mapping[str, str] = field(default_factory=dict)
     """The tool's own headers. Unlike those that arguments fill, these may refer to secrets."""
-    declared: frozenset[str] = frozenset()
-    """The names under which the tool's parameters are sent, up to any "["."""
+    declared: frozenset[Spot] = frozenset()
+    """Where the tool's parameters go in the query and the body. Many servers read those two as one."""
     fields: Mapping[str, Parameter] = field(default_factory=dict)
     """How each key of a form is written. The key "" is for a parameter that is the whole body."""
 
@@ -42,7 +47,12 @@ def build_call(
 
     chosen = {each.sent_keys[0]: _header_value(each, value) for each, value in given("header")}
     cookies = [f"{each.sent_keys[0]}={quote(_joined(each, value), safe=',')}" for each, value in given("cookie")]
-    declared = frozenset(_stem(each.sent_keys[0]) for each in parameters if each.sent_keys)
+    for each in parameters:
+        value = arguments.get(each.name)
+        is_blank = value in (None, {}) or (value == [] and each.style == "deepObject")
+        if each.place == "query" and each.required and is_blank:
+            raise refusal(each.name, _EMPTY)
+    declared = frozenset(_spot(*each.sent_keys) for each in parameters if each.place in ("query", "body")) - {()}
     in_body = [each for each in parameters if each.place == "body"]
     return Call(
         method=method,
@@ -97,19 +107,21 @@ def _bracketed(name: str, value: Any) -> Pairs:
     return [(name, "" if value is None else as_text(value))]
 
 
-def checked(parameter: Parameter, pairs: Pairs, declared: frozenset[str]) -> Pairs:
+def checked(parameter: Parameter, pairs: Pairs, declared: frozenset[Spot]) -> Pairs:
     """Return the pairs that one argument became, unless they change the meaning of the request."""
-    if parameter.required and not pairs:  # A DELETE without its filter could delete everything.
-        raise refusal(parameter.name, "it is required, and may not be empty")
+    if parameter.required and not pairs:
+        raise refusal(parameter.name, _EMPTY)
     # An object's keys must not pose as another parameter, which has its own limits and approval condition.
-    own = _stem("".join(parameter.sent_keys[:1]) or parameter.name)
-    if posing := [key for key, _ in pairs if _stem(key) != own and _stem(key) in declared]:
-        raise refusal(parameter.name, f'"{posing[0]}" is an argument of its own')
+    own = _spot(*parameter.sent_keys)
+    others = [each for each in declared if own[: len(each)] != each]
+    for key, spot in ((key, _spot(key)) for key, _ in pairs):
+        if spot != own and any(spot[: len(each)] == each for each in others):
+            raise refusal(parameter.name, f'"{key}" is an argument of its own')
     return pairs
 
 
-def _stem(key: str) -> str:
-    return key.partition("[")[0]
+def _spot(*keys: str) -> Spot:
+    return tuple(part for key in keys for part in re.findall(r"[^\[\]]+", key))
 
 
 def _joined(parameter: Parameter, value: Any) -> str:

@@ -16,7 +16,7 @@ from ..core.jsonvalues import JSONObject, as_text, dumps
 from .http_arguments import Call, Pairs, checked, styled
 from .urls import refusal
 
-_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w-]+=[\w-]+)*;base64,", re.ASCII)
+_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w-]+=[^;,]*)*;base64,", re.ASCII)
 
 
 def encoded(call: Call, content_type: str) -> tuple[bytes, str]:
@@ -40,7 +40,7 @@ def _form(call: Call) -> Pairs:
         is_nested = isinstance(value, dict) or (isinstance(value, list) and any(map(_is_container, value)))
         style = field.style or ("deepObject" if is_nested and field.explode is None else "form")
         written = styled(name, "" if value is None else value, style, field.explode is not False)
-        pairs += checked(field, written, call.declared)
+        pairs += checked(field, written, call.declared) if name in call.fields else written
     return pairs
 
 

@@ -7,6 +7,7 @@ from .memory import AgentMemory, ReplyStep, SummaryStep
 # Fewer than the usual four, because JSON and code take more tokens than prose.
 _CHARACTERS_PER_TOKEN = 3
 _FULL = 0.75
+_WORTH_SUMMARISING = 0.1
 _MAX_OVERFLOWS = 3
 _SHORTEST_ENTRY = 200
 
@@ -27,7 +28,8 @@ def is_nearly_full(request: Request, memory: AgentMemory, context_size: int | No
     used = max(
         history + fixed // _CHARACTERS_PER_TOKEN, counted + _size(last.to_messages()[-1:]) // _CHARACTERS_PER_TOKEN
     )
-    return used > context_size * _FULL
+    # When the tools alone nearly fill the context, a summary of a few short steps would lose them and gain nothing.
+    return used > context_size * _FULL and used - fixed // _CHARACTERS_PER_TOKEN > context_size * _WORTH_SUMMARISING
 
 
 def transcript(memory: AgentMemory, context_size: int | None) -> str:

@@ -22,6 +22,8 @@ from ..models import AgentDefinition, Connection, Delegation, DelegationBackend,
 from ..permissions import permission
 from . import from_rows, lookup, model_selection, pinning, revisions
 
+_MANY_TOOLS = 126  # Two built-in tools are sent too.
+
 
 @dataclass
 class Report:
@@ -180,7 +182,12 @@ class _Loader:
 
     def _check(self, entry: AgentEntry, row: AgentDefinition) -> None:
         model_selection.check_providers(Backend(entry.provider, {"fallbacks": entry.fallbacks}))
-        lookup.agent_spec(row)
+        spec, _ = lookup.agent_spec(row)
+        if (count := len(spec.tools) + len(spec.delegations)) > _MANY_TOOLS:
+            self.report.warnings.append(
+                f'agent "{entry.name}": all of its {count} tools go with every request, and some providers refuse '
+                "more than 128. Give it fewer, or share them out among sub-agents."
+            )
         try:
             pinning.pin(row, Backend())
         except ConfigurationError as error:

@@ -203,3 +203,22 @@ def test_a_token_server_may_need_an_audience_or_another_grant(oauth):
     assert [sent[key] for key in ("audience", *params)] == [["https://api.test"], ["refresh_token"], ["s3cret:+"]]
     with pytest.raises(ConfigurationError, match="secrets are never stored"):
         oauth(lambda seen: True, token_params={"refresh_token": "literal"})
+
+
+def test_an_object_cannot_overwrite_a_sibling_under_its_own_name(service):
+    parameters = [{"name": "page", "type": "object", "style": "deepObject"}, {"name": "size", "sent_as": "page[size]"}]
+    parameters += [{"name": "id"}, {"name": "where", "type": "object", "explode": True}]
+    get, seen = service(path="/{id}", parameters=parameters)
+    get(id="1", page={"after": 2}, size="5", where={"id": 3})
+    assert unquote(seen[0].path) == "/v1/1?page[after]=2&page[size]=5&id=3"
+    with pytest.raises(ToolError, match="is an argument of its own"):
+        get(id="1", page={"size": 9999})
+
+
+@pytest.mark.parametrize("blank", [None, {}, []])
+def test_a_required_query_argument_cannot_be_blank(service, blank):
+    delete, _ = service(
+        method="DELETE", parameters=[{"name": "f", "required": True, "schema": {}, "style": "deepObject"}]
+    )
+    with pytest.raises(ToolError, match="may not be empty"):
+        delete(f=blank)

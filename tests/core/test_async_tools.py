@@ -267,11 +267,11 @@ def test_an_async_generator_that_nobody_reads_any_more_is_closed():
 def test_a_late_call_is_cancelled_and_frees_its_lock_only_if_that_is_safe(read_only, outcome):
     lock = asyncio.Lock()
 
-    @tool(read_only=read_only, timeout=0.1)
+    @tool(read_only=read_only)
     async def slow():
         async with lock:
             await asyncio.sleep(3600 if read_only else 0.8)
         return "Finished."
 
-    result = slow()
+    result = slow(context=ToolContext(run_id="a run").within(0.1))
     assert (result.error.code if result.error else result.data, lock.locked()) == (outcome, False)

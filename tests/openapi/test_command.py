@@ -194,3 +194,20 @@ def test_imported_tools_are_exported_and_loaded_again_unchanged(imported, load):
     row = ToolDefinition.objects.get(name="t")
     assert (row.headers, row.definitions) == (before.entry.headers, {"At": {"enum": [None, "a"]}})
     assert exporting.export() == text
+
+
+def test_only_a_plain_key_is_taken_for_a_credential_and_only_where_it_is_asked_for(imported):
+    def taking(name, *parameters):
+        listed = [{"name": each, "in": "query", "required": True, "schema": {"default": "a"}} for each in parameters]
+        return {"delete": {"operationId": name, "parameters": listed}}
+
+    paths = {"/a": taking("keyed", "api_key"), "/b": taking("open", "target_access_token", "version_id")}
+    tools = imported(api(paths)).tools
+    assert [tools[name].connection.auth.type for name in ("keyed", "open")] == ["api_key", "none"]
+    assert tools["open"].input_schema["required"] == ["target_access_token", "version_id"]
+
+
+def test_an_agent_with_very_many_tools_is_warned_of(imported, load):
+    names = list(imported(api({f"/{n}": {"get": {}} for n in range(130)})).tools)
+    warnings = load(f'agents = [{{ name = "all", tools = {json.dumps(names)} }}]').warnings
+    assert "all of its 130 tools go with every request" in warnings[0]

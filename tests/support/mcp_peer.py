@@ -41,7 +41,7 @@ class Peer:
     def __init__(self, loopback, tools, answer=lambda name, arguments: text("ok")):
         self.tools, self.answer = tools, answer
         self.calls, self.sessions_called, self.open = [], [], set()
-        self.gone_status, self.accepts = 404, lambda seen: True
+        self.gone, self.accepts = None, lambda seen: True
         self.server = loopback(self._handle)
         self.url = self.server.url
 
@@ -52,14 +52,7 @@ class Peer:
         if not self.accepts(seen):
             return Raw("", 401)
         if session and session not in self.open:
-            return Raw(
-                {
-                    "jsonrpc": "2.0",
-                    "id": None,
-                    "error": {"code": -32000, "message": "Bad Request: No valid session ID provided"},
-                },
-                self.gone_status,
-            )
+            return self.gone or Raw("", 404)
         if seen.method == "DELETE":
             self.open.remove(session)
         if seen.method != "POST" or "id" not in seen.body:

@@ -26,9 +26,8 @@ _CONNECTING_SECONDS = 30
 # Many servers close an idle connection after 5 s. A request that met that moment would have an unknown outcome.
 _LIMITS = httpx2.Limits(keepalive_expiry=2)
 _CANCELLING_SECONDS = 0.2
-_NO_SESSION = re.compile(
-    r"session.?id|(no|invalid|unknown)( valid)? session|session not found|not initiali[sz]ed", re.I
-)
+_ABOUT_THE_SESSION = re.compile(r"session|not initiali[sz]ed", re.IGNORECASE)
+_ABOUT_THE_CALL = re.compile(r'"code"\s*:\s*-3260[123]')
 
 
 @dataclass
@@ -76,7 +75,8 @@ class Exchange:
             return True
         if not (self.is_refused and self.response and "mcp-session-id" in self.response.request.headers):
             return False
-        return self.status == 404 or (self.status == 400 and bool(_NO_SESSION.search(str(self.error))))
+        said = self.response.text if self.status == 400 else ""
+        return self.status == 404 or bool(_ABOUT_THE_SESSION.search(said) and not _ABOUT_THE_CALL.search(said))
 
 
 # The SDK sends a request in the context of the task that made it, so its hooks can find the exchange here.
@@ -189,6 +189,8 @@ class Session:
                 exchange.response = None  # An earlier response, such as a redirect, says nothing about this attempt.
 
         async def note(response: httpx2.Response) -> None:
+            if response.status_code == 400:
+                await response.aread()  # The SDK's error often leaves out what the server said.
             if response.request.method == "POST":
                 self._last_response = response
             if exchange := await _exchange_of(response.request):

@@ -154,7 +154,8 @@ class Api:
         return written.model_copy(update={"parameters": parameters, "servers": written.servers or shared.servers})
 
     def _connection_name(self, schemes: Schemes) -> str:
-        return self.name if self._logins.is_usual(schemes) else "-".join([self.name, *schemes])[:200]
+        is_usual = not self.with_auth or self._logins.is_usual(schemes)
+        return self.name if is_usual else "-".join([self.name, *(schemes or ["open"])])[:200]
 
     def _connection(self, schemes: Schemes, needs: list[list[str] | None], result: Conversion) -> JSONObject:
         login, name = self._logins.login(schemes), self._connection_name(schemes)

@@ -1,5 +1,6 @@
 """Turns an operation's parameters and body into a declared tool's parameters."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..schemas.branches import Branches, TooManyBranches, choices_of, kinds_of
 from . import shapes
 from .schemas import LONGEST_DESCRIPTION, Schemas, used_by
 
+_API_VERSION = re.compile(r"(api[-_.]?)?version", re.IGNORECASE)
 _CONTAINERS = {"array", "object"}
 _PLAIN_TYPES = ("string", "integer", "number", "boolean", "object")
 
@@ -104,7 +106,7 @@ class _Builder:
         choices = choices_of(schema) or []
         default = schema.get("default", choices[0] if required and len(choices) == 1 else None)
         # The target of a write, or its confirmation, is left for the model to state.
-        is_implied = place == "header" or (required and (only_reads or "version" in name.lower()))
+        is_implied = place == "header" or (required and (only_reads or _API_VERSION.fullmatch(name)))
         if is_implied and default is not None and not problems(schema | self.root, default):
             keys["default"], required = default, False
             schema = {key: value for key, value in schema.items() if key != "default"}

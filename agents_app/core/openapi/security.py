@@ -13,7 +13,9 @@ from .reading import followed
 from .shapes import Flow, Operation, Parameter, Requirement, Root, Scheme
 
 _TOKENS = ("bearer", "oauth2", "openIdConnect")
-_CREDENTIAL = re.compile(r"authorization|.*(api.?key|subscription.key|(access|api|auth).?token)", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    r"authorization|(x-[\w-]*)?(api.?key|(access|api|auth).?token)|(ocp-apim-)?subscription-key", re.IGNORECASE
+)
 Schemes = tuple[str, ...]
 """The names of the schemes that together let a request in."""
 
@@ -88,11 +90,13 @@ class Logins:
         An open operation gets the usual schemes too, since files often call one open by mistake.
         """
         supported = self._supported(requirements := self._requirements(operation))
-        schemes = next((each for each in self._by_preference() if each in supported or not supported), ())
+        stated = self.root.components.security_schemes
+        usable = supported or [each for each in self._popularity if all(name in stated for name in each)]
+        schemes = next((each for each in self._by_preference() if each in usable), ())
         return schemes, supported[schemes] if supported and all(requirements) else None
 
     def is_usual(self, schemes: Schemes) -> bool:
-        return not schemes or schemes == self._by_preference()[0]
+        return schemes == next(iter(self._by_preference()), ())
 
     def login(self, schemes: Schemes) -> Login:
         login = Login()

@@ -138,9 +138,10 @@ class FunctionTool(_DefinedTool, Generic[F], register=False):
             return self
         self.check_bound(type(agent))
         current = getattr(agent, self._described.name, None)
-        if isinstance(current, FunctionTool) and current._described.function is not self._described.function:
-            # Settings that were laid over the listed tool, such as an approval, apply to its override too.
-            return current.with_settings({**self._changed, "name": self.name})
+        if isinstance(current, FunctionTool):
+            is_same = current._described.function is self._described.function
+            if not is_same or current._changed not in ({}, self._changed):
+                return current.with_settings(self._laid_over(current, is_same))
         if isinstance(current, MethodType) and not isinstance(current.__func__, Tool):
             return self._calling(current)
         return self.__get__(agent, type(agent))
@@ -151,6 +152,15 @@ class FunctionTool(_DefinedTool, Generic[F], register=False):
         vars(changed).update(settings, _changed={**self._changed, **settings})
         changed.check()
         return changed
+
+    def _laid_over(self, other: "FunctionTool[Any]", is_same_function: bool) -> Settings:
+        """Return the settings of this listed tool that hold for the class's own version of it. No approval is lost."""
+        settings: Settings = {**self._changed, "name": self.name}
+        if not is_same_function:  # Only the override's author knows whether it is safe to repeat.
+            settings |= {"read_only": other.read_only, "idempotent": other.idempotent}
+        ours, theirs = settings.get("requires_approval", False), other.requires_approval
+        settings["requires_approval"] = theirs if ours is False else ours if theirs in (False, ours) else True
+        return settings
 
     def _from_python(self, arguments: JSONObject) -> JSONObject:
         return self._parameters.as_json(arguments)

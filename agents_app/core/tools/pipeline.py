@@ -153,7 +153,9 @@ class ToolPipeline:
 
 
 def _takes(tool: Tool, argument: str) -> bool:
-    return argument in tool.input_schema["properties"]
+    schema = tool.input_schema
+    is_open = schema.get("additionalProperties") is not False
+    return argument in schema.get("properties", ()) or (is_open and argument == "name")
 
 
 def _in_time(step: _Step, previous: Any, context: ToolContext) -> Any:

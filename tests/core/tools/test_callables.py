@@ -269,3 +269,23 @@ def test_a_validator_that_raises_fails_the_call_and_not_the_run(llm, agent):
     llm.script(use("greet", name="bob"), "Done.")
     run = runs.run(agent(tools=[greet]), "Go")
     assert (run.status, calls(run)[0].error_code) == ("succeeded", "invalid_arguments")
+
+
+def test_a_subclass_can_tighten_a_method_and_its_override_is_not_taken_for_read_only():
+    class Clerk(ToolCallingAgent):
+        @tool
+        def pay(self, n: int): ...
+
+        tools = [pay]
+
+    class Strict(Clerk):
+        pay = tool(Clerk.pay, requires_approval=True)
+
+    class Lenient(Clerk):
+        tools = [tool(Clerk.pay, read_only=True, requires_approval={"n": {"minimum": 100}})]
+
+        @tool(requires_approval=True)
+        def pay(self, n: int): ...
+
+    assert Strict().toolbox["pay"].requires_approval is True
+    assert (Lenient().toolbox["pay"].requires_approval, Lenient().toolbox["pay"].read_only) == (True, False)

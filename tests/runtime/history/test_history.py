@@ -229,3 +229,10 @@ def test_earlier_turns_take_a_fixed_number_of_queries_and_start_at_the_last_summ
     turns[4].steps.filter(number=2).update(kind="summary")
     tasks = [step.task for step in conversations.earlier_steps(turns[6]) if step.kind == "task"]
     assert tasks == ["Message 5", "Message 6"]
+
+
+def test_a_short_history_beside_very_large_tools_is_not_summarised(llm, agent):
+    ModelProfile.objects.create(pattern="helper", context_size=10_000)
+    llm.script(use("large"), "Done.")
+    run = runs.run(agent(tools=[tool(lambda: "Found.", name="large", description="x" * 24_000)]), "Go")
+    assert ("summary" in kinds(run), llm.turns[1].results) == (False, ["Found."])
