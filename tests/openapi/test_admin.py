@@ -5,6 +5,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from agents_app.models import Connection, ToolDefinition
+from tests.support.forms import as_shown
 
 from .conftest import api, body
 
@@ -88,3 +89,13 @@ def test_it_needs_the_permissions_to_add_tools_and_connections(upload, client, p
     client.force_login(person("add_tooldefinition", is_staff=True))
     assert "agents_app.add_connection" in upload(client=client)[1]("orders").text
     assert names() == []
+
+
+def test_the_largest_imported_tool_can_be_freed_of_its_approval_in_the_admin(upload, admin_client):
+    schema = {"properties": {f"p{number}": {"type": "string", "enum": ["a"]} for number in range(150)}}
+    upload(api({"/x": {"post": {"operationId": "t", "requestBody": body(schema)}}}))[1]("t")
+    before = ToolDefinition.objects.get(name="t")
+    page = f"/admin/agents_app/tooldefinition/{before.pk}/change/"
+    assert admin_client.post(page, {**as_shown(admin_client, page), "requires_approval-$always": ""}).status_code == 302
+    after = ToolDefinition.objects.get(name="t")
+    assert (after.requires_approval, after.parameters, len(after.parameters)) == (False, before.parameters, 150)

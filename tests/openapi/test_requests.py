@@ -194,6 +194,7 @@ def test_a_body_is_composed_without_its_read_only_properties_and_may_be_recursiv
         ({"type": "object", "additionalProperties": NUMBER}, {"any": 1}),
         ({"oneOf": [{**POINT, "required": ["x"]}, {"required": ["z"], "properties": {"z": TEXT}}]}, {"z": "a"}),
         (TEXT, 'say "hi"'),
+        ({"properties": {f"p{number}": TEXT for number in range(600)}}, {"p599": "a"}),
     ],
 )
 def test_a_body_without_one_set_of_properties_is_one_argument(sent, schema, value):

@@ -15,6 +15,7 @@ from . import shapes
 from .schemas import LONGEST_DESCRIPTION, Schemas, used_by
 
 _API_VERSION = re.compile(r"(api[-_.]?)?version", re.IGNORECASE)
+_MOST_PROPERTIES = 150  # With more parameters, the tool's form in the admin has more fields than Django accepts.
 _CONTAINERS = {"array", "object"}
 _PLAIN_TYPES = ("string", "integer", "number", "boolean", "object")
 
@@ -139,6 +140,8 @@ class _Builder:
             return None
         names = {frozenset(each.get("properties", ())) for each in forms}
         if len(names) != 1 or any("object" not in kinds_of(each) for each in forms):
+            return None
+        if len(forms[0].get("properties", ())) > _MOST_PROPERTIES:
             return None
         is_map = any(isinstance(rest := each.get("additionalProperties"), dict) and rest for each in forms)
         is_map = is_map or any("patternProperties" in each for each in forms)
