@@ -49,7 +49,7 @@ def build_call(
     cookies = [f"{each.sent_keys[0]}={quote(_joined(each, value), safe=',')}" for each, value in given("cookie")]
     for each in parameters:
         value = arguments.get(each.name)
-        is_blank = value in (None, {}) or (value == [] and each.style == "deepObject")
+        is_blank = value is None or (value in ({}, []) and method != "GET")
         if each.place == "query" and each.required and is_blank:
             raise refusal(each.name, _EMPTY)
     declared = frozenset(_spot(*each.sent_keys) for each in parameters if each.place in ("query", "body")) - {()}

@@ -40,7 +40,9 @@ def _form(call: Call) -> Pairs:
         is_nested = isinstance(value, dict) or (isinstance(value, list) and any(map(_is_container, value)))
         style = field.style or ("deepObject" if is_nested and field.explode is None else "form")
         written = styled(name, "" if value is None else value, style, field.explode is not False)
-        pairs += checked(field, written, call.declared) if name in call.fields else written
+        if "" in call.fields:  # No key of a whole body has a parameter of its own.
+            field = Parameter.model_construct(name=call.fields[""].name, sent_as=[])
+        pairs += checked(field, written, call.declared) if {name, ""} & call.fields.keys() else written
     return pairs
 
 

@@ -222,3 +222,13 @@ def test_a_required_query_argument_cannot_be_blank(service, blank):
     )
     with pytest.raises(ToolError, match="may not be empty"):
         delete(f=blank)
+
+
+def test_a_read_may_ask_for_everything_but_a_whole_form_cannot_repeat_a_query_argument(service):
+    get, seen = service(parameters=[{"name": "where", "required": True, "type": "object", "style": "json"}])
+    get(where={})
+    assert seen[0].path == "/v1/x?where=%7B%7D"
+    post, _ = service(method="POST", headers=FORM, parameters=[{"name": "body", "type": "object"}, {"name": "amount"}])
+    assert post(amount="1", body={"note": "a"}) == {"ok": True}
+    with pytest.raises(ToolError, match='"amount" is an argument of its own'):
+        post(amount="1", body={"amount": 9999})

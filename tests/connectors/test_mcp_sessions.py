@@ -100,7 +100,7 @@ def test_a_call_under_way_when_its_run_is_cancelled_keeps_its_outcome(peer, llm,
             "tool_error",
         ),
         (Raw({"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "Bad session_id"}}, 400), "tool_error"),
-        (Raw({"error": "No."}, 400), "tool_error"),
+        (Raw({"error": "Checkout session expired", "stack": "at Session.handle"}, 400), "tool_error"),
         (Raw("Slow down", 429), "tool_error"),
         (Raw("Oops", 500), "outcome_unknown"),
         (Raw("", 202), "outcome_unknown"),
@@ -124,7 +124,8 @@ def test_a_failed_call_is_not_repeated_and_the_session_goes_on(peer, llm, agent,
         Raw("", 404),
         Raw({"jsonrpc": "2.0", "error": {"code": -32000, "message": "No valid session ID provided"}}, 400),
         Raw({"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "Server not initialized"}}, 400),
-        Raw("Session expired", 400, "text/plain"),
+        Raw({"jsonrpc": "2.0", "id": None, "error": {"code": -32603, "message": "Session not found"}}, 400),
+        Raw("Invalid or missing session ID", 400, "text/plain"),
     ],
 )
 def test_a_session_that_the_server_dropped_is_opened_again(peer, llm, agent, gone):
@@ -200,4 +201,4 @@ def test_a_program_that_hangs_is_replaced_after_two_timeouts(program, llm, agent
 def test_the_password_in_a_programs_url_is_masked(settings):
     own = {"command": sys.executable, "args": [mcp_peer.__file__], "env": {"DB": "postgres://me:long-password@db/x"}}
     settings.AGENTS = {"MCP_SERVERS": {"own": own}}
-    assert ToolCollection.from_mcp("own")["pid"](variable="DB") == "postgres://[secret]@db/x"
+    assert ToolCollection.from_mcp("own")["pid"](variable="DB") == "postgres://me:[secret]@db/x"

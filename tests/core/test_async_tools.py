@@ -273,5 +273,5 @@ def test_a_late_call_is_cancelled_and_frees_its_lock_only_if_that_is_safe(read_o
             await asyncio.sleep(3600 if read_only else 0.8)
         return "Finished."
 
-    result = slow(context=ToolContext(run_id="a run").within(0.1))
-    assert (result.error.code if result.error else result.data, lock.locked()) == (outcome, False)
+    result = call_tool(slow, {}, ToolContext().within(0.1))
+    assert (result.get("result") or result["error"]["code"], lock.locked()) == (outcome, False)

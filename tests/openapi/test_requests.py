@@ -166,7 +166,7 @@ def test_a_path_may_hold_query_slots_and_values_that_span_segments(imported, loo
 
 
 @pytest.mark.parametrize(
-    ("place", "name"), [("header", "X-Api-Key"), ("header", "Authorization"), ("query", "api_key")]
+    ("place", "name"), [("header", "DD-API-KEY"), ("header", "Authorization"), ("query", "api_key")]
 )
 def test_a_key_that_is_declared_as_a_parameter_becomes_a_credential(sent, place, name):
     seen, _ = sent({"parameters": [{"name": name, "in": place, "required": True, "schema": TEXT}]}, {})

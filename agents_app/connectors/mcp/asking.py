@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from .session import Exchange
 
 MISSING = 'MCP needs its SDK. Install this package with its "mcp" extra.'
-# With the user's name, because a password such as "postgres" is also an ordinary word.
-_URL_LOGIN = re.compile(r"://([^/:@\s]*:[^/@\s]+)@")
+_URL_LOGIN = re.compile(r"://([^/:@\s]*):([^/@\s]+)@")
 
 
 def check_server(server: MCPServer) -> None:
@@ -62,7 +61,9 @@ def _address(link: Link, context: ToolContext, renew: bool) -> tuple[str | JSONO
     if server.stdio:
         program = conf.config().mcp_servers[server.stdio]
         named = {value for name, value in program.env.items() if SECRET_NAME.search(name)}
-        in_urls = {found for text in (*program.env.values(), *program.args) for found in _URL_LOGIN.findall(text)}
+        logins = _URL_LOGIN.findall(" ".join([*program.env.values(), *program.args]))
+        # In "postgres:postgres" the password is also an ordinary word, so only the pair is masked.
+        in_urls = {f"{user}:{password}" if password == user else password for user, password in logins}
         link.secrets += (named | in_urls) - {*link.secrets}
         return program.model_dump(), {}
     found = credentials(Service.model_construct(base_url=server.url or "", auth=server.auth), context, renew=renew)

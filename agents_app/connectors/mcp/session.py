@@ -26,8 +26,13 @@ _CONNECTING_SECONDS = 30
 # Many servers close an idle connection after 5 s. A request that met that moment would have an unknown outcome.
 _LIMITS = httpx2.Limits(keepalive_expiry=2)
 _CANCELLING_SECONDS = 0.2
-_ABOUT_THE_SESSION = re.compile(r"session|not initiali[sz]ed", re.IGNORECASE)
-_ABOUT_THE_CALL = re.compile(r'"code"\s*:\s*-3260[123]')
+# Only at the start of a message. "Checkout session expired" is a tool's own failure, perhaps after it has acted.
+_SESSION_IS_GONE = re.compile(
+    r'(^|"(message|error|detail)"\s*:\s*")(bad request: )?'
+    r"((no|no valid|invalid|unknown|missing)( or \w+)? (mcp.)?session\b"
+    r"|session( id)? (is |has )?(not found|expired|invalid|terminated)|server not initiali[sz]ed)",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -75,8 +80,8 @@ class Exchange:
             return True
         if not (self.is_refused and self.response and "mcp-session-id" in self.response.request.headers):
             return False
-        said = self.response.text if self.status == 400 else ""
-        return self.status == 404 or bool(_ABOUT_THE_SESSION.search(said) and not _ABOUT_THE_CALL.search(said))
+        says_so = self.status == 400 and self.code != INVALID_PARAMS and _SESSION_IS_GONE.search(self.response.text)
+        return self.status == 404 or bool(says_so)
 
 
 # The SDK sends a request in the context of the task that made it, so its hooks can find the exchange here.

@@ -15,7 +15,7 @@ from . import shapes
 from .schemas import LONGEST_DESCRIPTION, Schemas, used_by
 
 _API_VERSION = re.compile(r"(api[-_.]?)?version", re.IGNORECASE)
-_MOST_PROPERTIES = 150  # With more parameters, the tool's form in the admin has more fields than Django accepts.
+_MOST_PARAMETERS = 150  # With more, the tool's form in the admin has more fields than Django accepts.
 _CONTAINERS = {"array", "object"}
 _PLAIN_TYPES = ("string", "integer", "number", "boolean", "object")
 
@@ -127,10 +127,13 @@ class _Builder:
         if is_text:
             is_file = not schema and not kind.startswith("text/")
             schema = {**schema, "type": "string", **({"format": "binary"} if is_file else {})}
-        elif (forms := self._object_forms(schema)) is not None:
+        elif (forms := self._object_forms(schema)) is not None and (is_form or self._has_room_for(forms[0])):
             self._add_properties(forms, content, is_urlencoded=kind == media_types.FORM)
             return
         self._add("body", "body", schema, body.description, body.required, {"sent_as": []})
+
+    def _has_room_for(self, form: JSONObject) -> bool:
+        return len(self.arguments.parameters) + len(form.get("properties", ())) <= _MOST_PARAMETERS
 
     def _object_forms(self, schema: JSONObject) -> list[JSONObject] | None:
         """Return the forms that the body may take, if they all have the same named properties."""
@@ -140,8 +143,6 @@ class _Builder:
             return None
         names = {frozenset(each.get("properties", ())) for each in forms}
         if len(names) != 1 or any("object" not in kinds_of(each) for each in forms):
-            return None
-        if len(forms[0].get("properties", ())) > _MOST_PROPERTIES:
             return None
         is_map = any(isinstance(rest := each.get("additionalProperties"), dict) and rest for each in forms)
         is_map = is_map or any("patternProperties" in each for each in forms)

@@ -13,9 +13,9 @@ from .reading import followed
 from .shapes import Flow, Operation, Parameter, Requirement, Root, Scheme
 
 _TOKENS = ("bearer", "oauth2", "openIdConnect")
-_CREDENTIAL = re.compile(
-    r"authorization|(x-[\w-]*)?(api.?key|(access|api|auth).?token)|(ocp-apim-)?subscription-key", re.IGNORECASE
-)
+_KEY = r"(api.?key|subscription.key|(access|api|auth).?token)"
+# In a query, a longer name such as "target_api_key" is more likely what the operation acts on.
+_CREDENTIAL = {"header": re.compile(rf"authorization|.*{_KEY}", re.I), "query": re.compile(rf"h?{_KEY}", re.I)}
 Schemes = tuple[str, ...]
 """The names of the schemes that together let a request in."""
 
@@ -112,8 +112,12 @@ class Logins:
         if stated := self.root.security if operation.security is None else operation.security:
             return stated
         # Some files declare their key as a plain parameter. It must not have to pass through a model.
-        keys: list[Parameter] = [each for each in operation.parameters if each.required and each.place != "path"]
-        keys = [each for each in keys if _CREDENTIAL.fullmatch(each.name)]
+        keys: list[Parameter] = [
+            each
+            for each in operation.parameters
+            if each.place in _CREDENTIAL and _CREDENTIAL[each.place].fullmatch(each.name)
+            if each.required or f"{each.place} {each.name}" in self._schemes
+        ]
         for each in keys:
             self._schemes[f"{each.place} {each.name}"] = {"type": "apiKey", "in": each.place, "name": each.name}
         return [{f"{each.place} {each.name}": [] for each in keys}] if keys else []

@@ -27,6 +27,8 @@ _CLEANUP_SECONDS = 5
 _CANCELLING_SECONDS = 0.5
 _MAX_THREADS = 256
 _END = object()
+has_time_limit: ContextVar[bool] = ContextVar("has_time_limit", default=False)
+"""Whether the caller stops waiting at the deadline. One that calls a tool directly from Python does not."""
 _closing: ContextVar[list[asyncio.Task[Any]]] = ContextVar("closing")
 """The tasks that close the async generators which the current call has dropped."""
 
@@ -80,7 +82,7 @@ def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) 
 def synchronous(value: Any, seconds_left: float, *, may_cancel: bool = False) -> Any:
     """Await what a tool returned if it is awaitable, and turn an async generator into an iterator.
 
-    With `may_cancel`, a call that outlasts its time is cancelled, so that it gives back any shared lock or connection.
+    With `may_cancel`, a call that nobody waits for any more is cancelled, so that it gives back any shared lock.
     """
     if not (inspect.isawaitable(value) or _is_async_only(value)):
         return value
@@ -93,7 +95,7 @@ def synchronous(value: Any, seconds_left: float, *, may_cancel: bool = False) ->
             value.close()
         raise
     while inspect.isawaitable(value):
-        value = run_to_end(_within(value, seconds_left) if may_cancel else value)
+        value = run_to_end(_within(value, seconds_left) if may_cancel and has_time_limit.get() else value)
     return AsyncItems(value) if _is_async_only(value) else value
 
 

@@ -156,7 +156,8 @@ class FunctionTool(_DefinedTool, Generic[F], register=False):
     def _laid_over(self, other: "FunctionTool[Any]", is_same_function: bool) -> Settings:
         """Return the settings of this listed tool that hold for the class's own version of it. No approval is lost."""
         settings: Settings = {**self._changed, "name": self.name}
-        if not is_same_function:  # Only the override's author knows whether it is safe to repeat.
+        # Only the override's author knows whether it is safe to repeat.
+        if not is_same_function or other._changed.keys() & {"read_only", "idempotent"}:
             settings |= {"read_only": other.read_only, "idempotent": other.idempotent}
         ours, theirs = settings.get("requires_approval", False), other.requires_approval
         settings["requires_approval"] = theirs if ours is False else ours if theirs in (False, ours) else True

@@ -187,7 +187,7 @@ class Tool:
 
     def run(self, arguments: Any, context: ToolContext) -> Any:
         value = self.invoke(self.validate(arguments), context)
-        return synchronous(value, context.seconds_left, may_cancel=self.is_repeatable and bool(context.run_id))
+        return synchronous(value, context.seconds_left, may_cancel=self.is_repeatable)
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         wanted = context_parameter(self.execute, self.input_schema["properties"])

@@ -12,7 +12,7 @@ from ...core.errors import AgentsError, InvalidRequest, shorten
 from ...core.jsonvalues import JSONObject, as_text, clean, read_items
 from ...core.llm.types import Media
 from ...core.memory import LONGEST_OBSERVATION
-from ...core.tools.coroutines import AsyncItems
+from ...core.tools.coroutines import AsyncItems, has_time_limit
 from ...core.tools.lazy import LazyToolResult
 from ...core.tools.plain import UnusableResult, plain
 from ...core.tools.result import ToolResult
@@ -30,7 +30,7 @@ NOT_STORED = "The tool finished, but its result cannot be stored."
 
 def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
     """Call the tool, and return `{"result": ...}` or `{"error": {"code", "message"}}` with secrets masked."""
-    redact = conf.secrets().redact
+    redact, before = conf.secrets().redact, has_time_limit.set(True)
     try:
         value = _with_references(_read(tool.run(arguments, context)), context)
         return {"result": redact(_storable(tool, value, context))}
@@ -44,6 +44,8 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
     except BaseException as error:  # Also SystemExit and CancelledError, which must not end the worker.
         logger.error('The tool "%s" raised in run %s.', tool.name, context.run_id, exc_info=logs.masked(error, redact))
         return _error("tool_error", shorten(redact(clean(f"{type(error).__name__}: {error}")), 2000))
+    finally:
+        has_time_limit.reset(before)
 
 
 def call_outside_run(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject:
