@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import httpx2
 
 from ..core.declared.media_types import FORM, MULTIPART, essence, is_json
-from ..core.declared.parameters import Parameter
+from ..core.declared.parameters import Parameter, file_schema
 from ..core.jsonvalues import JSONObject, as_text, dumps
 from .http_arguments import Call, Pairs, checked, styled
 from .urls import refusal
@@ -69,9 +69,7 @@ def _is_container(value: Any) -> bool:
 
 
 def _file_schema(parameter: Parameter | None) -> JSONObject:
-    """Return the schema of the parameter, or of its items, if that is a file's."""
-    schema = parameter.json_schema if parameter else {}
-    return next((s for s in (schema, schema.get("items")) if isinstance(s, dict) and s.get("format") == "binary"), {})
+    return file_schema(parameter.json_schema) if parameter else {}
 
 
 def _file(name: str, text: str, usual_type: str) -> tuple[bytes, str]:

@@ -1,10 +1,12 @@
 """The kinds of declared tool, one class each. `DeclaredTool` explains their attributes."""
 
+from functools import cached_property
 from typing import Any
 
 from ..core.declared.connections import Database, Service
 from ..core.declared.entry import ToolEntry
 from ..core.declared.kinds import GRACE_SECONDS, DeclaredTool, tool_kind
+from ..core.declared.parameters import Parameter
 from ..core.declared.placeholders import is_plain_select, path_placeholders, sql_placeholders
 from ..core.declared.placement import check_placement
 from ..core.errors import ConfigurationError
@@ -111,10 +113,14 @@ class HTTPTool(_ServiceTool):
 
         return http.send(self.connection, self._call(arguments), context)
 
+    @cached_property
+    def _parameters(self) -> list[Parameter]:
+        return self.entry.placed_parameters
+
     def _call(self, arguments: JSONObject) -> Call:
         entry = self.entry
         return build_call(
-            entry.method, entry.path, entry.placed_parameters, arguments, entry.headers or {}, self.is_repeatable
+            entry.method, entry.path, self._parameters, arguments, entry.headers or {}, self.is_repeatable
         )
 
 

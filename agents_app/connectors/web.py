@@ -12,6 +12,7 @@ from urllib.parse import urljoin
 
 from .. import conf
 from ..core.declared.connections import Service
+from ..core.declared.media_types import essence
 from ..core.errors import ConfigurationError, ToolError
 from ..core.tools.function import tool
 from ..core.tools.tool import ToolContext
@@ -114,7 +115,7 @@ def _fetch(url: "httpx2.URL", deadline: float) -> tuple["httpx2.Response", bytes
 
 
 def _as_markdown(response: "httpx2.Response", content: bytes, url: str) -> str:
-    kind = response.headers.get("content-type", "text/html").partition(";")[0].strip().lower()
+    kind = essence(response.headers.get("content-type", "text/html"))
     if not response.is_success:
         raise ToolError(f"The page answered HTTP {response.status_code}.")
     if "html" in kind:

@@ -22,6 +22,9 @@ class Registry(Generic[T]):
     def __contains__(self, name: object) -> bool:
         return any(not module.startswith(UNLISTED) for module in self.entries.get(str(name), ()))
 
+    def holds(self, name: str, item: T) -> bool:
+        return item in self.entries.get(name, {}).values()
+
     def names(self) -> list[str]:
         return sorted(name for name in self.entries if name in self)
 

@@ -70,7 +70,7 @@ def _add_class(document: Document, spec: AgentSpec) -> None:
     document.sections["agents"][spec.name] = _entry(spec, cls)
     for own in flatten(cls.tools):
         # A folder holds only the name, which could otherwise load the same method of another object.
-        if isinstance(own, FunctionTool) and own not in TOOLS.entries.get(own.name, {}).values():
+        if isinstance(own, FunctionTool) and not TOOLS.holds(own.name, own):
             raise ConfigurationError(
                 f'The tool "{own.name}" cannot be saved, because its name does not lead to it. Make it a function, '
                 'or register an object\'s method under a name of its own: tool(service.method, name="...").'

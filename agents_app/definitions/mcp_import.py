@@ -1,7 +1,5 @@
 """Giving each tool of an MCP server a row, so that agents can choose it and runs can pin it."""
 
-from itertools import count
-
 from django.db import transaction
 
 from ..connectors import mcp
@@ -9,7 +7,7 @@ from ..core.declared.connections import MCPServer
 from ..core.errors import ConfigurationError
 from ..core.tools.tool import ToolContext
 from ..models import Connection, ToolDefinition
-from . import from_rows, lookup
+from . import editing, from_rows, lookup
 
 
 def import_tools(connection: Connection, context: ToolContext | None = None) -> list[str]:
@@ -40,13 +38,8 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
 
 
 def _free_names(wanted: list[str]) -> dict[str, str]:
-    """Return a name for each that no row has."""
-    stored = set(ToolDefinition.objects.values_list("name", flat=True))
-    taken = stored | set(wanted)
+    """Return a name for each that no row has, and that none of the others wants."""
     names = {name: name for name in wanted}
     for name in sorted(wanted):
-        if name in stored:
-            numbered = (f"{name[:60]}_{number}" for number in count(2))
-            names[name] = next(each for each in numbered if each not in taken)
-            taken.add(names[name])
+        names[name] = editing.free_name(ToolDefinition, name, *(set(names.values()) | set(wanted)) - {name})
     return names

@@ -33,8 +33,8 @@ class Link:
         """Whether the last request timed out."""
         self._lock = threading.Lock()
         self._current: Session | None = None
-        self._opened: list[Session] = []
         self._requests: Counter[Session] = Counter()
+        """How many requests are under way in each session that was ever opened."""
         self._is_closed = False
 
     @contextmanager
@@ -46,7 +46,6 @@ class Link:
                 if self._current:
                     logger.info("The session with an MCP server was lost, so a new one is opened.")
                 self._current, self.is_stalled = Session(target, headers), False
-                self._opened.append(self._current)
             session = self._current
             session.headers = headers
             self._requests[session] += 1
@@ -64,7 +63,7 @@ class Link:
             return self._close_unused()
 
     def _close_unused(self) -> list["Session"]:
-        unused = [each for each in self._opened if not self._requests[each] and (self._is_closed or each.is_lost)]
+        unused = [each for each, count in self._requests.items() if not count and (self._is_closed or each.is_lost)]
         for session in unused:
             session.close()
             session.is_lost = True

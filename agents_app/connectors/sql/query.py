@@ -8,6 +8,7 @@ from typing import Any, Self
 from ...core.declared.placeholders import bind_sql, sql_placeholders
 from ...core.errors import OutcomeUnknown, ToolError
 from ...core.jsonvalues import JSONObject, TruncatedRows, dumps
+from ...core.tools.frames import distinct
 from . import lists
 
 
@@ -41,7 +42,7 @@ class Query:
         if source is None and cursor.description is None:
             return {"rows_affected": max(cursor.rowcount, 0)}
         found = list(islice(cursor if source is None else source, self.max_rows + 1))
-        names = _distinct([column[0] for column in cursor.description or ()])
+        names = distinct(column[0] for column in cursor.description or ())  # A join can repeat a name.
         return TruncatedRows.of([dict(zip(names, row, strict=True)) for row in found], self.max_rows)
 
     def too_slow(self) -> ToolError:
@@ -52,15 +53,3 @@ def failed(error: object, *, lost: bool = False) -> ToolError:
     refused = any(words in str(error).lower() for words in ("readonly database", "read-only trans", "read only trans"))
     advice = " A tool that writes must set read_only_hint to false." if refused else ""
     return (OutcomeUnknown if lost else ToolError)(f"The query failed: {str(error).rstrip('.')}.{advice}")
-
-
-def _distinct(columns: list[str]) -> list[str]:
-    """Number repeated column names, which a join can produce."""
-    names: list[str] = []
-    for column in columns:
-        name, count = column, 1
-        while name in names:
-            count += 1
-            name = f"{column}_{count}"
-        names.append(name)
-    return names

@@ -12,7 +12,7 @@ Place = Literal["path", "query", "header", "cookie", "body"]
 Style = Literal["form", "spaceDelimited", "pipeDelimited", "deepObject", "json"]
 
 HTTP_KEYS = {"place": "in", "sent_as": "sent_as", "style": "style", "explode": "explode"}
-KEYWORDS = {"max_length": "maxLength", "min_length": "minLength", "max_items": "maxItems"}
+_KEYWORDS = {"max_length": "maxLength", "min_length": "minLength", "max_items": "maxItems"}
 OPENAPI_FORMATS = ("int32", "int64", "float", "double", "byte", "binary", "password")
 """These describe a value, and are not checked."""
 _NOT_KEYWORDS = {"name", "required", "allow_slash", "items", "value_schema", *HTTP_KEYS}
@@ -28,7 +28,7 @@ class Items(Checked):
     @property
     def json_schema(self) -> JSONObject:
         given = self.model_dump(exclude_none=True, exclude=_NOT_KEYWORDS)
-        return {KEYWORDS.get(key, key): value for key, value in given.items()}
+        return {_KEYWORDS.get(key, key): value for key, value in given.items()}
 
 
 class Parameter(Items):
@@ -93,3 +93,8 @@ class Parameter(Items):
         if self.value_schema is None and not is_pinned(info):
             self.check_values({})
         return self
+
+
+def file_schema(schema: JSONObject) -> JSONObject:
+    """Return the schema, or that of its items, if it is a file's. Otherwise return an empty one."""
+    return next((s for s in (schema, schema.get("items")) if isinstance(s, dict) and s.get("format") == "binary"), {})

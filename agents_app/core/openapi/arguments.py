@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..declared import media_types
+from ..declared.parameters import file_schema
 from ..declared.placeholders import PATH_SLOT, path_placeholders
 from ..declared.placement import RESERVED_HEADERS
 from ..errors import ConfigurationError, shorten
 from ..jsonvalues import JSONObject, dumps
 from ..schemas import problems
 from ..schemas.branches import Branches, TooManyBranches, choices_of, kinds_of
+from ..schemas.shapes import any_of
 from . import shapes
 from .schemas import LONGEST_DESCRIPTION, Schemas, used_by
 
@@ -152,8 +154,7 @@ class _Builder:
     def _add_properties(self, forms: list[JSONObject], content: shapes.Content, *, is_urlencoded: bool) -> None:
         needs = [each.get("required", []) for each in forms]
         for name in forms[0].get("properties", {}):
-            options = list({dumps(each["properties"][name]): each["properties"][name] for each in forms}.values())
-            schema = options[0] if len(options) == 1 else {"anyOf": options}
+            schema = any_of(each["properties"][name] for each in forms)
             if schema is not False:
                 schema = {} if schema is True else schema
                 keys = _form_style(content.encoding.get(name), self._kinds(schema)) if is_urlencoded else {}
@@ -172,7 +173,7 @@ class _Builder:
         notes = [shorten(about, LONGEST_DESCRIPTION) or schema.get("description", "")]
         if schema.get("default") is not None:
             notes.append(f"The API's default is {shorten(dumps(schema['default']))}.")
-        if any(isinstance(each, dict) and each.get("format") == "binary" for each in (rules, rules.get("items"))):
+        if file_schema(rules):
             notes.append("A file, as its text or as a base64 data URL.")
         entry: JSONObject = {"name": name, "in": place}
         while any(each["name"] == entry["name"] for each in self.arguments.parameters):

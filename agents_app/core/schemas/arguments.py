@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..jsonvalues import JSONObject, dumps
+from ..jsonvalues import JSONObject
 from .branches import Branches, kinds_of, pointed_to
-from .shapes import SAME_VALUE, children, definitions_of
+from .shapes import SAME_VALUE, any_of, children, definitions_of
 
 ABOUT_OTHER_KEYS = ("additionalProperties", "patternProperties", "unevaluatedProperties", "propertyNames")
 
@@ -50,11 +50,8 @@ def with_arguments_on_top(schema: JSONObject, others: Iterable[str] = ()) -> JSO
     properties = dict(schema.get("properties", {}))
     names = [*argument_names(schema), *(others if takes_other_keys(schema) else ())]
     for name in names:
-        if name in properties:
-            continue
-        found = (branch.get("properties", {}).get(name, {}) for branch in branches)
-        options = list({dumps(each): each for each in found}.values())
-        properties[name] = options[0] if len(options) == 1 else {"anyOf": options}
+        if name not in properties:
+            properties[name] = any_of(branch.get("properties", {}).get(name, {}) for branch in branches)
     required = [name for name in names if all(name in each.get("required", ()) for each in branches)]
     listed = {**schema, "type": "object", "properties": properties}
     listed["required"] = list(dict.fromkeys([*schema.get("required", ()), *required]))

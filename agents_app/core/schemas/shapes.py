@@ -1,10 +1,10 @@
 """Building schemas, and walking through their parts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..errors import ConfigurationError
-from ..jsonvalues import JSONObject
+from ..jsonvalues import JSONObject, dumps
 
 REFERENCES = ("$ref", "$dynamicRef")
 # Keywords whose schemas apply to the same value as the schema that holds them.
@@ -19,6 +19,12 @@ NESTED_MAPS = ("properties", "$defs", "definitions", "patternProperties", "depen
 
 def closed_object(properties: JSONObject, required: list[str]) -> JSONObject:
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def any_of(schemas: Iterable[Any]) -> Any:
+    """Return one schema for a choice between these, with each of them listed once."""
+    options = list({dumps(each): each for each in schemas}.values())
+    return options[0] if len(options) == 1 else {"anyOf": options}
 
 
 def check_closed(schema: JSONObject) -> None:

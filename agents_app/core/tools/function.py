@@ -208,7 +208,7 @@ def _output_type(described: Described, hints: Hints) -> str:
 def _of_callable(function: Any, settings: Settings) -> Tool:
     if isinstance(function, FunctionTool):
         made = function.with_settings(settings)
-        if function in TOOLS.entries.get(made.name, {}).values():
+        if TOOLS.holds(made.name, function):
             return made  # The name must keep leading to the original, which may have stricter settings.
     elif isinstance(function.func if isinstance(function, partial) else function, Tool):
         raise ConfigurationError("That is already a tool. Use the function itself, or a ToolPipeline to fix arguments.")

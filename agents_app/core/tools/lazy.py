@@ -69,10 +69,6 @@ class LazyToolResult(Chainable):
             return NotImplemented
         return self._derive(lambda: chain(self, other))
 
-    def __or__(self, other: Iterable[Any]) -> Self:
-        joined = self.__add__(other)
-        return joined if joined is NotImplemented else joined.unique()
-
     def __repr__(self) -> str:
         return f"<LazyToolResult {self.tool_name!r}, {len(self._pages)} pages fetched>"
 

@@ -76,6 +76,13 @@ class Chainable:
     def _derive(self, items: Callable[[], Iterable[Any]]) -> Self:
         raise NotImplementedError
 
+    def __add__(self, other: Iterable[Any]) -> Self:
+        raise NotImplementedError
+
+    def __or__(self, other: Iterable[Any]) -> Self:
+        joined = self.__add__(other)
+        return joined if joined is NotImplemented else joined.unique()
+
     def select(self, test: Test | None = None, /, **equal: Any) -> Self:
         """Keep the items that pass the test, and whose named fields have these values."""
         return self._derive(lambda: filter(_matcher(test, equal), self))
@@ -218,10 +225,6 @@ class ToolResult(Chainable, Sequence[Any]):
         if not isinstance(other, Chainable | list | tuple):
             return NotImplemented
         return self._derive(lambda: [*self, *other])
-
-    def __or__(self, other: Iterable[Any]) -> Self:
-        joined = self.__add__(other)
-        return joined if joined is NotImplemented else joined.unique()
 
     def __repr__(self) -> str:
         shown = f"error={as_tool_error(self.error).message!r}" if self.error else shorten(repr(self._data))
