@@ -55,8 +55,27 @@ def decidable_approvals(user: Any) -> QuerySet[Approval]:
 
 def runnable_agents(user: Any) -> QuerySet[AgentDefinition]:
     if not user.has_perm(START):
-        return AgentDefinition.objects.none()
+        return _granted_to(user)
     return AgentDefinition.objects.exclude(pk__in=_closed_to(user))
+
+
+def can_start(user: Any) -> bool:
+    """Whether the user may run any agent, by `add_run` or because one is granted to their group."""
+    return bool(user.has_perm(START) or _granted_to(user).exists())
+
+
+def require_start(user: Any) -> None:
+    if not can_start(user):
+        require(user, START)
+
+
+def can_choose_backend(user: Any) -> bool:
+    return bool(user.has_perm(START))
+
+
+def can_list_runs(user: Any) -> bool:
+    """Whether the admin's runs and usage can hold anything for the user."""
+    return bool(user.has_perm(SEE_ALL)) or can_start(user)
 
 
 def require(user: Any, *permissions: str) -> None:
@@ -74,26 +93,30 @@ def can_view(user: Any, model: type[Model]) -> bool:
     return any(map(user.has_perm, view_permissions(model)))
 
 
-def require_run(user: Any, agent: str) -> None:
-    """Raise Forbidden unless the user may run this agent.
+def require_run(user: Any, agent: str, backend: Any = None) -> None:
+    """Raise Forbidden unless the user may run this agent, on the backend that they chose, if any.
 
     Its sub-agents are not checked, because the agent's author chose them.
     """
-    require(user, START)
+    require_start(user)
     if not can_run(user, agent):
-        raise Forbidden(f'The agent "{agent}" is limited to groups that you are not in.')
+        if user.has_perm(START):
+            raise Forbidden(f'The agent "{agent}" is limited to groups that you are not in.')
+        granted = ", ".join(_granted_to(user).values_list("name", flat=True))
+        raise Forbidden(f"You may run only: {granted}. Any other agent needs the permission {START}.")
+    if backend and not can_choose_backend(user):
+        raise Forbidden(f"Choosing a backend needs the permission {START}. Leave it out to use the agent's own.")
 
 
 def can_run(user: Any, agent: str) -> bool:
-    return bool(user.has_perm(START)) and agent not in _closed_to(user).values_list("name", flat=True)
+    return bool(_runnable(user, {agent}))
 
 
 def message_for(user: Any, error: AgentsError) -> str:
     """Return the error's message. The hint for an unknown agent names only agents that the user may run."""
     if not (isinstance(error, UnknownName) and error.kind == AGENTS.kind):
         return error.message
-    runnable = set(error.known) - set(_closed_to(user).values_list("name", flat=True)) if user.has_perm(START) else ()
-    return UnknownName(error.kind, error.name, runnable).message
+    return UnknownName(error.kind, error.name, _runnable(user, set(error.known))).message
 
 
 def can_steer(user: Any, run: Run | Trial) -> bool:
@@ -106,9 +129,9 @@ def require_steer(user: Any, run: Run | Trial) -> None:
         require(user, STEER_ALL)
 
 
-def require_again(user: Any, run: Run) -> None:
+def require_again(user: Any, run: Run, backend: Any = None) -> None:
     """Raise Forbidden unless the user may run this run's agent again, by resuming or branching."""
-    require_run(user, run.agent)
+    require_run(user, run.agent, backend)
     if not (user.has_perm(STEER_ALL) or run.agent in AGENTS or AgentDefinition.objects.filter(name=run.agent).exists()):
         # The agent's row is gone, and with it the list of groups that were allowed to run it.
         raise Forbidden(
@@ -132,10 +155,29 @@ def require_decide(user: Any, approval: Approval) -> None:
         require(user, DECIDE)
 
 
+def _runnable(user: Any, names: set[str]) -> set[str]:
+    """Return those of the names that the user may run. An agent that is written in Python need not have a row."""
+    if user.has_perm(START):
+        return names - set(_closed_to(user).values_list("name", flat=True))
+    return names & set(_granted_to(user).values_list("name", flat=True))
+
+
 def _closed_to(user: Any) -> QuerySet[AgentDefinition]:
     restricted = AgentDefinition.objects.filter(is_restricted=True)
     if getattr(user, "is_superuser", False):
         return restricted.none()
+    return restricted.exclude(groups__in=_groups(user)).exclude(granted_groups__in=_groups(user))
+
+
+def _granted_to(user: Any) -> QuerySet[AgentDefinition]:
+    grants = AgentDefinition.granted_groups.through.objects.filter(group__in=_groups(user))
+    return AgentDefinition.objects.filter(pk__in=grants.values("agentdefinition"))
+
+
+def _groups(user: Any) -> QuerySet[Group]:
     # A host's user model need not have Django's groups.
     groups: Any = getattr(user, "groups", None)
-    return restricted.exclude(groups__in=groups.all()) if getattr(groups, "model", None) is Group else restricted
+    found: QuerySet[Group] = (
+        groups.all() if user.is_active and getattr(groups, "model", None) is Group else Group.objects.none()
+    )
+    return found

@@ -12,6 +12,7 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 
+from .. import submissions
 from ..definitions import editing, lookup, revisions
 from ..models import AgentDefinition
 from . import fields, transfer
@@ -37,6 +38,14 @@ class PagesAdmin(admin.ModelAdmin[Any]):
     class Media:
         css = {"all": ["agents_app/admin.css"]}
         js = ["agents_app/admin.js"]
+
+    @property
+    def urls(self) -> list[URLPattern]:
+        """Make every form of these pages act once, the stock ones too."""
+        patterns = self.get_urls()
+        for pattern in patterns:
+            pattern.callback = submissions.once(pattern.callback)
+        return patterns
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)

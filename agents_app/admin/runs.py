@@ -20,6 +20,7 @@ from ..display import values
 from ..models import AgentDefinition, DelegationBackend, Run
 from ..runtime.infra import worker_health
 from .base import PagesAdmin, ReadOnly
+from .usage_links import USAGE_FILTERS
 
 _MOST_AT_ONCE, _REFUSALS_SHOWN = 1000, 10
 
@@ -63,6 +64,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         "priority",
         ("parent", admin.EmptyFieldListFilter),
         "created_at",
+        *USAGE_FILTERS,
     ]
     list_select_related = ["owner"]
     list_per_page = 50
@@ -106,7 +108,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         return super().get_search_results(request, queryset, term)
 
     def has_view_permission(self, request: HttpRequest, obj: Run | None = None) -> bool:
-        return request.user.has_perm(access.SEE_ALL) or request.user.has_perm(access.START)
+        return access.can_list_runs(request.user)
 
     @admin.action(description="Cancel the selected runs", permissions=["view"])
     def cancel(self, request: HttpRequest, chosen: QuerySet[Run]) -> None:

@@ -111,7 +111,7 @@ class UsageAdmin(ReadOnly, PagesAdmin):
         return [self.route("", UsageAdmin._report, "usage_changelist")]
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return request.user.has_perm(access.SEE_ALL) or request.user.has_perm(access.START)
+        return access.can_list_runs(request.user)
 
     def _report(self, request: HttpRequest) -> HttpResponse:
         if not self.has_view_permission(request):

@@ -178,7 +178,8 @@ class Agents(_Definitions):
 
     def rows(self) -> QuerySet[Any]:
         user, view = self.request.user, permission("view", self.model)
-        access.require(user, access.START, view)
+        if not access.can_start(user):
+            access.require(user, access.START, view)
         lookup.mirror_python()
         found = self.model.objects.all() if user.has_perm(view) else access.runnable_agents(user)
         return found.prefetch_related("groups", *lookup.spec_prefetches())

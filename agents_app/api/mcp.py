@@ -28,7 +28,7 @@ class _Endpoint(View):
         ]
 
     def exchange(self, request: Request) -> HttpResponse:
-        access.require(request.user, access.START)
+        access.require_start(request.user)
         if find_spec("mcp") is None:
             raise ConfigurationError(MISSING)
         return async_to_sync(_answer)(request, read_body(request))

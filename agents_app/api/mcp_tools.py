@@ -25,8 +25,10 @@ def offered(user: Any) -> dict[str, Tool]:
     """
     chosen = {"serve_mcp": True, "is_active": True}
     found: dict[str, Tool] = {}
+    # A group that is granted single agents gets those and nothing else.
+    tools = ToolDefinition.objects.filter(**chosen) if user.has_perm(access.START) else ()
     row: Any
-    for row in (*access.runnable_agents(user).filter(**chosen), *ToolDefinition.objects.filter(**chosen)):
+    for row in (*access.runnable_agents(user).filter(**chosen), *tools):
         try:
             tool = _agent_as_tool(row) if isinstance(row, AgentDefinition) else build_tool(lookup.find_tool(row))
         except ConfigurationError as error:

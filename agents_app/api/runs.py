@@ -45,9 +45,9 @@ class Runs(View):
         example={"agent": "shop_support", "task": "Where is order 7?"},
     )
     def create(self, request: Request) -> Response:
-        access.require(request.user, access.START)
+        access.require_start(request.user)
         data = self.body(inputs.Start)
-        access.require_run(request.user, data["agent"])
+        access.require_run(request.user, data["agent"], data.get("backend"))
         data["files"] = request.FILES.getlist("files")
         key = request.headers.get("Idempotency-Key")
         return self._show(runs.start(**data, user=request.user, idempotency_key=key), 202)
@@ -125,7 +125,9 @@ class Runs(View):
     def branch(self, request: Request, pk: str) -> Response:
         run = self._run(pk)
         access.require_again(request.user, run)
-        return self._show(runs.branch(run, **self.body(inputs.Branch), user=request.user), 202)
+        data = self.body(inputs.Branch)
+        access.require_again(request.user, run, data.get("backend"))
+        return self._show(runs.branch(run, **data, user=request.user), 202)
 
     def _run(self, pk: str) -> Run:
         return get_object_or_404(access.visible_runs(self.request.user), pk=pk)

@@ -159,6 +159,7 @@ class Trials(View):
     def _plan(self) -> setup.Plan:
         access.require(self.request.user, access.TRY)
         data = self.body(StartTrial)
+        access.require(self.request.user, access.START)
         access.require_run(self.request.user, data["agent"])
         return setup.plan(access.visible_runs(self.request.user), **data)
 

@@ -11,6 +11,7 @@ from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
 from .pages import Provider, Usage
 from .runs import AgentVersion, Allowance, Attachment, ProviderPace, Run, SandboxState, Worker
 from .served_calls import ServedCall
+from .submissions import Submission
 from .trials import Trial, TrialCase
 from .webhooks import Delivery, Webhook
 
@@ -35,6 +36,7 @@ __all__ = [
     "SandboxState",
     "ServedCall",
     "Step",
+    "Submission",
     "ToolCall",
     "ToolDefinition",
     "Trial",

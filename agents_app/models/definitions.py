@@ -151,6 +151,14 @@ class AgentDefinition(Named, Served):
     # A separate flag, because otherwise deleting the agent's last group would open it to everyone.
     is_restricted = models.BooleanField("only for these groups", default=False)
     groups = models.ManyToManyField("auth.Group", blank=True, related_name="+", help_text="Superusers always may.")
+    # Not `groups`, which only narrows `add_run`. Its members without that permission must not gain the agent.
+    granted_groups = models.ManyToManyField(
+        "auth.Group",
+        blank=True,
+        related_name="+",
+        verbose_name="also granted to",
+        help_text='These groups may run this agent without "Can start runs", but then cannot choose a backend.',
+    )
     instructions = models.TextField(
         blank=True,
         help_text="{{ name }} inserts an input. If empty, the template agents/NAME/instructions.txt is used.",
