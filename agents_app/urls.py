@@ -1,14 +1,16 @@
-from django.urls import include, path
+from django.urls import include, path, register_converter
 
 from .api import mcp
-from .viewer import actions, pages
+from .viewer import actions, conversation, pages
 
 app_name = "agents_app"
+register_converter(conversation.ThreadConverter, "agents_thread")
 
 urlpatterns = [
     path("api/v1/", include("agents_app.api.urls")),
     path("runs/", actions.list_or_start, name="runs"),
     path("runs/inbox/", pages.inbox, name="inbox"),
+    path("runs/threads/<agents_thread:thread>/", conversation.conversation, name="conversation"),
     path("runs/<uuid:pk>/", pages.run, name="run"),
     path("runs/<uuid:pk>/steps/<int:number>/request/", pages.sent_request, name="request"),
     path("runs/<uuid:pk>/steps/<int:number>/branch/", actions.branch, name="branch"),
