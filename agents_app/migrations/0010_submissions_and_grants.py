@@ -1,3 +1,4 @@
+from django.conf import settings
 from django.db import migrations, models
 
 import agents_app.models.fields
@@ -7,6 +8,7 @@ class Migration(migrations.Migration):
     dependencies = [
         ("agents_app", "0009_tool_headers_and_connectors"),
         ("auth", "0012_alter_user_first_name_max_length"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
@@ -41,6 +43,25 @@ class Migration(migrations.Migration):
                 related_name="+",
                 to="auth.group",
                 verbose_name="also granted to",
+            ),
+        ),
+        migrations.AddField(
+            model_name="trial",
+            name="applied",
+            field=agents_app.models.fields.JSONTextField(
+                help_text="Each time that a candidate was applied: which, by whom and when.", null=True
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("status", "failed")), fields=["error_code", "created_at"], name="agents_run_failed"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("finished_at__isnull", False)), fields=["finished_at"], name="agents_run_finished"
             ),
         ),
     ]

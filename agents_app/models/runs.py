@@ -142,6 +142,8 @@ class Run(models.Model):
             models.Index(fields=["thread", "turn"], condition=Q(waiting_for="thread"), name="agents_run_blocked"),
             models.Index(fields=["inline_until"], condition=Q(inline_until__isnull=False), name="agents_run_inline"),
             models.Index(fields=["sending_to"], condition=Q(sending_to__gt=""), name="agents_run_sending"),
+            models.Index(fields=["error_code", "created_at"], condition=Q(status="failed"), name="agents_run_failed"),
+            models.Index(fields=["finished_at"], condition=Q(finished_at__isnull=False), name="agents_run_finished"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["thread", "turn"], condition=Q(turn__gt=0), name="agents_run_turn"),

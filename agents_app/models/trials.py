@@ -29,6 +29,7 @@ class Trial(models.Model):
     edge_budget = JSONTextField(null=True, help_text="The delegation's own limits, which each case has too.")
     status = models.CharField(max_length=16, choices=Status, default=Status.RUNNING)
     problem = JSONTextField(default=str)
+    applied = JSONTextField(null=True, help_text="Each time that a candidate was applied: which, by whom and when.")
     due_at = models.DateTimeField(null=True, db_index=True, help_text="Set when it may be able to move on.")
     created_at = models.DateTimeField(auto_now_add=True)
 
