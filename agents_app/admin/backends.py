@@ -35,7 +35,8 @@ class BackendAdmin(NamedAdmin):
         return int(backend.uses)
 
     def used_by(self, backend: DelegationBackend) -> str:
-        edges = ((admin_url(each.parent), each.parent, each.agent) for each in backend.delegations.select_related())
+        delegations = backend.delegations.select_related("parent", "agent")
+        edges = ((admin_url(each.parent), each.parent, each.agent) for each in delegations)
         return format_html_join("", '<div><a href="{}">{}</a>, to delegate to {}</div>', edges) or "Nothing uses it."
 
 

@@ -18,6 +18,18 @@ addEventListener("DOMContentLoaded", () => {
     row.querySelector("input, select").focus();
   });
 
+  // A form with data-once ignores a second submit while the first is under way, so that its answer is not lost.
+  document.addEventListener("submit", (event) => {
+    if (event.defaultPrevented || !event.target.matches("[data-once]")) return;
+    if (event.target.hasAttribute("aria-busy")) event.preventDefault();
+    event.target.setAttribute("aria-busy", "true");
+  });
+  const release = () => {
+    for (const form of document.querySelectorAll("[data-once]")) form.removeAttribute("aria-busy");
+  };
+  addEventListener("pageshow", ({ persisted }) => persisted && release()); // After Back.
+  window.navigation?.addEventListener("navigateerror", release); // After Stop.
+
   // Suggest the chosen provider's models in each model input.
   const known = JSON.parse(document.getElementById("known-models")?.textContent ?? "{}");
   const suggestions = document.body.appendChild(make("datalist", { id: "model-suggestions" }));
