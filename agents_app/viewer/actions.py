@@ -6,84 +6,78 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
-from django.contrib.auth.decorators import login_required
 from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
-from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_http_methods, require_POST
+from django.urls import reverse
 
 from .. import access, limits, runs
 from ..core.errors import AgentsError, Forbidden, InvalidRequest
+from ..display import offers
 from ..models import Run, ToolCall
 from ..runtime.history import conversations
 from ..runtime.state import journal
-from . import pages
+from . import guards, pages
 from .forms import BranchForm, DecisionForm, MessageForm, ResumeForm, StartForm
 
 
-@login_required
-@never_cache
-@require_http_methods(["GET", "HEAD", "POST"])
+@guards.form(has_page=True)
 def list_or_start(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
         return pages.list_page(request)
     form = StartForm(request.user, request.POST, request.FILES)
 
     def submit() -> Run:
-        access.require_run(request.user, request.POST.get("agent", ""))
+        access.require_run(request.user, request.POST.get("agent", ""), request.POST.get("backend"))
         data = _valid(form)
-        return runs.start(**{**data, "backend": data["backend"] or None}, user=request.user)
+        return runs.start(**{**data, "backend": data.get("backend") or None}, user=request.user)
 
     return _act(request, submit, partial(pages.list_page, request, form))
 
 
-@login_required
-@require_POST
+@guards.form()
 def reply(request: HttpRequest, pk: UUID) -> HttpResponse:
     run = _visible(request, pk)
 
-    def submit() -> Run:
+    def submit() -> Run | str:
         access.require_run(request.user, run.agent)
         if not run.thread or run.owner_id != request.user.pk:
             raise Forbidden("Only the person who began a conversation can continue it.")
         data = _valid(MessageForm(request.POST, request.FILES))
         carried = conversations.follow_up_options(run)
-        return runs.start(run.agent, **{**data, **carried, "inputs": data["inputs"] or run.inputs}, user=request.user)
+        options = {**data, **carried, "inputs": data["inputs"] or run.inputs}
+        return _next_page(request, runs.start(run.agent, **options, user=request.user))
 
     return _act(request, submit, partial(pages.run_page, request, run))
 
 
-@login_required
-@require_POST
+@guards.form()
 def cancel(request: HttpRequest, pk: UUID) -> HttpResponse:
     run = _visible(request, pk)
 
-    def submit() -> Run:
+    def submit() -> Run | str:
         access.require_steer(request.user, run)
-        return runs.cancel(run)
+        return _next_page(request, runs.cancel(run))
 
     return _act(request, submit, partial(pages.run_page, request, run))
 
 
-@login_required
-@require_POST
+@guards.form()
 def resume(request: HttpRequest, pk: UUID) -> HttpResponse:
     run = _visible(request, pk)
 
-    def submit() -> Run:
+    def submit() -> Run | str:
         access.require_resume(request.user, run)
         data = _valid(ResumeForm(request.POST))
         budget = {name: limit for name, limit in data.items() if name != "note" and limit is not None}
         if budget:
             access.require(request.user, access.STEER_ALL)
-        return runs.resume(run, note=data["note"], budget=budget or None)
+        return _next_page(request, runs.resume(run, note=data["note"], budget=budget or None))
 
     return _act(request, submit, partial(pages.run_page, request, run))
 
 
-@login_required
-@require_POST
+@guards.form()
 def decide(request: HttpRequest, pk: UUID) -> HttpResponse:
     approval = get_object_or_404(access.visible_approvals(request.user), pk=pk)
     origin = request.POST.get("page", "")
@@ -92,17 +86,15 @@ def decide(request: HttpRequest, pk: UUID) -> HttpResponse:
     def submit() -> Run | str:
         access.require_decide(request.user, approval)
         runs.decide(approval, **_valid(DecisionForm(request.POST)), user=request.user)
-        return "agents_app:inbox" if origin == "inbox" else shown
+        return "agents_app:inbox" if origin == "inbox" else _next_page(request, shown)
 
     page = partial(pages.inbox_page, request) if origin == "inbox" else partial(pages.run_page, request, shown)
     return _act(request, submit, page)
 
 
-@login_required
-@never_cache
-@require_http_methods(["GET", "HEAD", "POST"])
+@guards.form(has_page=True)
 def branch(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
-    run, form = _visible(request, pk), BranchForm(request.POST if request.method == "POST" else None)
+    run, form = _visible(request, pk), BranchForm(request.user, request.POST if request.method == "POST" else None)
     if not 1 <= number <= journal.last_number(run):
         raise Http404
 
@@ -110,13 +102,21 @@ def branch(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
         made = ToolCall.objects.filter(run=run, step__number__gt=number, attempts__gt=0)
         repeatable = made.filter(Q(has_effects=True) | Q(child_run__isnull=False)).values_list("name", flat=True)
         context = {"run": run, "number": number, "form": form, "later": sorted(set(repeatable)), "problem": problem}
-        return pages.show(request, "branch", context, status)
+        context["refusal"] = offers.branch_refusal(request.user, run)
+        return guards.show(request, "branch", context, status)
 
     def submit() -> Run:
-        access.require_again(request.user, run)
+        access.require_again(request.user, run, request.POST.get("backend"))
         return runs.branch(run, number, **_valid(form), user=request.user)
 
     return _act(request, submit, page) if form.is_bound else page()
+
+
+def _next_page(request: HttpRequest, run: Run) -> Run | str:
+    """Return where an action leads: to the run, or to its conversation if the form asks for that."""
+    if request.POST.get("page") == "conversation" and run.root.thread:
+        return reverse("agents_app:conversation", args=[run.root.thread])
+    return run
 
 
 def _lineage(run: Run) -> list[Run]:

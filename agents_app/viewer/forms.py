@@ -7,10 +7,14 @@ from django import forms
 from django.utils.text import Truncator
 
 from .. import access
+from ..core.files.preparing import MAX_BYTES
 from ..core.jsonvalues import JSONObject
 from ..definitions import lookup
 from ..display.form_json import parse_json
+from ..limits import MAX_UPLOAD_BYTES
 from ..models import DelegationBackend
+from ..runtime.history.attachments import MAX_FILES
+from .guards import FILE_LIMITS
 
 
 class JSONText(forms.CharField):
@@ -23,7 +27,23 @@ class _FilesInput(forms.FileInput):
 
 
 class _Files(forms.Field):
-    widget = _FilesInput({"accept": "image/*,audio/*,text/*,.heic,.heif,.pdf,.csv,.tsv,.md,.json,.log"})
+    # uploads.js checks the limits when files are chosen, so that nobody waits for an upload that will be refused.
+    widget = _FilesInput(
+        {
+            "accept": "image/*,audio/*,text/*,.heic,.heif,.pdf,.csv,.tsv,.md,.json,.log",
+            "data-max-files": MAX_FILES,
+            "data-max-bytes": MAX_BYTES,
+            "data-max-total": MAX_UPLOAD_BYTES,
+            "data-limits": FILE_LIMITS,
+        }
+    )
+
+    def validate(self, value: Any) -> None:
+        if len(files := value or []) > MAX_FILES:
+            raise forms.ValidationError(f"There are too many files. {FILE_LIMITS}")
+        for file in files:
+            if file.size > MAX_BYTES:
+                raise forms.ValidationError(f'The file "{file.name}" is too large. {FILE_LIMITS}')
 
 
 class MessageForm(forms.Form):
@@ -63,7 +83,8 @@ class StartForm(MessageForm):
         widget = forms.Select({"data-outlines": json.dumps(outlines)})
         self.fields["agent"] = forms.ChoiceField(choices=self.agents, widget=widget)
         self.initial["inputs"] = outlines.get(self.initial.get("agent") or next(iter(self.agents), ""))
-        self.fields["backend"] = _backend_field("The agent's own")
+        if access.can_choose_backend(user):
+            self.fields["backend"] = _backend_field("The agent's own")
 
 
 class DecisionForm(forms.Form):
@@ -100,6 +121,7 @@ class BranchForm(forms.Form):
     latest = forms.BooleanField(required=False)
     note = forms.CharField(required=False, max_length=10_000, widget=forms.Textarea({"rows": 2}))
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, user: Any, *args: Any) -> None:
         super().__init__(*args)
-        self.fields["backend"] = _backend_field("The same as the original")
+        if access.can_choose_backend(user):
+            self.fields["backend"] = _backend_field("The same as the original")

@@ -4,34 +4,28 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.contrib.auth.decorators import login_not_required, login_required
+from django.contrib.auth.decorators import login_not_required
 from django.db import Error as DatabaseError
 from django.db import transaction
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_safe
 
 from .. import access
 from ..core.errors import AgentsError, shorten
 from ..core.jsonvalues import map_text
-from ..display import values
+from ..display import offers, values
 from ..models import Approval, Run
 from ..runtime.history import rebuild_request
 from ..runtime.infra import worker_health
 from ..runtime.state import budgets
-from ..runtime.state.policy import policy_of
-from . import timeline, trace
+from . import guards, timeline, trace
 from .forms import MessageForm, StartForm
+from .guards import show
 
 _LISTED = 50
 _TURNS_SHOWN = 10
-
-
-def show(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
-    waiting = access.decidable_approvals(request.user).order_by()[:100].count()
-    return render(request, f"agents_app/{template}.html", {**context, "waiting": waiting}, status=status)
 
 
 def list_page(
@@ -56,16 +50,14 @@ def list_page(
         "older": listed[_LISTED - 1].created_at.isoformat() if len(listed) > _LISTED else "",
         "chosen": chosen,
         "statuses": Run.Status.values,
-        "form": form if request.user.has_perm(access.START) else None,
+        "form": form if access.can_start(request.user) else None,
         "problem": problem,
         "notice": stalled and worker_health.outage_notice(),
     }
     return show(request, "runs", context, status)
 
 
-@login_required
-@never_cache
-@require_safe
+@guards.page
 def inbox(request: HttpRequest) -> HttpResponse:
     return inbox_page(request)
 
@@ -81,9 +73,7 @@ def inbox_page(request: HttpRequest, problem: str = "", status: int = 200) -> Ht
     return show(request, "inbox", context, status)
 
 
-@login_required
-@never_cache
-@require_safe
+@guards.page
 def run(request: HttpRequest, pk: UUID) -> HttpResponse:
     return run_page(request, get_object_or_404(access.visible_runs(request.user), pk=pk))
 
@@ -95,9 +85,6 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
     node = trace.build(run, int(until) if until.isdecimal() and len(until) < 10 else None)
     run, user = node.run, request.user
     waits = Approval.objects.filter(run__in=[view.run for view in node.walk()], decision="")
-    may_steer, may_run = access.can_steer(user, run), access.can_run(user, run.agent)
-    policy = policy_of(run)
-    is_resumable = not (run.parent_id or policy.resume_refusal)
     context = {
         "node": node,
         "run": run,
@@ -111,18 +98,13 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
         "earlier_page": node.first_shown - 1 if node.first_shown > 2 else None,
         "later_page": None if node.is_at_end else node.last_shown + trace.PAGE,
         "first_page": trace.PAGE,
-        "may_cancel": may_steer and not run.is_finished,
-        "may_resume": may_steer and may_run and run.status == Run.Status.FAILED and is_resumable,
-        "may_branch": may_run and run.is_finished and not policy.branch_refusal,
-        "may_raise_budget": run.error_code == budgets.EXCEEDED and user.has_perm(access.STEER_ALL),
-        **_conversation(request, run, may_run),
+        "may_branch": not offers.branch_refusal(user, run),
+        **_conversation(request, run),
     }
     return show(request, "run", context, status)
 
 
-@login_required
-@never_cache
-@require_safe
+@guards.page
 def sent_request(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
     run = get_object_or_404(access.visible_runs(request.user), pk=pk)
     context: dict[str, Any] = {"run": run, "number": number}
@@ -147,13 +129,13 @@ def health(request: HttpRequest) -> HttpResponse:
         return JsonResponse({"status": "error", "message": "The database is down or not migrated."}, status=503)
 
 
-def _conversation(request: HttpRequest, run: Run, may_run: bool) -> dict[str, Any]:
+def _conversation(request: HttpRequest, run: Run) -> dict[str, Any]:
     if not run.turn:
         return {}
     nearby = Run.objects.filter(thread=run.thread, turn__range=(run.turn - _TURNS_SHOWN, run.turn + 1))
     turns = list(nearby.defer("pins", "instructions").order_by("turn"))
     following = turns[-1] if turns[-1].turn > run.turn else None
-    may_continue = may_run and run.owner_id == request.user.pk and run.is_finished and not following
+    may_continue = run.is_finished and not following and offers.may_reply(request.user, run)
     return {
         "turns": [each for each in turns if each.turn < run.turn],
         "following": following,
