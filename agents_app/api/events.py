@@ -22,6 +22,7 @@ _HEARTBEAT_SECONDS = 15
 _LONGEST_STREAM_SECONDS = 600
 _HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _OPENING = "retry: 500\n\n"
+_PIECE_KEYS = ("run", "step", "attempt", "index", "text")
 
 
 class EventStreamRenderer(renderers.JSONRenderer):
@@ -59,7 +60,7 @@ async def _follow(root_id: UUID, after: int, with_text: bool) -> AsyncIterator[s
             if with_text and any("missed" in message for message in messages):
                 pieces += await sync_to_async(_written)(root_id)
             ended = False
-            if any("text" not in each for each in messages) or time.monotonic() - polled >= channel.poll_seconds:
+            if any("run" not in each for each in messages) or time.monotonic() - polled >= channel.poll_seconds:
                 (events, ended), polled = await sync_to_async(_poll)(root_id, after), time.monotonic()
                 after = events[-1].number if events else after
             if events or pieces or time.monotonic() - sent > _HEARTBEAT_SECONDS:
@@ -81,12 +82,13 @@ def _poll(root_id: UUID, after: int) -> tuple[list[Event], bool]:
 def _written(root_id: UUID) -> list[JSONObject]:
     running = list(Run.objects.filter(root=root_id, status=Run.Status.RUNNING).values_list("pk", flat=True))
     release_connections()
-    return live.channel().written(running)
+    return [piece for piece in live.channel().written(running) if "text" in piece]
 
 
 def _frames(events: list[Event], pieces: list[JSONObject]) -> str:
     # Text frames have no id, so that they do not move the position from which a stream resumes.
-    text = clean(f"event: text\ndata: {dumps(pieces)}\n\n") if pieces else ""
+    public = [{key: piece[key] for key in _PIECE_KEYS} for piece in pieces]
+    text = clean(f"event: text\ndata: {dumps(public)}\n\n") if pieces else ""
     return text + "".join(
         f"id: {each['number']}\ndata: {dumps(each)}\n\n" for each in TreeEvent(events, many=True).data
     )

@@ -9,7 +9,7 @@ from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject
 from . import corrections, refusals, reply_limits
 from .fitting.tools import with_real_names
-from .formats import chat
+from .formats import chat, watching
 from .normalizer import Fitted, normalize
 from .options import SAMPLING, check_options
 from .prices import cost_of
@@ -68,7 +68,9 @@ class Model(ABC):
         for left in reversed(range(_MOST_CORRECTIONS + 1)):
             fitted = _without_refused_options(self.fit(request, profile=profile, routing=routing), request)
             try:
-                reply = reply_limits.checked(self.send(fitted, reply_limits.counting(on_text)))
+                # A subclass that keeps the text from its caller's watchers keeps the rest from them too.
+                with watching.watched_by(watching.current() if on_text else None):
+                    reply = reply_limits.checked(self.send(fitted, reply_limits.counting(on_text)))
                 break
             except ModelError as error:
                 may_route = routing and RESPONSES in self.endpoints and "endpoint" not in fitted.request.options

@@ -10,6 +10,7 @@ from .. import failures
 from ..reply_body import DONE
 from ..reply_limits import Parts
 from ..types import OnText
+from . import watching
 
 _JOINED = ("content", "refusal", "reasoning_content", "reasoning")
 
@@ -138,7 +139,11 @@ class _Calls:
             call.name = self._parts.keep(name if name.startswith(call.name) else call.name + name)
         if piece:
             self._parts.count_text(piece)
+            previous = call.pieces[-1] if call.pieces else ""
             call.pieces.append(piece)
+            # Some providers resend everything so far in each piece.
+            added = piece.removeprefix(previous) if previous.startswith('{"') else piece
+            watching.tell_arguments(id(call), call.name, added)
 
     def _continued(self, index: Any, call_id: str, name: str, piece: str) -> _Call | None:
         latest = self._calls[-1] if self._calls else None

@@ -3,18 +3,18 @@
 import re
 from collections.abc import Callable
 
-_TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think")} | {
+TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think")} | {
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|>",
 }
-_OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})")
+_OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, TAGS))})")
 _BEFORE_ANSWER = re.compile(r"\s*(?:(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>)?")
 # Some chat templates put the opening tag in the prompt. A tag after a space or next to a quote is only mentioned.
 _LONE_CLOSING = re.compile(r"""(?<![ `'"])</think>(?![`'"])""")
-_MOST_BLOCKS = 20
+MOST_BLOCKS = 20
 
 
 def split(text: str, is_asked_for: Callable[[str], bool]) -> tuple[str, int]:
@@ -24,10 +24,10 @@ def split(text: str, is_asked_for: Callable[[str], bool]) -> tuple[str, int]:
     """
     thoughts: list[str] = []
     position = 0
-    while len(thoughts) < _MOST_BLOCKS and (opening := _OPENING.match(text, position)):
+    while len(thoughts) < MOST_BLOCKS and (opening := _OPENING.match(text, position)):
         if opening[1] != "<think>" and is_asked_for(opening[1]):
             break
-        thought, closing, _ = text[opening.end() :].partition(_TAGS[opening[1]])
+        thought, closing, _ = text[opening.end() :].partition(TAGS[opening[1]])
         thoughts.append(thought.strip())
         position = opening.end() + len(thought) + len(closing)
     if not position and (lone := _lone_closing(text)):

@@ -12,6 +12,7 @@ from ..options import body_options
 from ..profiles import Profile
 from ..reply_limits import Parts
 from ..types import MESSAGES, CallRequest, Message, OnText, Reply, Request, Stop, Usage
+from . import watching
 from .common import call_ids, count, tool_name
 from .files import messages_block
 
@@ -106,6 +107,8 @@ def _add(block: JSONObject, delta: JSONObject, parts: Parts, on_text: OnText) ->
         parts.append(block, key, delta.get(key) or "")
     if kind == "text_delta":
         on_text(delta["text"])
+    elif kind == "input_json_delta":
+        watching.tell_arguments(id(block), block.get("name"), delta.get("partial_json"))
 
 
 def _usage(usage: Any) -> Usage:

@@ -10,6 +10,7 @@ from ..normalizer import Fitted
 from ..options import body_options
 from ..reply_limits import Parts
 from ..types import CallRequest, Message, OnText, Reply, Request, Stop
+from . import watching
 from .common import after_think_tags, call_ids, openai_usage, tool_name
 from .files import responses_part
 
@@ -46,7 +47,9 @@ def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
     done: list[JSONObject] = []
     parts = Parts()
     final = None
+    names: dict[Any, Any] = {}
     for event in events:
+        _tell_watcher(event, names, parts)
         match event.get("type"):
             case "response.output_text.delta":
                 on_text(event["delta"])
@@ -62,6 +65,18 @@ def assemble(events: Iterable[JSONObject], on_text: OnText) -> JSONObject:
         raise failures.cut_short()
     # Prefer the streamed items. They hold the whole reasoning, and some providers leave the final output empty.
     return {**final, "output": done if len(done) >= len(final.get("output") or []) else final["output"]}
+
+
+def _tell_watcher(event: JSONObject, names: dict[Any, Any], parts: Parts) -> None:
+    """`names` holds the name of each call so far, by its place in the output."""
+    index = event.get("output_index")
+    match event:
+        case {"type": "response.output_item.added", "item": {"type": "message"} as item}:
+            watching.tell_message(is_commentary=item.get("phase") == "commentary")
+        case {"type": "response.output_item.added", "item": {"type": "function_call", "name": name}}:
+            names |= parts.keep({index: name})
+        case {"type": "response.function_call_arguments.delta", "delta": piece}:
+            watching.tell_arguments(index or 0, names.get(index), piece)
 
 
 def read(body: JSONObject) -> Reply:

@@ -49,7 +49,7 @@ class _Remote:
 
     def write(self, root_id: UUID, piece: JSONObject) -> None:
         key, text = _DRAFT.format(piece["run"]), json.dumps(piece)
-        if piece["index"] == 0:  # Clear any text that a dead worker left for this run.
+        if piece["order"] == 0:  # Clear any text that a dead worker left for this run.
             self._post(("DEL", key))
         self._post(("RPUSH", key, text), ("EXPIRE", key, _DRAFT_SECONDS), ("PUBLISH", _TOPIC.format(root_id), text))
 
