@@ -9,7 +9,7 @@ from ..errors import ConfigurationError
 from ..jsonvalues import JSONObject
 from . import corrections, refusals, reply_limits
 from .fitting.tools import with_real_names
-from .formats import chat, watching
+from .formats import chat, meter, watching
 from .normalizer import Fitted, normalize
 from .options import SAMPLING, check_options
 from .prices import cost_of
@@ -69,8 +69,8 @@ class Model(ABC):
             fitted = _without_refused_options(self.fit(request, profile=profile, routing=routing), request)
             try:
                 # A subclass that keeps the text from its caller's watchers keeps the rest from them too.
-                with watching.watched_by(watching.current() if on_text else None):
-                    reply = reply_limits.checked(self.send(fitted, reply_limits.counting(on_text)))
+                with meter.request(profile), watching.watched_by(watching.current() if on_text else None):
+                    reply = reply_limits.checked(meter.note(self.send(fitted, reply_limits.counting(on_text))))
                 break
             except ModelError as error:
                 may_route = routing and RESPONSES in self.endpoints and "endpoint" not in fitted.request.options

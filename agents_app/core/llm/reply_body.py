@@ -10,6 +10,7 @@ from typing import Any
 
 from ..jsonvalues import JSONObject
 from . import failures, reply_limits
+from .formats import meter
 
 DONE = {"type": "done"}
 """Stands for the `[DONE]` that ends a Chat Completions stream."""
@@ -52,7 +53,7 @@ def sniff(body: Iterator[bytes]) -> tuple[bool, Iterator[bytes]]:
 
 def events(body: Iterable[bytes]) -> Iterator[JSONObject]:
     for name, event in _parsed_events(body):
-        _raise_if_error(event, name)
+        _raise_if_error(meter.note(event), name)
         if isinstance(event, dict):
             yield event
 
@@ -100,7 +101,7 @@ def whole(body: Iterable[bytes]) -> JSONObject:
         if not content.strip() or content.lstrip().startswith(b"{"):
             raise failures.cut_short()
         raise failures.malformed("it is not JSON")
-    _raise_if_error(parsed)
+    _raise_if_error(meter.note(parsed))
     if not isinstance(parsed, dict):
         raise failures.malformed("it is not a JSON object")
     return parsed

@@ -14,6 +14,7 @@ from ..secrets import redact
 from . import failures, http_limits, reply_body
 from .clouds import credentials, event_stream
 from .clouds.settings import AZURE
+from .formats import meter
 from .providers import Provider, preset
 from .types import ModelError, OnText, Reply
 
@@ -95,7 +96,7 @@ def fingerprint(content: bytes) -> str:
 
 def read_reply(wire: WireFormat, fetch: Callable[[], JSONObject]) -> Reply:
     try:
-        return wire.read(jsonable(fetch()))
+        return wire.read(jsonable(meter.note(fetch())))
     except (AttributeError, KeyError, IndexError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         # The SDKs validate nothing, so any field of a reply can have any type.
         raise failures.malformed(f"{type(error).__name__}: {error}") from error
