@@ -77,6 +77,8 @@ class AgentEntry(AgentSettings):
     serve_mcp: StrictBool = False
     groups: list[Label] | None = None
     """Who may run it. If left out, the stored groups stay, so that loading a file cannot widen access by omission."""
+    granted_groups: list[Label] | None = None
+    """Who may run it without the permission to start runs. If left out, the stored groups stay."""
     tools: list[Name] = []
     delegations: list[DelegationEntry] = []
 

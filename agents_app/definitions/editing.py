@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from django.db import models, transaction
+from django.db import models
 
 from ..core.agents import AGENTS
 from ..core.errors import Conflict
 from ..core.tools.tool import flatten
 from ..models import AgentDefinition, Connection, DelegationBackend, Revision, ToolDefinition
-from . import exporting, importing, revisions
+from . import dependents, exporting, importing, instructions, revisions
+from .instructions import carrying
 
 
 def restore(agent: AgentDefinition, revision: Revision, user: Any) -> None:
@@ -18,19 +19,46 @@ def restore(agent: AgentDefinition, revision: Revision, user: Any) -> None:
     """
     access = {key: value for key, value in exporting.agent_entry(agent).items() if key in revisions.ACCESS}
     entry = {**revisions.entry_with_current_names(revision), **access, "name": agent.name}
+    if (earlier_name := revision.entry["name"]) != agent.name:
+        # The template file goes by the agent's name, and may have been deleted since the rename.
+        carried = carrying.under_name(entry.get("instructions", ""), earlier_name, agent.name)
+        is_lost = not (carried or instructions.template_source(agent.name))
+        entry["instructions"] = revision.version.spec.get("instructions", "") if is_lost else carried
     importing.load_for(user, {"agents": [entry]}, note=f"Restored version {revision.number}")
 
 
-@transaction.atomic
+def keep_instructions(row: Any) -> list[str]:
+    """Call this before saving a row. If it is a renamed agent, its template files are copied into its instructions.
+
+    Return what to tell the user.
+    """
+    stored = AgentDefinition.objects.filter(pk=row.pk).first() if isinstance(row, AgentDefinition) else None
+    if stored is None or stored.name == row.name:
+        return []
+    if stored.instructions and not row.instructions:  # Cleared on purpose, so that the new name's file is used.
+        return []
+    typed, row.instructions = row.instructions, carrying.under_name(row.instructions, stored.name, row.name)
+    if typed == row.instructions:
+        return []
+    return [
+        f"The template files in agents/{stored.name}/ go by the old name, so they were copied into the instructions. "
+        f"To go on using files, move them to agents/{row.name}/ and clear the instructions."
+    ]
+
+
+@dependents.protected()
 def duplicate(row: Any, user: Any) -> Any:
     model = type(row)
     copy = model.objects.get(pk=row.pk)
     copy.pk, copy._state.adding, copy.name = None, True, free_name(model, f"{row.name[:55]}_copy")
     if hasattr(copy, "serve_mcp"):
         copy.serve_mcp = False
+    if isinstance(row, AgentDefinition):
+        copy.instructions = carrying.under_name(row.instructions, row.name, copy.name)
     copy.save()
     if isinstance(row, AgentDefinition):
         copy.tools.set(row.tools.all())
+        # Copy the groups that narrow access, but not `granted_groups`, which would widen it.
         copy.groups.set(row.groups.all())
         for delegation in row.delegations.model.objects.filter(parent=row):
             delegation.pk, delegation.parent = None, copy
@@ -61,7 +89,7 @@ def users_of(row: models.Model) -> list[str]:
     return sorted(stored)
 
 
-@transaction.atomic
+@dependents.protected()
 def delete(row: AgentDefinition | ToolDefinition | DelegationBackend) -> None:
     if users := users_of(row):
         raise Conflict(f'"{row.name}" is used by: {", ".join(users)}.', code="in_use")

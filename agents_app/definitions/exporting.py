@@ -109,7 +109,8 @@ def _backend(row: DelegationBackend) -> JSONObject:
 def agent_entry(row: AgentDefinition) -> JSONObject:
     lookup.prefetch([row])
     delegations = list(map(_delegation, row.delegations.all()))
-    linked = {"tools": [tool.name for tool in row.tools.all()], "delegations": delegations}
+    granted = sorted(group.name for group in row.granted_groups.all())
+    linked = {"granted_groups": granted, "tools": [tool.name for tool in row.tools.all()], "delegations": delegations}
     return {
         **from_rows.read_agent(row).to_dict(),
         **_non_empty(row, "kind", "serve_mcp"),

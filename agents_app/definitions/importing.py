@@ -20,7 +20,7 @@ from ..core.llm.providers import ALIASES
 from ..core.tools.builtin import FINAL_ANSWER
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
 from ..permissions import permission
-from . import from_rows, lookup, model_selection, pinning, revisions
+from . import dependents, from_rows, lookup, model_selection, pinning, revisions
 
 _MANY_TOOLS = 126  # Two built-in tools are sent too.
 
@@ -57,13 +57,15 @@ def load_for(user: Any, data: JSONObject, *, name: str = "definition", note: str
 
 def _load(loader: "_Loader", check: bool, note: str) -> Report:
     with transaction.atomic():
-        lookup.mirror_python()
-        # Record the current state first, in case it was last changed by other means and has no revision yet.
-        revisions.record(AgentDefinition.objects.filter(name__in=[entry.name for entry in loader.file.agents]))
-        report = loader.load()
+        with dependents.protected() as outcome:
+            lookup.mirror_python()
+            # Record the current state first, in case it was last changed by other means and has no revision yet.
+            revisions.record(AgentDefinition.objects.filter(name__in=[entry.name for entry in loader.file.agents]))
+            report = loader.load()
         affected = {agent for row in loader.changed for agent in revisions.affected_by(row)}
         revisions.record(affected, loader.user, note)
         transaction.set_rollback(check)
+    report.warnings += [line for line in outcome.warnings if not line.endswith(tuple(report.warnings))]
     report.warnings = list(dict.fromkeys(report.warnings))
     return report
 
@@ -157,6 +159,10 @@ class _Loader:
             row.is_restricted = True
             row.save(update_fields=["is_restricted"])
             row.groups.set(groups)
+        granted = {_named(Group, "group", name) for name in entry.granted_groups or ()}
+        if entry.granted_groups is not None and granted != set(row.granted_groups.all()):
+            changed.append("granted_groups")
+            row.granted_groups.set(granted)
         if self._link_delegations(row, [_delegation(each) for each in entry.delegations]):
             changed.append("delegations")
         if changed and label not in self.report.created:
@@ -192,7 +198,7 @@ class _Loader:
             pinning.pin(row, Backend())
         except ConfigurationError as error:
             # Only warn about a missing key or price, which may be added before the agent runs.
-            if error.code not in ("missing_key", "unpriced_model"):
+            if error.code not in pinning.NOT_SET_UP:
                 raise
             self.report.warnings.append(error.message)
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from django.db.models import Prefetch, prefetch_related_objects
-
 from .. import conf
 from ..core.agents import AGENTS, MultiStepAgent
 from ..core.backend import Backend
@@ -18,11 +16,11 @@ from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.tool import TOOLS, Tool, as_tool, flatten
 from ..core.validation import check_name
 from ..models import AgentDefinition, DelegationBackend, ToolDefinition
-from ..models import Delegation as DelegationRow
-from . import from_rows, instructions
+from . import catalog, from_rows, instructions
 
 Source = AgentDefinition | type[MultiStepAgent]
 PYTHON = "python"
+spec_prefetches = catalog.spec_prefetches
 
 
 def find_agent(agent: str | type[MultiStepAgent]) -> Source:
@@ -41,7 +39,7 @@ def find_tool(tool: str | Tool | type[Tool] | ToolDefinition) -> ToolSpec:
     found: Any = TOOLS.get(tool.name) if isinstance(tool, ToolDefinition) and tool.kind == PYTHON else tool
     found = _find(found, ToolDefinition, TOOLS) if isinstance(found, str) else found
     if isinstance(found, ToolDefinition):
-        return from_rows.read_tool(found)
+        return catalog.current().tool_spec(found)
     instance = as_tool(found)
     if isinstance(instance, Delegation):
         raise ConfigurationError(f'"{instance.name}" is a delegation. List it in delegations, and not in tools.')
@@ -84,16 +82,8 @@ def is_active(model: type[AgentDefinition | ToolDefinition], name: str) -> bool:
     return not model.objects.filter(name=name, is_active=False).exists()
 
 
-def spec_prefetches() -> list[Any]:
-    """What to prefetch for an agent's spec."""
-    return [
-        Prefetch("tools", ToolDefinition.objects.select_related("connection")),
-        Prefetch("delegations", DelegationRow.objects.select_related("agent", "backend")),
-    ]
-
-
 def prefetch(sources: Iterable[Source]) -> None:
-    prefetch_related_objects([source for source in sources if isinstance(source, AgentDefinition)], *spec_prefetches())
+    catalog.current().prefetch([source for source in sources if isinstance(source, AgentDefinition)])
 
 
 def agent_spec(source: Source) -> tuple[AgentSpec, list[Source]]:
@@ -102,14 +92,14 @@ def agent_spec(source: Source) -> tuple[AgentSpec, list[Source]]:
     if isinstance(source, AgentDefinition):
         prefetch([source])
         values: dict[str, Any] = {**dict(from_rows.read_agent(source)), "kind": source.kind}
-        tools = source.tools.all()
-        pinned = [delegation_spec(_stored_delegation(row), row.agent) for row in source.delegations.all()]
+        tools, edges = catalog.current().tools_of(source), catalog.current().delegations_of(source)
+        pinned = [delegation_spec(_stored_delegation(row), row.agent) for row in edges]
     else:
         values, tools = _class_values(source), flatten(source.tools)
         pinned = [delegation_spec(delegation) for delegation in source.delegations]
     values["instructions"] = values["instructions"] or instructions.template_source(source.name)
     instructions.check(values["instructions"], source.name)
-    values["prompts"] = instructions.overrides(source.name)
+    values["prompts"] = instructions.overrides(source.name, values["instructions"])
     values["tools"] = [find_tool(tool) for tool in tools if getattr(tool, "name", tool) != FINAL_ANSWER]
     spec = AgentSpec.parse({**values, "delegations": [spec for spec, _ in pinned]}, f'Agent "{source.name}"')
     return spec, [target for _, target in pinned]
@@ -151,12 +141,12 @@ def mirror_python() -> None:
 
 
 def _find(name: Any, model: Any, registry: Registry[Any]) -> Any:
-    row = model.objects.filter(name=name).first() if _is_accepted(check_name, name) else None
+    row = catalog.current().named(model, name) if _is_accepted(check_name, name) else None
     if row:
         return _row_or_code(row, registry)
     if isinstance(name, str) and name in registry:
         return registry.get(name)
-    known = {*model.objects.values_list("name", flat=True), *registry.names()}
+    known = {*catalog.current().names(model), *registry.names()}
     raise UnknownName(registry.kind, name, known)
 
 

@@ -1,13 +1,11 @@
 """Giving each tool of an MCP server a row, so that agents can choose it and runs can pin it."""
 
-from django.db import transaction
-
 from ..connectors import mcp
 from ..core.declared.connections import MCPServer
 from ..core.errors import ConfigurationError
 from ..core.tools.tool import ToolContext
 from ..models import Connection, ToolDefinition
-from . import editing, from_rows, lookup
+from . import dependents, editing, from_rows, lookup
 
 
 def import_tools(connection: Connection, context: ToolContext | None = None) -> list[str]:
@@ -17,7 +15,7 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
         raise ConfigurationError(f'"{connection.name}" is not an MCP server.')
     lines: list[str] = []
     entries = {entry.remote_name: entry for entry in mcp.list_tools(server, context=context, skip=lines.append)}
-    with transaction.atomic():
+    with dependents.protected():
         lookup.mirror_python()
         for row in connection.tools.all():
             if (entry := entries.pop(row.remote_name, None)) is None:

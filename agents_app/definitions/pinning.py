@@ -3,10 +3,13 @@
 Later edits then leave the run alone. A tree that cannot work is refused here, before it starts.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
+from ..core.agents import AGENTS, MultiStepAgent
 from ..core.backend import Backend
 from ..core.budget import Budget
 from ..core.errors import ConfigurationError, blaming
@@ -14,9 +17,14 @@ from ..core.jsonvalues import JSONObject, dumps
 from ..core.llm.prices import is_priced
 from ..core.llm.types import Request
 from ..core.spec import AgentSpec
-from ..models import AgentVersion, Run
-from . import lookup, model_selection
+from ..models import AgentDefinition, AgentVersion, Run
+from . import catalog, lookup, model_selection
 from .compile import agent_class, pinned_spec
+
+NOT_SET_UP = ("missing_key", "unpriced_model")
+"""The codes of the errors that a key or a price would mend, without any change to the agent."""
+
+_Reader = Callable[[lookup.Source], tuple[AgentSpec, list[lookup.Source]]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ def store_versions(specs: Iterable[AgentSpec]) -> None:
     AgentVersion.objects.bulk_create(sorted(versions, key=lambda version: version.digest), ignore_conflicts=True)
 
 
-def reachable(source: lookup.Source) -> dict[str, AgentSpec]:
+def reachable(source: lookup.Source, read: _Reader | None = None) -> dict[str, AgentSpec]:
     specs: dict[str, AgentSpec] = {}
     sources: dict[str, lookup.Source] = {}
     level = [source]
@@ -41,7 +49,7 @@ def reachable(source: lookup.Source) -> dict[str, AgentSpec]:
         for source in level:
             if source.name not in sources:
                 sources[source.name] = source
-                specs[source.name], targets = lookup.agent_spec(source)
+                specs[source.name], targets = (read or lookup.agent_spec)(source)
                 below += targets
             elif sources[source.name] != source:
                 raise ConfigurationError(f'Two different agents in this tree are named "{source.name}". Rename one.')
@@ -67,9 +75,52 @@ def reuse_pins(run: Run, backend: Backend, budget: Budget | None) -> Pinned:
     return Pinned(specs, pins)
 
 
+class Rehearsal:
+    """Finds out which agents could start in a snapshot. What many of their trees share is checked only once."""
+
+    def __init__(self, snapshot: catalog.Snapshot) -> None:
+        self.snapshot = snapshot
+        self._read: Any = cache(lookup.agent_spec)
+        self._checked: dict[tuple[int, str, bool], ConfigurationError | None] = {}
+
+    def problem(self, source: lookup.Source, *, with_sub_agents: bool = True) -> ConfigurationError | None:
+        """Return what would refuse a run of this agent, or None."""
+        try:
+            with catalog.reading(self.snapshot):
+                # A class that shares its name with another class can be started only as a class.
+                if isinstance(source, AgentDefinition) or len(AGENTS.entries[source.name]) == 1:
+                    source = lookup.find_agent(source.name)
+                for spec, backend, priced in _served(reachable(source, self._read), source.name, Backend(), None):
+                    if (problem := self._check(spec, backend, priced)) or not with_sub_agents:
+                        return problem
+        except ConfigurationError as error:
+            return error
+        except Exception as error:  # An agent's own Python code may raise anything, and must not block every change.
+            return ConfigurationError(f"{type(error).__name__}: {error}")
+        return None
+
+    def _check(self, spec: AgentSpec, backend: Backend, priced: bool) -> ConfigurationError | None:
+        key = (id(spec), dumps(backend.to_dict()), priced)
+        if key not in self._checked:
+            try:
+                _check_models(agent_class(spec), backend, priced, {})
+                self._checked[key] = None
+            except ConfigurationError as error:
+                self._checked[key] = error
+        return self._checked[key]
+
+
 def _check_tree(
     specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None, pins: JSONObject
 ) -> None:
+    for spec, served_by, priced in _served(specs, name, backend, budget):
+        _check_models(agent_class(spec), served_by, priced, pins)
+
+
+def _served(
+    specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None
+) -> Iterator[tuple[AgentSpec, Backend, bool]]:
+    """Yield each agent of the tree, root first, with its backend and whether a cost limit applies to it."""
     seen = set()
     waiting = [(name, backend, _limits_cost(budget))]
     while waiting:
@@ -79,12 +130,15 @@ def _check_tree(
         if (key := (name, dumps(backend.to_dict()), priced)) in seen:
             continue
         seen.add(key)
-        cls = agent_class(spec)
-        for number, each in enumerate(model_selection.with_fallbacks(cls, backend)):
-            _check_model(model_selection.select(cls, each, pins), priced, number)
+        yield spec, backend, priced
         for delegation in spec.delegations:
             below = priced or _limits_cost(spec.delegation_budget) or _limits_cost(delegation.budget)
             waiting.append((delegation.agent, Backend.build(delegation.backend), below))
+
+
+def _check_models(cls: type[MultiStepAgent], backend: Backend, priced: bool, pins: JSONObject) -> None:
+    for number, each in enumerate(model_selection.with_fallbacks(cls, backend)):
+        _check_model(model_selection.select(cls, each, pins), priced, number)
 
 
 def _limits_cost(budget: Budget | None) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from ..core.jsonvalues import JSONObject, jsonable
 from ..core.llm.profiles import Profile
 from ..models import ModelProfile
+from . import catalog
 
 _OVERRIDABLE = {field.name for field in fields(Profile)} & {f.name for f in ModelProfile._meta.fields} - {"provider"}
 
@@ -15,7 +16,7 @@ _OVERRIDABLE = {field.name for field in fields(Profile)} & {f.name for f in Mode
 def stored_overrides(profile: Profile) -> JSONObject:
     matching = [
         row
-        for row in ModelProfile.objects.filter(provider__in=["", profile.provider, profile.vendor])
+        for row in catalog.current().profiles(["", profile.provider, profile.vendor])
         if fnmatchcase(profile.model.lower(), row.pattern.lower())
     ]
     overrides: JSONObject = {}
