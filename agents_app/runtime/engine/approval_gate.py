@@ -8,6 +8,7 @@ from ...core.tools.builtin import AskUser
 from ...models import Approval, Run, ToolCall
 from ..state import budgets, call_states
 from ..state.transaction import Tree
+from . import switched_off
 from .claimed_run import ClaimedRun
 
 
@@ -24,8 +25,11 @@ def hold_for_person(claimed: ClaimedRun, call: memory.ToolCall) -> memory.ToolCa
 
 
 def ask_people(tree: Tree, run: Run, claimed: ClaimedRun, new: list[ToolCall]) -> None:
+    """Ask for a decision on each waiting call, but not on one that its switch or the budget would refuse anyway."""
+    for call in new:
+        if call.status == CallStatus.WAITING and (failure := switched_off.refusal(tree, claimed.tool(call))):
+            call_states.fail(tree, call, failure)
     held = [call for call in new if call.status == CallStatus.WAITING]
-    # Check the budget first, so that nobody is asked to approve a call that it would refuse.
     if held and (found := budgets.blocking_calls(tree, run)):
         budgets.stop(tree, run, *found)
         return

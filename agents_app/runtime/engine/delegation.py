@@ -4,13 +4,12 @@ from ... import conf
 from ...core.budget import Budget
 from ...core.delegation import Delegation
 from ...core.errors import AgentsError, Failure, ToolError
-from ...definitions import lookup
 from ...definitions.compile import pinned_spec
-from ...models import AgentDefinition, Allowance, Run, ToolCall
+from ...models import Allowance, Run, ToolCall
 from ..control import start
 from ..state import budgets, call_states
 from ..state.transaction import Tree
-from . import missing_code
+from . import missing_code, switched_off
 from .claimed_run import ClaimedRun
 
 
@@ -62,8 +61,8 @@ def start_child(
 
 def _check_may_delegate(tree: Tree, parent: Run, delegation: Delegation) -> None:
     config = conf.config()
-    if not lookup.is_active(AgentDefinition, delegation.agent_name):
-        raise ToolError(f'The agent "{delegation.agent_name}" is switched off.', code="inactive")
+    if failure := switched_off.refusal(tree, delegation):
+        raise ToolError(failure.message, code=failure.code)
     if parent.depth >= config.max_depth:
         path = " > ".join([*(run.agent for run in reversed(tree.lineage(parent))), delegation.agent_name])
         raise ToolError(

@@ -4,12 +4,11 @@ from ...core.actions import AskModel, Finish, RunCalls, RunCode
 from ...core.delegation import Delegation
 from ...core.errors import Failure
 from ...core.memory import CallStatus
-from ...definitions import lookup
-from ...models import Run, ToolCall, ToolDefinition
+from ...models import Run, ToolCall
 from ..history import conversations
 from ..state import budgets, call_states, run_states
 from ..state.transaction import Tree
-from . import admission, delegation, replay, tool_batch, tool_threads
+from . import admission, delegation, replay, switched_off, tool_batch, tool_threads
 from .ask_agent import AskAgent, PrepareCalls, Prepared, unprepared
 from .claimed_run import ClaimedRun, Operation
 from .code_block import CodeBlock
@@ -116,8 +115,8 @@ def _start_call(tree: Tree, run: Run, claimed: ClaimedRun, call: ToolCall) -> to
     if isinstance(tool, Delegation) and prepared.child:
         delegation.start_child(tree, run, claimed, call, tool, prepared.child)
         return None
-    if tree.any_tool_is_off and not lookup.is_active(ToolDefinition, tool.name):
-        call_states.fail(tree, call, Failure("inactive", f'The tool "{tool.name}" is switched off.'))
+    if failure := switched_off.refusal(tree, tool):
+        call_states.fail(tree, call, failure)
         return None
     if refusal := tool_threads.refusal(tool.name):
         earlier = " An earlier attempt may have taken effect." if call.attempts and call.has_effects else ""
