@@ -6,7 +6,6 @@ It sets every DRF option itself, so that a host's DRF settings cannot open or br
 import logging
 from typing import Any
 
-from django.apps import apps
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import RequestDataTooBig, SuspiciousOperation
 from django.db import InterfaceError, OperationalError, transaction
@@ -22,6 +21,7 @@ from .. import access, limits
 from ..core import jsonvalues
 from ..core.errors import AgentsError, InvalidRequest, TooMany, shorten, suggest
 from ..limits import MAX_BODY_BYTES, MAX_UPLOAD_BYTES
+from .authenticating import TokenHeader
 from .paging import Pages
 
 logger = logging.getLogger(__name__)
@@ -99,22 +99,6 @@ class _Negotiation(negotiation.DefaultContentNegotiation):
             return renderers[0], renderers[0].media_type
 
 
-class _TokenOrBearer(authentication.TokenAuthentication):
-    """Also takes a token after "Bearer", which is the only word that most MCP clients can send."""
-
-    def authenticate(self, request: Any) -> Any:
-        bearer = authentication.TokenAuthentication()
-        bearer.keyword = "Bearer"
-        try:
-            found = bearer.authenticate(request)
-        except exceptions.AuthenticationFailed:
-            # A login proxy may add a token of its own to the requests of someone who has a session.
-            if not getattr(getattr(request._request, "user", None), "is_authenticated", False):
-                raise
-            return None
-        return found or super().authenticate(request)
-
-
 class View(viewsets.ViewSet):
     permission_classes = [permissions.IsAuthenticated]
     renderer_classes = [renderers.JSONRenderer]
@@ -124,6 +108,8 @@ class View(viewsets.ViewSet):
     throttle_classes = ()
     versioning_class = None
     schema: Any = AutoSchema()
+    loaded_by_pages: tuple[str, ...] = ()
+    """The actions that our own pages load. There a session counts even beside a header that a login proxy added."""
 
     @classmethod
     def as_view(cls, *args: Any, **kwargs: Any) -> Any:
@@ -131,8 +117,7 @@ class View(viewsets.ViewSet):
         return transaction.non_atomic_requests(super().as_view(*args, **kwargs))
 
     def get_authenticators(self) -> list[authentication.BaseAuthentication]:
-        tokens = [_TokenOrBearer()] if apps.is_installed("rest_framework.authtoken") else []
-        return [*tokens, authentication.SessionAuthentication()]
+        return [TokenHeader(), authentication.SessionAuthentication()]
 
     def get_exception_handler(self) -> Any:
         return _handle

@@ -69,6 +69,7 @@ def _document() -> dict[str, Any]:
 
 class Schema(View):
     schema = None
+    loaded_by_pages = ("read",)
 
     def read(self, request: Request) -> Response:
         base = request.build_absolute_uri(reverse("agents_app:api-schema")).removesuffix("/schema/")

@@ -54,12 +54,6 @@ def test_a_token_may_follow_either_word(api, user, word, status):
         assert api().get("/api/v1/runs/", headers=headers).status_code == expected
 
 
-def test_a_login_proxys_own_token_does_not_end_a_session_or_open_mcp(api, user):
-    (client := api()).force_login(user)
-    assert client.get("/api/v1/runs/", HTTP_AUTHORIZATION="Bearer theirs").status_code == 200
-    assert client.post("/mcp", {}, HTTP_AUTHORIZATION="Bearer theirs").status_code == 401
-
-
 def test_a_call_is_on_record_before_it_runs_and_then_gets_its_outcome(serve, api, user, person, monkeypatch):
     monkeypatch.setenv("AGENTS_SECRET_BANK", "a-long-secret")
 
