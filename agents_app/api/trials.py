@@ -107,6 +107,13 @@ class Difference(Shape):
     skipped = s.ListField(child=s.CharField())
 
 
+class AppliedCandidate(Shape):
+    backend = s.CharField()
+    by = s.CharField(allow_null=True)
+    at = s.DateTimeField(format="iso-8601")
+    version = s.IntegerField(help_text="The number of the agent's version that it made.")
+
+
 class TrialReport(TrialSummary):
     planned = s.IntegerField(help_text="Cases for each candidate.")
     scoring = s.CharField(help_text="exact, model-judged or unscored.")
@@ -115,6 +122,7 @@ class TrialReport(TrialSummary):
     original = ReportRow()
     candidates = ReportRow(many=True)
     differences = Difference(many=True)
+    applied = AppliedCandidate(many=True, help_text="Oldest first.")
 
 
 def report_data(found: report.Report) -> Any:

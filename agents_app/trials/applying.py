@@ -2,14 +2,19 @@
 
 from typing import Any
 
+from django.db import transaction
+from django.utils import timezone
+
 from ..core.backend import Backend
 from ..core.errors import Conflict, InvalidRequest, suggest
 from ..core.jsonvalues import JSONObject
 from ..definitions import exporting, importing, lookup
 from ..definitions.compile import agent_class
-from ..models import AgentDefinition, Trial
+from ..models import AgentDefinition, Run, Trial
+from . import report
 
 
+@transaction.atomic
 def apply(trial: Trial, name: str, user: Any) -> AgentDefinition:
     candidates = {each["name"]: each for each in trial.candidates}
     if name not in candidates:
@@ -19,13 +24,24 @@ def apply(trial: Trial, name: str, user: Any) -> AgentDefinition:
         raise Conflict(f'"{trial.agent}" is written in Python, and can be changed only there.')
     if tried["saved"] and lookup.find_backend(tried["saved"])[0].to_dict() != tried["backend"]:
         raise Conflict(f'The backend "{name}" has been changed or deleted since it was tried.')
+    if not any(each.cases for each in report.build(trial, Run.objects.all()).candidates if each.backend == name):
+        raise Conflict(f'"{name}" has finished no case in this trial, so nothing is known about it. Try it again.')
     entry = exporting.agent_entry(row)
     if trial.delegation:
         _edge(entry, trial)["backend"] = tried["saved"] or tried["backend"]
     else:
         entry |= _own_settings(row, Backend.build(tried["backend"]))
     importing.load_for(user, {"agents": [entry]}, note=f"Applied {name} from a trial")
+    _record(trial, name, user, row)
     return row
+
+
+def _record(trial: Trial, name: str, user: Any, agent: AgentDefinition) -> None:
+    earlier = Trial.objects.select_for_update().values_list("applied", flat=True).get(pk=trial.pk) or []
+    version = agent.revisions.values_list("number", flat=True).first()
+    entry = {"backend": name, "by": user and user.get_username(), "at": timezone.now().isoformat(), "version": version}
+    trial.applied = [*earlier, entry]
+    trial.save(update_fields=["applied"])
 
 
 def _edge(entry: JSONObject, trial: Trial) -> JSONObject:

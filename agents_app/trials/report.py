@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from statistics import fmean, median
 from typing import Any
@@ -60,6 +61,15 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Applied:
+    backend: str
+    by: str | None
+    at: datetime
+    version: int
+    """The number of the agent's version that it made."""
+
+
+@dataclass(frozen=True)
 class Report:
     trial: Trial
     planned: int
@@ -69,6 +79,7 @@ class Report:
     original: Row
     candidates: list[Row]
     differences: list[Difference]
+    applied: list[Applied]
 
 
 def build(trial: Trial, visible: QuerySet[Run]) -> Report:
@@ -94,6 +105,7 @@ def build(trial: Trial, visible: QuerySet[Run]) -> Report:
         original=facts.row("original", ", ".join(sorted({f"{run.provider}:{run.model}" for run in sources})), sources),
         candidates=rows,
         differences=list(filter(None, (_difference(facts, case, run) for case, run in done))),
+        applied=[Applied(**{**each, "at": datetime.fromisoformat(each["at"])}) for each in trial.applied or ()],
     )
 
 

@@ -226,12 +226,6 @@ def test_over_rest_workers_move_a_delegations_trial_and_a_candidate_is_applied(s
     assert "changed or deleted" in post(f"{trial}/apply/", backend="mini")["error"]["message"]
     on_agent = post("", agent="sorter", backends=["anthropic:claude-haiku-4-5"])["id"]
     assert (post(f"{on_agent}/cancel/")["status"], Run.objects.filter(finished_at=None).count()) == ("cancelled", 0)
-    applied = post(f"{on_agent}/apply/", backend="anthropic:claude-haiku-4-5")["definition"]
-    assert (applied["provider"], applied["model"], applied["options"]) == (
-        "anthropic",
-        "claude-haiku-4-5",
-        {"temperature": 0},
-    )
 
 
 def test_a_trial_takes_and_shows_only_runs_that_one_may_see(sorted_ten, client, person):
