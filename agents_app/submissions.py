@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.middleware.csrf import CSRF_TOKEN_LENGTH
-from django.shortcuts import redirect
 from django.utils import timezone
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.safestring import SafeData, mark_safe
 
 from .core.jsonvalues import JSONObject
@@ -118,4 +118,9 @@ def _repeat(request: HttpRequest, answer: JSONObject) -> HttpResponse:
     # If the first response did arrive, its messages are waiting already.
     waiting = _pending_messages(request)
     _tell(request, [each for each in answer["messages"] if each not in waiting])
-    return redirect(answer["location"] or request.get_full_path())
+    return HttpResponseRedirect(answer["location"] or _page_of_the_form(request))
+
+
+def _page_of_the_form(request: HttpRequest) -> str:
+    page = request.headers.get("Referer", "")
+    return page if url_has_allowed_host_and_scheme(page, {request.get_host()}) else request.get_full_path()

@@ -13,7 +13,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from . import conf
-from .core.errors import ConfigurationError, shorten
+from .core.errors import ConfigurationError, Conflict, shorten
 from .models import Delivery, Webhook
 from .runtime.infra import background, own_connections
 from .runtime.infra.db import release_connections
@@ -35,8 +35,20 @@ def keys(secret: str) -> list[bytes]:
     return found
 
 
+def check_sendable(delivery: Delivery) -> None:
+    if delivery.webhook is None:
+        raise Conflict("Its webhook has been deleted.")
+    if not delivery.webhook.is_active:
+        raise Conflict(f'The webhook "{delivery.webhook}" is switched off. Switch it on first.')
+
+
 def send_again(deliveries: QuerySet[Delivery]) -> int:
-    return deliveries.update(status=Delivery.Status.PENDING, due_at=Now(), attempts=0)
+    return deliveries.update(status=Delivery.Status.PENDING, due_at=Now(), attempts=0, outcome="")
+
+
+def failing(deliveries: QuerySet[Delivery]) -> QuerySet[Delivery]:
+    """Return the deliveries whose last attempt failed, and that will be tried again."""
+    return deliveries.filter(due_at__isnull=False).exclude(outcome="")
 
 
 def keep_sending() -> None:

@@ -1,76 +1,100 @@
 """Runs in the admin: found, cancelled and resumed, but never edited."""
 
-from collections.abc import Callable
 from typing import Any
-from uuid import UUID
+from urllib.parse import urlencode
 
-from django.contrib import admin, messages
-from django.db.models import Q, QuerySet
-from django.http import HttpRequest
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
-from .. import access, runs
-from ..core.errors import AgentsError
+from .. import access, finding, runs
+from ..core.errors import Conflict
 from ..core.jsonvalues import as_text
 from ..display import values
 from ..models import AgentDefinition, DelegationBackend, Run
 from ..runtime.infra import worker_health
 from .base import PagesAdmin, ReadOnly
+from .bulk import BulkAction
+from .run_filters import ErrorModelAndTime, by_name
 from .usage_links import USAGE_FILTERS
 
-_MOST_AT_ONCE, _REFUSALS_SHOWN = 1000, 10
+
+def _task(run: Run) -> str:
+    return Truncator(run.task[:200] or as_text(run.inputs)).chars(60)
 
 
-def _by_name(label: str, column: str, model: Any) -> type[admin.SimpleListFilter]:
-    """Make a list filter whose choices are the names of `model`'s rows.
-
-    The stock filter would scan every run to find its choices.
-    """
-
-    class Filter(admin.SimpleListFilter):
-        title, parameter_name = label, column
-
-        def lookups(self, request: HttpRequest, model_admin: Any) -> Any:
-            names = {*model.objects.values_list("name", flat=True), self.value() or ""} - {""}
-            return [(name, name) for name in sorted(names)]
-
-        def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-            name = self.value()
-            return queryset.filter(**{column: name.replace("\0", "")}) if name else queryset
-
-    return Filter
+def _check_cancel(user: Any, run: Run) -> None:
+    access.require_steer(user, run)
+    if run.is_finished:
+        raise Conflict(f"It has already ended: {run.status}.")
 
 
-def _as_id(text: str) -> UUID | None:
-    try:
-        return UUID(text)
-    except ValueError:
-        return None
+def _cancel(user: Any, run: Run) -> None:
+    if (status := runs.cancel(run).status) != Run.Status.CANCELLED:
+        raise Conflict(f"It has already ended: {status}.")
+
+
+def _check_resume(user: Any, run: Run) -> None:
+    access.require_resume(user, run)
+    if run.status != Run.Status.FAILED:
+        raise Conflict(f"Only a failed run can be resumed, and this one is {run.status}.")
+    if run.parent_id:
+        raise Conflict("A sub-agent's failure has already gone to its parent. Resume the run at the top instead.")
+
+
+def _resume(user: Any, run: Run) -> None:
+    runs.resume(run)
+
+
+_CANCEL = BulkAction(
+    name="cancel",
+    verb="Cancel",
+    done="Cancelled",
+    consequence="Their sub-agents stop too, and what their tools did stays done. A cancelled run cannot be resumed.",
+    check=_check_cancel,
+    act=_cancel,
+    describe=_task,
+)
+_RESUME = BulkAction(
+    name="resume",
+    verb="Resume",
+    done="Resumed",
+    consequence="Each goes on from its last step. It spends money, and its tools act for real.",
+    check=_check_resume,
+    act=_resume,
+    describe=lambda run: f"({run.error_code}) {_task(run)}",
+)
 
 
 @admin.register(Run)
 class RunAdmin(ReadOnly, PagesAdmin):
-    list_display = ["summary", "page_link", "status", "cost_text", "owner", "created"]
+    class Media:
+        css = {"all": ["agents_app/admin_lists.css"]}
+
+    list_display = ["summary", "state_and_error", "served_by", "cost_text", "created"]
     view_on_site = False
     list_filter = [
+        *USAGE_FILTERS,
+        ErrorModelAndTime,
         "status",
-        _by_name("agent", "agent", AgentDefinition),
-        _by_name("backend", "backend_name", DelegationBackend),
+        by_name("agent", "agent", AgentDefinition),
+        by_name("backend", "backend_name", DelegationBackend),
         "waiting_for",
         "priority",
         ("parent", admin.EmptyFieldListFilter),
         "created_at",
-        *USAGE_FILTERS,
     ]
     list_select_related = ["owner"]
     list_per_page = 50
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
-    search_fields = ["agent", "task", "error_code"]
+    search_fields = ["task"]  # Any field makes the admin show its search box.
+    change_list_template = "agents_app/admin/run_list.html"
     actions = ["cancel", "resume"]
     fields = [
         "page_link",
@@ -102,38 +126,27 @@ class RunAdmin(ReadOnly, PagesAdmin):
         return [name for name in self.fields if may_read or name != "version_link"]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
-        term = search_term.strip().replace("\0", "")
-        if term and (named := queryset.filter(Q(thread=term) | Q(pk=_as_id(term)))).exists():
-            return named, False
-        return super().get_search_results(request, queryset, term)
+        return finding.search(queryset, search_term), False
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
 
     def has_view_permission(self, request: HttpRequest, obj: Run | None = None) -> bool:
         return access.can_list_runs(request.user)
 
-    @admin.action(description="Cancel the selected runs", permissions=["view"])
-    def cancel(self, request: HttpRequest, chosen: QuerySet[Run]) -> None:
-        unfinished = chosen.filter(status__in=Run.UNFINISHED)
-        self._each(request, unfinished, access.require_steer, runs.cancel, "Cancelled")
+    def has_cancel_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm(access.STEER_ALL) or access.can_start(request.user)
 
-    @admin.action(description="Resume the selected runs that failed", permissions=["view"])
-    def resume(self, request: HttpRequest, chosen: QuerySet[Run]) -> None:
-        self._each(request, chosen.filter(status=Run.Status.FAILED), access.require_resume, runs.resume, "Resumed")
+    def has_resume_permission(self, request: HttpRequest) -> bool:
+        return access.can_start(request.user)
 
-    def _each(
-        self, request: HttpRequest, chosen: Any, check: Callable[..., None], act: Callable[[Run], Any], verb: str
-    ) -> None:
-        found, refusals = list(chosen[: _MOST_AT_ONCE + 1]), []
-        for run in found[:_MOST_AT_ONCE]:
-            try:
-                check(request.user, run)
-                act(run)
-            except AgentsError as error:
-                refusals.append(f"{run}: {error}")
-        done = len(found[:_MOST_AT_ONCE]) - len(refusals)
-        rest = f" At most {_MOST_AT_ONCE:,} are taken at once, so repeat this." if len(found) > _MOST_AT_ONCE else ""
-        self.message_user(request, f"{verb}: {done}. Refused: {len(refusals)}.{rest}")
-        for refusal in refusals[:_REFUSALS_SHOWN]:
-            self.message_user(request, refusal, messages.WARNING)
+    @admin.action(description="Cancel the selected runs", permissions=["cancel"])
+    def cancel(self, request: HttpRequest, chosen: QuerySet[Run]) -> HttpResponse | None:
+        return _CANCEL(self, request, chosen)
+
+    @admin.action(description="Resume the selected runs that failed", permissions=["resume"])
+    def resume(self, request: HttpRequest, chosen: QuerySet[Run]) -> HttpResponse | None:
+        return _RESUME(self, request, chosen)
 
     @admin.display(description="Version")
     def version_link(self, run: Run) -> str:
@@ -155,11 +168,28 @@ class RunAdmin(ReadOnly, PagesAdmin):
 
     @admin.display(description="Run")
     def summary(self, run: Run) -> str:
-        return format_html("{} <span>{}</span>", run, Truncator(run.task[:200] or as_text(run.inputs)).chars(60))
+        return format_html("{} <span>{}</span>", run, _task(run))
 
-    @admin.display(ordering="created_at")
+    @admin.display(description="Status and error", ordering="status")
+    def state_and_error(self, run: Run) -> str:
+        state = format_html("{} {}", run.get_status_display(), self.page_link(run))
+        if run.status != Run.Status.FAILED:
+            return state
+        same, message = urlencode({"error_code": run.error_code}), Truncator(run.error_message[:200]).chars(90)
+        return format_html('{} <span><a href="?{}">{}</a>: {}</span>', state, same, run.error_code, message)
+
+    @admin.display(description="Model", ordering="model")
+    def served_by(self, run: Run) -> str:
+        same = urlencode({"model": f"{run.provider}:{run.model}"})
+        return format_html('<a href="?{}">{}</a> <span>{}</span>', same, run.model, run.provider)
+
+    @admin.display(description="Started", ordering="created_at")
     def created(self, run: Run) -> str:
-        return date_format(timezone.localtime(run.created_at), "M j, H:i")
+        same = urlencode({"hour": finding.hour_of(run.created_at)})
+        when = date_format(timezone.localtime(run.created_at), "M j, H:i")
+        return format_html(
+            '<a href="?{}" title="The runs of this hour">{}</a> <span>{}</span>', same, when, run.owner or ""
+        )
 
     @admin.display(description="Task")
     def task_text(self, run: Run) -> str:

@@ -7,7 +7,7 @@ from django import forms
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 
-from .. import access, conf, limits
+from .. import access, conf, limits, submissions
 from ..connectors.tools import build_tool
 from ..core.backend import Backend
 from ..core.errors import AgentsError, ConfigurationError
@@ -30,6 +30,8 @@ def tool_page(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
     row = admin.row(request, pk, admin.has_change_permission)
     context: dict[str, Any] = {"original": row}
     try:
+        if not row.is_active:
+            raise ConfigurationError(f'"{row.name}" is switched off. Switch it on to try it.')
         tool = build_tool(lookup.find_tool(row))
         if tool.needs_run:
             raise ConfigurationError("This tool works only inside a run.")
@@ -48,7 +50,8 @@ def tool_page(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
             context["seconds"] = time.monotonic() - started
     except AgentsError as error:
         context["problem"] = error.message
-    return admin.page(request, "try_tool", f"Try {row}", **context)
+    page = admin.page(request, "try_tool", f"Try {row}", **context)
+    return submissions.acted(page) if "outcome" in context else page
 
 
 def _inputs(tool: Tool) -> Keys:
@@ -94,7 +97,8 @@ def provider_page(admin: PagesAdmin, request: HttpRequest) -> HttpResponse:
             context["problem"] = conf.secrets().redact(error.message)
     hidden = conf.config().offline_providers.values()
     providers = [provider for name, provider in conf.providers().items() if name not in hidden]
-    return admin.page(request, "providers", "Providers", providers=providers, **context)
+    page = admin.page(request, "providers", "Providers", providers=providers, **context)
+    return submissions.acted(page) if form.is_valid() else page
 
 
 def _ask(provider: str, model: str, backend: DelegationBackend | None, prompt: str) -> JSONObject:

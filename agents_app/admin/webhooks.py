@@ -3,7 +3,8 @@
 from typing import Any
 
 from django.contrib import admin
-from django.http import HttpRequest
+from django.db.models import Exists, OuterRef
+from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.html import format_html
 
@@ -13,6 +14,7 @@ from ..core.errors import ConfigurationError
 from ..core.secrets import reference
 from ..models import Delivery, Webhook
 from .base import ColumnWidgets, PagesAdmin, ReadOnly
+from .bulk import BulkAction
 from .forms import DefinitionForm
 
 
@@ -42,23 +44,59 @@ class WebhookAdmin(ColumnWidgets, PagesAdmin):
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return super().has_change_permission(request) and request.user.has_perm(access.SEE_ALL)
 
+    def get_queryset(self, request: HttpRequest) -> Any:
+        failing = webhooks.failing(Delivery.objects.filter(webhook=OuterRef("pk")))
+        return super().get_queryset(request).annotate(is_failing=Exists(failing))
+
     @admin.display(description="Deliveries")
-    def sent(self, hook: Webhook) -> str:
-        url = reverse("admin:agents_app_delivery_changelist", query={"webhook__id__exact": hook.pk})
-        return format_html('<a href="{}">Show</a>', url)
+    def sent(self, hook: Any) -> str:
+        query = {"webhook__id__exact": hook.pk, **({"failing": "retrying"} if hook.is_failing else {})}
+        url = reverse("admin:agents_app_delivery_changelist", query=query)
+        return format_html('<a href="{}">{}</a>', url, "Some are failing" if hook.is_failing else "Show")
+
+
+class _Failing(admin.SimpleListFilter):
+    title, parameter_name = "failure", "failing"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Any:
+        return [("retrying", "Failing, and being retried"), ("any", "Failing or given up")]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        retrying = webhooks.failing(queryset)
+        found = {"retrying": retrying, "any": retrying | queryset.filter(status=Delivery.Status.FAILED)}
+        return found.get(self.value() or "", queryset)
+
+
+def _send_again(user: Any, delivery: Delivery) -> None:
+    webhooks.send_again(Delivery.objects.filter(pk=delivery.pk))
+
+
+_SEND_AGAIN = BulkAction(
+    name="send_again",
+    verb="Send",
+    done="Queued to be sent again",
+    consequence="Each message goes out again with the same webhook-id, even if its receiver has had it.",
+    check=lambda user, delivery: webhooks.check_sendable(delivery),
+    act=_send_again,
+    describe=lambda delivery: f"to {delivery.webhook}. {delivery.outcome}",
+)
 
 
 @admin.register(Delivery)
 class DeliveryAdmin(ReadOnly, PagesAdmin):
-    list_display = ["__str__", "webhook", "status", "attempts", "outcome", "due_at", "created_at"]
-    list_filter = ["status", "webhook"]
-    list_select_related = ["webhook"]
+    class Media:
+        css = {"all": ["agents_app/admin_lists.css"]}
+
+    list_display = ["__str__", "webhook", "state", "attempts", "outcome", "due_at", "created_at"]
+    list_filter = [_Failing, "status", "webhook"]
     fields = ["id", "webhook", "run", "event", "status", "attempts", "outcome", "due_at", "created_at", "body"]
     show_full_result_count = False
     actions = ["send_again"]
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        return Delivery.objects.filter(run__in=access.visible_runs(request.user)).defer("body")
+        return (
+            Delivery.objects.filter(run__in=access.visible_runs(request.user)).select_related("webhook").defer("body")
+        )
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return access.can_view(request.user, Webhook)
@@ -67,5 +105,9 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
         return request.user.has_perm("agents_app.change_webhook")
 
     @admin.action(description="Send the selected deliveries again", permissions=["resend"])
-    def send_again(self, request: HttpRequest, chosen: Any) -> None:
-        self.message_user(request, f"To be sent again: {webhooks.send_again(chosen)}.")
+    def send_again(self, request: HttpRequest, chosen: Any) -> HttpResponse | None:
+        return _SEND_AGAIN(self, request, chosen)
+
+    @admin.display(description="Status", ordering="status")
+    def state(self, delivery: Delivery) -> str:
+        return "Retrying" if delivery.due_at and delivery.outcome else str(delivery.get_status_display())

@@ -9,6 +9,7 @@ from ..core.budget import Budget
 from ..core.errors import suggest
 from ..core.llm.options import PORTABLE
 from ..core.priority import PRIORITIES
+from ..finding import LONGEST_SEARCH
 from ..models import Run
 
 _LONGEST_NOTE = 10_000
@@ -101,6 +102,15 @@ class RunFilters(Filters):
     top = s.BooleanField(source="parent__isnull", required=False, help_text="True leaves out sub-agents' runs.")
     created_after = s.DateTimeField(source="created_at__gte", required=False, input_formats=["iso-8601"])
     created_before = s.DateTimeField(source="created_at__lt", required=False, input_formats=["iso-8601"])
+    error = s.CharField(required=False, max_length=64, help_text="The code that the run failed with.")
+    model = s.CharField(
+        required=False, max_length=401, help_text="A model, a provider or provider:model that it asked."
+    )
+    search = s.CharField(
+        required=False,
+        max_length=LONGEST_SEARCH,
+        help_text="An id or its first 8 digits, a thread, or words of the task, agent, model or error.",
+    )
 
 
 class ThreadFilters(Filters):

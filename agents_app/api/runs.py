@@ -13,7 +13,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from .. import access, asgi, runs
+from .. import access, asgi, finding, runs
 from ..models import Run
 from ..runtime.control import wait
 from ..runtime.history import attachments, conversations, rebuild_request
@@ -28,12 +28,15 @@ _STARTED = {202: outputs.RunDetail, 200: OpenApiResponse(outputs.RunDetail, "Wit
 
 class Runs(View):
     parser_classes = [JSONParser, UploadParser]
+    loaded_by_pages = ("events", "file")
 
     @route("List runs, newest first", {200: page_of(outputs.RunSummary)}, inputs.RunFilters, *PAGING)
     def list(self, request: Request) -> Response:
         filters = self.query(inputs.RunFilters)
         about_one = filters.keys() & {"trial", "root", "parent"}
-        found = (access.visible_runs if about_one else access.listed_runs)(request.user).filter(**filters)
+        found = (access.visible_runs if about_one else access.listed_runs)(request.user)
+        found = finding.narrow(found, error_code=filters.pop("error", ""), model=filters.pop("model", ""))
+        found = finding.search(found, filters.pop("search", "")).filter(**filters)
         return self.page(found.defer("pins", "instructions"), outputs.RunSummary, "-created_at")
 
     @route(
@@ -47,7 +50,7 @@ class Runs(View):
     def create(self, request: Request) -> Response:
         access.require_start(request.user)
         data = self.body(inputs.Start)
-        access.require_run(request.user, data["agent"], data.get("backend"))
+        access.require_run(request.user, data["agent"], data["backend"])
         data["files"] = request.FILES.getlist("files")
         key = request.headers.get("Idempotency-Key")
         return self._show(runs.start(**data, user=request.user, idempotency_key=key), 202)
@@ -124,9 +127,8 @@ class Runs(View):
     @action(detail=True, methods=["post"], parser_classes=[JSONParser])
     def branch(self, request: Request, pk: str) -> Response:
         run = self._run(pk)
-        access.require_again(request.user, run)
         data = self.body(inputs.Branch)
-        access.require_again(request.user, run, data.get("backend"))
+        access.require_again(request.user, run, data["backend"])
         return self._show(runs.branch(run, **data, user=request.user), 202)
 
     def _run(self, pk: str) -> Run:

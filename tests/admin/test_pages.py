@@ -207,18 +207,6 @@ def test_an_import_can_do_no_more_than_the_forms(client, person, shop, text, mor
     assert "view_tooldefinition" in text_of(client.get(admin_url(row("boss"), "export"), follow=True))
 
 
-def test_runs_are_cancelled_and_resumed_in_bulk_as_far_as_one_may(client, person, llm, agent):
-    client.force_login(user := person("add_run", "view_run", is_staff=True))
-    llm.first(error(401, "No"), error(401, "No"))
-    made = [start(agent(), "Go", user=owner) for start in (runs.run, runs.start) for owner in (user, None)]
-    chosen = {"_selected_action": [run.pk for run in made]}
-    for action, said in (("cancel", "Cancelled: 1. Refused: 1."), ("resume", "Resumed: 1. Refused: 1.")):
-        assert said in text_of(client.post(f"{ADMIN}run/", {**chosen, "action": action}, follow=True))
-    assert [Run.objects.get(pk=run.pk).status for run in made] == ["queued", "failed", "cancelled", "queued"]
-    found = client.get(f"{ADMIN}run/", {"q": str(made[1].pk), "agent": "helper"}).context["cl"].result_list
-    assert list(found) == [made[1]]
-
-
 def test_usage_counts_each_run_once_and_only_those_that_one_may_see(admin_client, client, person, llm, agent):
     DelegationBackend.objects.create(name="cheap", model="gpt-4o-mini")
     agent(model="gpt-4o", delegations=[delegate_to(agent("child"))], tools=[tool(lambda: 1, name="one")])

@@ -10,6 +10,7 @@ from standardwebhooks import Webhook as Verifier
 from agents_app import InvalidRequest, delegate_to, runs, tool, webhooks
 from agents_app.models import AgentDefinition, Delivery, Run, Webhook
 from agents_app.tasks import start_run
+from tests.support.bulk import ask, confirm
 from tests.support.forms import text_of
 from tests.support.loopback import Raw, until
 from tests.support.runs import open_approvals
@@ -89,7 +90,7 @@ def test_retries_back_off_under_one_id_then_end_and_a_person_can_send_it_again(r
     delivery, listing = Delivery.objects.get(), "/admin/agents_app/delivery/"
     assert "Failed 9 HTTP 302" in text_of(admin_client.get(listing))
     receiver.handle = lambda seen: {}
-    admin_client.post(listing, {"action": "send_again", "_selected_action": delivery.pk})
+    confirm(admin_client, ask(admin_client, listing, "send_again", [delivery]))
     webhooks.send_due()
     assert [(seen.path, seen.headers["webhook-id"]) for seen in receiver.requests] == [
         ("/in?a=1", str(delivery.pk))
