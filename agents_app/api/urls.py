@@ -1,7 +1,7 @@
 from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
-from . import approvals, definitions, openapi, runs, served_calls, trials
+from . import approvals, definitions, openapi, runs, served_calls, trials, usage
 from .base import unknown_route
 
 router = SimpleRouter()
@@ -21,6 +21,7 @@ urlpatterns = [
         approvals.Approvals.as_view({"get": "retrieve", "post": "decide"}),
         name="api-approval-detail",
     ),
+    path("usage/", usage.Usage.as_view({"get": "read"}), name="api-usage"),
     path("schema/", openapi.Schema.as_view({"get": "read"}), name="api-schema"),
     path("docs/", openapi.browser, name="api-docs"),
     path("docs/<str:name>", openapi.asset, name="api-docs-asset"),

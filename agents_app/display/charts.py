@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from django.utils.html import format_html_join
+
 from .values import dollars, percent
 
 
@@ -27,6 +29,18 @@ class Bars:
     last: str
     series: list[str]
     boxes: list[Box]
+
+    @property
+    def rectangles(self) -> str:
+        """The boxes as SVG. A template's loop is slow over hundreds of them."""
+        return format_html_join(
+            "",
+            '<rect class="{}" x="{}" y="{}" width="{}" height="{}"><title>{}</title></rect>',
+            (
+                (box.series, *(f"{each:.3f}" for each in (box.x, box.y, box.width, box.height)), box.title)
+                for box in self.boxes
+            ),
+        )
 
 
 def bars(title: str, labels: list[str], series: Mapping[str, Sequence[float]], words: Callable[[float], str]) -> Bars:

@@ -8,6 +8,7 @@ from .definitions import (
     ToolDefinition,
 )
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
+from .ledger import LedgerLine
 from .pages import Provider, Usage
 from .runs import AgentVersion, Allowance, Attachment, ProviderPace, Run, SandboxState, Worker
 from .served_calls import ServedCall
@@ -26,6 +27,7 @@ __all__ = [
     "DelegationBackend",
     "Delivery",
     "Event",
+    "LedgerLine",
     "ModelCall",
     "ModelProfile",
     "Observation",

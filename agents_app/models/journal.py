@@ -10,7 +10,7 @@ from django.db.models import Q
 from ..core.errors import Failure
 from ..core.jsonvalues import JSONObject, as_text
 from ..core.memory import OPEN_CALL, CallStatus
-from .fields import DOLLARS, JSONTextField
+from .fields import DOLLARS, JSONTextField, defaulting_to
 from .runs import Run
 
 
@@ -148,10 +148,12 @@ class ModelCall(models.Model):
     error_message = JSONTextField(default=str)
     started_at = models.DateTimeField()
     seconds = models.FloatField()
+    is_booked = models.BooleanField(**defaulting_to(False), help_text="Whether the ledger has it.")
 
     class Meta:
         ordering = ["started_at"]
         default_permissions = ()
+        indexes = [models.Index(fields=["started_at"], condition=Q(is_booked=False), name="agents_request_unbooked")]
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.model}"

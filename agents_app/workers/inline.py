@@ -17,6 +17,7 @@ from django.db.models.functions import Now
 from .. import conf
 from ..core.errors import InvalidRequest
 from ..models import Run
+from ..runtime.control import ledger_totals
 from ..runtime.engine import loop
 from ..runtime.history import conversations
 from ..runtime.infra import background, wakeups
@@ -50,6 +51,8 @@ def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None
         finally:
             with suppress(DatabaseError):
                 root.update(inline_until=None)
+                # A site that only executes runs inline has no worker to do this.
+                ledger_totals.keep_up()
 
 
 @contextmanager

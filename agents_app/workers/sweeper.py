@@ -1,7 +1,7 @@
 """The sweep, which recovers everything that is overdue.
 
 That is expired leases, ended retry delays, passed deadlines, expired approvals, and turns that nothing blocks any
-more. It also calls the lines of paced runs, and starts the next cases of trials.
+more. It also calls the lines of paced runs, starts the next cases of trials, and folds the ledger.
 """
 
 import logging
@@ -15,6 +15,7 @@ from django.db.models.functions import Now
 from .. import conf, logs
 from ..core.errors import Failure
 from ..models import Allowance, Approval, Run
+from ..runtime.control import ledger_totals
 from ..runtime.history import conversations
 from ..runtime.infra.db import is_outage
 from ..runtime.state import approvals, budgets, pacing, run_states
@@ -53,6 +54,7 @@ def sweep(root_id: UUID | None = None, *, spare_leases: bool = False) -> None:
     if root_id is None:
         for trial_id in running.due():
             running.advance(trial_id)
+        ledger_totals.keep_up()
 
 
 def _sweep_tree(tree: Tree, timed: list[Run.Status]) -> None:

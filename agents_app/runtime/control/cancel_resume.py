@@ -11,7 +11,7 @@ from ...core.memory import CallStatus
 from ...definitions import model_selection, pinning
 from ...definitions.compile import agent_class
 from ...models import Allowance, Run, ToolCall
-from ..state import budgets, journal, run_states, side_effects
+from ..state import budgets, journal, ledger, run_states, side_effects
 from ..state.policy import policy_of
 from ..state.transaction import Tree, locked
 from . import start
@@ -51,8 +51,9 @@ def resume(run: Run, budget: Any, note: str) -> None:
             "resume_note": _resume_note(tree, note),
         }
         ended = {"finished_at": None, "output": None, "error_code": "", "error_message": ""}
-        served = {"provider": model.provider.name, "model": model.model_id}
-        run_states.queue(tree, run, resumed_after=journal.last_number(run), **fresh, **ended, **served)
+        ledger.take_back_failure(tree, run)
+        ledger.change_model(tree, run, model.provider.name, model.model_id)
+        run_states.queue(tree, run, resumed_after=journal.last_number(run), **fresh, **ended)
 
 
 def _resume_note(tree: Tree, note: str) -> str:

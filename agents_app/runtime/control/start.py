@@ -26,7 +26,7 @@ from ...models import AgentDefinition, Allowance, Attachment, Run, Step
 from ..history import attachments, conversations
 from ..infra import wakeups
 from ..infra.db import short_transaction
-from ..state import budgets, journal, run_states
+from ..state import budgets, journal, ledger, run_states
 from ..state.transaction import Tree, locked
 
 MAX_REQUEST_CHARACTERS = 1_000_000
@@ -157,6 +157,7 @@ def queue_new_run(tree: Tree, run: Run, spec: AgentSpec, inherited: list[int], r
     own += budgets.open_allowance(tree, run, requested, Allowance.RUN, "request", "this run")
     run_states.queue(tree, run, allowances=[*inherited, *(allowance.pk for allowance in own)])
     journal.add_marker(tree, run, 1, Step.Kind.TASK)
+    ledger.book_start(tree, run)
 
 
 def _read_request(task: Any, inputs: Any) -> tuple[str, JSONObject]:

@@ -14,6 +14,7 @@ from ...core.errors import Failure
 from ...core.jsonvalues import dumps
 from ...core.llm import corrections
 from ...core.llm.failures import rejected_call
+from ...core.llm.formats import meter
 from ...core.llm.model import timeout_of
 from ...core.llm.prices import cost_of
 from ...core.llm.types import Decision, ModelError, Reply, Request, Usage
@@ -23,7 +24,7 @@ from ..history import attachments
 from ..history.learned import corrections_after
 from ..infra import live
 from ..infra.db import release_connections
-from ..state import budgets, journal, pacing, run_states
+from ..state import budgets, journal, ledger, pacing, run_states
 from ..state.leases import LeaseLost
 from ..state.transaction import Tree, locked
 from . import approval_gate, backoff
@@ -32,6 +33,7 @@ from .claimed_run import ClaimedRun, Operation
 # A retry delay of up to this many seconds is spent on the worker. A longer one suspends the run.
 _LONGEST_PAUSE = 2.0
 _ASSUMED_OUTPUT_TOKENS = 4096
+_ABANDONED = Failure("abandoned", "The run was stopped or lost its worker while the model was answering.")
 
 
 class ModelRequest(Operation):
@@ -51,7 +53,7 @@ class ModelRequest(Operation):
         self.partial = live.PartialReply(claimed.lease.root_id, claimed.run.pk, claimed.step.number + 1)
         self.outcome: ReplyStep | ModelError | None = None
         self.usage: Usage | None = None
-        """Known as soon as there is a reply, even if reading the reply then fails."""
+        """What the provider has reported, even if its reply then breaks off, is refused or cannot be read."""
         self.not_before = 0.0
         """Its turn at the provider, on the monotonic clock."""
         self.token_seconds = 0.0
@@ -100,7 +102,7 @@ class ModelRequest(Operation):
 
     def salvage(self) -> None:
         """Record the request's cost and free its place at the provider, although its reply is dropped."""
-        has_ended = self.outcome is not None or self.usage is not None
+        has_ended = self.outcome is not None or self.usage is not None or self._is_abandoned
         if not (has_ended or self.not_before):
             return
         with locked(self.claimed.lease.root_id) as tree:
@@ -112,20 +114,31 @@ class ModelRequest(Operation):
                 self.attempt.step = None
                 self._record_attempt(tree, run)
 
+    @property
+    def _is_abandoned(self) -> bool:
+        return self.attempt.error_code == _ABANDONED.code
+
     def _generate(self, request: Request) -> Reply:
         claimed = self.claimed
         learned = corrections_after(claimed.memory.steps[-1], claimed.model)
         request = corrections.added(request, learned)
         release_connections()
-        reply = claimed.model.generate(
-            request, profile=claimed.profile, routing=conf.config().routing == "auto", on_text=self._on_text
-        )
-        self.attempt.request_digest, self.usage = reply.request_digest, reply.usage
+        billed: list[Usage] = []
+        try:
+            with meter.collecting(billed), self.partial.watching(self.action, claimed.last_event):
+                reply = claimed.model.generate(
+                    request, profile=claimed.profile, routing=conf.config().routing == "auto", on_text=self._on_text
+                )
+            billed.append(reply.usage)
+        finally:
+            self.usage = meter.total(billed)
+        self.attempt.request_digest = reply.request_digest
         # A model class with its own `generate` may not repeat the corrections that it was given.
         return replace(reply, decisions=corrections.merged(learned, (*reply.decisions, *claimed.decisions)))
 
     def _on_text(self, text: str) -> None:
         if self.claimed.lease.lost.is_set():
+            self.attempt.error_code, self.attempt.error_message = _ABANDONED.code, _ABANDONED.message
             raise LeaseLost
         self.partial.write(text)
 
@@ -168,9 +181,10 @@ class ModelRequest(Operation):
             for name, value in journal.fields(self.usage, journal.USAGE_FIELDS).items():
                 setattr(self.attempt, name, value)
             budgets.charge(tree, run, self.usage)
-        # If a reply reports no usage, the estimate stands.
-        if self.token_seconds and (self.usage is None or self.usage.tokens):
+        # If a reply reports no usage, or was not read to its end, the estimate stands.
+        if self.token_seconds and not self._is_abandoned and (self.usage is None or self.usage.tokens):
             pacing.correct_tokens(tree, self.attempt.provider, self.token_seconds, self.usage or Usage())
+        ledger.book_request(tree, run, self.attempt)
         tree.insert(self.attempt)
 
     def _settle_pace(self, tree: Tree, run: Run) -> None:
@@ -179,7 +193,7 @@ class ModelRequest(Operation):
         # Only a run's first refusal slows the others, because its request may be one that the limit can never admit.
         if isinstance(self.outcome, ModelError) and backoff.is_refusal(self.outcome) and not run.refusals:
             pacing.slow_down(tree, provider, model, self.attempt.seconds, self.outcome.retry_after)
-        elif self.usage is not None:
+        elif isinstance(self.outcome, ReplyStep) and self.usage is not None:
             pacing.speed_up(tree, provider, model)
 
     def _after_failure(self, tree: Tree, run: Run, error: ModelError) -> Operation | None:
@@ -220,7 +234,8 @@ class _FallBack(Operation):
     def record(self, tree: Tree, run: Run) -> None:
         provider, model = self.claimed.model.provider.name, self.claimed.model.model_id
         decision = Decision(action="fallback", subject=f"{provider}:{model}", reason=self.problem)
-        tree.update(run, fallback=self.claimed.fallback, provider=provider, model=model, attempts=0, refusals=0)
+        ledger.change_model(tree, run, provider, model)
+        tree.update(run, fallback=self.claimed.fallback, attempts=0, refusals=0)
         tree.update(run, pending_decisions=[*run.pending_decisions, asdict(decision)])
 
 

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ... import conf
-from ...models import Run, Trial
+from ...models import LedgerLine, Run, Trial
 
 
 class ExecutionPolicy:
@@ -24,6 +24,8 @@ class ExecutionPolicy:
     """Why the run cannot be resumed. Empty if it can."""
     branch_refusal = ""
     """Why the run cannot be branched. Empty if it can."""
+    purpose = LedgerLine.Purpose.RUN
+    """What the ledger books the run as."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -31,6 +33,10 @@ class ExecutionPolicy:
     def tool_user(self) -> Any:
         """Return the user that the run's tools act as."""
         return self.run.owner
+
+    def spender_id(self) -> Any:
+        """Return the id of the user whose usage the run adds to."""
+        return self.run.owner_id
 
     def pass_to(self, child: Run) -> None:
         """Put a new, unsaved child run under this policy too."""
@@ -47,10 +53,15 @@ class TrialPolicy(ExecutionPolicy):
     notifies = False  # A signal's or a webhook's receiver may have side effects.
     resume_refusal = "A trial's run cannot be resumed. Start another trial instead."
     branch_refusal = "A trial's run cannot be branched, because its calls were not real."
+    purpose = LedgerLine.Purpose.TRIAL
 
     def tool_user(self) -> Any:
         """Return the trial's owner, who must not gain the rights of the people whose runs are repeated."""
         return self.run.trial and self.run.trial.owner
+
+    def spender_id(self) -> Any:
+        """Return the trial's owner. The people whose runs are repeated did not ask for it."""
+        return Trial.objects.filter(runs=self.run).values_list("owner", flat=True).first()
 
     def pass_to(self, child: Run) -> None:
         child.trial_id = self.run.trial_id

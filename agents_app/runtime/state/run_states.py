@@ -11,7 +11,7 @@ from ... import conf, logs, signals
 from ...core.errors import Failure, shorten
 from ...definitions.compile import pinned_kind
 from ...models import Event, Run, SandboxState, Step, ToolCall
-from . import call_states, journal, outbox, side_effects
+from . import call_states, journal, ledger, outbox, side_effects
 from .policy import policy_of
 from .transaction import Tree, locked
 
@@ -96,6 +96,7 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
             tree.spend(tree.allowances[allowance_id], run.reserved_tokens, run.reserved_cost)
     # A request in flight keeps its place at the provider until its worker has closed it.
     _set_status(tree, run, status, due_at=None, finished_at=tree.now, output=output, sending_to=run.sending_to, **error)
+    ledger.book_end(tree, run)
     if status != Status.SUCCEEDED:
         for child in tree.runs(parent=run, status__in=Run.UNFINISHED):
             cancel(tree, child)

@@ -1,0 +1,3 @@
+"""The usage page."""
+
+from . import page  # noqa: F401

@@ -1,0 +1,66 @@
+"""The ledger of runs and spend. It holds names and numbers only, and outlives what it counts."""
+
+from decimal import Decimal
+from uuid import uuid4
+
+from django.conf import settings
+from django.db import models
+
+
+class LedgerLine(models.Model):
+    """Amounts to add to the usage of one day. Every figure is a sum of lines, so any number may share a key.
+
+    Workers only insert entries, and so never wait for each other. `runtime.control.ledger_totals` replaces entries
+    with totals.
+    """
+
+    class Level(models.TextChoices):
+        ENTRY = "entry", "Counts for the site and for its owner"
+        SITE = "site", "A total of all owners"
+        OWNER = "owner", "A total of one owner"
+
+    class Purpose(models.TextChoices):
+        RUN = "run"
+        TRIAL = "trial"
+        TRY_OUT = "try_out"
+
+    KEY = ("day", "purpose", "agent", "backend", "model", "error_code")
+    SUMS = (
+        *("runs", "model_runs", "succeeded", "failed", "seconds"),
+        *("requests", "unpriced", "input_tokens", "output_tokens", "cost"),
+    )
+
+    id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
+    level = models.CharField(max_length=8, choices=Level, default=Level.ENTRY)
+    # Without a constraint, booking neither locks the user's row nor fails if the user has just been deleted.
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", db_constraint=False, db_index=False
+    )
+    day = models.DateField(help_text="In the site's time zone: when the request was made, or the run was started.")
+    purpose = models.CharField(max_length=8, choices=Purpose, default=Purpose.RUN)
+    agent = models.CharField(max_length=64, blank=True)
+    backend = models.CharField(max_length=64, blank=True)
+    model = models.CharField(max_length=401, help_text="As provider:model.")
+    error_code = models.CharField(max_length=64, blank=True, help_text="Why the runs in `failed` did.")
+
+    runs = models.BigIntegerField(default=0)
+    model_runs = models.BigIntegerField(default=0, help_text="Counts a run once for each model that it used.")
+    succeeded = models.BigIntegerField(default=0)
+    failed = models.BigIntegerField(default=0, help_text="Resuming a run books -1.")
+    seconds = models.FloatField(default=0, help_text="From start to answer, of the runs that succeeded.")
+    slowest = models.FloatField(default=0, help_text="The longest of those times.")
+    requests = models.BigIntegerField(default=0)
+    unpriced = models.BigIntegerField(default=0, help_text="Replies whose cost is unknown, and so not in `cost`.")
+    input_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
+    cost = models.DecimalField(max_digits=28, decimal_places=10, default=Decimal(0))
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["level", "day"], name="agents_ledger_level"),
+            models.Index(fields=["owner", "day"], name="agents_ledger_owner"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.day} {self.model}"
