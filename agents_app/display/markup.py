@@ -18,16 +18,17 @@ def markdown(text: str) -> SafeString:
     """Render Markdown without raw HTML or images. An image's URL could leak data to another host."""
     import nh3
 
-    return mark_safe(
-        nh3.clean(
-            _parser().render(text),
-            tags=_TAGS,
-            attributes={"*": set(), "a": {"href"}, "ol": {"start"}, "span": {"class"}},
-            url_schemes={"http", "https", "mailto"},
-            url_relative="deny",
-            link_rel="noopener noreferrer nofollow",
-        )
+    html = nh3.clean(
+        _parser().render(text),
+        tags=_TAGS,
+        attributes={"*": set(), "a": {"href"}, "ol": {"start"}, "span": {"class"}},
+        url_schemes={"http", "https", "mailto"},
+        url_relative="deny",
+        link_rel="noopener noreferrer nofollow",
     )
+    # A wide table scrolls by itself, also by keyboard. These tags can only be the parser's, because text is escaped.
+    framed = html.replace("<table>", '<div class="scroll" tabindex="0"><table>').replace("</table>", "</table></div>")
+    return mark_safe(framed)
 
 
 @lru_cache(maxsize=1024)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import access
+from ..core.agents import AGENTS
 from ..core.errors import Forbidden
-from ..models import Allowance, Run
+from ..definitions import lookup
+from ..models import AgentDefinition, Allowance, Run
 from ..runtime.state import budgets
 from ..runtime.state.policy import policy_of
 from . import values
@@ -16,7 +18,7 @@ _LIMITS: dict[str, tuple[str, str, Callable[[Any], str]]] = {
     "max_tokens": ("Total tokens", "1", "{:,}".format),
     "max_cost": ("Total dollars", "any", values.dollars),
     "max_calls": ("Total tool calls", "1", "{:,}".format),
-    "max_duration": ("Total seconds", "any", "{:,.1f} s".format),
+    "max_duration": ("Total seconds", "any", lambda seconds: f"{round(seconds, 3):,.10g} s"),
 }
 
 
@@ -42,13 +44,16 @@ class Resumption:
 
 
 def may_reply(user: Any, run: Run) -> bool:
-    return bool(run.thread) and run.owner_id == user.pk and access.can_run(user, run.agent)
+    is_own = bool(run.thread) and run.owner_id == user.pk
+    return is_own and access.can_run(user, run.agent) and _is_on(run.agent) and _exists(run.agent)
 
 
 def branch_refusal(user: Any, run: Run) -> str:
     """Say why the user cannot branch the run, or return nothing."""
     if not run.is_finished:
         return f"Only a run that has ended can be branched, and this one is {run.status}."
+    if not _is_on(run.agent):
+        return f'The agent "{run.agent}" is switched off.'
     return policy_of(run).branch_refusal or _refusal(access.require_again, user, run)
 
 
@@ -65,6 +70,14 @@ def resumption(user: Any, run: Run, posted: Mapping[str, Any]) -> Resumption | N
     if not user.has_perm(access.STEER_ALL):
         return Resumption(not is_spent, is_spent)
     return Resumption(True, is_spent, limits if is_spent or run.error_code == budgets.EXCEEDED else [])
+
+
+def _is_on(agent: str) -> bool:
+    return lookup.is_active(AgentDefinition, agent)
+
+
+def _exists(agent: str) -> bool:
+    return agent in AGENTS or AgentDefinition.objects.filter(name=agent).exists()
 
 
 def _refusal(require: Callable[[Any, Run], None], user: Any, run: Run) -> str:

@@ -1,14 +1,18 @@
 import json
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from django import template
+from django.apps import apps
+from django.contrib.admin.sites import all_sites
+from django.urls import NoReverseMatch, reverse
 from django.utils import dateformat, timezone
 from django.utils.html import format_html
 
-from .. import access
+from .. import access, finding
 from ..display import markup, offers, values
-from ..models import Approval, Run
+from ..models import AgentDefinition, Approval, Run
 
 register = template.Library()
 register.filter("markdown", markup.markdown)
@@ -30,6 +34,21 @@ def may_decide(user: Any, approval: Approval) -> bool:
 
 
 @register.filter
+def may_see_versions(user: Any) -> bool:
+    return bool(user.is_staff and access.can_view(user, AgentDefinition))
+
+
+@register.filter
+def hour(when: datetime) -> str:
+    return finding.hour_of(when)
+
+
+@register.filter
+def short_id(run: Run) -> str:
+    return str(run.pk)[:8]
+
+
+@register.filter
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, indent=2)
 
@@ -39,8 +58,7 @@ def moment(when: datetime | None, seconds: bool = False) -> str:
     """Show a time in the server's zone, which it names. times.js changes it to the reader's."""
     if when is None:
         return ""
-    # Without USE_TZ, a stored time has no zone and is in the server's.
-    local = timezone.localtime(when if timezone.is_aware(when) else timezone.make_aware(when))
+    local = timezone.localtime(when)
     year = "" if local.year == timezone.now().year else " Y,"
     text = dateformat.format(local, f"M j,{year} H:i{':s' if seconds else ''} e")
     exact, precision = local.isoformat(timespec="seconds"), "seconds" if seconds else "minutes"
@@ -58,3 +76,22 @@ def resume_form(context: template.Context, run: Run, page: str = "") -> dict[str
     """Show the form that resumes a failed run, or say who can resume it."""
     posted = context["request"].POST
     return {"run": run, "page": page, "offer": offers.resumption(context["user"], run, posted), "posted": posted}
+
+
+@register.simple_tag(takes_context=True)
+def typed_for(context: template.Context, approval: Approval) -> Any:
+    """Return what was posted, if the post was a decision on this approval, so that a refusal loses none of it."""
+    request = context["request"]
+    return request.POST if request.path == reverse("agents_app:decide", args=[approval.pk]) else {}
+
+
+@register.simple_tag(takes_context=True)
+def admin_url(context: template.Context) -> str:
+    """Return the address of our part of the admin, if the host has one and it holds anything for the user."""
+    request = context["request"]
+    sites = list(all_sites) if apps.is_installed("django.contrib.admin") else []
+    for site in sorted(sites, key=lambda site: (site.name != "admin", site.name)):
+        with suppress(NoReverseMatch):
+            if site.has_permission(request) and (found := site.get_app_list(request, "agents_app")):
+                return str(found[0]["app_url"])
+    return ""

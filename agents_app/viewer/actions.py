@@ -1,6 +1,6 @@
 """The views that the pages' forms post to. An error is shown on the page that held the form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -17,14 +17,14 @@ from ..display import offers
 from ..models import Run, ToolCall
 from ..runtime.history import conversations
 from ..runtime.state import journal
-from . import guards, pages
+from . import guards, list_page, pages
 from .forms import BranchForm, DecisionForm, MessageForm, ResumeForm, StartForm
 
 
 @guards.form(has_page=True)
 def list_or_start(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
-        return pages.list_page(request)
+        return list_page.render(request)
     form = StartForm(request.user, request.POST, request.FILES)
 
     def submit() -> Run:
@@ -32,7 +32,7 @@ def list_or_start(request: HttpRequest) -> HttpResponse:
         data = _valid(form)
         return runs.start(**{**data, "backend": data.get("backend") or None}, user=request.user)
 
-    return _act(request, submit, partial(pages.list_page, request, form))
+    return _act(request, submit, partial(list_page.render, request, form))
 
 
 @guards.form()
@@ -85,7 +85,7 @@ def decide(request: HttpRequest, pk: UUID) -> HttpResponse:
 
     def submit() -> Run | str:
         access.require_decide(request.user, approval)
-        runs.decide(approval, **_valid(DecisionForm(request.POST)), user=request.user)
+        runs.decide(approval, **_valid(DecisionForm(approval, request.POST)), user=request.user)
         return "agents_app:inbox" if origin == "inbox" else _next_page(request, shown)
 
     page = partial(pages.inbox_page, request) if origin == "inbox" else partial(pages.run_page, request, shown)
@@ -102,6 +102,7 @@ def branch(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
         made = ToolCall.objects.filter(run=run, step__number__gt=number, attempts__gt=0)
         repeatable = made.filter(Q(has_effects=True) | Q(child_run__isnull=False)).values_list("name", flat=True)
         context = {"run": run, "number": number, "form": form, "later": sorted(set(repeatable)), "problem": problem}
+        context["turns_before"] = conversations.earlier_turns(run, 0)[1]
         context["refusal"] = offers.branch_refusal(request.user, run)
         return guards.show(request, "branch", context, status)
 
@@ -129,8 +130,16 @@ def _visible(request: HttpRequest, pk: UUID) -> Run:
 
 def _valid(form: forms.Form) -> dict[str, Any]:
     if not form.is_valid():
-        raise InvalidRequest(" ".join(str(message) for errors in form.errors.values() for message in errors))
+        raise InvalidRequest(" ".join(_problems(form)))
     return form.cleaned_data
+
+
+def _problems(form: forms.Form) -> Iterator[str]:
+    for name, errors in form.errors.as_data().items():
+        for error in errors:
+            # Only Django's own messages have a code, and they do not say which field they mean.
+            label = f"{form[name].label}: " if error.code and name in form.fields else ""
+            yield from (label + message for message in error.messages)
 
 
 def _act(request: HttpRequest, submit: Callable[[], Any], page: Callable[[str, int], HttpResponse]) -> HttpResponse:

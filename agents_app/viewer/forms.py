@@ -12,7 +12,7 @@ from ..core.jsonvalues import JSONObject
 from ..definitions import lookup
 from ..display.form_json import parse_json
 from ..limits import MAX_UPLOAD_BYTES
-from ..models import DelegationBackend
+from ..models import Approval, DelegationBackend
 from ..runtime.history.attachments import MAX_FILES
 from .guards import FILE_LIMITS
 
@@ -93,15 +93,26 @@ class DecisionForm(forms.Form):
     result = forms.CharField(required=False)
     note = forms.CharField(required=False, max_length=10_000)
 
-    def __init__(self, posted: Any) -> None:
+    def __init__(self, approval: Approval, posted: Any) -> None:
         # The form posts all its fields, whichever button was pressed.
-        used = {"approve": "arguments", "resolve": "result"}.get(posted.get("decision"), "note")
-        super().__init__({name: posted.get(name) for name in ("decision", "note", used)})
+        decision = posted.get("decision")
+        used = {"approve": "arguments", "resolve": "result"}.get(decision, "note")
+        data = {name: posted.get(name) for name in ("decision", "note", used)}
+        if decision in ("deny", "retry"):
+            # What was typed in the box for an answer is then the reason.
+            data["note"] = "\n".join(filter(None, [posted.get("note"), posted.get("result")]))
+        super().__init__(data)
+        self.needs_result = decision == "resolve" and "result" not in (approval.call.late_outcome or {})
 
     def clean_arguments(self) -> Any:
         if self.data.get("arguments") is not None and self.cleaned_data["arguments"] is None:
             raise forms.ValidationError("The arguments are empty. Write {} for none, or reload for the original ones.")
         return self.cleaned_data["arguments"]
+
+    def clean_result(self) -> Any:
+        if self.needs_result and not self.cleaned_data["result"]:
+            raise forms.ValidationError("The box is empty. Type what the model should be told.")
+        return self.cleaned_data["result"]
 
     def clean(self) -> Any:
         if not self.cleaned_data.get("result"):
@@ -111,10 +122,10 @@ class DecisionForm(forms.Form):
 
 class ResumeForm(forms.Form):
     note = forms.CharField(required=False, max_length=10_000)
-    max_tokens = forms.IntegerField(required=False, min_value=1)
-    max_cost = forms.DecimalField(required=False, min_value=0)
-    max_calls = forms.IntegerField(required=False, min_value=1)
-    max_duration = forms.FloatField(required=False, min_value=0)
+    max_tokens = forms.IntegerField(label="Total tokens", required=False, min_value=1)
+    max_cost = forms.DecimalField(label="Total dollars", required=False, min_value=0)
+    max_calls = forms.IntegerField(label="Total tool calls", required=False, min_value=1)
+    max_duration = forms.FloatField(label="Total seconds", required=False, min_value=0)
 
 
 class BranchForm(forms.Form):

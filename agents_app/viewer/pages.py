@@ -1,12 +1,13 @@
 """The read-only views."""
 
-from datetime import datetime
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import Error as DatabaseError
 from django.db import transaction
+from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
@@ -17,44 +18,18 @@ from ..core.errors import AgentsError, shorten
 from ..core.jsonvalues import map_text
 from ..display import offers, values
 from ..models import Approval, Run
-from ..runtime.history import rebuild_request
+from ..runtime.history import attachments, conversations, rebuild_request
 from ..runtime.infra import worker_health
 from ..runtime.state import budgets
 from . import guards, timeline, trace
-from .forms import MessageForm, StartForm
+from .forms import MessageForm
 from .guards import show
 
 _LISTED = 50
 _TURNS_SHOWN = 10
-
-
-def list_page(
-    request: HttpRequest, form: StartForm | None = None, problem: str = "", status: int = 200
-) -> HttpResponse:
-    chosen = {
-        name: value for name in ("agent", "status") if (value := request.GET.get(name, "")).isprintable() and value
-    }
-    found = access.listed_runs(request.user).filter(parent=None, **chosen).defer("pins", "instructions", "output")
-    if before := _moment(request.GET.get("before", "")):
-        found = found.filter(created_at__lt=before)
-    listed = list(found[: _LISTED + 1])
-    form = form or StartForm(request.user, initial={name: request.GET.get(name) for name in ("agent", "backend")})
-    if "agent" in chosen and chosen["agent"] not in form.agents and not form.is_bound:
-        form.fields["agent"].widget.choices = [
-            ("", f'"{chosen["agent"]}" is switched off, or not yours to run'),
-            *form.agents.items(),
-        ]
-    stalled = any(run.status == Run.Status.QUEUED for run in listed)
-    context = {
-        "runs": listed[:_LISTED],
-        "older": listed[_LISTED - 1].created_at.isoformat() if len(listed) > _LISTED else "",
-        "chosen": chosen,
-        "statuses": Run.Status.values,
-        "form": form if access.can_start(request.user) else None,
-        "problem": problem,
-        "notice": stalled and worker_health.outage_notice(),
-    }
-    return show(request, "runs", context, status)
+_TURNS_NEARBY = 50  # The conversation page opens with at least this many turns.
+_DECISIONS_SHOWN = 10
+_RECENTLY = timedelta(days=1)
 
 
 @guards.page
@@ -64,13 +39,16 @@ def inbox(request: HttpRequest) -> HttpResponse:
 
 def inbox_page(request: HttpRequest, problem: str = "", status: int = 200) -> HttpResponse:
     mine, visible = access.decidable_approvals(request.user), access.visible_approvals(request.user).filter(decision="")
-    groups = [
-        list(each.select_related("call", "run__root").defer("run__pins", "run__root__pins")[: _LISTED + 1])
-        for each in (mine, visible.exclude(pk__in=mine))
-    ]
+    groups = [list(_with_details(each)[: _LISTED + 1]) for each in (mine, visible.exclude(pk__in=mine))]
+    latest = access.visible_approvals(request.user).filter(decided_at__gte=timezone.now() - _RECENTLY)
+    decided = _with_details(latest.exclude(decided_by_name="")).order_by("-decided_at")[:_DECISIONS_SHOWN]
     more = any(len(group) > _LISTED for group in groups)
     context = {"mine": groups[0][:_LISTED], "others": groups[1][:_LISTED], "more": more, "problem": problem}
-    return show(request, "inbox", context, status)
+    return show(request, "inbox", {**context, "decided": decided}, status)
+
+
+def _with_details(approvals: QuerySet[Approval]) -> QuerySet[Approval]:
+    return approvals.select_related("call", "run__root", "run__owner").defer("run__pins", "run__root__pins")
 
 
 @guards.page
@@ -94,7 +72,7 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
         "bars": timeline.bars(node),
         "seconds": ((run.finished_at or timezone.now()) - run.created_at).total_seconds(),
         "budgets": budgets.remaining(run),
-        "elsewhere": waits.exclude(pk__in=trace.approvals_shown(node)).select_related("call", "run")[:_LISTED],
+        "elsewhere": _with_details(waits.exclude(pk__in=trace.approvals_shown(node)))[:_LISTED],
         "earlier_page": node.first_shown - 1 if node.first_shown > 2 else None,
         "later_page": None if node.is_at_end else node.last_shown + trace.PAGE,
         "first_page": trace.PAGE,
@@ -130,22 +108,24 @@ def health(request: HttpRequest) -> HttpResponse:
 
 
 def _conversation(request: HttpRequest, run: Run) -> dict[str, Any]:
-    if not run.turn:
-        return {}
-    nearby = Run.objects.filter(thread=run.thread, turn__range=(run.turn - _TURNS_SHOWN, run.turn + 1))
-    turns = list(nearby.defer("pins", "instructions").order_by("turn"))
-    following = turns[-1] if turns[-1].turn > run.turn else None
+    """Return the turns before and after this one, and the form for the next message."""
+    earlier, count = conversations.earlier_turns(run, _TURNS_SHOWN)
+    # A branch can outlive its owner's right to see the conversation that it came from.
+    linked = [each for each in (*(turn.pk for turn in earlier), run.origin_id) if each]
+    visible = set(access.visible_runs(request.user).filter(pk__in=linked).values_list("pk", flat=True))
+    turns = [turn for turn in earlier if turn.pk in visible]
+    later = Run.objects.filter(thread=run.thread, turn__gt=run.turn).order_by("turn")
+    following = later.only("task").first() if run.turn else None
     may_continue = run.is_finished and not following and offers.may_reply(request.user, run)
+    files = attachments.of_tasks(turns)
+    first_number = count - len(earlier) + 1
     return {
-        "turns": [each for each in turns if each.turn < run.turn],
+        "turns": [(number, turn, files[turn.pk]) for number, turn in enumerate(earlier, first_number) if turn in turns],
+        "turns_before": count,
+        "turns_left_out": count - len(turns),
+        "is_summarised": conversations.has_earlier_summary(run),
+        "sees_origin": run.origin_id in visible,
         "following": following,
+        "is_far_back": Run.objects.filter(thread=run.root.thread, turn__gt=run.root.turn + _TURNS_NEARBY).exists(),
         "form": MessageForm(request.POST or None, auto_id=False) if may_continue else None,
     }
-
-
-def _moment(text: str) -> datetime | None:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return None
-    return moment if moment.tzinfo and 1970 < moment.year < 9999 else None

@@ -40,7 +40,8 @@ PARTS += [
 def test_markdown_loads_nothing_and_runs_nothing(text):
     for tag in BeautifulSoup(markdown(text), "html.parser").find_all():
         assert tag.name not in ("img", "script")
-        assert tag.attrs.keys() <= {"href", "rel", "class"}
+        is_frame = (tag.name, tag.attrs) == ("div", {"class": ["scroll"], "tabindex": "0"})
+        assert is_frame or tag.attrs.keys() <= {"href", "rel", "class"}
         assert tag.get("href", "http://").startswith("http://")
 
 

@@ -124,6 +124,13 @@ def available_to(run: Run) -> QuerySet[Attachment]:
     return Attachment.objects.filter(run__root__in=[*earlier, *(each.root_id for each in (run, *origins))])
 
 
+def of_tasks(turns: list[Run]) -> dict[UUID, list[Attachment]]:
+    """Return the files that came with each turn's task. A branch refers to the files of its original."""
+    wanted = {turn.pk: [UUID(each["attachment"]) for each in turn.files] for turn in turns}
+    found = Attachment.objects.in_bulk([pk for pks in wanted.values() for pk in pks])
+    return {turn: [found[pk] for pk in pks if pk in found] for turn, pks in wanted.items()}
+
+
 def with_file_contents(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:
     """Return the messages with their attachments loaded.
 

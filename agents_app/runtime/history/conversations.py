@@ -59,6 +59,24 @@ def ancestry(run: Run) -> tuple[list[QuerySet[Run]], list[Run]]:
     return before, origins
 
 
+def earlier_turns(run: Run, most: int) -> tuple[list[Run], int]:
+    """Return the last `most` turns before this run, oldest first, and how many there are in all.
+
+    For a branch, they include the turns before the run that it was branched from.
+    """
+    found: list[Run] = []
+    count = 0
+    for turns in ancestry(run)[0]:
+        count += turns.count()
+        found += turns.defer("pins", "instructions").reverse()[: most - len(found)]
+    return found[::-1], count
+
+
+def has_earlier_summary(run: Run) -> bool:
+    """Whether the run's model gets a summary in place of some of the earlier turns."""
+    return any(turns.filter(steps__kind=Step.Kind.SUMMARY).exists() for turns in ancestry(run)[0])
+
+
 def earlier_steps(run: Run) -> list[memory.Step]:
     """Return the steps of the earlier turns, from the turn that has the last summary. The model sees none before it."""
     found: list[memory.Step] = []

@@ -23,3 +23,16 @@ export function localise(root) {
 localise(document);
 // An observer runs before the browser paints, so a time that arrives in any other way never shows the server's zone.
 new MutationObserver(() => localise(document)).observe(document.body, { subtree: true, childList: true, characterData: true });
+
+// A field for a time is read in the reader's zone too, and sent as an instant.
+for (const input of document.querySelectorAll("input[data-instant]")) {
+  if (input.dataset.instant) {
+    const when = new Date(input.dataset.instant);
+    input.value = new Date(when - when.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+  }
+  input.closest("label").querySelector("[data-zone]").textContent = new Intl.DateTimeFormat().resolvedOptions().timeZone;
+  input.form.addEventListener("formdata", ({ formData }) => {
+    const when = new Date(input.value);
+    if (!Number.isNaN(when.getTime())) formData.set(input.name, when.toISOString());
+  });
+}
