@@ -15,16 +15,21 @@ _HUNG_UP = "agents_app.hung_up"
 def limit_bodies(application: Any, limit: int = MAX_UPLOAD_BYTES) -> Any:
     """Wrap an ASGI application, so that it answers 413 to any body over `limit` bytes."""
     refusal = json.dumps({"error": {"code": "too_large", "message": f"A request may hold at most {limit:,} bytes."}})
+    plain = (
+        f"The files are too large, so nothing was done. A form may hold at most {limit / 10**6:g} MB. "
+        "Go back, where what you typed should still be, and choose fewer or smaller files."
+    )
 
     async def limited(scope: Any, receive: Any, send: Any) -> None:
-        stated = dict(scope.get("headers", ())).get(b"content-length", b"")
+        headers = dict(scope.get("headers", ()))
+        stated = headers.get(b"content-length", b"")
         received, gone = 0, threading.Event()
 
         async def refuse() -> None:
-            await send(
-                {"type": "http.response.start", "status": 413, "headers": [(b"content-type", b"application/json")]}
-            )
-            await send({"type": "http.response.body", "body": refusal.encode()})
+            is_browser = b"text/html" in headers.get(b"accept", b"")
+            kind, body = (b"text/plain", plain) if is_browser else (b"application/json", refusal)
+            await send({"type": "http.response.start", "status": 413, "headers": [(b"content-type", kind)]})
+            await send({"type": "http.response.body", "body": body.encode()})
 
         async def counted() -> Any:
             nonlocal received

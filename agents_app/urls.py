@@ -1,7 +1,7 @@
 from django.urls import include, path, register_converter
 
 from .api import mcp
-from .viewer import actions, conversation, pages
+from .viewer import actions, conversation, feed, pages
 
 app_name = "agents_app"
 register_converter(conversation.ThreadConverter, "agents_thread")
@@ -11,7 +11,9 @@ urlpatterns = [
     path("runs/", actions.list_or_start, name="runs"),
     path("runs/inbox/", pages.inbox, name="inbox"),
     path("runs/threads/<agents_thread:thread>/", conversation.conversation, name="conversation"),
+    path("runs/threads/<agents_thread:thread>/updates/", feed.of_conversation, name="conversation-updates"),
     path("runs/<uuid:pk>/", pages.run, name="run"),
+    path("runs/<uuid:pk>/updates/", feed.of_run, name="run-updates"),
     path("runs/<uuid:pk>/steps/<int:number>/request/", pages.sent_request, name="request"),
     path("runs/<uuid:pk>/steps/<int:number>/branch/", actions.branch, name="branch"),
     path("runs/<uuid:pk>/reply/", actions.reply, name="reply"),

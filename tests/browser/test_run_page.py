@@ -24,16 +24,17 @@ def test_a_new_user_follows_the_demos_link_and_approves_a_refund(demo, page):
 
     page.get_by_label("Continue the conversation").fill("Please refund order 43.")
     page.keyboard.press("Control+Enter")
-    expect(page.locator(".earlier")).to_contain_text("cracked lid")
+    expect(page.locator(".turn")).to_contain_text(["cracked lid", "Please refund order 43."])
     page.get_by_role("link", name="Inbox").click()
     expect(page.get_by_role("button", name="Approve")).to_be_enabled()
     page.get_by_role("button", name="Approve").press("Enter")
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()
     page.get_by_role("link", name="Agent runs").click()
     expect(page.locator("#runs li").first).to_contain_text("succeeded")
-    page.get_by_role("link", name="Please refund").click()
+    page.locator("#runs li a").first.click()
 
     expect(page.locator(".answer").last).to_contain_text("We have now refunded 349.00 on order 43.")
+    page.get_by_role("link", name="Steps of turn 2").click()
     expect(page.get_by_text("by demo")).to_be_visible()
 
 

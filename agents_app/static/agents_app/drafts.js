@@ -1,19 +1,31 @@
-// Shows a reply's text as it streams in. Pieces are stored by index, so a duplicate is shown once.
-const drafts = new Map();
+// Shows a reply's text as it streams in. An element with data-step shows all of that reply, and any other its answer.
+const replies = new Map();
 
-export function receive(pieces) {
-  for (const { run, step, attempt, index, text } of pieces) {
-    if (drafts.get(run)?.attempt !== attempt) drafts.set(run, { attempt, step, pieces: [] });
-    drafts.get(run).pieces[index] = text;
+export function receive(updates) {
+  for (const { run, draft, step, role, text, outcome } of updates) {
+    const parts = replies.get(run) ?? [];
+    const last = parts.at(-1);
+    if (outcome === "withdrawn") replies.delete(run);
+    else if (outcome === "note" && last) last.role = "note";
+    else if (outcome) continue;
+    else if (last?.draft === draft) last.text += text;
+    else replies.set(run, [...parts.filter((each) => each.step === step), { draft, step, role, text }]);
   }
-  show();
+  if (updates.length) show();
+}
+
+export function forget() {
+  replies.clear();
 }
 
 export function show() {
   for (const element of document.querySelectorAll("[data-draft]")) {
-    const draft = drafts.get(element.dataset.draft);
-    if (draft?.step !== Number(element.dataset.step)) continue;
-    const gap = draft.pieces.findIndex((piece) => piece === undefined);
-    element.textContent = (gap < 0 ? draft.pieces : draft.pieces.slice(0, gap)).join("");
+    const { draft: run, step } = element.dataset;
+    const isShown = (part) => (step ? part.step === Number(step) : part.role === "answer");
+    const text = (replies.get(run) ?? []).filter(isShown).map((part) => part.text).join("\n\n");
+    const shown = element.firstChild;
+    // Appending keeps a selection in the text so far.
+    if (shown && text.startsWith(shown.data)) shown.appendData(text.slice(shown.length));
+    else element.textContent = text;
   }
 }

@@ -1,32 +1,34 @@
-// Keeps the page up to date, and posts its forms without a reload. On each event it fetches the page again.
+// Keeps the page up to date. When something has changed it fetches the page again, and patches the difference in.
+// #main says how: data-url is the page, data-refresh a cheaper form of it, data-updates its feed, data-every a period.
 import * as drafts from "./drafts.js";
+import * as feed from "./feed.js";
 import { patch } from "./patch.js";
+import { postInPlace, renewTokens } from "./posting.js";
+import { getPage, Pause, report, Watchdog } from "./requests.js";
+import { localise } from "./times.js";
 
 const main = document.getElementById("main");
-const problem = document.getElementById("problem");
 const SHORTEST_PAUSE_MS = 100;
+const RETRY_MS = 2000;
 const SETTLING_MS = 1000;
-let source = null;
+const watchdog = new Watchdog();
+const pause = new Pause();
 let changed = false;
-// Responses can arrive out of order, so ignore one that is older than what is shown.
-let asked = 0;
-let shown = 0;
 
-async function load(url, options) {
-  const turn = ++asked;
-  const response = await fetch(url, options);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const fresh = page.getElementById("main");
-  const samePage = fresh?.dataset.url?.split("?")[0] === main.dataset.url?.split("?")[0];
-  if (response.ok && samePage && turn > shown && fresh.dataset.url === main.dataset.url) {
-    shown = turn;
-    document.title = page.title;
-    patch(document.getElementById("nav"), page.getElementById("nav"));
-    steadily(() => patch(main, fresh));
+function isThisPage(page) {
+  const path = (element) => element?.dataset.url?.split("?")[0];
+  return path(main) !== undefined && path(page.getElementById("main")) === path(main);
+}
+
+function show(page) {
+  localise(page);
+  document.title = page.title;
+  patch(document.getElementById("nav"), page.getElementById("nav"));
+  steadily(() => {
+    patch(main, page.getElementById("main"));
     drafts.show();
-    listen();
-  }
-  return { response, page, samePage };
+  });
+  renewTokens(page);
 }
 
 // Guard against a click landing on another approval's button that has just moved under the pointer.
@@ -42,65 +44,42 @@ function steadily(change) {
   }
 }
 
-function listen() {
-  if (source && (!main.dataset.events || source.readyState === EventSource.CLOSED)) {
-    source.close();
-    source = null;
-  }
-  if (source || !main.dataset.events) return;
-  source = new EventSource(main.dataset.events);
-  source.onmessage = () => (changed = true);
-  source.addEventListener("text", (event) => drafts.receive(JSON.parse(event.data)));
+async function refresh() {
+  const page = await getPage(main.dataset.refresh ?? main.dataset.url, watchdog).catch(() => null);
+  const works = page !== null && isThisPage(page);
+  if (works) show(page);
+  report("page", works);
+  return works;
 }
 
-async function follow() {
-  let refreshed = Date.now();
-  let pause = SHORTEST_PAUSE_MS;
+function refreshSoon() {
+  changed = true;
+  pause.end();
+}
+
+// Only this loop changes the page, one response at a time, so an older response never replaces a newer one.
+async function keepCurrent() {
   for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, pause));
-    pause = SHORTEST_PAUSE_MS;
     // Some changes have no event, such as the last worker going away.
-    const due = main.dataset.every && Date.now() - refreshed >= Number(main.dataset.every);
-    if (document.hidden || !(changed || due)) continue;
+    await pause.for(Number(main.dataset.every ?? 60_000));
+    if (!changed && (document.hidden || !main.dataset.every)) continue;
     changed = false;
-    refreshed = Date.now();
-    // If the server is restarting, a later refresh catches up.
-    const current = await load(main.dataset.url).then(({ samePage }) => samePage, () => false);
-    document.getElementById("stale").hidden = current;
+    const began = Date.now();
+    const works = await refresh();
+    if (!works && !document.hidden) refreshSoon();
     // Refresh less often if the page is slow to render.
-    pause = Math.max(SHORTEST_PAUSE_MS, Date.now() - refreshed);
+    const rest = works ? Math.min(Math.max(SHORTEST_PAUSE_MS, Date.now() - began), RETRY_MS) : RETRY_MS;
+    await new Promise((resolve) => setTimeout(resolve, rest));
   }
 }
 
-function complain(message) {
-  const banner = Object.assign(document.createElement("p"), { className: "banner error", textContent: message });
-  problem.replaceChildren(...(message ? [banner] : []));
-}
-
-async function submit(event) {
-  const form = event.target;
-  if (!("inPlace" in form.dataset)) return;
-  event.preventDefault();
-  if (form.ariaBusy || event.submitter?.ariaDisabled) return;
-  const body = new FormData(form, event.submitter);
-  form.ariaBusy = "true";
-  try {
-    const { response, page, samePage } = await load(form.action, { method: "POST", body });
-    if (response.redirected && new URL(response.url).searchParams.has("next")) {
-      return complain("Your login has expired, so this was not done. Copy what you typed, and reload the page.");
-    }
-    if (response.ok && !samePage) return location.assign(response.url);
-    const said = page.getElementById("problem")?.textContent.trim();
-    complain(response.ok ? "" : said || `The server refused this with HTTP ${response.status}.`);
-    changed = true;
-  } catch {
-    complain("The server could not be reached, so this may not have been done. What you typed is still here.");
-  } finally {
-    form.ariaBusy = null;
-  }
-}
-
-document.addEventListener("submit", submit);
+postInPlace({
+  isThisPage,
+  ended() {
+    refreshSoon();
+    if (main.dataset.updates) feed.attend();
+  },
+});
 document.addEventListener("keydown", (event) => {
   const form = event.target.form;
   if (event.target.name === "task" && event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
@@ -113,8 +92,20 @@ document.getElementById("id_agent")?.addEventListener("change", ({ target }) => 
   inputs.value = outlines[target.value] ?? "";
   inputs.closest("details").open ||= Boolean(inputs.value);
 });
-problem.addEventListener("click", () => complain(""));
 if (main.dataset.url) {
-  listen();
-  follow();
+  keepCurrent();
+  feed.follow({
+    address: () => main.dataset.updates,
+    receive(frame) {
+      drafts.receive(frame.drafts);
+      if (frame.changed) refreshSoon();
+    },
+    restart() {
+      drafts.forget();
+      refreshSoon();
+    },
+  });
+  // Much may have happened while the reader was elsewhere, such as a new login.
+  document.addEventListener("visibilitychange", () => document.hidden || refreshSoon());
+  for (const name of ["focus", "online"]) addEventListener(name, refreshSoon);
 }

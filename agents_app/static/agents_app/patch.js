@@ -11,6 +11,14 @@ export function patch(old, fresh) {
     else old.removeAttribute(name);
   }
   const byId = new Map([...old.children].map((each) => [each.id, each]));
+  if ("grows" in old.dataset) {
+    // The fresh element holds only the last children of a long list.
+    for (const child of [...fresh.children]) {
+      if (byId.has(child.id)) patch(byId.get(child.id), child);
+      else old.append(child);
+    }
+    return;
+  }
   let next = old.firstChild;
   const removeUntil = (kept) => {
     while (next && next !== kept) {

@@ -1,0 +1,78 @@
+// What the live pages' requests share: the warning that the page is stale, and a limit on how long one may hang.
+const PATIENCE_MS = 8000;
+const LONGEST_PATIENCE_MS = 64_000;
+const failing = new Set();
+
+// Shows the warning while any kind of request is failing.
+export function report(kind, works) {
+  if (works) failing.delete(kind);
+  else failing.add(kind);
+  document.getElementById("stale").hidden = !failing.size;
+}
+
+// Aborts a request that has been silent for too long. It waits longer each time, so a slow server gets through too.
+export class Watchdog {
+  #patience = PATIENCE_MS;
+  #timer;
+  #request;
+
+  start() {
+    this.#request = new AbortController();
+    this.#wait();
+    return this.#request.signal;
+  }
+
+  heard() {
+    this.#patience = PATIENCE_MS;
+    this.#wait();
+  }
+
+  // Ends the request, if it is still open.
+  stop() {
+    clearTimeout(this.#timer);
+    this.#request?.abort();
+  }
+
+  #wait() {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => {
+      this.#patience = Math.min(this.#patience * 1.5, LONGEST_PATIENCE_MS);
+      this.#request.abort(new DOMException("The server has not answered.", "TimeoutError"));
+    }, this.#patience);
+  }
+}
+
+export async function pageOf(response) {
+  return new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+export async function getPage(url, watchdog = new Watchdog()) {
+  try {
+    // Without no-store, the browser would queue this behind another tab's request for the same address.
+    const response = await fetch(url, { signal: watchdog.start(), cache: "no-store" });
+    const page = await pageOf(response);
+    if (!response.ok) throw new Error(`HTTP ${response.status}`);
+    watchdog.heard();
+    return page;
+  } finally {
+    watchdog.stop();
+  }
+}
+
+// A pause that `end` can cut short, even before it has begun.
+export class Pause {
+  #isEnded = false;
+  #resolve;
+
+  async for(milliseconds) {
+    let timer;
+    if (!this.#isEnded) await new Promise((resolve) => (timer = setTimeout((this.#resolve = resolve), milliseconds)));
+    clearTimeout(timer);
+    this.#isEnded = false;
+  }
+
+  end() {
+    this.#isEnded = true;
+    this.#resolve?.();
+  }
+}

@@ -1,0 +1,266 @@
+"""The conversation page, and what live.js does for every live page."""
+
+import signal
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.files import sideways_photo
+from tests.support.loopback import until
+from tests.support.model_server import error
+from tests.support.streaming import held_after
+from tests.support.wire import use
+
+AGENTS = """
+backend.base_url = "%s"
+tools = [{ name = "pay", method = "POST", path = "/", requires_approval = true }]
+agents = [{ name = "mine", provider = "openai", model = "gpt-5", tools = ["pay"] }]
+"""
+BELOW = "document.documentElement.scrollHeight - scrollY - innerHeight"
+STALE = "This page is not being updated"
+
+
+@pytest.fixture
+def go_on():
+    yield (event := threading.Event())
+    event.set()
+
+
+@pytest.fixture
+def served(request, site, llm, loopback, log_in):
+    site.environment |= llm.environment
+    site.set_up()
+    site.shop = loopback()
+    site.load(AGENTS % site.shop.url)
+    site.server = site.serve(getattr(request, "param", "agents_serve"))
+    site.conversation = f"{site.url}/runs/threads/t/"
+    log_in(f"{site.url}/runs/")
+    return site
+
+
+@pytest.fixture
+def tab(page, served):
+    """Opens a tab of one browser profile, whose tabs share their cookies and their six connections."""
+    profile = page.context.browser.new_context(storage_state=page.context.storage_state())
+    profile.on("weberror", lambda problem: page.errors.append(problem.error))
+    page.goto("about:blank")
+
+    def tab(url):
+        (opened := profile.new_page()).goto(url)
+        return opened
+
+    return tab
+
+
+def turn(site, task="Go."):
+    return site.wait(site.start("mine", task, thread="t"))
+
+
+def tasks(site):
+    return [run["task"] for run in reversed(site.get("runs/")["results"])]
+
+
+def send(page, text):
+    page.get_by_label("Continue the conversation").fill(text)
+    page.get_by_role("button", name="Send").click()
+
+
+def test_twelve_turns_with_an_image_are_one_page_that_follows_its_end(served, page, llm, inspect, go_on):
+    llm.script(lambda turn: f"**Answer {turn.number + 1}**\n\n- one\n- two")
+    turn(served, "Question 1")
+    page.goto(served.conversation)
+    page.evaluate("window.notReloaded = true")
+    photo = {"name": "lid.jpg", "mimeType": "image/jpeg", "buffer": sideways_photo((600, 400))}
+    for number in range(2, 12):
+        if number == 3:
+            page.get_by_label("Attach").set_input_files([photo])
+        send(page, f"Question {number}")
+        expect(page.get_by_text(f"Answer {number}", exact=True)).to_be_in_viewport()
+        expect(page.get_by_label("Continue the conversation")).to_have_value("")
+
+    # The last answer arrives while the reader is further up, and has begun the next message.
+    llm.first(held_after("Answer", use("final_answer", answer="**Answer 12**" + "\n\nMore." * 5), go_on))
+    send(page, "Question 12")
+    expect(page.locator(".draft")).to_contain_text("Answer 12")
+    page.keyboard.type("Half a thought")
+    page.locator(".attached img").scroll_into_view_if_needed()
+    expect(page.get_by_role("button", name="Go to the latest turn")).to_be_visible()
+    place = page.locator(".attached img").bounding_box()
+    go_on.set()
+    expect(page.locator(".answer strong")).to_have_text([f"Answer {number}" for number in range(1, 13)])
+    assert (page.locator(".attached img").bounding_box(), page.evaluate("notReloaded")) == (place, True)
+    expect(page.get_by_label("Continue the conversation")).to_have_value("Half a thought")
+    page.get_by_role("button", name="Go to the latest turn").click()
+    expect(page.get_by_role("link", name="Steps of turn 12")).to_be_in_viewport()
+
+    page.goto(served.conversation)
+    expect(page.locator(".attached img")).to_have_js_property("naturalWidth", 600)
+    page.wait_for_function(f"() => scrollY > 1000 && {BELOW} < 2")
+    expect(page.locator(".said .prose")).to_have_text([f"Question {number}" for number in range(1, 13)])
+    inspect("conversation")
+
+
+def test_earlier_turns_load_in_place_as_the_reader_scrolls_up(served, page):
+    served.manage(
+        "shell",
+        "-c",
+        "from agents_app import runs\nfrom django.contrib.auth.models import User\n"
+        "from agents_app.runtime.infra import wakeups\nwakeups.inline.set(True)\n"
+        "for n in range(1, 106): runs.cancel(runs.start('mine', f'Question {n}', thread='t', user=User.objects.get()))",
+    )
+    page.goto(served.conversation)
+    expect(page.get_by_text("Question 105")).to_be_in_viewport()
+    expect(page.locator(".turn")).to_have_count(100)
+    page.evaluate("scrollTo(0, 0)")
+    expect(page.locator(".turn")).to_have_count(105)
+    expect(page.get_by_text("Question 6", exact=True)).to_be_in_viewport()
+    send(page, "Question 106")
+    expect(page.locator(".answer")).to_be_in_viewport()
+    expect(page.locator(".said")).to_have_text([f"Question {number}" for number in range(1, 107)])
+
+
+def test_it_works_without_javascript(served, page, llm):
+    llm.script("Line.\n\n" * 40)
+    turn(served)
+    profile = page.context.browser.new_context(storage_state=page.context.storage_state(), java_script_enabled=False)
+    (plain := profile.new_page()).goto(served.conversation)
+    send(plain, "Again")
+    expect(plain.get_by_text("Again", exact=True)).to_be_in_viewport()
+    assert tasks(served) == ["Go.", "Again"]
+
+
+def test_a_double_click_sends_once_and_the_same_words_can_be_sent_again(served, page):
+    turn(served)
+    page.goto(served.conversation)
+    for count, delay in ((2, 0), (3, 200)):
+        page.get_by_label("Continue the conversation").fill("yes")
+        page.get_by_role("button", name="Send").dblclick(delay=delay)
+        expect(page.locator(".answer")).to_have_count(count)
+    expect(page.get_by_role("alert")).to_be_empty()
+    assert tasks(served) == ["Go.", "yes", "yes"]
+
+
+def test_a_message_whose_answer_was_lost_is_not_sent_twice_and_refusals_are_in_plain_words(served, page):
+    turn(served)
+    page.goto(served.conversation)
+
+    def lose_the_answer(route):
+        route.fetch(max_redirects=0)
+        route.abort()
+
+    page.route(served.conversation, lose_the_answer, times=1)
+    send(page, "yes")
+    expect(page.get_by_role("alert")).to_contain_text("may not have been done")
+    expect(page.locator(".answer")).to_have_count(2)
+    for status, words in ((502, "not answering properly"), (413, "too large"), (403, "reload the page")):
+        page.route(
+            served.conversation, lambda route, _, status=status: route.fulfill(status=status, body="<hr>"), times=1
+        )
+        page.get_by_role("button", name="Send").click()
+        expect(page.get_by_role("alert")).to_contain_text(words)
+        expect(page.get_by_label("Continue the conversation")).to_have_value("yes")
+    page.get_by_role("button", name="Send").click()
+    expect(page.get_by_label("Continue the conversation")).to_have_value("")
+    assert tasks(served) == ["Go.", "yes"]
+    page.errors[:] = [each for each in page.errors if "Failed to load resource" not in str(each)]
+
+
+@pytest.mark.parametrize("served", ["agents_serve", "runserver"], indirect=True)
+def test_a_final_answer_streams_on_both_pages_and_after_a_reload(served, tab, llm, go_on):
+    llm.script(held_after("Tea", use("final_answer", answer='Tea "é" <b>\n' + " " * 40 + "**End**"), go_on))
+    run = served.start("mine", thread="t")
+    pages = [tab(served.conversation), tab(f"{served.url}/runs/{run}/")]
+    for each in pages:
+        expect(each.locator(".draft")).to_have_text('Tea "é" <b>')
+        each.reload()
+        expect(each.locator(".draft")).to_have_text('Tea "é" <b>')
+    go_on.set()
+    for each in pages:
+        expect(each.locator(".answer strong")).to_have_text("End")
+        expect(each.locator(".draft")).to_have_count(0)
+
+
+def test_eight_open_tabs_all_keep_updating_and_approve_acts_at_once(served, tab, llm):
+    llm.script(use("pay"), "Paid.")
+    started = [served.start("mine", thread=f"t{number}") for number in range(8)]
+    served.approvals(8)
+    tabs = [
+        tab(f"{served.url}/runs/{run}/" if number % 4 else f"{served.url}/runs/threads/t{number}/")
+        for number, run in enumerate(started)
+    ]
+    assert not any(each.evaluate("document.hidden") for each in tabs)
+
+    # While seven others wait, a request that had to queue for a connection would not be sent at all.
+    tabs[7].get_by_role("button", name="Approve").click()
+    until(lambda: served.shop.requests, 10, "the approved call")
+    for approval in served.approvals(7):
+        assert served.api.post(f"approvals/{approval['id']}/", json={"decision": "approve"}).status_code == 200
+    for each in tabs:
+        expect(each.locator(".answer")).to_contain_text("Paid.")
+        expect(each.get_by_text(STALE)).to_be_hidden()
+
+
+def test_a_connection_that_hangs_gives_a_warning_and_then_recovers(served, tab, llm, inspect, page):
+    llm.script(use("pay"), "Paid.")
+    run = served.start("mine", thread="t")
+    [approval] = served.approvals()
+    page.goto(served.conversation)
+    inspect("conversation-approval")
+    pages = [page, tab(f"{served.url}/runs/{run}/"), tab(f"{served.url}/runs/inbox/")]
+
+    served.signal(served.server, signal.SIGSTOP)
+    for each in pages:
+        expect(each.get_by_text(STALE)).to_be_visible()
+    served.signal(served.server, signal.SIGCONT)
+    served.api.post(f"approvals/{approval['id']}/", json={"decision": "approve"})
+
+    for each, words in zip(pages, ("Paid.", "Paid.", "Nothing waits for you"), strict=True):
+        expect(each.get_by_text(words)).to_be_visible()
+        expect(each.get_by_text(STALE)).to_be_hidden()
+
+
+def test_the_pages_of_a_failed_run_notice_that_someone_else_resumed_it(served, tab, llm, page, inspect):
+    llm.first(error(401, "Bad key"))
+    run = turn(served)["id"]
+    page.goto(served.conversation)
+    inspect("conversation-failed")
+    pages = [page, tab(f"{served.url}/runs/{run}/")]
+    for each in pages:
+        expect(each.locator("[data-status]")).to_have_text("failed")
+    assert served.api.post(f"runs/{run}/resume/", json={}).status_code == 202
+    for each in pages:
+        expect(each.locator("[data-status]")).to_have_text("succeeded")
+        expect(each.get_by_role("button", name="Resume")).to_have_count(0)
+
+
+def test_after_logging_in_again_in_another_tab_a_message_can_be_sent(served, tab):
+    turn(served)
+    page = tab(served.conversation)
+    page.context.clear_cookies(name="sessionid")
+    send(page, "Still here")
+    expect(page.get_by_role("alert")).to_contain_text("Your login has expired, so this was not done")
+    expect(page.get_by_text(STALE)).to_be_visible()
+
+    def log_in_again():
+        page.context.clear_cookies(name="sessionid")
+        other = tab(f"{served.url}/runs/")
+        other.get_by_label("Username").fill("admin")
+        other.get_by_label("Password").fill("admin-password")
+        other.get_by_role("button", name="Log in").click()
+        other.wait_for_url("**/runs/")
+
+    # The page has been trying to refresh, so it gets the new login's token by itself.
+    log_in_again()
+    expect(page.get_by_text(STALE)).to_be_hidden()
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator(".answer")).to_have_count(2)
+
+    # This time it is kept from refreshing, and finds out only by sending.
+    page.route("**/?since=*", lambda route: route.abort())
+    log_in_again()
+    send(page, "Once more")
+    expect(page.get_by_role("alert")).to_contain_text("you have logged in again")
+    page.get_by_role("button", name="Send").click()
+    expect(page.get_by_label("Continue the conversation")).to_have_value("")
+    assert tasks(served) == ["Go.", "Still here", "Once more"]
