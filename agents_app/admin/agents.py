@@ -12,11 +12,16 @@ from django.utils.html import format_html
 from .. import access
 from ..core.errors import ConfigurationError
 from ..definitions import graph, lookup
-from ..models import AgentDefinition, Delegation
+from ..models import AgentDefinition
 from . import forms, versions
-from .base import ColumnWidgets, MirroringAdmin, admin_url, folded
+from .base import MirroringAdmin, admin_url, folded
+from .editing import reach
+from .editing.delegations import DelegationInline
+from .editing.drafts import numbers
 
-_ACCESS = ("is_active", "is_restricted", "groups", "serve_mcp")
+_ACCESS = ("is_active", "is_restricted", "groups", "granted_groups", "serve_mcp")
+_MOST_DRAWN = 30
+"""A tree with more delegations is drawn on a page of its own, since that builds every agent in it."""
 
 
 def start_page(**query: str) -> str:
@@ -26,33 +31,10 @@ def start_page(**query: str) -> str:
         return ""
 
 
-class DelegationInline(ColumnWidgets, admin.StackedInline[Delegation, AgentDefinition]):
-    model = Delegation
-    fk_name = "parent"
-    form = forms.DelegationForm
-    formset = forms.DelegationFormSet
-    extra = 0
-    fieldsets = [
-        (None, {"fields": ["agent", "backend", "budget"]}),
-        folded("How the parent sees it", "tool_name", "description", "inputs"),
-        folded("Another model, without a saved backend", "inline_backend"),
-        folded("Approval", "requires_approval", "approval_timeout"),
-    ]
-
-    def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).select_related("agent", "backend")
-
-    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        field: Any = super().formfield_for_foreignkey(db_field, request, **kwargs)
-        # Query the choices once, instead of once for every delegation on the page.
-        field.choices = list(iter(field.choices))
-        return field
-
-
 @admin.register(AgentDefinition)
 class AgentAdmin(MirroringAdmin):
     form = forms.AgentForm
-    list_display = ["name", "description", "kind", "provider", "model", "is_active", "start"]
+    list_display = ["name", "description", "kind", "provider", "model", "is_active"]
     for_code = _ACCESS
     fieldsets = [
         (None, {"fields": ["name", "description", "kind", "instructions", "provider", "model", "tools", "budget"]}),
@@ -66,6 +48,7 @@ class AgentAdmin(MirroringAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
             self.route("named/<slug:name>/", AgentAdmin._by_name, "agentdefinition_named"),
+            self.route("<int:pk>/graph/", AgentAdmin._graph_page, "agentdefinition_graph"),
             self.route("versions/<slug:digest>/", versions.version, "version"),
             self.route("<int:pk>/restore/<int:number>/", versions.restore, "agentdefinition_restore"),
             *super().get_urls(),
@@ -73,6 +56,21 @@ class AgentAdmin(MirroringAdmin):
 
     def get_inlines(self, request: HttpRequest, obj: Any = None) -> Any:
         return [] if obj and obj.kind == lookup.PYTHON else [DelegationInline]
+
+    def get_formset_kwargs(self, request: HttpRequest, obj: Any, inline: Any, prefix: str) -> dict[str, Any]:
+        opened = numbers(request.GET.getlist("delegation"))
+        return {**super().get_formset_kwargs(request, obj, inline, prefix), "opened": opened}
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        url = access.can_start(request.user) and start_page()
+        runnable = set(access.runnable_agents(request.user).values_list("pk", flat=True)) if url else set()
+
+        @admin.display(description="Run")
+        def start(agent: AgentDefinition) -> str:
+            can_try = agent.is_active and agent.pk in runnable
+            return format_html('<a href="{}">Try it</a>', start_page(agent=agent.name)) if can_try else ""
+
+        return [*self.list_display, *([start] if runnable else [])]
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.many_to_many:
@@ -85,16 +83,14 @@ class AgentAdmin(MirroringAdmin):
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
         # Reload the row, because an invalid form has already written its values onto the instance.
         if row := kwargs.get("obj") and AgentDefinition.objects.filter(pk=kwargs["obj"].pk).first():
-            try:
-                context["graph"] = graph.build(lookup.find_agent(row.name))
-            except ConfigurationError as error:
-                context["graph_problem"] = error.message
+            is_large = len(reach.below(row)) > _MOST_DRAWN
+            context |= {"graph_url": admin_url(row, "graph")} if is_large else _drawn(request, row)
         return super().render_change_form(request, context, *args, **kwargs)
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
-        url = access.can_run(request.user, row.name) and start_page(agent=row.name)
+        url = row.is_active and access.can_run(request.user, row.name) and start_page(agent=row.name)
         found = [("Try it", url, False)] if url else []
-        if request.user.has_perms([access.TRY, access.START]):
+        if _can_try_backends(request, row):
             found.append(
                 ("Try other backends", reverse("admin:agents_app_trial_add", query={"target": row.name}), False)
             )
@@ -105,7 +101,20 @@ class AgentAdmin(MirroringAdmin):
             raise PermissionDenied
         return redirect(admin_url(get_object_or_404(AgentDefinition, name=name)))
 
-    @admin.display(description="Run")
-    def start(self, agent: AgentDefinition) -> str:
-        url = start_page(agent=agent.name)
-        return format_html('<a href="{}">Try it</a>', url) if url and agent.is_active else ""
+    def _graph_page(self, request: HttpRequest, pk: str) -> HttpResponse:
+        row = self.row(request, pk, self.has_view_permission)
+        return self.page(request, "graph", f"Delegations of {row}", original=row, **_drawn(request, row))
+
+
+def _drawn(request: HttpRequest, row: AgentDefinition) -> dict[str, Any]:
+    try:
+        tree = graph.build(lookup.find_agent(row.name))
+    except ConfigurationError as error:
+        return {"graph_problem": error.message}
+    may_try = request.user.has_perms([access.TRY, access.START])
+    triable = access.runnable_agents(request.user).values_list("name", flat=True) if may_try else ()
+    return {"graph": tree, "triable": set(triable)}
+
+
+def _can_try_backends(request: HttpRequest, row: AgentDefinition) -> bool:
+    return request.user.has_perms([access.TRY, access.START]) and access.can_run(request.user, row.name)

@@ -10,7 +10,7 @@ from django.utils.html import format_html_join
 
 from ..models import DelegationBackend, ModelProfile, Provider
 from . import forms, try_out
-from .base import DefinitionAdmin, NamedAdmin, PagesAdmin, ReadOnly, admin_url, folded
+from .base import DefinitionAdmin, NamedAdmin, PagesAdmin, ReadOnly, folded, link
 
 
 @admin.register(DelegationBackend)
@@ -34,10 +34,10 @@ class BackendAdmin(NamedAdmin):
     def uses(self, backend: Any) -> int:
         return int(backend.uses)
 
-    def used_by(self, backend: DelegationBackend) -> str:
+    def used_by(self, backend: Any) -> str:
         delegations = backend.delegations.select_related("parent", "agent")
-        edges = ((admin_url(each.parent), each.parent, each.agent) for each in delegations)
-        return format_html_join("", '<div><a href="{}">{}</a>, to delegate to {}</div>', edges) or "Nothing uses it."
+        edges = ((link(backend.seen_by, each.parent), each.agent) for each in delegations)
+        return format_html_join("", "<div>{}, to delegate to {}</div>", edges) or "Nothing uses it."
 
 
 @admin.register(Provider)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -12,10 +12,14 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 
-from .. import submissions
+from .. import access, submissions
 from ..definitions import editing, lookup, revisions
 from ..models import AgentDefinition
 from . import fields, transfer
+from .editing import reach, unlinking
+from .editing.deleting import SafeDeleting
+from .editing.saving import SafeSaving
+from .forms import DefinitionForm
 
 CODE_FIELDS = ("name", "description", "kind")
 
@@ -28,11 +32,18 @@ def admin_url(row: Any, view: str = "change") -> str:
     return reverse(f"admin:agents_app_{row._meta.model_name}_{view}", args=[row.pk])
 
 
-def links(rows: Any, otherwise: str = "Nothing uses it.") -> str:
-    return format_html_join(", ", '<a href="{}">{}</a>', ((admin_url(row), row) for row in rows)) or otherwise
+def link(user: Any, row: Any) -> str:
+    """Return the row's name, as a link if the user may open its page."""
+    if access.can_view(user, type(row)):
+        return format_html('<a href="{}">{}</a>', admin_url(row), row)
+    return format_html("{}", row)
 
 
-class PagesAdmin(admin.ModelAdmin[Any]):
+def links(user: Any, rows: Any, otherwise: str = "Nothing uses it.") -> str:
+    return format_html_join(", ", "{}", ([link(user, row)] for row in rows)) or otherwise
+
+
+class PagesAdmin(SafeSaving):
     """An admin that adds custom pages to the stock list and change pages."""
 
     class Media:
@@ -47,10 +58,10 @@ class PagesAdmin(admin.ModelAdmin[Any]):
             pattern.callback = submissions.once(pattern.callback)
         return patterns
 
-    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        super().save_model(request, obj, form, change)
-        for warning in form.warnings:
-            self.message_user(request, warning, messages.WARNING)
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
+        if issubclass(self.form, DefinitionForm):
+            unlinking.unlink(request.user, context)
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
         return path(pattern, self.admin_site.admin_view(partial(view, self)), name=f"agents_app_{name}")
@@ -58,6 +69,7 @@ class PagesAdmin(admin.ModelAdmin[Any]):
     def page(self, request: HttpRequest, template: str, title: str, **context: Any) -> TemplateResponse:
         request.current_app = self.admin_site.name
         context = {**self.admin_site.each_context(request), "opts": self.opts, "title": title, **context}
+        context.setdefault("may_list", self.has_view_or_change_permission(request))
         return TemplateResponse(request, f"agents_app/admin/{template}.html", context)
 
     def row(self, request: HttpRequest, pk: str, allowed: Callable[[HttpRequest], bool]) -> Any:
@@ -84,11 +96,15 @@ class ColumnWidgets(admin.options.BaseModelAdmin[Any]):
         return fields.for_column(db_field, partial(super().formfield_for_dbfield, db_field, request, **kwargs))
 
 
-class DefinitionAdmin(ColumnWidgets, PagesAdmin):
-    change_form_template = "agents_app/admin/change_form.html"
+class DefinitionAdmin(ColumnWidgets, SafeDeleting, PagesAdmin):
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        if row := super().get_object(request, object_id, from_field):
+            row.seen_by = request.user  # The admin gives a read-only field no request, and some hold links.
+        return row
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
-        if row := kwargs.get("obj"):
+        # Reload the row, because an invalid form has already written its values onto the instance.
+        if row := kwargs.get("obj") and self.get_object(request, kwargs["obj"].pk):
             context["tools"] = self.tools(request, row)
         if "provider" in context["adminform"].form.fields:
             context["known_models"] = fields.known_models()
@@ -102,6 +118,7 @@ class DefinitionAdmin(ColumnWidgets, PagesAdmin):
         # Record the current state first, in case it was last changed outside the admin and has no revision yet.
         if change:
             revisions.record(revisions.affected_by(obj))
+        form.warnings = [*form.warnings, *editing.keep_instructions(obj)]
         super().save_model(request, obj, form, change)
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
@@ -129,32 +146,38 @@ class NamedAdmin(DefinitionAdmin):
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
         if getattr(row, "kind", "") == lookup.PYTHON:
             return []
-        copy = [("Duplicate", admin_url(row, "duplicate"), True)] if self.has_add_permission(request) else []
-        return [*copy, ("Export", admin_url(row, "export"), False)]
+        copy = [("Duplicate", admin_url(row, "duplicate"), True)] if self._can_duplicate(request, row) else []
+        export = [("Export", admin_url(row, "export"), False)] if reach.can_export(request.user, row) else []
+        return [*copy, *export]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        may_import = self.has_add_permission(request) or self.has_change_permission(request)
+        return super().changelist_view(request, {"may_import": may_import, **(extra_context or {})})
 
     @admin.action(description="Export the selected %(verbose_name_plural)s", permissions=["view"])
     def export(self, request: HttpRequest, rows: Any) -> HttpResponse:
         return transfer.download(self, request, list(rows))
 
-    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        deleted, counts, needed, protected = super().get_deleted_objects(objs, request)
-        going = {row.name for row in objs if isinstance(row, AgentDefinition)}
-        users = sorted({name for row in objs for name in editing.users_of(row)} - going)
-        return deleted, counts, needed, [format_html("Used by: {}", name) for name in users] or protected
-
     def _export_one(self, request: HttpRequest, pk: str) -> HttpResponse:
         return transfer.download(self, request, [self.row(request, pk, self.has_view_permission)])
 
+    def _can_duplicate(self, request: HttpRequest, row: Any) -> bool:
+        if not self.has_add_permission(request) or lookup.is_python(row):
+            return False
+        delegates = isinstance(row, AgentDefinition) and row.delegations.exists()
+        return not delegates or request.user.has_perm("agents_app.add_delegation")
+
     def _duplicate(self, request: HttpRequest, pk: str) -> HttpResponse:
         row = self.row(request, pk, self.has_view_permission)
-        if request.method != "POST" or not self.has_add_permission(request) or lookup.is_python(row):
-            raise PermissionDenied
-        delegates = isinstance(row, AgentDefinition) and row.delegations.exists()
-        if delegates and not request.user.has_perm("agents_app.add_delegation"):
+        if request.method != "POST" or not self._can_duplicate(request, row):
             raise PermissionDenied
         copy = editing.duplicate(row, request.user)
         self.log_addition(request, copy, f"Copied from {row.name}.")
-        self.message_user(request, f'This is a copy of "{row.name}".')
+        left_out = ["is not served over MCP"] if getattr(row, "serve_mcp", False) else []
+        if isinstance(row, AgentDefinition) and row.granted_groups.exists():
+            left_out.append("is granted to no group")
+        unlike = f" Unlike the original, it {' and '.join(left_out)}." if left_out else ""
+        self.message_user(request, f'This is a copy of "{row.name}".{unlike}')
         return redirect(admin_url(copy))
 
 

@@ -42,12 +42,29 @@ def _yes_no() -> Choices:
     return [(True, "Yes"), (False, "No")]
 
 
-_MODEL = (Key("provider", "Provider", choices=providers, hint="Unchanged"), Key("model", "Model", "model"))
+def _option(*names: str) -> tuple[str, ...]:
+    """Return the paths of an option with these names. A backend takes each also inside "options"."""
+    return (*names[1:], *(f"options.{name}" for name in names))
+
+
+_MODEL = (
+    Key("provider", "Provider", choices=providers, hint="Unchanged"),
+    Key("model", "Model", "model", also=_option("model")),
+)
 _OPTIONS = (
-    Key("temperature", "Temperature", "number", hint="0 to 2"),
-    Key("max_tokens", "Output tokens", "number"),
+    Key("temperature", "Temperature", "number", hint="0 to 2", also=_option("temperature")),
     Key(
-        "thinking", "Thinking", choices=lambda: [(False, "off"), (True, "on"), *_one_of(*EFFORTS[1:])()], hint="Default"
+        "max_tokens",
+        "Output tokens",
+        "number",
+        also=_option("max_tokens", "max_completion_tokens", "max_output_tokens"),
+    ),
+    Key(
+        "thinking",
+        "Thinking",
+        choices=lambda: [(False, "off"), (True, "on"), *_one_of(*EFFORTS[1:])()],
+        hint="Default",
+        also=_option("thinking", "reasoning_effort"),
     ),
     Key("stream", "Stream", choices=_yes_no, hint="Default"),
     Key("timeout", "Timeout (s)", "number", hint="600"),
@@ -65,9 +82,15 @@ BUDGET = Keys(
 )
 _PARAMETER = (
     Key("name", "Name"),
-    Key("type", "Type", choices=_one_of("integer", "number", "boolean", "array", "object"), hint="string"),
+    Key(
+        "type",
+        "Type",
+        choices=_one_of("integer", "number", "boolean", "array", "object"),
+        hint="string",
+        also=("schema.type",),
+    ),
     Key("required", "Required", choices=lambda: [(True, "Yes")], hint="No"),
-    Key("default", "Default", "value"),
+    Key("default", "Default", "value", also=("schema.default",)),
     Key("description", "Description"),
 )
 _ANNOTATIONS = (

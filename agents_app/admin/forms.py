@@ -1,41 +1,66 @@
 """Admin forms. Each validates its row with the same code that reads the row when a run starts."""
 
-import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from django import forms
 from django.utils.html import format_html
-from django.utils.text import Truncator
+from django.utils.text import Truncator, capfirst
 
-from ..connectors import orm
+from .. import conf
 from ..connectors.sql import allowed_sqlite_path
-from ..connectors.tools import check_tool, connection_warnings
+from ..connectors.tools import connection_warnings
 from ..core.backend import Backend
-from ..core.declared.entry import METHODS
-from ..core.declared.kinds import marked_kinds, written_kinds
-from ..core.delegation import Delegation as DelegationTool
+from ..core.declared.connections import ALL_LOCATION_KEYS, parse_connection
 from ..core.errors import ConfigurationError
-from ..core.jsonvalues import as_text
 from ..core.llm.options import EFFORTS
-from ..core.tools.builtin import FINAL_ANSWER
 from ..definitions import from_rows, instructions, lookup, model_selection, profile_overrides
-from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
+from ..models import AgentDefinition, Connection, DelegationBackend, ModelProfile
 from . import fields
+from .editing.choices import Checkboxes
+from .widgets import KeysField, RowsField
+
+# The shared checks word an error for a file, as in: Tool "pay": parameters[2].type: unknown value.
+_SUBJECT = re.compile(r'((agent|tool|delegation( to)?) "[^"]*": )+', re.IGNORECASE)
+_PATH = re.compile(r"(?P<column>\w+)(\[(?P<row>\d+)\])?(\.(?P<key>[\w.\[\]]+))?: ")
+
+
+_WHO_MAY_RUN = {
+    "is_restricted": ("Limit it to some groups", 'Otherwise everyone who has the permission "Can start runs" may.'),
+    "groups": ("Limit to", 'Members still need "Can start runs". This only keeps others out. Superusers always may.'),
+    "granted_groups": (
+        "Grant to",
+        'Members need no permission. This lets them in, even past the limit above. Without "Can start runs" they can '
+        "run only the agents that are granted to them, and cannot choose a backend.",
+    ),
+}
+
+
+class _Placed(Exception):
+    """Ends a check whose error has been put at a field."""
 
 
 class Checklist(forms.ModelMultipleChoiceField[Any]):
-    widget = forms.CheckboxSelectMultiple({"class": "checklist"})
+    widget = Checkboxes
 
     def label_from_instance(self, row: Any) -> str:
-        about = Truncator(getattr(row, "description", "")).chars(90)
-        return format_html("<strong>{}</strong> {}", row.name, about)
+        about = getattr(row, "description", "")
+        return format_html("<strong>{}</strong> {}", row.name, Truncator(about).chars(90) if len(about) > 90 else about)
 
 
 class DefinitionForm(forms.ModelForm[Any]):
     warnings: Sequence[str] = ()
     hidden_kinds = {lookup.PYTHON}
     """Kinds that the form does not offer, because such rows come only from code, a server or a file."""
+    openings: dict[str, str] = {}
+    """The field at which to show an error that begins with these words."""
+    is_held = False
+    """Whether the form is only to be shown again, and not saved."""
+    refusals: Sequence[str] = ()
+    """Why saving it was undone."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -47,7 +72,43 @@ class DefinitionForm(forms.ModelForm[Any]):
     def check(self, row: Any) -> None:
         raise NotImplementedError
 
+    @cached_property
+    def changed_data(self) -> list[str]:
+        """Leave out text that differs only in how a browser ends its lines."""
+
+        def is_same_text(name: str) -> bool:
+            typed, stored = self[name].data, self[name].initial
+            return isinstance(typed, str) and isinstance(stored, str) and _lines(typed) == _lines(stored)
+
+        return [name for name in super().changed_data if not is_same_text(name)]
+
+    @property
+    def is_only_switched_off(self) -> bool:
+        """Such a save is not checked, so that a faulty definition can always be switched off."""
+        return bool(self.instance.pk) and self.changed_data == ["is_active"] and not self["is_active"].data
+
+    def is_valid(self) -> bool:
+        return super().is_valid() and not self.is_held
+
+    @contextmanager
+    def at(self, name: str) -> Iterator[None]:
+        """In `check`, show an error from this block at the named field."""
+        try:
+            yield
+        except ConfigurationError as error:
+            self._place(error.message, name)
+            raise _Placed from None
+
+    def _check_said_once(self) -> None:
+        for name in self.changed_data:
+            if isinstance(field := self.fields[name], KeysField | RowsField) and name in self.cleaned_data:
+                try:
+                    field.check_said_once(self.cleaned_data[name], self.initial.get(name))
+                except forms.ValidationError as error:
+                    self.add_error(name, error)
+
     def _post_clean(self) -> None:
+        self._check_said_once()
         for name, value in self.cleaned_data.items():
             if isinstance(value, str):  # Browsers post every line end as CRLF.
                 stored, typed = getattr(self.instance, name, None), value.replace("\r\n", "\n")
@@ -56,12 +117,39 @@ class DefinitionForm(forms.ModelForm[Any]):
             # Keep the stored value. The form would reorder its keys, which would change the agent's digest.
             self.cleaned_data[name] = getattr(self.instance, name)
         super()._post_clean()  # type: ignore[misc]
-        if self.errors or getattr(self.instance, "kind", "") == lookup.PYTHON:
+        for refusal in self.refusals:
+            self.add_error(None, refusal)
+        if self.errors or self.is_only_switched_off or getattr(self.instance, "kind", "") == lookup.PYTHON:
             return
         try:
             self.check(self.instance)
         except ConfigurationError as error:
-            self.add_error(None, error.message)
+            self._place(error.message)
+        except _Placed:
+            pass
+
+    def _place(self, message: str, name: str | None = None) -> None:
+        """Add an error at the field that it is about, with the form's labels in place of the file format's keys."""
+        text = message[subject.end() :] if (subject := _SUBJECT.match(message)) else message
+        if (path := _PATH.match(text)) and path["column"] in self.fields and name in (None, path["column"]):
+            name, text = path["column"], (f"{path['key']}: " if path["key"] else "") + text[path.end() :]
+            text = f"Number {int(path['row']) + 1}: {text}" if path["row"] else text
+        name = name or next((field for words, field in self.openings.items() if text.startswith(words)), None)
+        if name not in self.fields:
+            self.add_error(None, message)
+            return
+        field = self.fields[name]
+        for key in field.keys.keys if isinstance(field, KeysField) else ():
+            if text.startswith(f"{key.path}: "):
+                link = format_html('<a href="#{}-{}">{}</a>', self[name].auto_id, key.path, key.label)
+                self.add_error(name, format_html("{}{}", link, text.removeprefix(key.path)))
+                return
+        is_sentence = not text[0].islower() or text.startswith(tuple(self.openings))
+        self.add_error(name, capfirst(text) if is_sentence else f"{self[name].label}: {text}")
+
+
+def _lines(text: str) -> str:
+    return text.replace("\r\n", "\n").strip()
 
 
 class ProviderModelForm(DefinitionForm):
@@ -76,6 +164,12 @@ class ProviderModelForm(DefinitionForm):
         self.fields["provider"] = forms.ChoiceField(choices=choices, required=False)
         self.fields["model"].help_text = "A model of the provider above. If empty, its default."
 
+    def check_providers(self, provider: str, fallbacks: Any) -> None:
+        with self.at("provider"):
+            model_selection.check_provider(provider)
+        with self.at("fallbacks"):
+            model_selection.check_providers(Backend(None, {"fallbacks": fallbacks}))
+
 
 class AgentForm(ProviderModelForm):
     unset = "Not set (uses the default alias)"
@@ -84,6 +178,8 @@ class AgentForm(ProviderModelForm):
         super().__init__(*args, **kwargs)
         for name in self.fields.keys() & {"kind", "priority"}:
             self.fields[name].required = False
+        for name in self.fields.keys() & _WHO_MAY_RUN.keys():
+            self.fields[name].label, self.fields[name].help_text = _WHO_MAY_RUN[name]
 
     def clean_kind(self) -> str:
         return str(self.cleaned_data["kind"] or self.instance.kind)
@@ -101,96 +197,50 @@ class AgentForm(ProviderModelForm):
 
     def check(self, row: AgentDefinition) -> None:
         settings = from_rows.read_agent(row)
-        instructions.check(settings.instructions, settings.name)
-        model_selection.check_providers(Backend(settings.provider, {"fallbacks": settings.fallbacks}))
+        with self.at("instructions"):
+            instructions.check(settings.instructions, settings.name)
+        self.check_providers(settings.provider, settings.fallbacks)
         self.instance.chosen_tools = [tool.name for tool in self.cleaned_data.get("tools", ())]
 
 
 class BackendForm(ProviderModelForm):
     def check(self, row: DelegationBackend) -> None:
-        model_selection.check_saved_backend(row.name, from_rows.read_backend(row))
-
-
-class DelegationForm(DefinitionForm):
-    def check(self, row: Delegation) -> None:
-        delegation = DelegationTool(row.agent.name, **from_rows.read_delegation(row))
-        model_selection.check_providers(delegation.backend)
-        lookup.delegation_spec(delegation)
-
-
-class DelegationFormSet(forms.BaseInlineFormSet[Any, Any, Any]):
-    def clean(self) -> None:
-        super().clean()
-        taken = {FINAL_ANSWER, *getattr(self.instance, "chosen_tools", ())}
-        for form in self.forms:
-            if form.errors or not form.cleaned_data.get("agent") or form.cleaned_data.get("DELETE"):
-                continue
-            if (name := str(form.instance)) in taken:
-                raise forms.ValidationError(f'The name "{name}" is taken. Give that delegation another tool name.')
-            taken.add(name)
-
-
-class ToolForm(DefinitionForm):
-    hidden_kinds = set(ToolDefinition.Kind.values) - {cls.kind for cls in written_kinds()}
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if "method" in self.fields:
-            self.fields["method"] = forms.ChoiceField(choices=[(m, m) for m in ("", *METHODS)], required=False)
-        if "model" in self.fields:
-            self._offer_models()
-
-    def clean_parameters(self) -> Any:
-        for row in self.cleaned_data["parameters"] or ():
-            if row.get("type", "string") == "string" and "schema" not in row and row.get("default") is not None:
-                # The input parses 12345 as a number, but this parameter is a string.
-                row["default"] = as_text(row["default"])
-        return self.cleaned_data["parameters"]
-
-    def _offer_models(self) -> None:
-        known = orm.readable_models()
-        stored = next((label for label in known if label.lower() == self.instance.model.lower()), "")
-        self.initial["model"] = stored
-        model = known.get(self.data.get("model", stored))
-        finders = {"fields": orm.readable_fields, "filters": orm.possible_filters}
-        offered = {label: {name: list(find(each)) for name, find in finders.items()} for label, each in known.items()}
-        self.fields["model"] = forms.ChoiceField(
-            choices=[(label, label) for label in ("", *sorted(known))],
-            required=False,
-            widget=forms.Select({"data-offers": json.dumps(offered)}),
-        )
-        for name, find in finders.items():
-            choices = [(each, each) for each in find(model)] if model else []
-            self.fields[name] = forms.MultipleChoiceField(
-                label=self.fields[name].label, choices=choices, required=False, widget=Checklist.widget
-            )
-
-    def check(self, row: ToolDefinition) -> None:
-        if row.model and not row.fields:
-            raise ConfigurationError("Choose the fields that the tool may read, and its filters.")
-        if not marked_kinds(row):
-            raise ConfigurationError(f"Fill in the section for a {row.get_kind_display()} tool.")
-        spec = from_rows.read_tool(row)
-        if spec.declared and spec.declared.kind != row.kind:
-            raise ConfigurationError(f"The kind is {row.get_kind_display()}, but another kind's fields are filled in.")
-        self.warnings = check_tool(spec)
+        self.check_providers(row.provider, row.fallbacks)
+        with self.at("options"):
+            backend = from_rows.read_backend(row)
+            for name in ("model", "fallbacks"):
+                is_said_twice = getattr(row, name) and row.options.get(name) not in (None, getattr(row, name))
+                if is_said_twice and {name, "options"} & set(self.changed_data):
+                    raise ConfigurationError(f'"{name}" is set here and in its own field. Keep one of the two.')
+        with self.at("name"):
+            model_selection.check_saved_backend(row.name, backend)
 
 
 class ConnectionForm(DefinitionForm):
     hidden_kinds = {Connection.Kind.ATHENA}
 
     def check(self, row: Connection) -> None:
-        # Check only a path that was changed here. One loaded from a file by an operator may lie anywhere.
-        if row.kind == Connection.Kind.SQLITE and {"location", "kind"} & set(self.changed_data):
-            row.location = str(allowed_sqlite_path(row.location))
-        self.warnings = connection_warnings(from_rows.read_connection(row))
-        if row.pk:
-            for tool in row.tools.all():
-                from_rows.read_tool(tool)
+        with self.at("settings"):
+            added = row.settings.keys() - (self.initial.get("settings") or {}).keys()
+            for key in added & {"type", *ALL_LOCATION_KEYS.values()}:
+                raise ConfigurationError(f'"{key}" is set by Kind and Location above. Remove it from the JSON.')
+        with self.at("location"):
+            # Check only a path that was changed here. One loaded from a file by an operator may lie anywhere.
+            if row.kind == Connection.Kind.SQLITE and {"location", "kind"} & set(self.changed_data):
+                row.location = str(allowed_sqlite_path(row.location))
+            try:
+                parse_connection(row.kind, row.location, {})
+            except ConfigurationError as error:
+                raise ConfigurationError(error.message.removeprefix(f"{ALL_LOCATION_KEYS[row.kind]}: ")) from None
+        with self.at("settings"):
+            config = from_rows.read_connection(row)
+        self.warnings = connection_warnings(config)
 
 
 class ProfileForm(DefinitionForm):
     def check(self, row: ModelProfile) -> None:
         if unknown := set(profile_overrides.split_efforts(row.efforts)).difference(EFFORTS):
-            level = unknown.pop()
-            raise ConfigurationError(f'"{level}" is not a level of effort. Choose from: {", ".join(EFFORTS)}.')
+            self.add_error("efforts", f'"{unknown.pop()}" is not a level of effort. Choose from: {", ".join(EFFORTS)}.')
+        provider, colon, _ = row.pattern.partition(":")
+        if colon and provider in conf.providers():  # Only a warning, because some models have a colon in their name.
+            self.warnings = [f'The pattern is matched with the model\'s name alone. Put "{provider}" under Provider.']

@@ -13,6 +13,7 @@ from ..definitions import mcp_import
 from ..models import Connection, ToolDefinition
 from . import forms, openapi, try_out
 from .base import DefinitionAdmin, MirroringAdmin, admin_url, folded, links
+from .editing.tool_form import ToolForm
 
 _SAFETY: Any = ("Safety", {"fields": ["requires_approval", "annotations"]})
 _MORE = folded("More", "approval_timeout", "on_unknown", "timeout", "compatible_with", "is_active", "serve_mcp")
@@ -31,7 +32,7 @@ def _imported_fields(row: ToolDefinition | None) -> tuple[str, ...]:
 
 @admin.register(ToolDefinition)
 class ToolAdmin(MirroringAdmin):
-    form = forms.ToolForm
+    form = ToolForm
     change_list_template = "agents_app/admin/tool_list.html"
     list_display = ["name", "description", "kind", "connection", "is_active"]
     list_select_related = ["connection"]
@@ -52,8 +53,17 @@ class ToolAdmin(MirroringAdmin):
         ]
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
-        try_it = [("Try it", admin_url(row, "try"), False)] if self.has_change_permission(request) else []
+        can_try = row.is_active and self.has_change_permission(request)
+        try_it = [("Try it", admin_url(row, "try"), False)] if can_try else []
         return [*try_it, *super().tools(request, row)]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        # An API's tools need its connection, which is either added or one of those that exist.
+        can_connect = (
+            request.user.has_perm("agents_app.add_connection") or Connection.objects.filter(kind="http").exists()
+        )
+        may_import_api = self.has_add_permission(request) and can_connect
+        return super().changelist_view(request, {"may_import_api": may_import_api, **(extra_context or {})})
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         found = super().get_fieldsets(request, obj)
@@ -64,8 +74,8 @@ class ToolAdmin(MirroringAdmin):
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return [*(_imported_fields(obj) or super().get_readonly_fields(request, obj)), "used_by"]
 
-    def used_by(self, tool: ToolDefinition) -> str:
-        return links(tool.agents.all(), "No agent in the admin uses it.")
+    def used_by(self, tool: Any) -> str:
+        return links(tool.seen_by, tool.agents.all(), "No agent in the admin uses it.")
 
 
 @admin.register(Connection)
@@ -77,13 +87,12 @@ class ConnectionAdmin(DefinitionAdmin):
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return ["used_by"] if obj else []
 
-    def used_by(self, connection: Connection) -> str:
-        return links(connection.tools.all())
+    def used_by(self, connection: Any) -> str:
+        return links(connection.seen_by, connection.tools.all())
 
-    def response_add(self, request: HttpRequest, obj: Connection, *args: Any, **kwargs: Any) -> Any:
-        if obj.kind in (Connection.Kind.MCP, Connection.Kind.MCP_STDIO) and self.has_import_permission(request):
-            self.import_tools(request, [obj])
-        return super().response_add(request, obj, *args, **kwargs)
+    def added(self, request: HttpRequest, row: Connection) -> None:
+        if row.kind in (Connection.Kind.MCP, Connection.Kind.MCP_STDIO) and self.has_import_permission(request):
+            self.import_tools(request, [row])
 
     def has_import_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perms(["agents_app.add_tooldefinition", "agents_app.change_tooldefinition"])

@@ -14,9 +14,11 @@ from ..core.declared.connections import SPEC_KEYS
 from ..core.errors import AgentsError
 from ..core.jsonvalues import JSONObject
 from ..core.tomlfiles import write_toml
-from ..definitions import editing, revisions
+from ..definitions import dependents, editing, revisions, stamps
 from ..models import AgentDefinition, AgentVersion, Connection, Revision, ToolDefinition
 from .base import PagesAdmin, admin_url
+from .editing import restoring
+from .editing.saving import STAMP
 
 _PAGE = 20
 _MARKS = {"+": "added", "-": "removed", "@": "gap"}
@@ -24,12 +26,18 @@ _MARKS = {"+": "added", "-": "removed", "@": "gap"}
 
 def history(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
     agent = admin.row(request, pk, admin.has_view_permission)
+    stamp = restoring.stamp(agent)
     revisions.record([agent])
     page = Paginator(agent.revisions.all(), _PAGE).get_page(request.GET.get("page"))
     # Fetch one extra revision, to compare the page's last revision with.
     rows = list(agent.revisions.select_related("version")[max(page.start_index() - 1, 0) : page.end_index() + 1])
+    latest = agent.revisions.first()
     entries = [
-        (row, diff(_visible(request, before.version), _visible(request, row.version)) if before else None)
+        (
+            row,
+            diff(_visible(request, before.version), _visible(request, row.version)) if before else None,
+            restoring.is_allowed(request.user, row, latest),
+        )
         for row, before in zip(rows[:_PAGE], [*rows[1:], None], strict=False)
     ]
     return admin.page(
@@ -40,7 +48,7 @@ def history(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
         entries=entries,
         page=page,
         latest=page.paginator.count,
-        may_restore=admin.has_change_permission(request),
+        stamp=stamp,
     )
 
 
@@ -54,7 +62,9 @@ def version(admin: PagesAdmin, request: HttpRequest, digest: str) -> HttpRespons
     found = get_object_or_404(AgentVersion, pk=digest)
     revision = found.revisions.exclude(agent=None).select_related("agent").first()
     agent = revision.agent if revision else AgentDefinition.objects.filter(name=found.name).first()
-    latest = agent and agent.revisions.select_related("version").first()
+    stamp = agent and restoring.stamp(agent)
+    revisions.record([agent] if agent else [])
+    latest = agent.revisions.select_related("version").first() if agent else None
     spec = _visible(request, found)
     return admin.page(
         request,
@@ -64,7 +74,8 @@ def version(admin: PagesAdmin, request: HttpRequest, digest: str) -> HttpRespons
         revision=revision,
         text=write_toml(spec),
         changes=diff(spec, _visible(request, latest.version)) if latest else None,
-        may_restore=admin.has_change_permission(request),
+        may_restore=revision and restoring.is_allowed(request.user, revision, latest),
+        stamp=stamp,
         runs=access.listed_runs(request.user).filter(version=found).only("agent", "status", "created_at")[:10],
     )
 
@@ -75,15 +86,23 @@ def restore(admin: PagesAdmin, request: HttpRequest, pk: str, number: int) -> Ht
     if request.method != "POST":
         raise PermissionDenied
     try:
-        editing.restore(agent, revision, request.user)
+        with dependents.protected() as outcome:
+            stamps.lock(agent)
+            agent = admin.row(request, pk, admin.has_change_permission)
+            restoring.check_stamp(agent, request.POST.get(STAMP, ""))
+            before = stamps.stamp_of(agent)
+            editing.restore(agent, revision, request.user)
+            has_changed = stamps.stamp_of(agent) != before
     except AgentsError as error:
         admin.message_user(request, f"Version {number} cannot be restored: {error}", messages.ERROR)
-    else:
+        return redirect(admin_url(agent, "history"))
+    if has_changed:
         admin.log_change(request, agent, f"Restored version {number}.")
         admin.message_user(request, f"Version {number} is restored.")
-        if agent.revisions.first().version_id != revision.version_id:
-            shared = "A tool, backend, template or sub-agent has changed since, and was left as it is now."
-            admin.message_user(request, shared, messages.WARNING)
+    if note := restoring.what_is_left(request.user, revision, agent.revisions.first(), has_changed=has_changed):
+        admin.message_user(request, note, messages.WARNING)
+    for warning in outcome.warnings:
+        admin.message_user(request, warning, messages.WARNING)
     return redirect(admin_url(agent, "history"))
 
 

@@ -16,7 +16,8 @@ from ..core import jsonvalues
 from ..core.jsonvalues import JSONObject, as_text
 from ..display.form_json import parse_json
 
-_MOST_ROWS = 200
+_MOST_ROWS = 100
+"""Further rows go in one JSON box, so that a form stays under Django's limit of 1,000 inputs."""
 _NUMBER = re.compile(r"-?([0-9]{1,20}(\.[0-9]*)?|\.[0-9]+)")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
 Choices = Sequence[tuple[Any, str]]
@@ -30,6 +31,11 @@ class Key:
     kind: Literal["text", "number", "amount", "value", "model"] = "text"
     choices: Callable[[], Choices] | None = None
     hint: str = ""
+    also: tuple[str, ...] = ()
+    """Other paths that set the same thing."""
+
+    def label_of(self, text: str) -> str:
+        return next((label for value, label in (self.choices or list)() if as_text(value) == text), text)
 
     def read(self, text: str) -> Any:
         if self.choices:
@@ -57,6 +63,21 @@ class Key:
 
 class Typed(dict[str, str]):
     """The text of one group of inputs, by key. The key "" holds the text of the JSON box."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What was posted for a list of groups."""
+
+    shown: list[Any]
+    more: str
+    """The text of the JSON box for the rows that have no inputs."""
+
+    def read_more(self) -> list[JSONObject]:
+        rows = [] if (given := parse_json(self.more, "The further ones are not valid JSON")) is None else given
+        if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
+            raise forms.ValidationError("The further ones must be a JSON list of objects.")
+        return rows
 
 
 @dataclass(frozen=True)
@@ -91,6 +112,14 @@ class Keys:
                 holder[name] = key.read(text)
         return value
 
+    def check_said_once(self, value: JSONObject) -> None:
+        """Raise if a key has different values under two of its paths, of which one would silently win."""
+        for key in self.keys:
+            found = {path: each for path in (key.path, *key.also) if (each := _at(value, path)) is not None}
+            if len({as_text(each) for each in found.values()}) > 1:
+                other = list(found)[-1]
+                raise forms.ValidationError(f'{key.label} is also set in the JSON, as "{other}". Keep one of the two.')
+
     def posted(self, data: Any, name: str) -> Typed:
         return Typed({"": data.get(name, ""), **{key.path: data.get(f"{name}-{key.path}", "") for key in self.keys}})
 
@@ -108,6 +137,12 @@ class Keys:
         return {"inputs": inputs, "name": name, "rest": typed.get("", ""), "rest_label": self.rest}
 
 
+def _at(value: Any, path: str) -> Any:
+    for name in path.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
 class _KeysWidget(forms.Widget):
     template_name = "agents_app/admin/keys.html"
 
@@ -116,7 +151,7 @@ class _KeysWidget(forms.Widget):
         self.keys = keys
 
     def get_context(self, name: str, value: Any, attrs: Any) -> dict[str, Any]:
-        return {"group": self.keys.context(name, value)}
+        return {"group": self.keys.context(name, value), "id": (attrs or {}).get("id")}
 
     def value_from_datadict(self, data: Any, files: Any, name: str) -> Any:
         return self.keys.posted(data, name)
@@ -133,12 +168,19 @@ class _RowsWidget(_KeysWidget):
     noun = ""
 
     def get_context(self, name: str, value: Any, attrs: Any) -> dict[str, Any]:
-        rows = [self.keys.context(f"{name}-{number}", row) for number, row in enumerate(value or ())]
-        return {"rows": rows, "blank": self.keys.context(f"{name}-__row__", {}), "name": name, "noun": self.noun}
+        if not isinstance(value, Rows):
+            stored = list(value or ())
+            more = ",\n".join(json.dumps(row, ensure_ascii=False) for row in stored[_MOST_ROWS:])
+            value = Rows(stored[:_MOST_ROWS], more and f"[\n{more}\n]")
+        rows = [self.keys.context(f"{name}-{number}", row) for number, row in enumerate(value.shown)]
+        blank = self.keys.context(f"{name}-__row__", {})
+        return {"rows": rows, "more": value.more, "blank": blank, "name": name, "noun": self.noun}
 
     def value_from_datadict(self, data: Any, files: Any, name: str) -> Any:
-        rows = (self.keys.posted(data, f"{name}-{number}") for number in range(_MOST_ROWS))
-        return [row for row in rows if any(text.strip() for text in row.values())]
+        numbered = re.compile(rf"{re.escape(name)}-([0-9]{{1,9}})(-|$)")
+        numbers = {int(match[1]) for key in data if (match := numbered.match(key))}
+        rows = (self.keys.posted(data, f"{name}-{number}") for number in sorted(numbers))
+        return Rows([row for row in rows if any(text.strip() for text in row.values())], data.get(f"{name}-more", ""))
 
 
 class _Structured(forms.Field):
@@ -162,6 +204,9 @@ class KeysField(_Structured):
     def to_python(self, value: Any) -> Any:
         return self.keys.join(value) or None
 
+    def check_said_once(self, value: Any, stored: Any) -> None:
+        self.keys.check_said_once(value or {})
+
 
 class RowsField(_Structured):
     """Edits a list of JSON objects, with one group of inputs for each."""
@@ -173,7 +218,12 @@ class RowsField(_Structured):
         self.keys = keys
 
     def to_python(self, value: Any) -> Any:
-        return [self.keys.join(row) for row in value] or None
+        return [*map(self.keys.join, value.shown), *value.read_more()] or None
+
+    def check_said_once(self, value: Any, stored: Any) -> None:
+        for row in value or ():
+            if row not in (stored or ()):
+                self.keys.check_said_once(row)
 
 
 class ApprovalField(KeysField):
@@ -189,9 +239,19 @@ class ApprovalField(KeysField):
 
     def to_python(self, value: Any) -> Any:
         condition = self.keys.join(value)
-        if condition.pop("$always", False) and not condition:
+        if condition.pop("$always", False):
+            if condition:
+                raise forms.ValidationError(
+                    '"Every call" is chosen, and a condition is filled in too. Clear the condition to have every call '
+                    'approved, or choose "No call, or as below" to keep it.'
+                )
             return True
+        if not condition and value.get("", "").strip().startswith("{"):
+            raise forms.ValidationError('An empty condition matches every call. Clear it, or choose "Every call".')
         return condition or False
+
+    def check_said_once(self, value: Any, stored: Any) -> None:
+        """`to_python` has seen to it."""
 
 
 class JSONInput(_Structured):

@@ -3,9 +3,10 @@
 A request's body is one entry of a definition file, and is imported as one.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from django.db import transaction
 from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiResponse, extend_schema_field, extend_schema_view
 from rest_framework import serializers as s
@@ -17,13 +18,15 @@ from .. import access
 from ..connectors.tools import build_tool
 from ..core.definition_files import AgentEntry, BackendEntry, FileTool
 from ..core.errors import ConfigurationError, Conflict, InvalidRequest, suggest
-from ..core.jsonvalues import JSONObject
-from ..definitions import editing, exporting, importing, lookup
+from ..core.jsonvalues import JSONObject, dumps
+from ..definitions import dependents, editing, exporting, importing, lookup, stamps
 from ..models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
 from ..permissions import permission
+from . import preconditions
 from .base import View
 from .describing import PAGING, page_of, route
 from .outputs import Shape, value
+from .preconditions import ETAG, FAILED, IF_MATCH
 
 _ENTRY = "As in a definition file. Null for Python code, and without the permission to view it."
 
@@ -90,25 +93,38 @@ class _Definitions(View):
     def retrieve(self, request: Request, name: str) -> Response:
         return self._show(get_object_or_404(self.rows(), name=name))
 
-    @transaction.atomic
     def create(self, request: Request) -> Response:
         access.require(request.user, permission("add", self.model))
         entry = self._entry()
-        if self.model.objects.filter(name=str(entry.get("name")).replace("\0", "")).exists():
-            raise Conflict(f'"{entry["name"]}" exists. Use PUT or PATCH to change it.')
-        return self._save(entry, 201)
+        preconditions.check(request, None)
+        with dependents.protected():
+            if self.model.objects.filter(name=str(entry.get("name")).replace("\0", "")).exists():
+                raise Conflict(f'"{entry["name"]}" exists. Use PUT or PATCH to change it.')
+            return self._save(entry, 201)
 
     def update(self, request: Request, name: str) -> Response:
-        self._own(name, "change")
-        return self._save(self._named(self._entry(), name))
+        with self._writing(name, "change"):
+            return self._save(self._named(self._entry(), name))
 
-    @transaction.atomic
     def partial_update(self, request: Request, name: str) -> Response:
-        entry = {**(exporting.entry_of(self._own(name, "change")) or {}), **self._entry()}
-        return self._save(self._named({key: given for key, given in entry.items() if given is not None}, name))
+        with self._writing(name, "change") as row:
+            if (
+                hasattr(row, "is_active")
+                and self._entry().keys() == {"is_active"}
+                and self._entry()["is_active"] is False
+            ):
+                # Skip the import, so that a faulty definition can always be switched off.
+                row.is_active = False
+                row.save(update_fields=["is_active"])
+                stamps.log_api_write(request.user, row, "PATCH")
+                return self._show(row)
+            entry = {**(exporting.entry_of(row) or {}), **self._entry()}
+            return self._save(self._named({key: given for key, given in entry.items() if given is not None}, name))
 
     def destroy(self, request: Request, name: str) -> Response:
-        editing.delete(self._own(name, "delete"))
+        with self._writing(name, "delete") as row:
+            stamps.log_api_write(request.user, row, "DELETE")
+            editing.delete(row)
         return Response(status=204)
 
     def rows(self) -> QuerySet[Any]:
@@ -118,6 +134,18 @@ class _Definitions(View):
 
     def document(self, entry: JSONObject) -> JSONObject:
         return {self.section: [entry]}
+
+    @contextmanager
+    def _writing(self, name: str, action: str) -> Iterator[Any]:
+        """Yield the row, which matches If-Match and which nobody else can change until the block ends."""
+        self._own(name, action)
+        if action == "change":
+            self._entry()  # Read the body now, so that a slow client cannot keep other editors waiting.
+        with dependents.protected():
+            stamps.lock(self._own(name, action))
+            if "If-Match" in self.request.headers:
+                preconditions.check(self.request, self._show(self._own(name, action))["ETag"])
+            yield self._own(name, action)
 
     def _own(self, name: str, action: str) -> Any:
         access.require(self.request.user, permission(action, self.model))
@@ -142,33 +170,44 @@ class _Definitions(View):
         )
         if not all(isinstance(given, bool) for given in switch.values()):
             raise InvalidRequest("is_active must be true or false.")
-        with transaction.atomic():
-            importing.load_for(self.request.user, self.document(entry), note="Changed through the API")
-            row = self.model.objects.filter(name=entry["name"])
-            if self.model is AgentDefinition and self._entry().get("groups", ()) is None:
-                switch["is_restricted"] = False
-                row.get().groups.clear()
-            row.update(**switch)
-        return self._show(self.model.objects.get(name=entry["name"]), status)
+        importing.load_for(self.request.user, self.document(entry), note=stamps.THROUGH_THE_API)
+        row = self.model.objects.filter(name=entry["name"])
+        if self.model is AgentDefinition and self._entry().get("groups", ()) is None:
+            switch["is_restricted"] = False
+            row.get().groups.clear()
+        if self.model is AgentDefinition and self._entry().get("granted_groups", ()) is None:
+            row.get().granted_groups.clear()
+        row.update(**switch)
+        stamps.log_api_write(self.request.user, row.get(), str(self.request.method))
+        return self._show(row.get(), status)
 
     def _show(self, row: Any, status: int = 200) -> Response:
-        return Response(self.shape(row, context={"request": self.request}).data, status)
+        shown = self.shape(row, context={"request": self.request}).data
+        # The tag covers the body too, which names other rows, so that it also serves for If-None-Match.
+        return Response(shown, status, headers={"ETag": f'"{stamps.stamp_of(row, dumps(shown))}"'})
 
 
 def _described(noun: str, shape: Any, entry: Any, example: JSONObject) -> Any:
     body = {"application/json": entry}
     return extend_schema_view(
         list=route(f"List {noun}s", {200: page_of(shape)}, *PAGING),
-        retrieve=route(f"Read one {noun}", {200: shape}),
-        create=route(f"Create one {noun}", {201: shape}, body=body, example=example),
-        update=route(f"Replace one {noun}", {200: shape}, body=body, example=example),
+        retrieve=route(f"Read one {noun}", {200: shape}, ETAG),
+        create=route(f"Create one {noun}", {201: shape, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
+        update=route(f"Replace one {noun}", {200: shape, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
         partial_update=route(
             f"Change some keys of one {noun}. Null resets a key",
-            {200: shape},
+            {200: shape, **FAILED},
+            ETAG,
+            IF_MATCH,
             body={"application/json": {"type": "object"}},
             example={"description": "A better description."},
         ),
-        destroy=route(f"Delete one {noun} that nothing uses", {204: OpenApiResponse(description="Gone.")}, write=True),
+        destroy=route(
+            f"Delete one {noun} that nothing uses",
+            {204: OpenApiResponse(description="Gone."), **FAILED},
+            IF_MATCH,
+            write=True,
+        ),
     )
 
 
@@ -182,7 +221,7 @@ class Agents(_Definitions):
             access.require(user, access.START, view)
         lookup.mirror_python()
         found = self.model.objects.all() if user.has_perm(view) else access.runnable_agents(user)
-        return found.prefetch_related("groups", *lookup.spec_prefetches())
+        return found.prefetch_related("groups", "granted_groups", *lookup.spec_prefetches())
 
 
 @_described(

@@ -7,7 +7,7 @@ from ..core.declared.connections import Database, Service
 from ..core.declared.entry import ToolEntry
 from ..core.declared.kinds import GRACE_SECONDS, DeclaredTool, tool_kind
 from ..core.declared.parameters import Parameter
-from ..core.declared.placeholders import is_plain_select, path_placeholders, sql_placeholders
+from ..core.declared.placeholders import is_plain_select, path_placeholders, sql_placeholders, writing_verb
 from ..core.declared.placement import check_placement
 from ..core.errors import ConfigurationError
 from ..core.jsonvalues import JSONObject
@@ -42,10 +42,15 @@ class SQLTool(DeclaredTool):
 
     def check_on_save(self) -> list[str]:
         arrays = [parameter.name for parameter in self.entry.parameters if parameter.json_type == "array"]
-        return [
+        dialect = sql.dialect_of(self.connection)
+        warnings = [
             f'tool "{self.name}": the list :{name} is bound as one value there. Write IN (:{name}) to match its items.'
-            for name in sql.not_expanded(self.entry.sql, arrays, sql.dialect_of(self.connection))
+            for name in sql.not_expanded(self.entry.sql, arrays, dialect)
         ]
+        if self.read_only and (verb := writing_verb(self.entry.sql, dialect)):
+            advice = "A tool that writes must set annotations.read_only_hint to false."
+            warnings.append(f'tool "{self.name}": {verb} changes data, but the tool counts as read-only. {advice}')
+        return warnings
 
     def default_timeout(self) -> float:
         return self.connection.query_timeout_ms / 1000 + GRACE_SECONDS

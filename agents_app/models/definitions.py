@@ -2,10 +2,14 @@
 
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Q
 
+from .. import conf
 from ..core.declared.kinds import TOOL_KINDS
+from ..core.errors import ConfigurationError, suggest
+from ..core.llm.providers import VENDORS
 from .fields import DOLLARS, PRIORITY, JSONTextField, validate_name
 
 SERVE_HELP = "Offers it at /mcp, to everyone who may start runs."
@@ -15,6 +19,13 @@ _TOOL_CHOICES = {
     "PYTHON": ("python", "Python"),
 }
 _WITHOUT_CONNECTION = ["python", *(name for name, cls in TOOL_KINDS.items() if cls.connection_type is None)]
+
+
+def check_provider_or_vendor(name: str) -> None:
+    """Raise unless some model can have this provider or vendor. A rule for any other name would never apply."""
+    if name not in (known := {*conf.providers(), *VENDORS}):
+        hint = suggest(name.lower(), known)
+        raise ConfigurationError(f'No provider or vendor is named "{name}". {hint}', code="unknown_provider")
 
 
 class Named(models.Model):
@@ -289,3 +300,10 @@ class ModelProfile(models.Model):
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.pattern}" if self.provider else self.pattern
+
+    def clean(self) -> None:
+        try:
+            if self.provider:
+                check_provider_or_vendor(self.provider)
+        except ConfigurationError as error:
+            raise ValidationError({"provider": error.message}) from None

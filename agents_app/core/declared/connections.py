@@ -209,7 +209,7 @@ class MCPServer(_Connection):
 
 AnyConnection = Database | Service | MCPServer
 SPEC_KEYS = tuple(each.spec_key for each in get_args(AnyConnection))
-_ALL_LOCATION_KEYS = {
+ALL_LOCATION_KEYS = {
     **LOCATION_KEYS,
     "http": "base_url",
     "http_connector": "connector",
@@ -220,11 +220,11 @@ _ALL_LOCATION_KEYS = {
 
 def parse_connection(kind: str, location: str, settings: Any) -> AnyConnection:
     """Build a connection from the three fields that a row or a [[connections]] entry holds."""
-    if kind not in _ALL_LOCATION_KEYS:
-        raise ConfigurationError(f'unknown kind "{kind}". {suggest(kind, _ALL_LOCATION_KEYS)}')
+    if kind not in ALL_LOCATION_KEYS:
+        raise ConfigurationError(f'unknown kind "{kind}". {suggest(kind, ALL_LOCATION_KEYS)}')
     if not isinstance(settings, dict):
         raise ConfigurationError("settings must be a JSON object.")
-    values = {**settings, _ALL_LOCATION_KEYS[kind]: location}
+    values = {**settings, ALL_LOCATION_KEYS[kind]: location}
     if kind in LOCATION_KEYS:
         return Database.parse({**values, "type": kind})
     return Service.parse(values) if kind.startswith("http") else MCPServer.parse(values)
@@ -236,4 +236,4 @@ def connection_entry(config: AnyConnection) -> dict[str, Any]:
         kind = "http_connector" if config.connector else "http"
     else:
         kind = settings.pop("type", "mcp_stdio" if "stdio" in settings else "mcp")
-    return {"kind": kind, "location": settings.pop(_ALL_LOCATION_KEYS[kind]), "settings": settings}
+    return {"kind": kind, "location": settings.pop(ALL_LOCATION_KEYS[kind]), "settings": settings}

@@ -14,6 +14,12 @@ _SQL = {
     dialect: re.compile(rf"{quoted} | --[^\n]* | /\*.*?\*/ | ::+ | :(?P<name>[A-Za-z_]\w*)", re.VERBOSE | re.DOTALL)
     for dialect, quoted in _QUOTED.items()
 }
+_WRITES = re.compile(r"(?i)(INSERT|UPDATE|DELETE|MERGE|REPLACE|TRUNCATE|CREATE|ALTER|DROP|GRANT|REVOKE)\b")
+# A statement can begin only at a bracket. These words could also be a column's name, so the next one must fit.
+_WRITES_AFTER_WITH = re.compile(
+    r"(?i)[()]\s*(INSERT(?=\s+(?:INTO|OR)\b)|(?:MERGE|REPLACE)(?=\s+INTO\b)|DELETE(?=\s+FROM\b)"
+    r"|UPDATE(?=(?:\s+[\w.']+){1,5}?\s+SET\b))"
+)
 PATH_SLOT = re.compile(r"\{([^{}/]+)\}")
 
 
@@ -37,6 +43,13 @@ def is_plain_select(sql: str, dialect: str) -> bool:
     outline = sql_outline(sql, dialect).strip().removesuffix(";")
     writes = re.search(r"(?i);|\b(INSERT|UPDATE|DELETE|MERGE|INTO)\b", outline)
     return bool(re.match(r"(?i)[\s(]*(SELECT|WITH)\b", outline)) and not writes
+
+
+def writing_verb(sql: str, dialect: str) -> str:
+    """Return the verb, such as UPDATE, by which the statement plainly changes data or tables. Otherwise return ""."""
+    outline = sql_outline(sql, dialect).lstrip(" \t\r\n(;")
+    found = _WRITES.match(outline) or (re.match(r"(?i)WITH\b", outline) and _WRITES_AFTER_WITH.search(outline))
+    return found[1].upper() if found else ""
 
 
 def _tokens(dialect: str) -> re.Pattern[str]:

@@ -30,6 +30,34 @@ addEventListener("DOMContentLoaded", () => {
   addEventListener("pageshow", ({ persisted }) => persisted && release()); // After Back.
   window.navigation?.addEventListener("navigateerror", release); // After Stop.
 
+  // Django refuses a post with over 1,000 inputs, so a large form sends most of them as one.
+  const definition = document.querySelector("[data-definition]")?.closest("form");
+  definition?.addEventListener("formdata", ({ formData }) => {
+    const inputs = [...formData].filter(([name]) => name !== "csrfmiddlewaretoken" && !name.startsWith("_"));
+    if (inputs.length < 200) return;
+    for (const name of new Set(inputs.map(([name]) => name))) formData.delete(name);
+    formData.append("_packed", new URLSearchParams(inputs));
+  });
+
+  for (const list of document.querySelectorAll("div.checklist")) {
+    // The server has packed the ticks of a very long list, for a browser without scripts.
+    list.querySelector("[name=_packed]")?.remove();
+    for (const box of list.querySelectorAll(":disabled")) box.disabled = false;
+    if (list.children.length <= 20) continue;
+    const filter = make("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter this list" });
+    filter.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
+    filter.addEventListener("input", () => {
+      const words = filter.value.toLowerCase().split(/\s+/);
+      for (const row of list.querySelectorAll("div")) row.hidden = !words.every((word) => row.textContent.toLowerCase().includes(word));
+    });
+    list.prepend(filter);
+  }
+
+  // Go to the delegation whose Edit button was pressed.
+  const opened = document.querySelector("[data-opened]")?.dataset.opened;
+  const delegation = opened && document.querySelector(`.inline-related:has([name$="-id"][value="${opened}"])`);
+  if (delegation) addEventListener("load", () => delegation.querySelector("select").focus());
+
   // Suggest the chosen provider's models in each model input.
   const known = JSON.parse(document.getElementById("known-models")?.textContent ?? "{}");
   const suggestions = document.body.appendChild(make("datalist", { id: "model-suggestions" }));
