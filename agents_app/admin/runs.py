@@ -109,7 +109,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         "provider",
         "model",
         "backend_name",
-        "owner",
+        "user",
         "parent",
         "total_input_tokens",
         "total_output_tokens",
@@ -190,6 +190,11 @@ class RunAdmin(ReadOnly, PagesAdmin):
         return format_html(
             '<a href="?{}" title="The runs of this hour">{}</a> <span>{}</span>', same, when, run.owner or ""
         )
+
+    @admin.display(description="User")
+    def user(self, run: Run) -> str:
+        """Plain text, because the stock field links to the user's page, which few may open."""
+        return str(run.owner or "")
 
     @admin.display(description="Task")
     def task_text(self, run: Run) -> str:

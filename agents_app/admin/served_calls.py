@@ -15,7 +15,7 @@ class ServedCallAdmin(ReadOnly, PagesAdmin):
     list_display = ["__str__", "owner", "status", "created_at", "finished_at"]
     list_filter = ["tool", ("finished_at", admin.EmptyFieldListFilter)]
     list_select_related = ["owner"]
-    fields = ["id", "owner", "tool", "arguments", "status", "result", "error", "created_at", "deadline", "finished_at"]
+    fields = ["id", "user", "tool", "arguments", "status", "result", "error", "created_at", "deadline", "finished_at"]
     show_full_result_count = False
 
     def get_queryset(self, request: HttpRequest) -> Any:
@@ -26,3 +26,8 @@ class ServedCallAdmin(ReadOnly, PagesAdmin):
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return request.user.has_perm(access.SEE_ALL) or request.user.has_perm(access.START)
+
+    @admin.display(description="User")
+    def user(self, call: ServedCall) -> str:
+        """Plain text, because the stock field links to the user's page, which few may open."""
+        return str(call.owner or "")

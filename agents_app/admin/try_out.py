@@ -17,6 +17,7 @@ from ..core.tool_calling import ToolCallingAgent
 from ..core.tools.tool import Tool
 from ..definitions import lookup, model_selection
 from ..models import DelegationBackend
+from ..runtime.control.try_model import try_model
 from ..runtime.engine import invoke_tool
 from ..runtime.infra.db import release_connections
 from . import fields
@@ -92,7 +93,7 @@ def provider_page(admin: PagesAdmin, request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         try:
             limits.count_write(request.user)
-            context |= _ask(**form.cleaned_data)
+            context |= _ask(request.user, **form.cleaned_data)
         except AgentsError as error:
             context["problem"] = conf.secrets().redact(error.message)
     hidden = conf.config().offline_providers.values()
@@ -101,7 +102,7 @@ def provider_page(admin: PagesAdmin, request: HttpRequest) -> HttpResponse:
     return submissions.acted(page) if form.is_valid() else page
 
 
-def _ask(provider: str, model: str, backend: DelegationBackend | None, prompt: str) -> JSONObject:
+def _ask(user: Any, provider: str, model: str, backend: DelegationBackend | None, prompt: str) -> JSONObject:
     body = {"name": "try_it", "provider": provider or None, "model": model or None}
     agent = type("Trying", (ToolCallingAgent,), body, register=False)
     selection = model_selection.select(agent, lookup.find_backend(backend.name)[0] if backend else Backend(), {})
@@ -109,7 +110,6 @@ def _ask(provider: str, model: str, backend: DelegationBackend | None, prompt: s
     options = {**selection.agent.options, "timeout": _MODEL_SECONDS}
     release_connections()
     started = time.monotonic()
-    reply = selection.model.generate(
-        Request(messages=(Message(role="user", text=prompt),), options=options), profile=selection.profile
-    )
+    request = Request(messages=(Message(role="user", text=prompt),), options=options)
+    reply = try_model(selection, request, user=user, backend_name=backend.name if backend else "")
     return {"reply": reply, "served": selection.model, "seconds": time.monotonic() - started}

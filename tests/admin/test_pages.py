@@ -1,19 +1,15 @@
-"""The graph, trying things, versions, files, bulk actions and usage."""
-
-from datetime import timedelta
+"""The graph, trying things, versions and files."""
 
 import pytest
 from django.contrib.auth.models import Group
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.db.models import F
 
-from agents_app import delegate_to, runs, tool
+from agents_app import delegate_to, runs
 from agents_app.admin.base import admin_url
 from agents_app.definitions import exporting
-from agents_app.models import AgentDefinition, Connection, DelegationBackend, Revision, Run, ToolDefinition
+from agents_app.models import AgentDefinition, Connection, DelegationBackend, Revision, ToolDefinition
 from tests.support.forms import as_shown, text_of
 from tests.support.model_server import error
-from tests.support.wire import use
 
 ADMIN = "/admin/agents_app/"
 SHOP = '''
@@ -205,26 +201,6 @@ def test_an_import_can_do_no_more_than_the_forms(client, person, shop, text, mor
     assert said in text_of(client.post(f"{ADMIN}agentdefinition/import/", {"text": text, "save": "1"}))
     assert exporting.export() == before
     assert "view_tooldefinition" in text_of(client.get(admin_url(row("boss"), "export"), follow=True))
-
-
-def test_usage_counts_each_run_once_and_only_those_that_one_may_see(admin_client, client, person, llm, agent):
-    DelegationBackend.objects.create(name="cheap", model="gpt-4o-mini")
-    agent(model="gpt-4o", delegations=[delegate_to(agent("child"))], tools=[tool(lambda: 1, name="one")])
-    llm.script(use("child", task="x"), "Done.", model="gpt-4o")
-    llm.first(error(401, "No"))
-    runs.run("helper", "Go", backend="cheap", user=(user := person("add_run", is_staff=True)))
-    runs.run("helper", "Go")
-    old = runs.run("child", "Go")
-    Run.objects.update(finished_at=F("created_at") + timedelta(seconds=2))
-    Run.objects.filter(pk=old.pk).update(created_at=F("created_at") - timedelta(days=40))
-
-    page = text_of(admin_client.get(f"{ADMIN}usage/"))
-
-    assert "helper 2 50% 2.0 s 2.0 s 200 20 $0.0007 child 1 0% 2.0 s 2.0 s 100 10 unknown" in page
-    assert "cheap (openai:gpt-4o-mini) 1 100% 0 0 $0.00" in page
-    assert admin_client.get(f"{ADMIN}usage/?days=90").context["total"].runs == 4
-    client.force_login(user)
-    assert client.get(f"{ADMIN}usage/").context["total"].runs == 1
 
 
 def test_a_version_is_restored_after_what_it_uses_was_renamed(admin_client, shop):

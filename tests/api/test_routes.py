@@ -1,9 +1,11 @@
 """Every route, as four kinds of people. A new route fails here until it is listed."""
 
 import re
+from urllib.parse import parse_qs, urljoin, urlsplit
 
 import pytest
-from django.contrib.auth.models import Permission
+from bs4 import BeautifulSoup
+from django.contrib.auth.models import Group, Permission
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver, reverse
@@ -56,6 +58,11 @@ ROUTES = [
     ("api-trial-apply", "post", 404, 403, 400),
     ("branch", "get", 404, 200, 200),
     ("branch", "post", 404, 409, 409),
+    ("api-usage", "get", 200, 200, 200),
+    ("conversation", "get", 404, 200, 200),
+    ("conversation", "post", 404, 400, 403),
+    ("conversation-updates", "get", 404, 200, 200),
+    ("run-updates", "get", 404, 200, 200),
     ("api-thread-list", "get", 200, 200, 200),
     ("api-thread-detail", "get", 404, 200, 200),
     ("api-approval-list", "get", 200, 200, 200),
@@ -122,13 +129,13 @@ def address(name, run):
         "api-trial-(detail|cancel|apply)": [Trial.objects.first().pk],
         "api-run-file": [pk, run.files[0]["attachment"]],
         "api-mcp-call-detail": [ServedCall.objects.first().pk],
-        "api-thread-detail": [run.thread],
+        "api-thread-detail|conversation.*": [run.thread],
         "api-approval-detail|decide": [approval],
         "api-agent-detail": ["clerk0"],
         "api-tool-detail": ["pay0"],
         "api-backend-detail": ["cheap0"],
         "api-docs-asset": ["swagger-ui.css"],
-        ".*-list|.*-estimate|api-schema|api-docs|mcp|runs|inbox": [],
+        ".*-list|.*-estimate|api-usage|api-schema|api-docs|mcp|runs|inbox": [],
     }
     return reverse(f"agents_app:{name}", args=next((v for k, v in arguments.items() if re.fullmatch(k, name)), [pk]))
 
@@ -187,6 +194,64 @@ def test_each_route_answers_each_kind_of_person_as_listed(api, person, grow):
         assert name in own or outcome(clients[1], "post", path) == 403, path
         refused = re.search("duplicate|restore|apply|(run|delivery|servedcall)_(add|delete)|trial_delete", name)
         assert outcome(clients[2], "get", path) == (403 if refused else 302 if "named" in name else 200), path
+
+
+def offers(response, path):
+    """The links and forms of a page, as (method, address, fields)."""
+    page = BeautifulSoup(response.text, "html.parser")
+    for link in page.select("a[href]"):
+        yield "get", urljoin(path, link["href"]), {}
+    for form in page.select("form[method=post]"):
+        fields = {each["name"]: each.get("value", "") for each in form.select("input[type=hidden][name], button[name]")}
+        fields |= {each["name"]: each.option.get("value", "") for each in form.select("select[name]:has(option)")}
+        # A page that is only for reading has the stock admin's form too, but no button.
+        if form.select("[type=submit], button"):
+            yield "post", urljoin(path, form.get("action", "")), fields
+
+
+@pytest.mark.parametrize(
+    "permissions",
+    [
+        "granted",
+        "add_run",
+        "view_run",
+        "view_run decide_approval change_run",
+        "add_trial",
+        "add_trial view_run change_agentdefinition",
+        "view_agentdefinition add_run",
+        "add_agentdefinition change_agentdefinition delete_agentdefinition",
+        "view_tooldefinition view_delegationbackend view_connection view_webhook view_modelprofile",
+        "add_tooldefinition change_tooldefinition change_delegationbackend change_webhook",
+        "change_connection view_run view_webhook",
+    ],
+)
+def test_no_link_or_button_leads_staff_with_few_rights_to_a_refusal(client, grow, permissions):
+    user = grow(1).owner
+    user.user_permissions.set(Permission.objects.filter(codename__in=permissions.split()))
+    if permissions == "granted":
+        user.groups.add(group := Group.objects.create(name="service"))
+        AgentDefinition.objects.get(name="clerk0").granted_groups.add(group)
+    client.force_login(user)
+    client.handler.enforce_csrf_checks = True
+    waiting, seen, refused = [("", "get", path, {}) for path in ("/admin/", "/runs/")], set(), []
+
+    while waiting:
+        source, method, path, fields = waiting.pop()
+        parts = urlsplit(path)
+        key = (method, parts.path, *sorted(parse_qs(parts.query).keys() & {"agent", "target", "backend", "format"}))
+        if key in seen or parts.netloc or re.search("logout|password|^/api/v1/docs", parts.path):
+            continue
+        seen.add(key)
+        with transaction.atomic():
+            response = getattr(client, method)(path, fields or None, follow=True)
+            transaction.set_rollback(True)
+        if response.status_code in (403, 404):
+            refused.append((source, method, path, response.status_code))
+        elif method == "get" and "html" in response["Content-Type"]:
+            waiting += [(path, *offer) for offer in offers(response, response.wsgi_request.get_full_path())]
+
+    assert not refused, "\n".join(map(str, refused))
+    assert len(seen) > 2
 
 
 def test_queries_do_not_grow_with_the_rows(admin_client, grow):
