@@ -109,4 +109,12 @@ def check_fallbacks(fallbacks: Any) -> list[JSONObject]:
     return [backend.to_dict() for backend in backends]
 
 
+def _check_backend_options(options: JSONObject) -> JSONObject:
+    named: JSONObject = {key: options[key] for key in ("model", "fallbacks") if key in options}
+    Backend(options=named)
+    return {**named, **check_options({key: value for key, value in options.items() if key not in named})}
+
+
 Fallbacks = Annotated[list[Any], AfterValidator(check_fallbacks)]
+BackendOptions = Annotated[JSONObject, AfterValidator(_check_backend_options)]
+"""Options that may also hold a model and fallbacks, as those of a backend in the admin may."""

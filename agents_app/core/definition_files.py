@@ -1,31 +1,35 @@
 """Reading a definition file. Each error names the file, the entry and the key."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, StrictBool
 
-from .backend import Fallbacks
+from .backend import BackendOptions, Fallbacks
 from .declared.connections import AnyConnection, Database, Service, parse_connection
 from .declared.entry import DEFAULT_MAX_LENGTH, ToolEntry
+from .declared.installation import GroupEntry, ProfileEntry, PythonAgentEntry, PythonToolEntry
 from .errors import ConfigurationError, blaming, suggest
 from .jsonvalues import JSONObject
-from .llm.options import Options
 from .spec import AgentSettings, DelegationSettings, ToolSpec
 from .tomlfiles import read_toml
 from .validation import Checked, Label, Name, Text
 
 _SECTIONS = ("server", "database", "backend", "connections", "tools", "delegation_backends", "agents")
+_KNOWN = (*_SECTIONS, "model_profiles", "groups", "python_tools", "python_agents")
 # Sections of pmcp's file format that configure its own server. They are accepted and ignored.
 _IGNORED = ("metadata", "code_mode", "shared_policy_store", "config_slots", "prompts", "resources")
 FORMAT_VERSION = 1
 MANIFEST = "agent.toml"
+SQLITE_DIRS = "SQLITE_DIRS"
 _LONGEST_URL = 65_536
 
 Source = str | Path | Mapping[str, Any]
-Entry = TypeVar("Entry", "FileTool", "BackendEntry", "AgentEntry")
+Entry = TypeVar("Entry", bound=Checked)
+FindSqlite = Callable[[str, str, list[Path]], Path | None]
+"""Finds an exported SQLite file, given the connection's name, its location, and the places near the definition file."""
 
 
 class _Validation(Checked):
@@ -46,6 +50,8 @@ class _Server(Checked):
 
 
 class FileTool(ToolEntry):
+    is_active: StrictBool | None = None
+    """If left out, a stored tool stays as it is, and a new one is on."""
     serve_mcp: StrictBool = False
     ui_resource_uri: Any = None
     connection: Label = ""
@@ -56,6 +62,9 @@ class _ConnectionEntry(Checked):
     kind: str
     location: Text
     settings: JSONObject = {}
+    relative_to: Literal["file", "SQLITE_DIRS"] = "file"
+    fallback_location: Text = ""
+    """Where a saved folder's SQLite file was, relative to the folder."""
 
 
 class BackendEntry(Checked):
@@ -63,7 +72,7 @@ class BackendEntry(Checked):
     description: Text = ""
     provider: Label = ""
     model: Label = ""
-    options: Options = {}
+    options: BackendOptions = {}
     fallbacks: Fallbacks = []
 
 
@@ -74,6 +83,8 @@ class DelegationEntry(DelegationSettings):
 
 class AgentEntry(AgentSettings):
     kind: Literal["tool_calling", "code"] = "tool_calling"
+    is_active: StrictBool | None = None
+    """If left out, a stored agent stays as it is, and a new one is on."""
     serve_mcp: StrictBool = False
     groups: list[Label] | None = None
     """Who may run it. If left out, the stored groups stay, so that loading a file cannot widen access by omission."""
@@ -93,6 +104,10 @@ class DefinitionFile:
     tools: list[FileTool]
     backends: list[BackendEntry]
     agents: list[AgentEntry]
+    profiles: list[ProfileEntry]
+    groups: list[GroupEntry]
+    python_tools: list[PythonToolEntry]
+    python_agents: list[PythonAgentEntry]
     warnings: list[str]
 
     def connection_for(self, tool: FileTool) -> tuple[str, AnyConnection] | None:
@@ -112,7 +127,11 @@ class DefinitionFile:
 
 
 def read_definitions(
-    source: Source, replaced: JSONObject | None = None, place: Path = Path("config"), **context: Any
+    source: Source,
+    replaced: JSONObject | None = None,
+    place: Path = Path("config"),
+    find_sqlite: FindSqlite | None = None,
+    **context: Any,
 ) -> DefinitionFile:
     """Read definitions from a file, a saved folder or already parsed data.
 
@@ -122,18 +141,18 @@ def read_definitions(
     path = path / MANIFEST if not isinstance(source, Mapping) and path.is_dir() else path
     with blaming(path.name if isinstance(source, Mapping) else str(path)):
         data = source if isinstance(source, Mapping) else read_toml(path)
-        file = _definitions({**data, **(replaced or {})}, path, context)
+        file = _definitions({**data, **(replaced or {})}, path, find_sqlite, context)
         for tool in file.tools:
             file.tool_spec(tool)
         return file
 
 
-def _definitions(data: JSONObject, path: Path, context: JSONObject) -> DefinitionFile:
+def _definitions(data: JSONObject, path: Path, find_sqlite: FindSqlite | None, context: JSONObject) -> DefinitionFile:
     main_agent = _read_manifest(data.pop("manifest", {}))
-    if unknown := data.keys() - {*_SECTIONS, *_IGNORED}:
+    if unknown := data.keys() - {*_KNOWN, *_IGNORED}:
         key = unknown.pop()
-        raise ConfigurationError(f'unknown section "{key}". {suggest(key, _SECTIONS)}')
-    if not any(data.get(section) for section in _SECTIONS if section != "server"):
+        raise ConfigurationError(f'unknown section "{key}". {suggest(key, _KNOWN)}')
+    if not any(data.get(section) for section in _KNOWN if section != "server"):
         raise ConfigurationError("defines nothing. Add [[agents]], [[tools]] or [[delegation_backends]].")
     server = _Server.parse(data.get("server", {}), "[server]")
     name, rules = server.name.strip() or path.stem[:200], server.validation
@@ -142,10 +161,14 @@ def _definitions(data: JSONObject, path: Path, context: JSONObject) -> Definitio
         name=name,
         is_named=bool(server.name.strip()) or "connections" in data,
         main_agent=main_agent,
-        connections=list(_connections(data, name, path, context)),
+        connections=list(_connections(data, name, path, find_sqlite, context)),
         tools=[_with_lengths(tool, rules) for tool in _entries(data, "tools", "tool", FileTool)],
         backends=_entries(data, "delegation_backends", "backend", BackendEntry),
         agents=_entries(data, "agents", "agent", AgentEntry),
+        profiles=_entries(data, "model_profiles", "model profile", ProfileEntry, ("pattern", "provider")),
+        groups=_entries(data, "groups", "group", GroupEntry),
+        python_tools=_entries(data, "python_tools", "Python tool", PythonToolEntry),
+        python_agents=_entries(data, "python_agents", "Python agent", PythonAgentEntry),
         warnings=["[server.validation]: schema checks cannot be switched off, and stay on."] if loosened else [],
     )
 
@@ -165,7 +188,9 @@ def _read_manifest(manifest: Any) -> str:
     return str(manifest.get("agent", ""))
 
 
-def _connections(data: JSONObject, name: str, path: Path, context: JSONObject) -> Iterator[tuple[str, AnyConnection]]:
+def _connections(
+    data: JSONObject, name: str, path: Path, find_sqlite: FindSqlite | None, context: JSONObject
+) -> Iterator[tuple[str, AnyConnection]]:
     if "database" in data:
         yield name, _database(data["database"], path, context)
     if "backend" in data:
@@ -174,7 +199,11 @@ def _connections(data: JSONObject, name: str, path: Path, context: JSONObject) -
     for item in listed if isinstance(listed, list) else [None]:
         entry = _ConnectionEntry.parse(item, "[[connections]]")
         with blaming(f'connection "{entry.name}"'):
-            yield entry.name, _with_absolute_path(parse_connection(entry.kind, entry.location, entry.settings), path)
+            location = entry.location
+            if find_sqlite and location and (entry.kind, entry.relative_to) == ("sqlite", SQLITE_DIRS):
+                nearby = [path.parent / each for each in (location, entry.fallback_location) if each]
+                location = str(find_sqlite(entry.name, location, nearby) or location)
+            yield entry.name, _with_absolute_path(parse_connection(entry.kind, location, entry.settings), path)
 
 
 def _database(section: Any, path: Path, context: JSONObject) -> AnyConnection:
@@ -207,14 +236,16 @@ def _with_lengths(tool: FileTool, rules: _Validation) -> FileTool:
     return tool.model_copy(update={"parameters": parameters})
 
 
-def _entries(data: JSONObject, section: str, noun: str, shape: type[Entry]) -> list[Entry]:
+def _entries(
+    data: JSONObject, section: str, noun: str, shape: type[Entry], keys: tuple[str, ...] = ("name",)
+) -> list[Entry]:
     given = data.get(section, [])
     if not isinstance(given, list) or not all(isinstance(item, dict) for item in given):
         raise ConfigurationError(f"write each {noun} under [[{section}]], with two pairs of brackets.")
-    entries: dict[str, Entry] = {}
+    entries: dict[tuple[str, ...], Entry] = {}
     for number, item in enumerate(given, 1):
-        where = f'{noun} "{item["name"]}"' if item.get("name") else f"{noun} number {number}"
+        where = f'{noun} "{item[keys[0]]}"' if item.get(keys[0]) else f"{noun} number {number}"
         entry = shape.parse(item, where)
-        if entries.setdefault(entry.name, entry) is not entry:
+        if entries.setdefault(tuple(getattr(entry, key) for key in keys), entry) is not entry:
             raise ConfigurationError(f"{where} is defined twice.")
     return list(entries.values())

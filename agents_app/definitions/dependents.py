@@ -27,6 +27,8 @@ from .catalog import Snapshot
 _LOCK = zlib.crc32(b"agents_app definitions")
 _MOST_REASONS, _MOST_NAMES = 10, 20
 _OWN_CHOICES = ("provider", "model", "options", "fallbacks", "budget")
+# No check of a start reads these. Leaving them out makes switching something off instant, and always possible.
+_HARMLESS = ("description", "is_active", "is_restricted", "serve_mcp")
 
 _Node = tuple[Any, Any]
 """A model, and a row's key. Agents and tools go by name, because that is how Python code refers to them."""
@@ -101,12 +103,12 @@ def _judge(before: Snapshot, after: Snapshot) -> list[str]:
     for label, old, new in _agents(before, after):
         if (AgentDefinition, new.name) not in affected and (ModelProfile, None) not in changed:
             continue
-        if not _is_on(after, new.name) or (problem := later.problem(new)) is None:
+        if (problem := later.problem(new)) is None:
             continue
-        known = earlier.problem(old)
-        if known is None and _is_on(before, old.name) and not _is_own_choice(old, new, later):
+        known, was_on, is_on = earlier.problem(old), _is_on(before, old.name), _is_on(after, new.name)
+        if known is None and was_on and is_on and not _is_own_choice(old, new, later):
             stopped.append(Stopped(label, problem.message))
-        elif known is None or known.code != problem.code:
+        elif known is None or known.code != problem.code or (is_on and not was_on):
             noted.append(Stopped(label, problem.message))
     if stopped:
         raise WouldBreak(stopped)
@@ -117,13 +119,14 @@ def _changes(before: Snapshot, after: Snapshot) -> set[_Node]:
     """Return what was added, changed or deleted. A renamed row is there under both names."""
     changed: set[_Node] = set()
     for model in catalog.MODELS:
-        columns = [column.attname for column in model._meta.fields]
+        columns = [column.attname for column in model._meta.fields if column.name not in _HARMLESS]
         for pk in before.rows[model].keys() | after.rows[model].keys():
             old, new = before.rows[model].get(pk), after.rows[model].get(pk)
             if not (old and new) or _differ(old, new, columns):
                 changed |= {_node(row, state) for row, state in ((old, before), (new, after)) if row}
     for agent in after.rows[AgentDefinition].values():
-        if {tool.pk for tool in before.tools_of(agent)} != {tool.pk for tool in after.tools_of(agent)}:
+        has_other_tools = {tool.pk for tool in before.tools_of(agent)} != {tool.pk for tool in after.tools_of(agent)}
+        if has_other_tools or (agent.is_active and not _is_on(before, agent.name)):
             changed.add((AgentDefinition, agent.name))
     return changed
 

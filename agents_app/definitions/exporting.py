@@ -1,96 +1,129 @@
-"""Writing definitions as a file that `agents_load` reads back."""
+"""Writing definitions as a file that `agents_load` reads back, here or on another installation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from .. import conf
-from ..core.declared.connections import AnyConnection, connection_entry
-from ..core.errors import ConfigurationError
+from ..core.backend import Backend
+from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject
-from ..core.spec import DelegationSettings, ToolSpec
-from ..core.tomlfiles import write_toml
-from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
+from ..core.spec import DelegationSettings
+from ..core.tools.tool import flatten
+from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition, Webhook
 from . import from_rows, lookup
-
-
-class Document:
-    def __init__(self) -> None:
-        self.sections: dict[str, dict[Any, JSONObject]] = {
-            name: {} for name in ("connections", "tools", "delegation_backends", "agents")
-        }
-
-    def add_tool(self, spec: ToolSpec, connection_name: str, **extra: Any) -> None:
-        if spec.declared is None:
-            return
-        entry = {**spec.declared.to_dict(), **extra}
-        if spec.connection:
-            entry["connection"] = self.add_connection(connection_name, spec.connection)
-        if self.sections["tools"].setdefault(spec.name, entry) != entry:
-            raise ConfigurationError(f'Two different tools are named "{spec.name}". Rename one.')
-
-    def add_connection(self, name: str, config: AnyConnection) -> str:
-        """Add it, and return its name in the file. The name gets a number if another connection of its type has it."""
-        added, entry = self.sections["connections"], connection_entry(config)
-        wanted, number = name, 1
-        while added.setdefault((name, type(config)), {"name": name, **entry}) != {"name": name, **entry}:
-            number += 1
-            name = f"{wanted}-{number}"
-        return name
-
-    def as_toml(self, **head: Any) -> str:
-        content = {**head, **{name: list(entries.values()) for name, entries in self.sections.items() if entries}}
-        if conf.secrets().redact(content) != content:
-            raise ConfigurationError("These definitions hold the value of a secret. Refer to it as ${NAME} instead.")
-        return write_toml(content)
+from .transfer import profiles, switches
+from .transfer.document import Document as Document
 
 
 def export(names: Iterable[str] = ()) -> str:
-    """Export the named agents and all that they use, or everything if none is named.
+    return document_of(names).as_toml()
 
-    Agents and tools that are written in Python appear only by name.
+
+def document_of(names: Iterable[str] = ()) -> Document:
+    """Collect the named agents and all that they use, or everything if none is named.
+
+    Agents and tools that are written in Python appear only by name, with their switches.
     """
     document = Document()
     agents = [lookup.find_agent(name) for name in names]
     if not agents:
         agents += AgentDefinition.objects.exclude(kind=lookup.PYTHON)
         for connection in Connection.objects.all():
-            document.add_connection(connection.name, from_rows.read_connection(connection))
-        add_rows(document, ToolDefinition.objects.all(), DelegationBackend.objects.all())
+            with blaming(f'Connection "{connection.name}"'):
+                document.add_connection(connection.name, from_rows.read_connection(connection))
+        # Python code that is on and open to all need not exist on the other side, unless something here uses it.
+        tools = ToolDefinition.objects.select_related("connection")
+        wanted = (row for row in tools if row.kind != lookup.PYTHON or (lookup.is_python(row) and switches.of(row)))
+        add_rows(document, wanted, DelegationBackend.objects.all())
+        for row in AgentDefinition.objects.filter(kind=lookup.PYTHON):
+            if lookup.is_python(row) and (found := document.switches_of(row)):
+                document.sections["python_agents"][row.name] = {"name": row.name, **found}
+        document.sections["model_profiles"] |= {row.pk: profiles.entry_of(row) for row in ModelProfile.objects.all()}
     add_trees(document, agents)
-    return document.as_toml()
+    return document
 
 
 def add_trees(document: Document, agents: Iterable[lookup.Source]) -> None:
-    waiting = list(agents)
-    while waiting:
-        row = waiting.pop(0)
-        if not isinstance(row, AgentDefinition):
-            raise ConfigurationError(f'"{row.name}" is written in Python. Save it with --folder instead.')
-        if row.kind != lookup.PYTHON and row.name not in document.sections["agents"]:
-            waiting += add_agent(document, row)
+    level: list[lookup.Source] = []
+    for agent in agents:
+        if not isinstance(agent, AgentDefinition):
+            raise ConfigurationError(f'"{agent.name}" is written in Python. Save it with --folder instead.')
+        if agent.kind != lookup.PYTHON:
+            level.append(agent)
+    seen = set()
+    while level:
+        lookup.prefetch(level)
+        below: list[lookup.Source] = []
+        for agent in level:
+            if agent.name not in seen:
+                seen.add(agent.name)
+                if isinstance(agent, AgentDefinition) and agent.kind != lookup.PYTHON:
+                    below += add_agent(document, agent)
+                else:
+                    with _noting(document, f'Python agent "{agent.name}"'):
+                        below += _add_python_agent(document, agent)
+        level = below
+    for name in Webhook.objects.filter(agent__name__in=seen).values_list("agent__name", flat=True):
+        document.note(f'The webhooks of the agent "{name}" are not in this file.')
 
 
-def add_agent(document: Document, row: AgentDefinition) -> list[AgentDefinition]:
-    """Add the agent with its tools and backends, and return its sub-agents."""
-    document.sections["agents"][row.name] = agent_entry(row)
+def add_agent(document: Document, row: AgentDefinition) -> list[lookup.Source]:
+    """Add the agent with its tools, backends and profiles, and return its sub-agents."""
+    document.add_agent({**agent_entry(row), **document.switches_of(row)})
     add_rows(document, row.tools.all(), [each.backend for each in row.delegations.all() if each.backend])
+    document.add_profiles(row, Backend())
+    for edge in row.delegations.all():
+        if edge.backend or edge.inline_backend:
+            with _noting(document, f'Agent "{row.name}"'):
+                document.add_profiles(lookup.class_or_row(edge.agent), from_rows.read_delegation(edge)["backend"])
     return [each.agent for each in row.delegations.all()]
+
+
+def _add_python_agent(document: Document, agent: lookup.Source) -> list[lookup.Source]:
+    """Add its name, and the stored things that its code refers to. Return its sub-agents."""
+    cls: Any = lookup.find_agent(agent.name) if isinstance(agent, AgentDefinition) else agent
+    row = AgentDefinition.objects.filter(name=cls.name).first()
+    document.sections["python_agents"][cls.name] = {"name": cls.name, **(document.switches_of(row) if row else {})}
+    add_tools_named(document, [getattr(tool, "name", tool) for tool in flatten(cls.tools)])
+    document.add_profiles(cls, Backend())
+    targets = [lookup.find_agent(edge.agent) for edge in cls.delegations]
+    for edge, target in zip(cls.delegations, targets, strict=True):
+        document.add_profiles(target, edge.backend)
+    return targets
+
+
+def add_tools_named(document: Document, names: list[str]) -> None:
+    """Add the rows of a Python agent's tools. One in Python comes with the agent's code, so only a switch is added."""
+    rows = ToolDefinition.objects.filter(name__in=names)
+    add_rows(document, [row for row in rows if row.kind != lookup.PYTHON or switches.of(row)], [])
 
 
 def add_rows(document: Document, tools: Iterable[ToolDefinition], backends: Iterable[DelegationBackend]) -> None:
     for tool in tools:
-        if tool.kind != lookup.PYTHON:
-            document.add_tool(
-                from_rows.read_tool(tool),
-                tool.connection.name if tool.connection else "",
-                **_non_empty(tool, "serve_mcp"),
-            )
+        if tool.kind == lookup.PYTHON:
+            document.sections["python_tools"][tool.name] = {"name": tool.name, **switches.of(tool)}
+        elif tool.name not in document.sections["tools"]:
+            connection = tool.connection.name if tool.connection else ""
+            document.add_tool(from_rows.read_tool(tool), connection, **switches.of(tool))
     for backend in backends:
-        document.sections["delegation_backends"][backend.name] = _backend(backend)
+        if backend.name not in document.sections["delegation_backends"]:
+            document.sections["delegation_backends"][backend.name] = _backend(backend)
+            if backend.provider:
+                with _noting(document, f'Backend "{backend.name}"'):
+                    document.add_profiles(None, from_rows.read_backend(backend))
+
+
+@contextmanager
+def _noting(document: Document, where: str) -> Iterator[None]:
+    """Note an error and go on, so that one broken reference does not prevent a backup of everything else."""
+    try:
+        yield
+    except ConfigurationError as error:
+        document.note(f"{where} is broken, so what it uses may be missing: {error.message}")
 
 
 def entry_of(row: AgentDefinition | ToolDefinition | DelegationBackend) -> JSONObject | None:
-    """Return the row as an entry of a definition file, or None if it is written in Python."""
+    """Return the row as an entry of a definition file, without its switch. Return None if it is written in Python."""
     if isinstance(row, DelegationBackend):
         return _backend(row)
     if row.kind == lookup.PYTHON:
@@ -109,12 +142,11 @@ def _backend(row: DelegationBackend) -> JSONObject:
 def agent_entry(row: AgentDefinition) -> JSONObject:
     lookup.prefetch([row])
     delegations = list(map(_delegation, row.delegations.all()))
-    granted = sorted(group.name for group in row.granted_groups.all())
-    linked = {"granted_groups": granted, "tools": [tool.name for tool in row.tools.all()], "delegations": delegations}
+    linked = {"tools": [tool.name for tool in row.tools.all()], "delegations": delegations}
     return {
         **from_rows.read_agent(row).to_dict(),
-        **_non_empty(row, "kind", "serve_mcp"),
-        **({"groups": sorted(group.name for group in row.groups.all())} if row.is_restricted else {}),
+        **_non_empty(row, "kind"),
+        **{key: value for key, value in switches.of(row).items() if key != "is_active"},
         **{k: v for k, v in linked.items() if v},
     }
 
@@ -124,6 +156,8 @@ def _delegation(row: Delegation) -> JSONObject:
     return {
         "agent": row.agent.name,
         **_non_empty(row, *DelegationSettings.model_fields),
+        # An empty condition holds for every call.
+        **({"requires_approval": {}} if row.requires_approval == {} else {}),
         **({"backend": backend} if backend else {}),
     }
 

@@ -1,12 +1,13 @@
 """Saves an agent to a folder, and loads it back. The folder holds only data, and no code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import conf
 from ..connectors.tools import build_tool
 from ..core.agents import MultiStepAgent
+from ..core.backend import Backend
 from ..core.definition_files import (
     FORMAT_VERSION,
     MANIFEST,
@@ -25,21 +26,23 @@ from ..core.registry import UNLISTED
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings
 from ..core.tools.function import FunctionTool
 from ..core.tools.tool import TOOLS, flatten
-from ..models import AgentDefinition, ToolDefinition
+from ..models import AgentDefinition
 from . import lookup, pinning
 from .compile import KINDS, agent_class
-from .exporting import Document, add_agent, add_rows
+from .exporting import Document, add_agent, add_tools_named
+from .transfer import sqlite_paths
 
 
 def save(agent: Any, folder: Path, metadata: Mapping[str, Any]) -> Path:
     source = lookup.find_agent(agent)
-    document = Document()
-    for spec in pinning.reachable(source).values():
+    document = Document(folder)
+    specs = pinning.reachable(source)
+    for spec in specs.values():
         if spec.kind == lookup.PYTHON:
-            _add_class(document, spec)
+            _add_class(document, spec, specs)
         else:  # Export the row, so that importing it again reuses its saved connections and backends.
             add_agent(document, AgentDefinition.objects.get(name=spec.name))
-            document.sections["agents"][spec.name]["instructions"] = spec.instructions
+            document.sections["agents"][spec.name].setdefault("instructions", "")
     text = document.as_toml(manifest={"version": FORMAT_VERSION, "agent": source.name}, metadata=jsonable(metadata))
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -54,20 +57,30 @@ def save(agent: Any, folder: Path, metadata: Mapping[str, Any]) -> Path:
 def load(folder: Path, model: Model | str | None) -> type[MultiStepAgent]:
     if isinstance(model, str) and model.partition(":")[0] not in (*conf.providers(), *ALIASES):
         raise ConfigurationError(f'model must be a Model or "provider:model", and "{model}" names no provider.')
-    file = read_definitions(folder)
+    file = read_definitions(folder, find_sqlite=sqlite_paths.find_without_rows)
     module = f"{UNLISTED}{folder.resolve()}"
     with blaming(str(folder)):
         classes = {entry.name: _class(entry, file, module, model) for entry in file.agents}
         if file.main_agent not in classes:
             raise ConfigurationError("its [manifest] names no agent that it defines.")
         for entry in file.agents:  # Link them once all classes exist, because delegations may form a cycle.
-            classes[entry.name].delegations = [_delegation(each, file, classes) for each in entry.delegations]
+            edges = [each for each in entry.delegations if each.agent not in _off(file.agents)]
+            classes[entry.name].delegations = [_delegation(each, file, classes) for each in edges]
     return classes[file.main_agent]
 
 
-def _add_class(document: Document, spec: AgentSpec) -> None:
+def _off(entries: Iterable[Any]) -> set[str]:
+    """Return the names of what is switched off. A class has no switch, so it is built without them."""
+    return {entry.name for entry in entries if entry.is_active is False}
+
+
+def _add_class(document: Document, spec: AgentSpec, specs: dict[str, AgentSpec]) -> None:
     cls = agent_class(spec)
-    document.sections["agents"][spec.name] = _entry(spec, cls)
+    row = AgentDefinition.objects.filter(name=spec.name).first()
+    document.add_agent({**_entry(spec, cls), **(document.switches_of(row) if row else {})})
+    document.add_profiles(cls, Backend())
+    for delegation in spec.delegations:
+        document.add_profiles(agent_class(specs[delegation.agent]), Backend.build(delegation.backend))
     for own in flatten(cls.tools):
         # A folder holds only the name, which could otherwise load the same method of another object.
         if isinstance(own, FunctionTool) and not TOOLS.holds(own.name, own):
@@ -78,7 +91,7 @@ def _add_class(document: Document, spec: AgentSpec) -> None:
     for tool in spec.tools:
         if tool.declared is None and tool.name not in TOOLS:
             raise ConfigurationError(f'The tool "{tool.name}" has no registered name. Register its collection first.')
-    add_rows(document, ToolDefinition.objects.filter(name__in=[tool.name for tool in spec.tools if tool.declared]), [])
+    add_tools_named(document, [tool.name for tool in spec.tools])
 
 
 def _entry(spec: AgentSpec, cls: type[MultiStepAgent]) -> JSONObject:
@@ -95,7 +108,8 @@ def _entry(spec: AgentSpec, cls: type[MultiStepAgent]) -> JSONObject:
 def _class(entry: AgentEntry, file: DefinitionFile, module: str, model: Model | str | None) -> type[MultiStepAgent]:
     declared = {tool.name: build_tool(file.tool_spec(tool)) for tool in file.tools}
     body = {name: getattr(entry, name) for name in AgentSettings.model_fields}
-    body |= {"__module__": module, "tools": [declared.get(name) or TOOLS.get(name) for name in entry.tools]}
+    names = [name for name in entry.tools if name not in _off([*file.tools, *file.python_tools])]
+    body |= {"__module__": module, "tools": [declared.get(name) or TOOLS.get(name) for name in names]}
     if model is not None:
         provider, _, name = model.partition(":") if isinstance(model, str) else (None, None, model)
         body |= {"provider": provider, "model": name, "options": portable(entry.options), "fallbacks": []}

@@ -13,14 +13,17 @@ from . import catalog
 _OVERRIDABLE = {field.name for field in fields(Profile)} & {f.name for f in ModelProfile._meta.fields} - {"provider"}
 
 
-def stored_overrides(profile: Profile) -> JSONObject:
-    matching = [
+def matching(profile: Profile) -> list[ModelProfile]:
+    return [
         row
         for row in catalog.current().profiles(["", profile.provider, profile.vendor])
         if fnmatchcase(profile.model.lower(), row.pattern.lower())
     ]
+
+
+def stored_overrides(profile: Profile) -> JSONObject:
     overrides: JSONObject = {}
-    for row in sorted(matching, key=lambda row: _specificity(row, profile)):
+    for row in sorted(matching(profile), key=lambda row: _specificity(row, profile)):
         overrides |= {
             name: jsonable(value) for name in sorted(_OVERRIDABLE) if (value := getattr(row, name)) not in (None, "")
         }

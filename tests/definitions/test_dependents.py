@@ -185,9 +185,12 @@ def test_an_agent_that_could_not_start_does_not_block_but_a_new_reason_is_told(t
     assert warning.startswith('For now, the agent "middle" and the agent "top" cannot start: Agent "middle": two')
 
 
-def test_an_agent_that_is_off_does_not_block(team):
+def test_an_agent_that_is_off_does_not_block_but_is_warned_of(team):
     AgentDefinition.objects.filter(name="top").update(is_active=False)
     assert users(refusal(change(AgentDefinition, "leaf", name="count"))) == BOTH[:1]
+    for make in (change(AgentDefinition, "leaf", model="unheard-of"), change(AgentDefinition, "top", is_active=True)):
+        [warning] = accepted(make)
+        assert warning.startswith('For now, the agent "top" cannot start')
 
 
 def test_an_agent_that_nothing_uses_may_wait_for_its_own_key(team):
@@ -197,7 +200,7 @@ def test_an_agent_that_nothing_uses_may_wait_for_its_own_key(team):
 
 def test_a_python_agent_that_raises_does_not_block(team, agent):
     agent("coded", tools=["total"], __init__=lambda self: 1 / 0)
-    assert accepted(change(ToolDefinition, "total", description="All of it.")) == []
+    assert accepted(change(ToolDefinition, "total", sql="SELECT 3")) == []
 
 
 def test_a_file_is_judged_by_its_end_state_and_so_is_its_check(team, load):

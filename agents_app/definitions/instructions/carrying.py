@@ -28,12 +28,12 @@ def without_files(instructions: str, agent_name: str) -> tuple[str, list[str]]:
     while waiting:
         for used in references(*waiting.pop(0), agent_name):
             if used.name is None:
-                notes.append(f"{{% {used.tag} %}} picks its template when it runs. Copy those files yourself.")
+                notes.append(f"{{% {used.tag} %}} picks its template when it runs. Copy those templates separately.")
             elif used.name not in bundle.copies and (found := sources(used.name)):
                 bundle.copies[used.name] = _in_use(used.name, found, agent_name)
                 waiting += [(used.name, each) for each in bundle.copies[used.name]]
             elif used.name not in bundle.copies:
-                notes.append(f'The template "{used.name}" does not exist, so it is not in this file.')
+                notes.append(f'The template "{used.name}" does not exist.')
     return own if bundle == Bundle.read(own) else bundle.write(), notes
 
 

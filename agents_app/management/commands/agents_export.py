@@ -16,7 +16,10 @@ class Command(AgentsCommand):
 
     def handle(self, *args: Any, agents: list[str], folder: Path | None, **options: Any) -> None:
         if folder is None:
-            self.print_file(exporting.export(agents))
+            document = exporting.document_of(agents)
+            self.print_file(document.as_toml())
+            for note in document.notes:
+                self.warn(f"note: {note}")
         elif len(agents) == 1:
             self.say(f"Saved to {folders.save(agents[0], folder, {})}")
         else:
