@@ -126,6 +126,7 @@ def test_trials_have_their_own_line_with_a_link_for_those_who_can_open_it(admin_
     assert {name: row["Runs"].text for name, row in rows.items()} == {
         "openai:helper": "1",
         "openai:helper (trials)": "1",
+        "Without trials and try-outs": "1",
         "Total": "2",
     }
     assert (rows["openai:helper (trials)"]["Cost"].a["href"], rows["Total"]["Cost"].a) == (

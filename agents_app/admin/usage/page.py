@@ -74,7 +74,8 @@ def _figures(lines: QuerySet[LedgerLine], rows: list[Row], by: By, scope: Scope,
     failures = usage.failures(lines)
     failed = sum(count for _, count in failures)
     return {
-        "total": whole,
+        "total": totals[Purpose.RUN],
+        "unpriced": whole.unpriced,
         "is_mixed": is_mixed,
         "tiles": links.cells(totals[Purpose.RUN], Purpose.RUN, scope),
         "other_costs": [

@@ -42,6 +42,7 @@ class Column:
 
 _COUNTS = {Counted.STARTED: "runs", Counted.FAILED: "failed", Counted.SUCCEEDED: "succeeded", Counted.SPENT: "requests"}
 COLUMNS = (
+    Column("cost", "Cost", Counted.SPENT, values.dollars),
     Column("runs", "Runs", Counted.STARTED, _count),
     Column("failed", "Failed", Counted.FAILED, _count),
     Column("failure_rate", "Failure rate", Counted.FAILED, values.percent),
@@ -50,7 +51,6 @@ COLUMNS = (
     Column("requests", "Requests", Counted.SPENT, _count),
     Column("input_tokens", "Tokens in", Counted.SPENT, _count),
     Column("output_tokens", "Tokens out", Counted.SPENT, _count),
-    Column("cost", "Cost", Counted.SPENT, values.dollars),
 )
 BY_NAME = {column.name: column for column in COLUMNS}
 
