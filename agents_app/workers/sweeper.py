@@ -16,6 +16,7 @@ from .. import conf, logs
 from ..core.errors import Failure
 from ..models import Allowance, Approval, Run
 from ..runtime.control import ledger_totals
+from ..runtime.engine import switched_off
 from ..runtime.history import conversations
 from ..runtime.infra.db import is_outage
 from ..runtime.state import approvals, budgets, pacing, run_states
@@ -50,6 +51,7 @@ def sweep(root_id: UUID | None = None, *, spare_leases: bool = False) -> None:
                 raise
             with logs.for_run(each):
                 logger.error("Run %s could not be swept.", each, exc_info=logs.masked(error, conf.secrets().redact))
+    switched_off.withdraw_approvals(root_id)
     pacing.call_lines()
     if root_id is None:
         for trial_id in running.due():
