@@ -6,6 +6,7 @@ from django.db.models import Count, Min, Q, Sum
 from django.http import HttpRequest, HttpResponse
 
 from ..display import offers
+from ..runtime.history import conversations
 from ..runtime.infra import worker_health
 from ..runtime.updates import reader
 from . import guards, turns
@@ -44,6 +45,7 @@ def render(request: HttpRequest, thread: str, problem: str = "", status: int = 2
         "is_busy": bool(unfinished) or until < last.turn,
         "since": min([until, *cursor.events]),
         "cursor": str(cursor),
+        "is_summarised": conversations.has_earlier_summary(last),
         "notice": worker_health.notice(unfinished[0].run) if unfinished else "",
         "form": MessageForm(auto_id=False) if offers.may_reply(user, last) else None,
         "typed": request.POST.get("task", ""),

@@ -3,10 +3,11 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from typing import cast
 from uuid import UUID
 
 from django.core.handlers.asgi import ASGIRequest
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 
 from .. import access
@@ -24,23 +25,23 @@ _TYPE = "text/event-stream"
 
 
 @guards.page
-def of_conversation(request: HttpRequest, thread: str) -> HttpResponseBase:
+def of_conversation(request: HttpRequest, thread: str) -> HttpResponse:
     turns.latest(request.user, thread)
     visible = turns.visible(request.user, thread)
     return _answer(request, Reader(visible, None if "cursor" in request.GET else present(visible)))
 
 
 @guards.page
-def of_run(request: HttpRequest, pk: UUID) -> HttpResponseBase:
+def of_run(request: HttpRequest, pk: UUID) -> HttpResponse:
     """Follow a run's tree. Until the page has a cursor, `after` is the last event that it shows."""
-    visible = access.visible_runs(request.user).values_list("root", "root__turn", "root__last_event")
-    root_id, turn, last = get_object_or_404(visible, pk=pk)
+    visible = access.visible_runs(request.user).select_related("root").only("root__turn", "root__last_event")
+    root = get_object_or_404(visible, pk=pk).root
     after = request.GET.get("after", "")
-    number = min(int(after), last) if after.isdecimal() and len(after) < 10 else last
-    return _answer(request, Reader(Run.objects.filter(pk=root_id), Cursor({turn: number}, turn)))
+    number = min(int(after), root.last_event) if after.isdecimal() and len(after) < 10 else root.last_event
+    return _answer(request, Reader(Run.objects.filter(pk=root.pk), Cursor({root.turn: number}, root.turn)))
 
 
-def _answer(request: HttpRequest, reader: Reader) -> HttpResponseBase:
+def _answer(request: HttpRequest, reader: Reader) -> HttpResponse:
     try:
         if "cursor" in request.GET:
             reader.cursor = Cursor.parse(request.GET["cursor"])
@@ -48,7 +49,8 @@ def _answer(request: HttpRequest, reader: Reader) -> HttpResponseBase:
         return HttpResponse(error.message, content_type="text/plain", status=400)
     # Under WSGI an open stream would occupy a thread. Send what there is and close, so that the page polls.
     if request.GET.get("stream") and isinstance(request, ASGIRequest):
-        return StreamingHttpResponse(_stream(reader), content_type=_TYPE, headers={"X-Accel-Buffering": "no"})
+        stream = StreamingHttpResponse(_stream(reader), content_type=_TYPE, headers={"X-Accel-Buffering": "no"})
+        return cast(HttpResponse, stream)
     return HttpResponse(_frame(reader.read()), content_type=_TYPE)
 
 

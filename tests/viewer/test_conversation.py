@@ -1,5 +1,6 @@
 """The conversation page and its feed, without a browser."""
 
+import asyncio
 import base64
 import json
 
@@ -12,6 +13,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from agents_app import Media, ask_user, delegate_to, runs, tool
+from agents_app.asgi import limit_bodies
 from agents_app.models import Run
 from agents_app.viewer import turns
 from tests.support.files import GIF
@@ -203,3 +205,15 @@ def test_the_feeds_tell_of_a_resume_and_of_a_new_turn(client, owner, llm, agent)
     runs.start(helper, "Two", user=owner, thread="t")
     assert frame(client, feeds[0], cursor=resumed[0]["cursor"])["changed"]
     assert client.get(feeds[0], {"cursor": "made up"}).status_code == 400
+
+
+def test_a_browser_is_told_of_an_oversized_form_in_plain_words():
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    headers = [(b"content-length", b"3000000"), (b"accept", b"text/html,*/*")]
+    asyncio.run(limit_bodies(None, 2_000_000)({"type": "http", "headers": headers}, None, send))
+    assert (sent[0]["status"], sent[0]["headers"]) == (413, [(b"content-type", b"text/plain")])
+    assert b"The files are too large, so nothing was done. A form may hold at most 2 MB." in sent[1]["body"]

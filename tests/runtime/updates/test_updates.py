@@ -1,6 +1,7 @@
 """The typed updates of a conversation, read while real runs execute against the model server."""
 
 import asyncio
+import json
 import threading
 from contextlib import aclosing
 from dataclasses import replace
@@ -131,6 +132,30 @@ def test_final_answer_streams_through_litellm_and_a_subclass(llm, agent, go_on, 
     assert getattr(model, "heard", []) == []
 
 
+def test_a_subclass_that_keeps_its_text_back_streams_no_final_answer(llm, agent, monkeypatch):
+    class Screening(OpenAIModel):
+        def generate(self, request, *, profile=None, routing=True, on_text=None):
+            return super().generate(request, profile=profile, routing=routing)
+
+    published = []
+    monkeypatch.setattr(live.channel(), "write", lambda root_id, piece: published.append(piece))
+    llm.script(use("final_answer", answer=ANSWER))
+    with use_model(Screening("m")):
+        assert (runs.run(agent(), "Go").output, published) == (ANSWER, [])
+
+
+def test_the_released_event_stream_still_carries_only_the_models_text(llm, agent, go_on, admin_client):
+    llm.script(held_after("First", Say(" Well, so. ", [("final_answer", {"answer": ANSWER})]), go_on))
+    worker, client = in_a_worker(run := runs.start(agent(), "Go", thread="t")), Client()
+    until(lambda: len(client.read().drafts) == 2)
+    sent = admin_client.get(f"/api/v1/runs/{run.pk}/events/?text=true", headers={"Accept": "text/event-stream"}).text
+    go_on.set()
+    worker.join()
+    pieces = json.loads(sent.partition("event: text\ndata: ")[2].partition("\n")[0])
+    about = {"run": str(run.pk), "step": 2, "attempt": pieces[0]["attempt"]}
+    assert pieces == [{**about, "index": 0, "text": " Well"}, {**about, "index": 1, "text": ", so. "}]
+
+
 def test_the_draft_of_a_failed_request_is_withdrawn(llm, agent, go_on):
     llm.first(held_after("First", Say("First try, cut short."), go_on, breaks=True))
     llm.script("Second try.")
@@ -252,7 +277,12 @@ def test_a_made_up_cursor_is_refused(text):
         Cursor.parse(text)
 
 
-def test_following_gives_text_as_it_is_written_and_goes_on_to_the_next_turn(llm, agent, go_on):
+@pytest.mark.parametrize("channel", ["local", "redis"])
+def test_following_gives_text_as_it_is_written_and_goes_on_to_the_next_turn(
+    llm, agent, go_on, channel, request, settings
+):
+    if channel == "redis":
+        settings.AGENTS = {**getattr(settings, "AGENTS", {}), "LIVE_URL": request.getfixturevalue("redis").url}
     llm.script(held_after("First", use("final_answer", answer=ANSWER), go_on), "Next.")
     helper, client = agent(), Client()
     worker = in_a_worker(runs.start(helper, "Go", thread="t"))

@@ -2,12 +2,14 @@
 
 import time
 from decimal import Decimal
+from types import SimpleNamespace
 
 import anthropic
 import pytest
 
 from agents_app import ConfigurationError, Message, Request, runs, tool
 from agents_app.core.llm import reply_limits
+from agents_app.core.llm.formats.watching import watched_by
 from agents_app.models import ModelProfile, Run
 from agents_app.runtime.history.rebuild_request import rebuild
 from tests.support.cloud_server import KEY, binary, chunk, exception, frame
@@ -218,6 +220,14 @@ def test_bedrocks_text_is_passed_on_as_it_arrives(cloud):
     cloud("bedrock-claude", api_key=KEY).script(lambda turn: binary(parts(turn)))
     model().generate(HELLO, on_text=heard.append)
     assert heard == ["One", "pause over", " two"]
+
+
+def test_bedrocks_calls_are_passed_on_in_pieces(cloud):
+    heard = []
+    cloud("bedrock-claude", api_key=KEY).script(Say(calls=[("final_answer", {"answer": "One two"})]))
+    with watched_by(SimpleNamespace(on_arguments=lambda call, name, piece: heard.append((name, piece)))):
+        model().generate(HELLO, on_text=heard.append)
+    assert heard == [("final_answer", '{"answer":'), ("final_answer", ' "One two"}')]
 
 
 @pytest.mark.parametrize(
