@@ -17,7 +17,7 @@ from ..display import offers
 from ..models import Run, ToolCall
 from ..runtime.history import conversations
 from ..runtime.state import journal
-from . import guards, list_page, pages
+from . import conversation_page, guards, list_page, pages
 from .forms import BranchForm, DecisionForm, MessageForm, ResumeForm, StartForm
 
 
@@ -38,17 +38,17 @@ def list_or_start(request: HttpRequest) -> HttpResponse:
 @guards.form()
 def reply(request: HttpRequest, pk: UUID) -> HttpResponse:
     run = _visible(request, pk)
+    return _act(request, lambda: _next_page(request, send_message(request, run)), _same_page(request, run))
 
-    def submit() -> Run | str:
-        access.require_run(request.user, run.agent)
-        if not run.thread or run.owner_id != request.user.pk:
-            raise Forbidden("Only the person who began a conversation can continue it.")
-        data = _valid(MessageForm(request.POST, request.FILES))
-        carried = conversations.follow_up_options(run)
-        options = {**data, **carried, "inputs": data["inputs"] or run.inputs}
-        return _next_page(request, runs.start(run.agent, **options, user=request.user))
 
-    return _act(request, submit, partial(pages.run_page, request, run))
+def send_message(request: HttpRequest, run: Run) -> Run:
+    """Start the next turn of this run's conversation, with the posted message."""
+    access.require_run(request.user, run.agent)
+    if not run.thread or run.owner_id != request.user.pk:
+        raise Forbidden("Only the person who began a conversation can continue it.")
+    data = _valid(MessageForm(request.POST, request.FILES))
+    options = {**data, **conversations.follow_up_options(run), "inputs": data["inputs"] or run.inputs}
+    return runs.start(run.agent, **options, user=request.user)
 
 
 @guards.form()
@@ -59,7 +59,7 @@ def cancel(request: HttpRequest, pk: UUID) -> HttpResponse:
         access.require_steer(request.user, run)
         return _next_page(request, runs.cancel(run))
 
-    return _act(request, submit, partial(pages.run_page, request, run))
+    return _act(request, submit, _same_page(request, run))
 
 
 @guards.form()
@@ -74,7 +74,7 @@ def resume(request: HttpRequest, pk: UUID) -> HttpResponse:
             access.require(request.user, access.STEER_ALL)
         return _next_page(request, runs.resume(run, note=data["note"], budget=budget or None))
 
-    return _act(request, submit, partial(pages.run_page, request, run))
+    return _act(request, submit, _same_page(request, run))
 
 
 @guards.form()
@@ -88,7 +88,7 @@ def decide(request: HttpRequest, pk: UUID) -> HttpResponse:
         runs.decide(approval, **_valid(DecisionForm(approval, request.POST)), user=request.user)
         return "agents_app:inbox" if origin == "inbox" else _next_page(request, shown)
 
-    page = partial(pages.inbox_page, request) if origin == "inbox" else partial(pages.run_page, request, shown)
+    page = partial(pages.inbox_page, request) if origin == "inbox" else _same_page(request, shown)
     return _act(request, submit, page)
 
 
@@ -115,9 +115,18 @@ def branch(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
 
 def _next_page(request: HttpRequest, run: Run) -> Run | str:
     """Return where an action leads: to the run, or to its conversation if the form asks for that."""
-    if request.POST.get("page") == "conversation" and run.root.thread:
-        return reverse("agents_app:conversation", args=[run.root.thread])
-    return run
+    thread = _thread_asked_for(request, run)
+    return reverse("agents_app:conversation", args=[thread]) if thread else run
+
+
+def _same_page(request: HttpRequest, run: Run) -> Callable[[str, int], HttpResponse]:
+    """Return the function that shows a refusal, on the page where the action would have led."""
+    thread = _thread_asked_for(request, run)
+    return partial(conversation_page.render, request, thread) if thread else partial(pages.run_page, request, run)
+
+
+def _thread_asked_for(request: HttpRequest, run: Run) -> str:
+    return run.root.thread if request.POST.get("page") == "conversation" else ""
 
 
 def _lineage(run: Run) -> list[Run]:

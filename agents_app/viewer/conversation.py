@@ -3,12 +3,10 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from .. import access, limits, runs
-from ..core.errors import AgentsError, Forbidden, InvalidRequest
-from ..models import Run
+from .. import access, limits
+from ..core.errors import AgentsError
 from ..runtime.history import conversations
-from . import conversation_page, guards, turns
-from .forms import MessageForm
+from . import actions, conversation_page, guards, turns
 
 
 class ThreadConverter:
@@ -30,20 +28,8 @@ def conversation(request: HttpRequest, thread: str) -> HttpResponse:
     latest = turns.latest(request.user, thread)
     try:
         limits.count_write(request.user)
-        _send(request, latest)
+        actions.send_message(request, latest)
     except AgentsError as error:
         problem = access.message_for(request.user, error)
         return conversation_page.render(request, thread, problem, limits.status_of(error))
     return redirect("agents_app:conversation", thread)
-
-
-def _send(request: HttpRequest, run: Run) -> None:
-    access.require_run(request.user, run.agent)
-    if run.owner_id != request.user.pk:
-        raise Forbidden("Only the person who began a conversation can continue it.")
-    form = MessageForm(request.POST, request.FILES)
-    if not form.is_valid():
-        raise InvalidRequest(" ".join(str(message) for errors in form.errors.values() for message in errors))
-    data = form.cleaned_data
-    options = {**data, **conversations.follow_up_options(run), "inputs": data["inputs"] or run.inputs}
-    runs.start(run.agent, **options, user=request.user)

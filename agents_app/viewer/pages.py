@@ -24,10 +24,10 @@ from ..runtime.state import budgets
 from . import guards, timeline, trace
 from .forms import MessageForm
 from .guards import show
+from .turns import PAGE as TURNS_ON_A_PAGE
 
 _LISTED = 50
 _TURNS_SHOWN = 10
-_TURNS_NEARBY = 50  # The conversation page opens with at least this many turns.
 _DECISIONS_SHOWN = 10
 _RECENTLY = timedelta(days=1)
 
@@ -126,6 +126,6 @@ def _conversation(request: HttpRequest, run: Run) -> dict[str, Any]:
         "is_summarised": conversations.has_earlier_summary(run),
         "sees_origin": run.origin_id in visible,
         "following": following,
-        "is_far_back": Run.objects.filter(thread=run.root.thread, turn__gt=run.root.turn + _TURNS_NEARBY).exists(),
+        "is_far_back": Run.objects.filter(thread=run.root.thread, turn__gte=run.root.turn + TURNS_ON_A_PAGE).exists(),
         "form": MessageForm(request.POST or None, auto_id=False) if may_continue else None,
     }

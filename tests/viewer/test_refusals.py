@@ -124,3 +124,11 @@ def test_a_form_can_ask_to_return_to_the_conversation(admin_client, forms):
     for path in (forms[1], forms[3], forms[2]):
         sent = admin_client.post(path, {"page": "conversation", "decision": "deny", "task": "More"})
         assert sent.url == reverse("agents_app:conversation", args=[run.thread])
+
+
+def test_a_refusal_is_shown_on_the_conversation_with_what_was_typed(admin_client, forms):
+    sent = {"page": "conversation", "decision": "approve", "arguments": "{oops", "task": "More", "inputs": "{oops"}
+    for path, kept in ((forms[1], "{oops"), (forms[2], "More")):
+        refused = admin_client.post(path, sent)
+        assert (refused.status_code, refused.templates[0].name) == (400, "agents_app/conversation.html")
+        assert kept in [box.text.strip() for box in BeautifulSoup(refused.text, "html.parser").select("textarea")]
