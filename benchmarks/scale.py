@@ -66,7 +66,7 @@ importlib.import_module("agents_app.migrations.0011_ledger").fill(apps, connecti
 filled = time.perf_counter() - started
 connection.cursor().execute("ANALYZE")
 def add_entries(count):
-    latest = LedgerLine.objects.filter(level="owner").order_by("-day").values("owner_id", *LedgerLine.KEY)[:count]
+    latest = LedgerLine.objects.filter(level="owner").order_by("-day").values(*LedgerLine.KEY)[:count]
     LedgerLine.objects.bulk_create(LedgerLine(requests=1, **key) for key in latest)
 add_entries(ledger_totals.FOLD_FROM)
 started = time.perf_counter()
@@ -79,6 +79,7 @@ add_entries(ledger_totals.FOLD_FROM - 1)  # As many as can wait to be folded.
 def usage(rig: Rig) -> None:
     ours = Ours(rig)
     ours.run(task(7))
+    ours.site.signal(ours.process)  # Its sweep would fold the entries that are added below.
     ours.site.manage("shell", "-c", _OWNERS)
     ours.query("CREATE TABLE copy AS SELECT gen_random_uuid() AS id, n FROM generate_series(1, 99999) n")
     _multiply(ours, "run", _SPREAD)
@@ -87,11 +88,12 @@ def usage(rig: Rig) -> None:
     filled, entries, folded = ours.site.manage("shell", "-v0", "-c", _FILL).stdout.split()
     ours.query("VACUUM ANALYZE")
     [[requests]] = ours.query("SELECT count(*) FROM agents_app_modelcall")
-    [[lines]] = ours.query("SELECT count(*) FROM agents_app_ledgerline WHERE level <> 'owner'")
+    [[lines]] = ours.query("SELECT count(*) FROM agents_app_ledgerline")
     runs = sum(row["runs"] for row in ours.site.get("usage/")["results"])
-    print(f"With {runs:,} runs and {requests:,} requests, in {lines:,} lines of the site's ledger:")
+    print(f"With {runs:,} runs and {requests:,} requests, in {lines:,} lines of the ledger:")
     groupings = ("agent", "model", "backend", "day")
     paths = [f"/admin/agents_app/usage/?days={days}&by={by}" for days in (30, 180) for by in groupings]
+    paths.append("/admin/agents_app/usage/?days=180&agent=agent1")
     for path in (*paths, *(f"/api/v1/usage/?by={by}" for by in groupings)):
         print(f"  {path:<48} {page_milliseconds(ours, path):4.0f} ms")
     print(f"  {f'Folding {entries} entries':<48} {float(folded) * 1000:4.0f} ms")

@@ -78,10 +78,8 @@ class Usage(View):
     @route("Add up runs, tokens and cost", {200: UsageReport}, UsageQuery)
     def read(self, request: Request) -> Response:
         query = self.query(UsageQuery)
-        lines = usage.visible_lines(request.user, query.get("since"), query.get("until"), query.get("agent", ""))
-        if "purpose" in query:
-            lines = lines.filter(purpose=query["purpose"])
-        groups = groupby(usage.rows(lines, usage.By(query["by"])), lambda row: row.key)
+        by = usage.By(query.pop("by"))
+        groups = groupby(usage.rows(usage.Question(request.user, **query), by), lambda row: row.key)
         return Response(UsageReport({"results": [_result(key, usage.total(rows)) for key, rows in groups]}).data)
 
 

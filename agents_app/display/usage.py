@@ -75,25 +75,37 @@ class Row:
     figures: Figures
 
 
-def visible_lines(user: Any, since: date | None, until: date | None, agent: str = "") -> QuerySet[LedgerLine]:
-    """Return the lines that add up to the user's usage, or with `view_run` to everyone's. Both days are included."""
-    if user.has_perm(access.SEE_ALL):
-        lines = LedgerLine.objects.filter(level__in=[Level.ENTRY, Level.SITE])
-    elif user.is_authenticated and user.is_active:
-        lines = LedgerLine.objects.filter(owner=user.pk)
-    else:
-        lines = LedgerLine.objects.none()
-    limits = {"day__gte": since, "day__lte": until, "agent": agent}
-    return lines.filter(**{lookup: value for lookup, value in limits.items() if value})
+@dataclass(frozen=True)
+class Question:
+    """Whose usage, of which days. It is the user's own, or with `view_run` everyone's. Both days are included."""
+
+    user: Any
+    since: date | None = None
+    until: date | None = None
+    agent: str = ""
+    purpose: str = ""
+
+    def lines(self, *, by_agent: bool = False) -> QuerySet[LedgerLine]:
+        """Return the fewest lines that add up to the answer."""
+        if self.user.has_perm(access.SEE_ALL):
+            totals = Level.SITE if self.agent else Level.AGENT if by_agent else Level.MODEL
+            lines = LedgerLine.objects.filter(level__in=[Level.ENTRY, totals])
+        elif self.user.is_authenticated and self.user.is_active:
+            lines = LedgerLine.objects.filter(owner=self.user.pk)
+        else:
+            lines = LedgerLine.objects.none()
+        limits = {"day__gte": self.since, "day__lte": self.until, "agent": self.agent, "purpose": self.purpose}
+        return lines.filter(**{lookup: value for lookup, value in limits.items() if value})
 
 
-def rows(lines: QuerySet[LedgerLine], by: By) -> list[Row]:
+def rows(question: Question, by: By) -> list[Row]:
     """Return a row for each key and purpose, in the order of the keys.
 
     It is one query, so entries that are folded meanwhile count exactly once.
     """
     columns = {"runs": "model_runs" if by == By.MODEL else "runs", "known_cost": "cost"}
     sums = {f"sum_{name}": (Max if name == "slowest" else Sum)(columns.get(name, name)) for name in _FIGURES}
+    lines = question.lines(by_agent=by == By.AGENT)
     # No run has an account.
     groups = lines.values("purpose", *([] if by == By.ACCOUNT else [by.value])).annotate(**sums)
     found: defaultdict[tuple[str, Purpose], Figures] = defaultdict(Figures)
@@ -114,7 +126,7 @@ def total(listed: Iterable[Row]) -> Figures:
     return figures
 
 
-def failures(lines: QuerySet[LedgerLine]) -> list[tuple[str, int]]:
+def failures(question: Question) -> list[tuple[str, int]]:
     """Count the failed runs by error code, the commonest first. Trials are left out."""
-    codes = lines.filter(purpose=Purpose.RUN).exclude(failed=0).values_list("error_code")
+    codes = question.lines().filter(purpose=Purpose.RUN).exclude(failed=0).values_list("error_code")
     return list(codes.annotate(count=Sum("failed")).filter(count__gt=0).order_by("-count", "error_code"))

@@ -14,6 +14,13 @@ _SUMS = (
     *("runs", "model_runs", "succeeded", "failed", "seconds"),
     *("requests", "unpriced", "input_tokens", "output_tokens", "cost"),
 )
+# The owners' totals come first, so that PostgreSQL knows the type of the others' NULL.
+_LEFT_OUT = {
+    "owner": {},
+    "site": {"owner": "NULL"},
+    "agent": {"owner": "NULL", "backend": "''", "model": "''", "error_code": "''"},
+    "model": {"owner": "NULL", "agent": "''"},
+}
 
 
 def fill(apps: Any, schema_editor: Any) -> None:
@@ -58,16 +65,17 @@ def fill(apps: Any, schema_editor: Any) -> None:
     lines = " UNION ALL ".join(sql for sql, _ in compiled)
     table = connection.ops.quote_name(apps.get_model("agents_app", "LedgerLine")._meta.db_table)
     new_id = "gen_random_uuid()" if connection.vendor == "postgresql" else "lower(hex(randomblob(16)))"
-    key = ", ".join(f"line_{name}" for name in _KEY)
     amounts = ", ".join([*(f"coalesce(sum(line_{name}), 0)" for name in _SUMS), "coalesce(max(line_slowest), 0)"])
+    totals = []
+    for level, left_out in _LEFT_OUT.items():
+        key = ", ".join(left_out.get(name, f"line_{name}") for name in ("owner", *_KEY))
+        groups = ", ".join(f"line_{name}" for name in ("owner", *_KEY) if name not in left_out)
+        where = "" if "owner" in left_out else "WHERE line_owner IS NOT NULL"
+        totals.append(f"SELECT {new_id}, '{level}', {key}, {amounts} FROM lines {where} GROUP BY {groups}")
+    columns = ", ".join(("id", "level", "owner_id", *_KEY, *_SUMS, "slowest"))
     with connection.cursor() as cursor:
         cursor.execute(
-            f"""WITH lines AS ({lines})
-            INSERT INTO {table} (id, level, owner_id, {", ".join((*_KEY, *_SUMS))}, slowest)
-            SELECT {new_id}, 'site', NULL, {key}, {amounts} FROM lines GROUP BY {key}
-            UNION ALL
-            SELECT {new_id}, 'owner', line_owner, {key}, {amounts} FROM lines WHERE line_owner IS NOT NULL
-            GROUP BY line_owner, {key}""",
+            f"WITH lines AS ({lines}) INSERT INTO {table} ({columns}) {' UNION ALL '.join(totals)}",
             [value for _, values in compiled for value in values],
         )
 
@@ -108,9 +116,11 @@ class Migration(migrations.Migration):
                     "level",
                     models.CharField(
                         choices=[
-                            ("entry", "Counts for the site and for its owner"),
-                            ("site", "A total of all owners"),
-                            ("owner", "A total of one owner"),
+                            ("entry", "Entry"),
+                            ("owner", "Owner"),
+                            ("site", "Site"),
+                            ("agent", "Agent"),
+                            ("model", "Model"),
                         ],
                         default="entry",
                         max_length=8,
@@ -132,7 +142,7 @@ class Migration(migrations.Migration):
                 ),
                 ("agent", models.CharField(blank=True, max_length=64)),
                 ("backend", models.CharField(blank=True, max_length=64)),
-                ("model", models.CharField(help_text="As provider:model.", max_length=401)),
+                ("model", models.CharField(blank=True, help_text="As provider:model.", max_length=401)),
                 ("error_code", models.CharField(blank=True, help_text="Why the runs in `failed` did.", max_length=64)),
                 ("runs", models.BigIntegerField(default=0)),
                 (
@@ -188,6 +198,9 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="ledgerline", index=models.Index(fields=["owner", "day"], name="agents_ledger_owner")
+        ),
+        migrations.AddIndex(
+            model_name="ledgerline", index=models.Index(fields=["level", "agent", "day"], name="agents_ledger_agent")
         ),
         migrations.RunPython(fill, migrations.RunPython.noop),
     ]

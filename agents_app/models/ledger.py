@@ -11,20 +11,30 @@ class LedgerLine(models.Model):
     """Amounts to add to the usage of one day. Every figure is a sum of lines, so any number may share a key.
 
     Workers only insert entries, and so never wait for each other. `runtime.control.ledger_totals` replaces entries
-    with totals.
+    with totals at each of the other levels. A report adds the entries to the totals of one level, the coarsest that
+    can answer it.
     """
 
     class Level(models.TextChoices):
-        ENTRY = "entry", "Counts for the site and for its owner"
-        SITE = "site", "A total of all owners"
-        OWNER = "owner", "A total of one owner"
+        ENTRY = "entry"
+        OWNER = "owner"
+        SITE = "site"
+        AGENT = "agent"
+        MODEL = "model"
 
     class Purpose(models.TextChoices):
         RUN = "run"
         TRIAL = "trial"
         TRY_OUT = "try_out"
 
-    KEY = ("day", "purpose", "agent", "backend", "model", "error_code")
+    KEY = ("owner_id", "day", "purpose", "agent", "backend", "model", "error_code")
+    LEFT_OUT: dict[Level, dict[str, str | None]] = {
+        Level.OWNER: {},
+        Level.SITE: {"owner_id": None},
+        Level.AGENT: {"owner_id": None, "backend": "", "model": "", "error_code": ""},
+        Level.MODEL: {"owner_id": None, "agent": ""},
+    }
+    """For each level of totals, the parts of the key that it adds up over and leaves empty."""
     SUMS = (
         *("runs", "model_runs", "succeeded", "failed", "seconds"),
         *("requests", "unpriced", "input_tokens", "output_tokens", "cost"),
@@ -40,7 +50,7 @@ class LedgerLine(models.Model):
     purpose = models.CharField(max_length=8, choices=Purpose, default=Purpose.RUN)
     agent = models.CharField(max_length=64, blank=True)
     backend = models.CharField(max_length=64, blank=True)
-    model = models.CharField(max_length=401, help_text="As provider:model.")
+    model = models.CharField(max_length=401, blank=True, help_text="As provider:model.")
     error_code = models.CharField(max_length=64, blank=True, help_text="Why the runs in `failed` did.")
 
     runs = models.BigIntegerField(default=0)
@@ -59,6 +69,7 @@ class LedgerLine(models.Model):
         default_permissions = ()
         indexes = [
             models.Index(fields=["level", "day"], name="agents_ledger_level"),
+            models.Index(fields=["level", "agent", "day"], name="agents_ledger_agent"),
             models.Index(fields=["owner", "day"], name="agents_ledger_owner"),
         ]
 

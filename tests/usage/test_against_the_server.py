@@ -63,10 +63,10 @@ class Provider:
         calls = {"tool": [("look", {})], "child": [("child", {"task": f"<child none {owner} {len(self.requests)}>"})]}
         return Say("" if what in calls else "Done.", calls=calls.get(what, ()), tokens=tokens)
 
-    def books(self, by, failed, owner=None):
+    def books(self, by, failed, owner=None, agent=None):
         rows, tasks = defaultdict(lambda: [0, 0, 0, 0, 0]), defaultdict(list)
         for request in self.requests:
-            if owner in (None, request.owner):
+            if owner in (None, request.owner) and agent in (None, request.keys["agent"]):
                 tasks[request.task].append(request)
                 row = rows[request.keys[by]]
                 row[2], row[3] = row[2] + request.tokens[0], row[3] + request.tokens[1]
@@ -119,5 +119,6 @@ def test_the_ledger_equals_the_servers_books(seed, llm, agent, priced, person, u
     (own := Client()).force_login(owners[0])
     for by in ("agent", "model", "backend", "day", "account"):
         assert usage(by) == provider.books(by, failed), by
+        assert usage(by, agent="child") == provider.books(by, failed, agent="child"), by
         assert usage(by, own) == provider.books(by, failed, owners[0].username), by
-    assert sum(line.requests for line in LedgerLine.objects.exclude(level="owner")) == len(llm.turns)
+    assert sum(line.requests for line in LedgerLine.objects.filter(level__in=["entry", "site"])) == len(llm.turns)

@@ -1,6 +1,7 @@
 """What is booked, when and to whom."""
 
 import threading
+from collections import Counter
 from datetime import UTC, datetime
 from importlib import import_module
 
@@ -246,10 +247,12 @@ def test_the_migration_books_what_the_runtime_would_have(llm, agent, person, adm
 
     def report():
         found = []
-        for user in (admin_user, owner, tester):
-            lines = figures.visible_lines(user, None, None)
-            found += [figures.failures(lines)]
-            found += [(row.key, row.purpose, vars(row.figures)) for by in figures.By for row in figures.rows(lines, by)]
+        for user, only in ((admin_user, ""), (admin_user, "helper"), (owner, ""), (tester, "")):
+            question = figures.Question(user, agent=only)
+            found += [figures.failures(question)]
+            found += [
+                (row.key, row.purpose, vars(row.figures)) for by in figures.By for row in figures.rows(question, by)
+            ]
         return found
 
     booked = report()
@@ -270,7 +273,12 @@ def entries(count, owner):
 def test_a_site_without_workers_folds_its_entries(llm, agent, person):
     entries(ledger_totals.FOLD_FROM, person())
     runs.run(agent(), "Go")
-    assert sorted(LedgerLine.objects.values_list("level", flat=True)) == ["owner"] * 3 + ["site"] * 4
+    assert Counter(LedgerLine.objects.values_list("level", flat=True)) == {
+        "owner": 3,
+        "site": 4,
+        "agent": 4,
+        "model": 2,
+    }
 
 
 def test_folds_at_once_never_change_a_figure(admin_user, person, monkeypatch):
@@ -280,12 +288,12 @@ def test_folds_at_once_never_change_a_figure(admin_user, person, monkeypatch):
     seen = set()
     while any(thread.is_alive() for thread in folders) or not seen:
         for user in (admin_user, owner):
-            total = figures.total(figures.rows(figures.visible_lines(user, None, None), figures.By.AGENT))
+            total = figures.total(figures.rows(figures.Question(user), figures.By.AGENT))
             seen.add((total.requests, total.input_tokens, total.cost))
     assert (seen, LedgerLine.objects.filter(level="entry").count()) == ({(600, 4200, 60)}, 0)
     entries(3, owner)
     ledger_totals.settle()
-    assert list(LedgerLine.objects.values_list("requests", flat=True)) == [201] * 6
+    assert sorted(LedgerLine.objects.values_list("requests", flat=True)) == [*[201] * 9, 603]
 
 
 @pytest.mark.skipif("not config.getoption('--postgres')", reason="It needs --postgres.")
@@ -297,7 +305,7 @@ def test_neither_a_run_nor_a_fold_waits_for_locked_totals(llm, agent, usage):
     agent(model="small")
     run_and_fold()
     with transaction.atomic():
-        assert len(LedgerLine.objects.select_for_update()) == 1
+        assert len(LedgerLine.objects.select_for_update()) == 3
         (other := background.spawn("other", run_and_fold)).join(30)
         assert not other.is_alive()
     assert usage("agent") == {"helper": (2, 0, 200, 20, 0.00024)}

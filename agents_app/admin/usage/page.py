@@ -5,7 +5,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model, QuerySet
+from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.urls import URLPattern, reverse
 from django.utils import timezone
@@ -13,7 +13,7 @@ from django.utils import timezone
 from ... import access
 from ...display import usage
 from ...display.usage import By, Purpose, Row
-from ...models import LedgerLine, Run, Trial, Usage
+from ...models import Run, Trial, Usage
 from ..base import PagesAdmin, ReadOnly
 from ..usage_links import Counted, Scope
 from . import by_day, export, table
@@ -46,17 +46,17 @@ class UsageAdmin(ReadOnly, PagesAdmin):
             return self.page(request, "usage", "Usage", form=form, **context)
         asked = form.cleaned_data
         scope, by = Scope(asked["since"], asked["until"], asked["agent"]), asked["by"]
-        lines = usage.visible_lines(request.user, scope.since, scope.until, scope.agent)
+        question = usage.Question(request.user, scope.since, scope.until, scope.agent)
         if request.GET.get("csv") == "failures":
-            return export.failures(usage.failures(lines), scope)
-        rows = table.in_order(usage.rows(lines, by), asked["sort"])
+            return export.failures(usage.failures(question), scope)
+        rows = table.in_order(usage.rows(question, by), asked["sort"])
         if "csv" in request.GET:
             return export.figures(rows, by, scope)
         context |= {"form": UsageForm(initial=asked), "scope": scope, "by": by, "groupings": GROUPINGS}
         context["sees_all"] = request.user.has_perm(access.SEE_ALL)
         if rows:
             links = table.Links(self._list_of(request, Run), self._list_of(request, Trial))
-            context |= _figures(lines, rows, by, scope, links) | {"headings": _headings(by, asked["sort"])}
+            context |= _figures(question, rows, by, scope, links) | {"headings": _headings(by, asked["sort"])}
         return self.page(request, "usage", "Usage", **context)
 
     def _list_of(self, request: HttpRequest, model: type[Model]) -> str:
@@ -66,12 +66,12 @@ class UsageAdmin(ReadOnly, PagesAdmin):
         return reverse(f"admin:agents_app_{model._meta.model_name}_changelist", current_app=site.name)
 
 
-def _figures(lines: QuerySet[LedgerLine], rows: list[Row], by: By, scope: Scope, links: table.Links) -> dict[str, Any]:
-    days = rows if by == By.DAY else usage.rows(lines, By.DAY)
+def _figures(question: usage.Question, rows: list[Row], by: By, scope: Scope, links: table.Links) -> dict[str, Any]:
+    days = rows if by == By.DAY else usage.rows(question, By.DAY)
     totals = {purpose: usage.total(row for row in days if row.purpose == purpose) for purpose in Purpose}
     whole = usage.total(days)
     is_mixed = whole != totals[Purpose.RUN]
-    failures = usage.failures(lines)
+    failures = usage.failures(question)
     failed = sum(count for _, count in failures)
     return {
         "total": totals[Purpose.RUN],

@@ -20,7 +20,7 @@ Line = dict[str, Any]
 FOLD_FROM = 200
 """Fewer entries than this cost a report less than folding them would cost the workers."""
 BATCH = 900
-_KEY = ("level", "owner_id", *LedgerLine.KEY)
+_KEY = ("level", *LedgerLine.KEY)
 _AMOUNTS = (*LedgerLine.SUMS, "slowest")
 
 
@@ -48,9 +48,9 @@ def fold() -> int:
             return 0
         totals: dict[tuple[Any, ...], Line] = {}
         for entry in entries:
-            _add(totals, entry | {"level": Level.SITE.value, "owner_id": None})
-            if entry["owner_id"] is not None:
-                _add(totals, entry | {"level": Level.OWNER.value})
+            for level, left_out in LedgerLine.LEFT_OUT.items():
+                if level != Level.OWNER or entry["owner_id"] is not None:
+                    _add(totals, {**entry, **left_out, "level": level.value})
         earlier = [line for line in _totals_near(entries) if _key(line) in totals]
         for line in earlier:
             _add(totals, line)
@@ -63,12 +63,12 @@ def fold() -> int:
     return len(entries)
 
 
-def _totals_near(entries: list[Line]) -> Iterator[Line]:
-    """Lock and yield the totals that the entries could add to, and few others."""
+def _totals_near(entries: list[Line]) -> list[Line]:
+    """Lock and return the totals that the entries could add to, and few others."""
     days, agents, owners = ({entry[name] for entry in entries} for name in ("day", "agent", "owner_id"))
-    wanted = Q(level=Level.SITE) | Q(level=Level.OWNER, owner__in=owners - {None})
-    near = LedgerLine.objects.filter(wanted, day__in=days, agent__in=agents)
-    yield from _take(near).values("id", *_KEY, *_AMOUNTS)
+    wanted = Q(level__in=[Level.SITE, Level.AGENT, Level.MODEL]) | Q(level=Level.OWNER, owner__in=owners - {None})
+    near = LedgerLine.objects.filter(wanted, day__in=days, agent__in={*agents, ""})
+    return list(_take(near).values("id", *_KEY, *_AMOUNTS))
 
 
 def _key(line: Line) -> tuple[Any, ...]:
