@@ -45,6 +45,7 @@ def render(request: HttpRequest, thread: str, problem: str = "", status: int = 2
         "is_busy": bool(unfinished) or until < last.turn,
         "since": min([until, *cursor.events]),
         "cursor": str(cursor),
+        "needs_person": any(turn.waits for turn in unfinished),
         "is_summarised": conversations.has_earlier_summary(last),
         "notice": worker_health.notice(unfinished[0].run) if unfinished else "",
         "form": MessageForm(auto_id=False) if offers.may_reply(user, last) else None,

@@ -15,7 +15,12 @@ from tests.support.wire import use
 AGENTS = """
 backend.base_url = "%s"
 tools = [{ name = "pay", method = "POST", path = "/", requires_approval = true }]
-agents = [{ name = "mine", provider = "openai", model = "gpt-5", tools = ["pay"] }]
+agents = [{ name = "mine", provider = "openai", model = "gpt-5", tools = ["pay", "ask_user"] }]
+"""
+CREATE_READER = """
+from django.contrib.auth.models import Permission, User
+reader = User.objects.create_user("reader", password="reader-password", is_staff=True)
+reader.user_permissions.add(Permission.objects.get(codename="view_run"))
 """
 BELOW = "document.documentElement.scrollHeight - scrollY - innerHeight"
 STALE = "This page is not being updated"
@@ -118,6 +123,30 @@ def test_earlier_turns_load_in_place_as_the_reader_scrolls_up(served, page):
     send(page, "Question 106")
     expect(page.locator(".answer")).to_be_in_viewport()
     expect(page.locator(".said")).to_have_text([f"Question {number}" for number in range(1, 107)])
+
+
+def test_a_branch_is_continued_by_its_owner_and_only_read_by_limited_staff(served, page, llm, log_in, inspect):
+    table = "|".join(["", *["Unbreakable_heading"] * 9, "\n", *["-"] * 9, "\n", *["1,234.50"] * 9, ""])
+    llm.script(f"Here:\n\n{table}", "Second.", use("ask_user", question="Which colour?"), "Red it is.")
+    turn(served, "x" * 150)
+    branch = served.api.post(f"runs/{turn(served, 'Two')['id']}/branch/", json={"step": 1}).json()
+    served.wait(branch["id"])
+    page.goto(address := f"{served.url}/runs/threads/{branch['thread']}/")
+    expect(page.locator(".inherited").get_by_role("table")).to_be_visible()
+    send(page, "Paint it")
+    expect(page.get_by_text("A new message does not answer what waits above")).to_be_visible()
+    expect(page.get_by_role("button", name="Answer")).to_be_enabled()
+    page.get_by_label("Your answer").fill("Red")
+    page.get_by_role("button", name="Answer").click()
+    expect(page.locator(".turn").last.locator(".card")).to_have_text(["Paint it", "Which colour?", "Red", "Red it is."])
+
+    served.manage("shell", "-c", CREATE_READER)
+    page.goto("about:blank")
+    page.context.clear_cookies()
+    log_in(address, "reader", "reader-password")
+    expect(page.get_by_text("Only the person who began this conversation can continue it.")).to_be_in_viewport()
+    expect(page.locator("main").get_by_role("button")).to_have_count(0)
+    inspect("conversation-branch-reader")
 
 
 def test_it_works_without_javascript(served, page, llm):

@@ -76,7 +76,8 @@ document.addEventListener("sent", ({ target: form, detail: sent }) => {
 if (document.getElementById(location.hash.slice(1))) setFollowing(false);
 else {
   goToEnd();
-  // On a phone, the keyboard would cover the answer.
-  if (matchMedia("(pointer: fine)").matches) document.querySelector("#message textarea")?.focus({ preventScroll: true });
+  // On a phone, the keyboard would cover the answer. An open question wants its own box, and not a new message.
+  const isReady = matchMedia("(pointer: fine)").matches && !turns.querySelector("[data-decision]");
+  if (isReady) document.querySelector("#message textarea")?.focus({ preventScroll: true });
 }
 watchEarlier();
