@@ -1,5 +1,6 @@
 """The conversation page, and what live.js does for every live page."""
 
+import shutil
 import signal
 import threading
 
@@ -9,6 +10,7 @@ from playwright.sync_api import expect
 from tests.support.files import sideways_photo
 from tests.support.loopback import until
 from tests.support.model_server import error
+from tests.support.site import CREATE_ADMIN, Site
 from tests.support.streaming import held_after
 from tests.support.wire import use
 
@@ -32,10 +34,20 @@ def go_on():
     event.set()
 
 
+@pytest.fixture(scope="module")
+def migrated(tmp_path_factory):
+    """A data folder to copy, with the admin and with staff who may only read runs."""
+    site = Site(tmp_path_factory.mktemp("migrated"))
+    site.manage("migrate")
+    site.manage("shell", "-c", CREATE_ADMIN + CREATE_READER)
+    site.close()
+    return site.folder / "data"
+
+
 @pytest.fixture
-def served(request, site, llm, loopback, log_in):
+def served(request, migrated, site, llm, loopback, log_in):
     site.environment |= llm.environment
-    site.set_up()
+    shutil.copytree(migrated, site.folder / "data")
     site.shop = loopback()
     site.load(AGENTS % site.shop.url)
     site.server = site.serve(getattr(request, "param", "agents_serve"))
@@ -140,7 +152,6 @@ def test_a_branch_is_continued_by_its_owner_and_only_read_by_limited_staff(serve
     page.get_by_role("button", name="Answer").click()
     expect(page.locator(".turn").last.locator(".card")).to_have_text(["Paint it", "Which colour?", "Red", "Red it is."])
 
-    served.manage("shell", "-c", CREATE_READER)
     page.goto("about:blank")
     page.context.clear_cookies()
     log_in(address, "reader", "reader-password")
