@@ -49,7 +49,7 @@ class WouldBreak(Conflict):
     def __init__(self, stopped: list[Stopped]) -> None:
         self.stopped = stopped
         self.lines = _describe(stopped, "This would stop {}")
-        super().__init__(" ".join([*self.lines, "Nothing was saved. Change those first, or all in one file."]))
+        super().__init__(" ".join([*self.lines, "Nothing was saved. Mend that first, or in the same file."]))
 
 
 @dataclass

@@ -4,9 +4,10 @@ import pytest
 from django.db import connection, connections
 
 from agents_app import Budget, ConfigurationError, delegate_to, runs
-from agents_app.definitions import dependents, editing, importing
+from agents_app.definitions import dependents, editing, importing, mcp_import
 from agents_app.definitions.dependents import WouldBreak
 from agents_app.models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
+from tests.support.mcp_peer import Peer, listed
 
 TEAM = """
 server.name = "shop"
@@ -225,6 +226,18 @@ def test_a_restore_that_would_stop_a_parent_is_refused(team, load):
     load('agents = [{ name = "middle", delegations = [{ agent = "leaf", inputs = { lang = 1 } }] }, { name = "leaf" }]')
     with pytest.raises(WouldBreak, match="fixed inputs"):
         editing.restore(leaf, leaf.revisions.get(number=1), None)
+
+
+def test_an_mcp_server_cannot_take_away_an_argument_that_an_approval_condition_needs(llm, load, loopback):
+    server = Peer(loopback, [listed("pay", schema(amount="number"))])
+    link = Connection.objects.create(name="bank", kind="mcp", location=server.url)
+    mcp_import.import_tools(link)
+    ToolDefinition.objects.filter(name="pay").update(requires_approval={"amount": {"minimum": 5}})
+    load('agents = [{ name = "payer", tools = ["pay"] }]')
+    server.tools[:] = [listed("pay", schema(cents="integer"))]
+    with pytest.raises(WouldBreak, match='the agent "payer"'):
+        mcp_import.import_tools(link)
+    assert list(ToolDefinition.objects.get(name="pay").remote_schema["properties"]) == ["amount"]
 
 
 def test_two_changes_that_are_each_fine_do_not_both_get_through(team):

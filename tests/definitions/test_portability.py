@@ -399,6 +399,11 @@ def test_a_faulty_profile_is_named(load, keys, said):
     assert ('model profile "m"' in raised.value.message, said in raised.value.message) == (True, True)
 
 
+def test_a_profile_for_a_provider_that_is_not_here_is_left_out_with_a_warning(load):
+    [warning] = load('model_profiles = [{ pattern = "m", provider = "OpenAI" }]').warnings
+    assert ('model profile "OpenAI:m" was left out' in warning, ModelProfile.objects.count()) == (True, 0)
+
+
 def test_the_command_says_what_stays_behind(llm, load):
     load(PAIR.replace('name = "clerk", provider = "openai"', 'name = "clerk"'))
     Webhook.objects.create(name="hook", url="http://127.0.0.1:1", secret="${AGENTS_SECRET_X}", agent=row("boss"))

@@ -101,6 +101,11 @@ def test_the_model_gets_the_text_without_the_copies(clerk, load, templates, llm)
     assert ("Base and Ada End." in llm.turns[0].text, "template" in llm.turns[0].text) == (True, False)
 
 
+def test_text_that_is_typed_after_the_copies_belongs_to_the_instructions():
+    typed = 'A {% include "agents/b.txt" %}\n{# template agents/b.txt #} \nB\n{# end of templates #}\nC\n'
+    assert instructions.render(typed, "clerk", {}) == "A B\nC"
+
+
 def test_a_copy_wins_over_another_installations_file_of_that_name(clerk, load, templates):
     templates(*CASES["includes"])
     before, text = says("clerk"), exporting.export()

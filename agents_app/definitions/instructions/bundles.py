@@ -12,7 +12,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
-_HEADING = re.compile(r"(?:\A|\n)\{# template (.{1,500}) #\}\n")
+_HEADING = re.compile(r"(?:\A|\n)\{# template (.{1,500}) #\}[ \t\r]*\n")
 _END = "\n{# end of templates #}"
 
 
@@ -24,10 +24,12 @@ class Bundle:
 
     @classmethod
     def read(cls, instructions: str) -> Self:
-        if not instructions.rstrip().endswith(_END):
+        head, _, tail = instructions.rpartition(_END)
+        text, *rest = _HEADING.split(head)
+        if not rest:
             return cls(instructions)
-        text, *rest = _HEADING.split(instructions.rstrip().removesuffix(_END))
-        bundle = cls(text)
+        # Someone who edits the instructions may well add a sentence at the very end.
+        bundle = cls(text + tail.rstrip())
         for name, source in zip(rest[::2], rest[1::2], strict=True):
             bundle.copies.setdefault(name, []).append(source)
         return bundle
