@@ -3,7 +3,7 @@
 from ..connectors import mcp
 from ..core.declared.connections import MCPServer
 from ..core.errors import ConfigurationError
-from ..core.tools.tool import ToolContext
+from ..core.tools.tool import ToolContext, check_condition
 from ..models import Connection, ToolDefinition
 from . import dependents, editing, from_rows, lookup
 
@@ -26,6 +26,7 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
                 row.remote_schema = entry.remote_schema
                 row.save(update_fields=["remote_schema"])
                 lines.append(f'Updated the arguments of "{row.name}".')
+                lines += _keep_condition_valid(row)
         names = _free_names([entry.name for entry in entries.values()])
         for entry in entries.values():
             values = {**from_rows.columns(ToolDefinition, entry), "name": names[entry.name]}
@@ -33,6 +34,17 @@ def import_tools(connection: Connection, context: ToolContext | None = None) -> 
             renamed = f', since the name "{entry.name}" is taken' if row.name != entry.name else ""
             lines.append(f'Added "{row.name}"{renamed}.')
     return lines
+
+
+def _keep_condition_valid(row: ToolDefinition) -> list[str]:
+    """Ask for every call if the approval condition names a lost argument. It could not be saved or imported."""
+    try:
+        check_condition(row.requires_approval, row.remote_schema or {})
+    except ConfigurationError as error:
+        row.requires_approval = True
+        row.save(update_fields=["requires_approval"])
+        return [f'Every call to "{row.name}" now needs approval, because its {error.message}']
+    return []
 
 
 def _free_names(wanted: list[str]) -> dict[str, str]:

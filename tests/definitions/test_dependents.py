@@ -4,7 +4,7 @@ import pytest
 from django.db import connection, connections
 
 from agents_app import Budget, ConfigurationError, delegate_to, runs
-from agents_app.definitions import dependents, editing, importing, mcp_import
+from agents_app.definitions import dependents, editing, exporting, importing, mcp_import
 from agents_app.definitions.dependents import WouldBreak
 from agents_app.models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
 from tests.support.mcp_peer import Peer, listed
@@ -228,16 +228,16 @@ def test_a_restore_that_would_stop_a_parent_is_refused(team, load):
         editing.restore(leaf, leaf.revisions.get(number=1), None)
 
 
-def test_an_mcp_server_cannot_take_away_an_argument_that_an_approval_condition_needs(llm, load, loopback):
+def test_an_mcp_tool_that_loses_the_argument_of_its_condition_asks_for_every_call(llm, load, loopback):
     server = Peer(loopback, [listed("pay", schema(amount="number"))])
     link = Connection.objects.create(name="bank", kind="mcp", location=server.url)
     mcp_import.import_tools(link)
     ToolDefinition.objects.filter(name="pay").update(requires_approval={"amount": {"minimum": 5}})
     load('agents = [{ name = "payer", tools = ["pay"] }]')
     server.tools[:] = [listed("pay", schema(cents="integer"))]
-    with pytest.raises(WouldBreak, match='the agent "payer"'):
-        mcp_import.import_tools(link)
-    assert list(ToolDefinition.objects.get(name="pay").remote_schema["properties"]) == ["amount"]
+    assert 'Every call to "pay" now needs approval' in mcp_import.import_tools(link)[1]
+    assert ToolDefinition.objects.get(name="pay").requires_approval is True
+    assert {line.split()[0] for line in load(exporting.export()).lines()} == {"unchanged"}
 
 
 def test_two_changes_that_are_each_fine_do_not_both_get_through(team):

@@ -3,7 +3,7 @@ import pytest
 from agents_app import CodeAgent, Conflict, OutcomeUnknown, delegate_to, runs, tool
 from agents_app.definitions import lookup
 from agents_app.models import AgentDefinition, Approval, ToolDefinition
-from agents_app.runtime.engine.switched_off import withdraw_approvals
+from agents_app.workers import sweeper
 from tests.support.runs import calls, fresh, open_approvals, outcomes
 from tests.support.wire import use
 
@@ -57,7 +57,7 @@ def test_a_waiting_approval_is_withdrawn_when_its_tool_is_switched_off(boss, cas
     [approval] = open_approvals()
     switch_off(model, name)
 
-    withdraw_approvals()
+    sweeper.sweep()
 
     approval.refresh_from_db()
     assert (approval.decision, approval.note) == ("cancelled", calls(run)[0].error_message)
@@ -81,7 +81,7 @@ def test_only_what_is_off_is_withdrawn(boss, agent):
     switch_off(ToolDefinition, "hand_over")
     switch_off(AgentDefinition, "stranger")
     run = runs.run(made, "Go")
-    withdraw_approvals()
+    sweeper.sweep()
     assert (fresh(run).status, len(open_approvals())) == ("waiting", 1)
 
 
@@ -92,5 +92,5 @@ def test_an_unknown_outcome_still_waits_for_a_person(llm, agent):
     llm.script(use("pay"), "Done.")
     runs.run(agent(tools=[tool(pay, name="pay")]), "Go")
     switch_off(ToolDefinition, "pay")
-    withdraw_approvals()
+    sweeper.sweep()
     assert [each.kind for each in open_approvals()] == ["unknown_outcome"]
