@@ -82,6 +82,8 @@ def test_a_double_click_on_any_form_acts_once(served, page, llm, shop, has_javas
         if has_javascript:
             with tab.expect_response(lambda each: each.request.redirected_from is not None):
                 button.dblclick()
+            # A form that leads to another page stays busy until that page has come.
+            expect(tab.locator("form[aria-busy]")).to_have_count(0)
         else:
             click_twice_before_an_answer(tab, button)
         tab.wait_for_load_state()
