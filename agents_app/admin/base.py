@@ -93,7 +93,11 @@ class ReadOnly:
 
 class ColumnWidgets(admin.options.BaseModelAdmin[Any]):
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        return fields.for_column(db_field, partial(super().formfield_for_dbfield, db_field, request, **kwargs))
+        field = fields.for_column(db_field, partial(super().formfield_for_dbfield, db_field, request, **kwargs))
+        if field and db_field.is_relation:
+            # That button would delete the chosen row itself, which is refused while this one uses it.
+            field.widget.can_delete_related = False
+        return field
 
 
 class DefinitionAdmin(ColumnWidgets, SafeDeleting, PagesAdmin):

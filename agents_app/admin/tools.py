@@ -6,10 +6,11 @@ from django.contrib import admin, messages
 from django.http import HttpRequest
 from django.urls import URLPattern
 
+from .. import access
 from ..core.declared.kinds import TOOL_KINDS, DeclaredTool, written_kinds
 from ..core.errors import AgentsError
 from ..core.tools.tool import ToolContext
-from ..definitions import mcp_import
+from ..definitions import lookup, mcp_import
 from ..models import Connection, ToolDefinition
 from . import forms, openapi, try_out
 from .base import DefinitionAdmin, MirroringAdmin, admin_url, folded, links
@@ -22,6 +23,10 @@ _MORE = folded("More", "approval_timeout", "on_unknown", "timeout", "compatible_
 def _for_kinds(title: str, kinds: list[type[DeclaredTool]], *fields: str) -> Any:
     """Return a fieldset that admin.js shows only while one of these kinds is chosen."""
     return title, {"fields": fields, "classes": ["for-kind", *(f"kind-{cls.kind}" for cls in kinds)]}
+
+
+def _applies(classes: Any, kind: str) -> bool:
+    return "for-kind" not in classes or f"kind-{kind}" in classes
 
 
 def _imported_fields(row: ToolDefinition | None) -> tuple[str, ...]:
@@ -65,10 +70,20 @@ class ToolAdmin(MirroringAdmin):
         may_import_api = self.has_add_permission(request) and can_connect
         return super().changelist_view(request, {"may_import_api": may_import_api, **(extra_context or {})})
 
+    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        actions = super().get_actions(request, *args, **kwargs)
+        unconnected = ToolDefinition.objects.filter(connection=None).exclude(kind=lookup.PYTHON)
+        if not (access.can_view(request.user, Connection) or unconnected.exists()):
+            actions.pop("export", None)  # An export holds the tool's connection.
+        return actions
+
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         found = super().get_fieldsets(request, obj)
         if imported := _imported_fields(obj):
             found = [(None, {"fields": ["name", "description", *imported]}), _SAFETY, _MORE]
+        if obj and not self.has_change_permission(request, obj):
+            # A read-only page has no choice of kind, by which admin.js would hide the other kinds' sections.
+            found = [part for part in found if _applies(part[1].get("classes", ()), obj.kind)]
         return [*found, (None, {"fields": ["used_by"]})] if obj else found
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:

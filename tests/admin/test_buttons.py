@@ -107,3 +107,15 @@ def test_imports_are_offered_to_those_who_can_make_one(offered):
     assert not {"Import", "From OpenAPI"} & set(offered(tools, "view_tooldefinition"))
     assert {"Import", "From OpenAPI"} & set(offered(tools, "change_tooldefinition")) == {"Import"}
     assert "From OpenAPI" in offered(tools, "view_tooldefinition", "add_tooldefinition")
+
+
+def test_tools_are_exported_in_bulk_only_by_those_who_may_view_their_connections(client, person):
+    for more, shown in (((), False), (("view_connection",), True)):
+        client.force_login(person("view_tooldefinition", *more, is_staff=True))
+        assert ("Export the selected" in client.get(f"{ADMIN}tooldefinition/").text) == shown
+
+
+def test_a_tool_that_one_may_only_view_shows_only_its_own_kinds_section(client, person):
+    client.force_login(person("view_tooldefinition", is_staff=True))
+    page = BeautifulSoup(client.get(admin_url(row("pay", ToolDefinition))).text, "html.parser")
+    assert [each.text for each in page.select(".for-kind h2")] == ["Connection", "Arguments", "HTTP"]

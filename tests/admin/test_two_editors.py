@@ -11,19 +11,13 @@ from django.test import Client
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents_app import runs
 from agents_app.admin.base import admin_url
 from agents_app.admin.editing.merging import merge
 from agents_app.definitions import exporting
-from agents_app.models import (
-    AgentDefinition,
-    Connection,
-    DelegationBackend,
-    ModelProfile,
-    ToolDefinition,
-    Trial,
-    Webhook,
-)
-from agents_app.trials import applying
+from agents_app.models import AgentDefinition, Connection, DelegationBackend, ModelProfile, Run, ToolDefinition, Webhook
+from agents_app.trials import applying, running, setup
+from agents_app.workers import inline
 from tests.support.editing import changes_in, errors_in, inputs_of
 from tests.support.forms import as_shown, text_of
 
@@ -86,6 +80,14 @@ def save_again(client, saved, refusal):
     response = client.post(admin_url(saved), inputs_of(refusal))
     assert response.status_code == 302, (errors_in(response), changes_in(response))
     return type(saved).objects.get(pk=saved.pk)
+
+
+def apply_trial(user):
+    runs.run("clerk", "Go")
+    with inline.without_workers():
+        trial = running.start_trial(setup.plan(Run.objects.all(), "clerk", ["openai:gpt-4o"]), None)
+        running.drive(trial, inline.drive)
+    applying.apply(trial, "openai:gpt-4o", user)
 
 
 def edges(agent):
@@ -234,7 +236,6 @@ def test_a_change_by_any_route_makes_the_form_stale(admin_client, ann, load, rou
         save(ann, row("clerk"), model="gpt-4o")
         save(ann, row("clerk"), model="")
     opened = as_shown(admin_client, admin_url(clerk := row("clerk")))
-    trial = Trial(agent="clerk", candidates=[{"name": "big", "saved": "", "backend": {"model": "gpt-4o"}}])
     change, said = {
         "api": (
             lambda: ann.patch("/api/v1/agents/clerk/", {"model": "gpt-4o"}, "application/json"),
@@ -242,7 +243,7 @@ def test_a_change_by_any_route_makes_the_form_stale(admin_client, ann, load, rou
         ),
         "file": (lambda: load('agents = [{ name = "clerk", model = "gpt-4o" }]'), "Loaded tools.toml"),
         "restore": (lambda: ann.post(f"/admin/agents_app/agentdefinition/{clerk.pk}/restore/2/"), "Restored version 2"),
-        "trial": (lambda: applying.apply(trial, "big", ann.user), "Applied big from a trial"),
+        "trial": (lambda: apply_trial(ann.user), "Applied openai:gpt-4o from a trial"),
         "orm": (lambda: AgentDefinition.objects.filter(pk=clerk.pk).update(model="gpt-4o"), "Not saved"),
     }[route]
     change()

@@ -97,7 +97,7 @@ class SafeSaving(admin.ModelAdmin[Any]):
                     stamps.lock(row)
                 if row := self._stored(request, object_id):
                     self._compare(request, row, context)
-                elif object_id and request.POST.get(STAMP):
+                elif object_id and numbers([object_id]) and request.POST.get(STAMP):
                     return self._deleted(request, object_id, show, context)
                 page = show(object_id)
                 transaction.set_rollback(attempt.answer is None)

@@ -52,7 +52,7 @@ def lines(field: forms.Field, state: State) -> list[str]:
         return []
     if isinstance(field, forms.ModelChoiceField):
         chosen = list(state) if _is_multiple(field) else [state]
-        rows = field.queryset.in_bulk([pk for pk in chosen if pk.isdecimal()])  # type: ignore[union-attr]
+        rows = field.queryset.in_bulk([pk for pk in chosen if pk.isdecimal() and len(pk) < 19])  # type: ignore[union-attr]
         names = {str(pk): str(row) for pk, row in rows.items()}
         return [names.get(pk, "one that has been deleted") for pk in chosen]
     if _is_multiple(field):

@@ -73,7 +73,7 @@ addEventListener("DOMContentLoaded", () => {
   const isFilled = (part) => [...part.querySelectorAll("input[type=text], textarea, select")].some((field) => field.value);
   const showKind = () => {
     for (const section of document.querySelectorAll("fieldset.for-kind")) {
-      section.hidden = !isFilled(section) && !section.classList.contains(`kind-${kind.value}`);
+      section.hidden = !isFilled(section) && !section.querySelector(".errorlist") && !section.classList.contains(`kind-${kind.value}`);
     }
     for (const label of document.querySelectorAll(".field-settings [data-key]")) {
       const applies = label.dataset.key.startsWith("auth.") ? /^(http|mcp)$/ : /^(sqlite|postgres|mysql|django|sql_connector)$/;
