@@ -17,6 +17,7 @@ from ..core.errors import Conflict
 from ..core.jsonvalues import as_text
 from ..display import values
 from ..models import AgentDefinition, DelegationBackend, Run
+from ..runtime.control.cancel_resume import check_resumable
 from ..runtime.infra import worker_health
 from .base import PagesAdmin, ReadOnly
 from .bulk import BulkAction
@@ -41,10 +42,7 @@ def _cancel(user: Any, run: Run) -> None:
 
 def _check_resume(user: Any, run: Run) -> None:
     access.require_resume(user, run)
-    if run.status != Run.Status.FAILED:
-        raise Conflict(f"Only a failed run can be resumed, and this one is {run.status}.")
-    if run.parent_id:
-        raise Conflict("A sub-agent's failure has already gone to its parent. Resume the run at the top instead.")
+    check_resumable(run)
 
 
 def _resume(user: Any, run: Run) -> None:

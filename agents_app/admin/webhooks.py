@@ -89,7 +89,7 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
 
     list_display = ["__str__", "webhook", "state", "attempts", "outcome", "due_at", "created_at"]
     list_filter = [_Failing, "status", "webhook"]
-    fields = ["id", "webhook", "run", "event", "status", "attempts", "outcome", "due_at", "created_at", "body"]
+    fields = ["id", "webhook", "run_link", "event", "status", "attempts", "outcome", "due_at", "created_at", "body"]
     show_full_result_count = False
     actions = ["send_again"]
 
@@ -107,6 +107,11 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
     @admin.action(description="Send the selected deliveries again", permissions=["resend"])
     def send_again(self, request: HttpRequest, chosen: Any) -> HttpResponse | None:
         return _SEND_AGAIN(self, request, chosen)
+
+    @admin.display(description="Run")
+    def run_link(self, delivery: Delivery) -> str:
+        url = delivery.run.get_absolute_url()
+        return format_html('<a href="{}">{}</a>', url, delivery.run) if url else str(delivery.run)
 
     @admin.display(description="Status", ordering="status")
     def state(self, delivery: Delivery) -> str:

@@ -127,8 +127,9 @@ class Runs(View):
     @action(detail=True, methods=["post"], parser_classes=[JSONParser])
     def branch(self, request: Request, pk: str) -> Response:
         run = self._run(pk)
+        access.require_again(request.user, run)
         data = self.body(inputs.Branch)
-        access.require_again(request.user, run, data["backend"])
+        access.require_run(request.user, run.agent, data["backend"])
         return self._show(runs.branch(run, **data, user=request.user), 202)
 
     def _run(self, pk: str) -> Run:

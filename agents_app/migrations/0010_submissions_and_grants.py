@@ -64,4 +64,7 @@ class Migration(migrations.Migration):
                 condition=models.Q(("finished_at__isnull", False)), fields=["finished_at"], name="agents_run_finished"
             ),
         ),
+        migrations.AddIndex(
+            model_name="approval", index=models.Index(fields=["decided_at"], name="agents_approval_decided_at")
+        ),
     ]

@@ -184,7 +184,10 @@ class Approval(models.Model):
         ordering = ["created_at"]
         default_permissions = ()
         permissions = [("decide_approval", "Can decide approvals")]
-        indexes = [models.Index(fields=["expires_at"], condition=Q(decision=""), name="agents_approval_open")]
+        indexes = [
+            models.Index(fields=["expires_at"], condition=Q(decision=""), name="agents_approval_open"),
+            models.Index(fields=["decided_at"], name="agents_approval_decided_at"),
+        ]
         constraints = [
             models.UniqueConstraint(fields=["call"], condition=Q(decision=""), name="agents_approval_one_open"),
             models.CheckConstraint(

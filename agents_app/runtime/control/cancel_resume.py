@@ -22,20 +22,25 @@ def cancel(run: Run) -> None:
         run_states.cancel(tree, tree.run(run.pk))
 
 
-def resume(run: Run, budget: Any, note: str) -> None:
-    limits = None if budget is None else Budget.parse(budget, "budget")
+def check_resumable(run: Run) -> None:
+    """Raise Conflict if the run's own row shows that it cannot be resumed."""
     if run.parent_id:
         raise Conflict("A sub-agent's failure has already gone to its parent. Resume the run at the top instead.")
     if refusal := policy_of(run).resume_refusal:
         raise Conflict(refusal)
+    if run.status != Run.Status.FAILED:
+        raise Conflict(f"Only a failed run can be resumed, and this one is {run.status}.")
+
+
+def resume(run: Run, budget: Any, note: str) -> None:
+    limits = None if budget is None else Budget.parse(budget, "budget")
+    check_resumable(run)
     start.check_active_run_limit(run.owner)
     backend = Backend.build(run.backend)
     pinned = pinning.reuse_pins(run, backend, limits)
     model = model_selection.select(agent_class(pinned.specs[run.agent]), backend, pinned.pins).model
     with locked(run.pk) as tree:
-        run = tree.root
-        if run.status != Run.Status.FAILED:
-            raise Conflict(f"Only a failed run can be resumed, and this one is {run.status}.")
+        check_resumable(run := tree.root)
         if Run.objects.filter(thread=run.thread, turn__gt=run.turn).exists():
             raise Conflict("Its thread has gone on since. Start a new run on the thread instead.")
         if limits:
