@@ -19,7 +19,6 @@ from . import fields, transfer
 from .editing import reach, unlinking
 from .editing.deleting import SafeDeleting
 from .editing.saving import SafeSaving
-from .forms import DefinitionForm
 
 CODE_FIELDS = ("name", "description", "kind")
 
@@ -59,8 +58,7 @@ class PagesAdmin(SafeSaving):
         return patterns
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:
-        if issubclass(self.form, DefinitionForm):
-            unlinking.unlink(request.user, context)
+        unlinking.unlink(request, context)
         return super().render_change_form(request, context, *args, **kwargs)
 
     def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
