@@ -271,7 +271,7 @@ def test_turns_that_queue_up_are_announced_at_once_and_the_cursor_stays_short(ll
     assert len(queries) == 1
 
 
-@pytest.mark.parametrize("text", ["", "12", "é:\x00", str(Cursor()) + "x"])
+@pytest.mark.parametrize("text", ["", "12", "é:\x00", str(Cursor()) + "x"], ids=["empty", "number", "odd", "altered"])
 def test_a_made_up_cursor_is_refused(text):
     with pytest.raises(InvalidRequest, match="cursor is not valid"):
         Cursor.parse(text)
