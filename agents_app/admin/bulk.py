@@ -59,12 +59,13 @@ class BulkAction:
             except AgentsError as error:
                 refused.append((row, error.message))
         noun = admin.opts.verbose_name if len(accepted) == 1 else admin.opts.verbose_name_plural
+        deed = f"{self.verb} {len(accepted):,} {noun}"
         return admin.page(
             request,
             "bulk",
-            f"{self.verb} {len(accepted):,} {noun}?" if accepted else f"Nothing to {self.verb.lower()}",
+            f"{deed}?" if accepted else f"Nothing to {self.verb.lower()}",
             action=self.name,
-            verb=self.verb,
+            deed=deed,
             consequence=self.consequence,
             accepted=accepted,
             refused=refused,

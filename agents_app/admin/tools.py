@@ -3,19 +3,21 @@
 from typing import Any
 
 from django.contrib import admin, messages
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
 from .. import access
 from ..core.declared.kinds import TOOL_KINDS, DeclaredTool, written_kinds
-from ..core.errors import AgentsError
+from ..core.errors import AgentsError, Conflict
 from ..core.tools.tool import ToolContext
 from ..definitions import lookup, mcp_import
 from ..models import Connection, ToolDefinition
 from . import forms, openapi, try_out
 from .base import DefinitionAdmin, MirroringAdmin, admin_url, folded, links
+from .bulk import BulkAction
 from .editing.tool_form import ToolForm
 
+_MCP_KINDS = (Connection.Kind.MCP, Connection.Kind.MCP_STDIO)
 _SAFETY: Any = ("Safety", {"fields": ["requires_approval", "annotations"]})
 _MORE = folded("More", "approval_timeout", "on_unknown", "timeout", "compatible_with", "is_active", "serve_mcp")
 
@@ -93,6 +95,25 @@ class ToolAdmin(MirroringAdmin):
         return links(tool.seen_by, tool.agents.all(), "No agent in the admin uses it.")
 
 
+def _check_is_mcp(user: Any, connection: Connection) -> None:
+    if connection.kind not in _MCP_KINDS:
+        raise Conflict("It is not an MCP server.")
+
+
+def _import_tools(user: Any, connection: Connection) -> str:
+    return " ".join(mcp_import.import_tools(connection, ToolContext(user=user))) or "Nothing has changed."
+
+
+_IMPORT = BulkAction(
+    name="import_tools",
+    verb="Import from",
+    done="Imported",
+    consequence="New tools are added, and known ones get the server's current arguments. Nothing is deleted.",
+    check=_check_is_mcp,
+    act=_import_tools,
+)
+
+
 @admin.register(Connection)
 class ConnectionAdmin(DefinitionAdmin):
     form = forms.ConnectionForm
@@ -106,17 +127,15 @@ class ConnectionAdmin(DefinitionAdmin):
         return links(connection.seen_by, connection.tools.all())
 
     def added(self, request: HttpRequest, row: Connection) -> None:
-        if row.kind in (Connection.Kind.MCP, Connection.Kind.MCP_STDIO) and self.has_import_permission(request):
-            self.import_tools(request, [row])
+        if row.kind in _MCP_KINDS and self.has_import_permission(request):
+            try:
+                self.message_user(request, f"{row.name}: {_import_tools(request.user, row)}")
+            except AgentsError as error:
+                self.message_user(request, f"{row.name}: {error}", messages.ERROR)
 
     def has_import_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perms(["agents_app.add_tooldefinition", "agents_app.change_tooldefinition"])
 
     @admin.action(description="Import the tools of the selected MCP servers", permissions=["import"])
-    def import_tools(self, request: HttpRequest, connections: Any) -> None:
-        for connection in connections:
-            try:
-                lines = mcp_import.import_tools(connection, ToolContext(user=request.user))
-                self.message_user(request, f"{connection.name}: {' '.join(lines) or 'Nothing has changed.'}")
-            except AgentsError as error:
-                self.message_user(request, f"{connection.name}: {error}", messages.ERROR)
+    def import_tools(self, request: HttpRequest, connections: Any) -> HttpResponse | None:
+        return _IMPORT(self, request, connections)

@@ -110,7 +110,7 @@ def test_trials_and_actions_on_runs(demo, page, visit, double_click, inspect):
     page.get_by_label("Action:").select_option("cancel")
     page.get_by_role("button", name="Go").click()
     inspect("bulk")
-    double_click("Yes, cancel")
+    double_click("Yes, cancel 1 run")
     expect(page.get_by_text("Cancelled: 1 of 1.")).to_be_visible()
     expect(history(visit, page, "run", waiting[:8])).to_have_count(1)
 
@@ -121,5 +121,5 @@ def test_trials_and_actions_on_runs(demo, page, visit, double_click, inspect):
     page.locator("#action-toggle").check()
     page.get_by_label("Action:").select_option("resume")
     page.get_by_role("button", name="Go").click()
-    double_click("Yes, resume")
+    double_click("Yes, resume 1 run")
     expect(page.locator(".messagelist li")).to_contain_text(["Resumed: 0 of 1.", "budget"])

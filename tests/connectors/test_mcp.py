@@ -6,6 +6,8 @@ import pytest
 
 from agents_app import ConfigurationError, ToolCollection, ToolError, runs
 from agents_app.models import Connection, ToolDefinition
+from tests.support.bulk import ask, confirm
+from tests.support.forms import text_of
 from tests.support.loopback import Raw, until
 from tests.support.runs import calls, outcomes
 from tests.support.services import free_port
@@ -54,8 +56,11 @@ def test_importing_again_updates_schemas_and_keeps_what_staff_decided(url, admin
     form = {"name": "mine", "requires_approval-$always": "true", "annotations": "", "on_unknown": "ask"}
     assert admin_client.post(f"/admin/agents_app/tooldefinition/{row.pk}/change/", form).status_code == 302
     ToolDefinition.objects.filter(pk=row.pk).update(remote_schema=None)
+    Connection.objects.create(name="web", kind="http", location=url)
 
-    admin_client.post(CONNECTIONS, {"action": "import_tools", "_selected_action": Connection.objects.get().pk})
+    question = ask(admin_client, CONNECTIONS, "import_tools", Connection.objects.all())
+    assert "web (HTTP) It is not an MCP server." in text_of(question)
+    assert 'Updated the arguments of "mine".' in text_of(confirm(admin_client, question))
 
     again = ToolDefinition.objects.get(remote_name="stock.count")
     assert (again.name, again.requires_approval, again.annotations, again.remote_schema) == (

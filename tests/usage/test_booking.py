@@ -32,8 +32,11 @@ from tests.support.runs import expire_leases, fresh, in_a_worker, work_off
 from tests.support.wire import Say, use
 
 pytestmark = pytest.mark.usefixtures("priced", "woken")
-LOOK = tool(lambda: "Seen.", name="look", read_only=True)
 GROUPINGS = ("agent", "model", "backend", "day", "account")
+
+
+def look():
+    return tool(lambda: "Seen.", name="look", read_only=True)
 
 
 def try_on(backend, agent, user=None, **options):
@@ -45,7 +48,7 @@ def try_on(backend, agent, user=None, **options):
 def test_a_run_that_falls_back_is_billed_by_request(llm, agent, usage):
     llm.script(Say(calls=[("look", {})], tokens=(10_000, 1000)), error(401, "No."), model="big")
     llm.script(Say("Done.", tokens=(5000, 1000)), model="small")
-    runs.run(agent(model="big", tools=[LOOK], fallbacks=[{"model": "small"}]), "Go")
+    runs.run(agent(model="big", tools=[look()], fallbacks=[{"model": "small"}]), "Go")
     assert usage("model") == {"openai:big": (1, 0, 10_000, 1000, 0.13), "openai:small": (1, 0, 5000, 1000, 0.007)}
     assert usage("agent") == {"helper": (1, 0, 15_000, 2000, 0.137)}
 
@@ -53,7 +56,7 @@ def test_a_run_that_falls_back_is_billed_by_request(llm, agent, usage):
 def test_a_resume_a_week_later_is_booked_when_spent_and_ends_the_failure(llm, agent, usage, days_ago):
     llm.first(use("look"), error(401, "No."), "Done.")
     first = days_ago(7)
-    run = runs.run(agent(model="small", tools=[LOOK]), "Go")
+    run = runs.run(agent(model="small", tools=[look()]), "Go")
     assert usage("day") == {first: (1, 1, 100, 10, 0.00012)}
     today = days_ago(0)
     runs.resume(run)
@@ -137,7 +140,7 @@ BILLED = {
 @pytest.mark.parametrize(("served", "line", "received"), BILLED.values(), ids=BILLED)
 def test_a_reply_that_is_billed_but_not_usable_is_charged(llm, agent, usage, served, line, received):
     llm.script(line)
-    run = runs.run(agent(model="small", tools=[LOOK], **served), "Go", budget=Budget(max_tokens=100_000))
+    run = runs.run(agent(model="small", tools=[look()], **served), "Go", budget=Budget(max_tokens=100_000))
     assert usage("agent") == {"helper": (1, 1, 700, received, (700 + 2 * received) / 1e6)}
     assert (run.input_tokens, run.output_tokens) == (700, received)
     assert Allowance.objects.get().tokens == 700 + received
@@ -171,7 +174,7 @@ def test_a_stream_that_a_cancel_drops_is_booked_as_a_request(llm, agent, usage):
 @pytest.mark.parametrize("has_landed", [False, True])
 def test_a_commit_that_is_repeated_books_once(llm, agent, usage, monkeypatch, has_landed):
     llm.script(use("look"), error(401, "No."), model="big")
-    run = runs.start(agent(model="big", tools=[LOOK], fallbacks=[{"model": "small"}]), "Go")
+    run = runs.start(agent(model="big", tools=[look()], fallbacks=[{"model": "small"}]), "Go")
     real, broken = BaseDatabaseWrapper.commit, set()
 
     def commit(self):

@@ -17,7 +17,9 @@ from tests.support.model_server import error
 from tests.support.runs import open_approvals, work_off
 from tests.support.wire import use
 
-PAY = tool(lambda amount: amount, name="pay", requires_approval=True)
+
+def pay():
+    return tool(lambda amount: amount, name="pay", requires_approval=True)
 
 
 def soup(response):
@@ -55,7 +57,7 @@ def test_a_branch_does_not_show_turns_that_its_owner_may_no_longer_see(client, p
 
 def test_a_reviewer_sees_who_asked_and_the_arguments_before_an_edit(client, person, llm, agent):
     llm.script(use("pay", amount=500), "Done.")
-    run = runs.run(agent(tools=[PAY]), "Go", user=(asker := person("add_run")))
+    run = runs.run(agent(tools=[pay()]), "Go", user=(asker := person("add_run")))
     client.force_login(reviewer := person("view_run", "decide_approval"))
     assert f"asked by {asker.username}" in text_of(client.get("/runs/inbox/"))
     decide(client, decision="approve", arguments='{"amount": 5}', note="Too much")
@@ -80,7 +82,7 @@ def test_a_reviewer_sees_who_asked_and_the_arguments_before_an_edit(client, pers
 )
 def test_no_button_drops_what_was_typed(admin_client, llm, agent, kind, button, is_for_the_model):
     llm.script(use("ask_user", question="Which?") if kind == "question" else use("pay", amount=1), "Done.")
-    run = runs.run(agent(tools=[ask_user, PAY]), "Go")
+    run = runs.run(agent(tools=[ask_user, pay()]), "Go")
     Approval.objects.update(kind=kind)
     form = soup(admin_client.get("/runs/inbox/")).select_one("[data-decision]")
     typed = {box["name"]: box.text or "Ask the owner" for box in form.select("textarea")}
@@ -92,7 +94,7 @@ def test_no_button_drops_what_was_typed(admin_client, llm, agent, kind, button, 
 
 def test_a_refused_decision_keeps_what_was_typed(admin_client, llm, agent):
     llm.script(use("pay", amount=1))
-    runs.run(agent(tools=[PAY]), "Go")
+    runs.run(agent(tools=[pay()]), "Go")
     page = soup(decide(admin_client, decision="approve", arguments="{oops", note="Checked", page="inbox"))
     assert [box.text for box in page.select("[data-decision] textarea")] == ["{oops", "Checked"]
 
