@@ -9,17 +9,18 @@ from uuid import UUID
 from django import forms
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
+from django.utils.text import smart_split, unescape_string_literal
 
 from .models import ModelCall, Run
 
 LONGEST_SEARCH = 500
 _MOST_WORDS = 10
-# A whole id or its first 8 digits, also after the agent's name as lists show it, or inside a link.
-_ID = re.compile(r"(?<![\w-])[0-9a-f]{8}(?:(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})?(?![\w-])", re.IGNORECASE)
+# An id or at least its first 8 digits, also after the agent's name as lists show it, or inside a link.
+_ID = re.compile(r"(?<![\w-])[0-9a-f]{8}(?:-?[0-9a-f]){0,24}(?!-?\w)", re.IGNORECASE)
 
 
 def search(runs: QuerySet[Run], text: str) -> QuerySet[Run]:
-    """Return the runs with this id or thread. If there are none, return those that contain each of the words."""
+    """Return the runs with this id or thread. If there are none, return those that contain each word or "phrase"."""
     text = text.replace("\0", "").strip()[:LONGEST_SEARCH]
     if not text:
         return runs
@@ -29,11 +30,14 @@ def search(runs: QuerySet[Run], text: str) -> QuerySet[Run]:
         named |= Q(pk__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
     if runs.filter(named).exists():
         return runs.filter(named)
-    for word in text.split()[:_MOST_WORDS]:
+    for word in list(smart_split(text))[:_MOST_WORDS]:
+        if len(word) > 1 and word[0] == word[-1] and word[0] in "\"'":
+            word = unescape_string_literal(word)
         stored = json.dumps(word, ensure_ascii=False)[1:-1]  # The task and the message are kept as JSON text.
         runs = runs.filter(
             Q(agent__icontains=word)
             | Q(model__icontains=word)
+            | _asked(word)
             | Q(error_code__icontains=word)
             | Q(error_message__icontains=stored)
             | Q(task__icontains=stored)

@@ -34,4 +34,5 @@ def status_of(error: AgentsError) -> int:
     """The HTTP status of a refusal."""
     if error.code in ("unknown_thread", "not_found"):
         return 404
-    return {Forbidden: 403, Conflict: 409, TooMany: 429}.get(type(error), 400)
+    statuses = {Forbidden: 403, Conflict: 409, TooMany: 429}
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), 400)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
+from django.db import connection, transaction
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.middleware.csrf import CSRF_TOKEN_LENGTH
 from django.utils import timezone
@@ -27,7 +28,7 @@ KEPT_FOR = timedelta(days=7)
 WAIT_SECONDS = 30.0
 _POLL_SECONDS = 0.05
 _ACTED = "_agents_acted"
-_REPEATED = "This form was already sent, so nothing was done again."
+_REPEATED = "This form was sent more than once, and acted only the first time."
 _UNKNOWN = "This form was already sent, and its outcome is not known yet. Check before you fill it in again."
 
 _Response = TypeVar("_Response", bound=HttpResponse)
@@ -39,21 +40,25 @@ def once(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     A view has acted if it redirects, or returns `acted(page)`. After any other response the form may be sent again.
     """
 
+    # The claim must be committed before the view acts, so ATOMIC_REQUESTS is applied here, to the view alone.
+    @transaction.non_atomic_requests
     @wraps(view)
     def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        act = transaction.atomic(view) if connection.settings_dict["ATOMIC_REQUESTS"] else view
         if not (key := _key(request)):
-            return view(request, *args, **kwargs)
+            return act(request, *args, **kwargs)
         if (earlier := _claim(key)) is not None:
             return _repeat(request, earlier)
         claimed = Submission.objects.filter(pk=key)
         # After an unexpected exception the claim stays, because the view may have acted.
         try:
-            response = view(request, *args, **kwargs)
+            response = act(request, *args, **kwargs)
         except (PermissionDenied, Http404):
             claimed.delete()
             raise
         if response.has_header("Location"):
-            claimed.update(answer={"location": response["Location"], "messages": _pending_messages(request)})
+            told = [*_pending_messages(request), _message(_REPEATED)]
+            claimed.update(answer={"location": response["Location"], "messages": told})
         elif getattr(response, _ACTED, False):
             claimed.update(answer=_notice(_REPEATED))
         else:
@@ -75,9 +80,15 @@ def _key(request: HttpRequest) -> str:
     # A script sends the cookie's shorter, unmasked secret, which is the same for all its requests.
     if len(request.POST.get("csrfmiddlewaretoken", "")) != CSRF_TOKEN_LENGTH:
         return ""
-    files = [(field, file.name, file.size) for field, sent in request.FILES.lists() for file in sent]
+    files = [(field, file.name, _digest(file)) for field, sent in request.FILES.lists() for file in sent]
     form = [str(request.user.pk), request.get_full_path(), sorted(request.POST.lists()), files]
     return hashlib.sha256(json.dumps(form).encode()).hexdigest()
+
+
+def _digest(file: Any) -> str:
+    digest = hashlib.file_digest(file.file, "sha256").hexdigest()
+    file.seek(0)
+    return digest
 
 
 def _claim(key: str) -> JSONObject | None:
@@ -95,7 +106,11 @@ def _claim(key: str) -> JSONObject | None:
 
 
 def _notice(text: str) -> JSONObject:
-    return {"location": "", "messages": [{"level": messages.WARNING, "text": text, "is_html": False}]}
+    return {"location": "", "messages": [_message(text)]}
+
+
+def _message(text: str) -> JSONObject:
+    return {"level": messages.WARNING, "text": text, "is_html": False}
 
 
 def _pending_messages(request: HttpRequest) -> list[JSONObject]:

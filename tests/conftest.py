@@ -87,11 +87,18 @@ def redis():
 
 
 @pytest.fixture(autouse=True)
-def _own_registries(monkeypatch):
-    """What one test defines or connects in Python does not exist for the next."""
+def _own_registries(monkeypatch, request):
+    """What one test, or another test module, defines or connects in Python does not exist for the next."""
+
+    def is_shared(module):
+        return module == request.module.__name__ or not module.rpartition(".")[2].startswith("test_")
+
     cache.clear()
     for registry in (AGENTS, TOOLS):
-        monkeypatch.setattr(registry, "entries", {name: dict(found) for name, found in registry.entries.items()})
+        kept = {
+            name: {m: item for m, item in found.items() if is_shared(m)} for name, found in registry.entries.items()
+        }
+        monkeypatch.setattr(registry, "entries", {name: found for name, found in kept.items() if found})
     for signal in (signals.run_started, signals.approval_requested, signals.run_finished):
         monkeypatch.setattr(signal, "receivers", list(signal.receivers))
 

@@ -89,5 +89,6 @@ def test_a_wait_ends_when_its_client_hangs_up(queued, admin_user, monkeypatch):
         pass
 
     application = limit_bodies(get_asgi_application())
-    threading.Thread(target=asyncio.run, args=(application(scope, receive, send),), daemon=True).start()
+    (server := threading.Thread(target=asyncio.run, args=(application(scope, receive, send),), daemon=True)).start()
     assert ended.wait(30)
+    server.join(30)

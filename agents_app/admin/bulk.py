@@ -39,17 +39,16 @@ class BulkAction:
         # Act on the rows that were shown. By now the list's filters may match others.
         ids = set(request.POST["confirmed"].split(",")[:MOST_AT_ONCE])
         try:
-            rows = list(admin.get_queryset(request).filter(pk__in=ids))
+            chosen = admin.get_queryset(request).filter(pk__in=ids)
             limits.count_write(request.user)
         except (ValidationError, ValueError):
             raise BadRequest("The confirmed rows are not a list of ids.") from None
         except AgentsError as error:
-            admin.message_user(request, error.message, messages.ERROR)
-            return None
-        self._perform(admin, request, rows, len(ids))
+            return self._ask(admin, request, chosen, error.message)
+        self._perform(admin, request, list(chosen), len(ids))
         return None
 
-    def _ask(self, admin: PagesAdmin, request: HttpRequest, chosen: QuerySet[Any]) -> HttpResponse:
+    def _ask(self, admin: PagesAdmin, request: HttpRequest, chosen: QuerySet[Any], problem: str = "") -> HttpResponse:
         found = list(chosen[: MOST_AT_ONCE + 1])
         accepted, refused = [], []
         for row in found[:MOST_AT_ONCE]:
@@ -64,6 +63,7 @@ class BulkAction:
             request,
             "bulk",
             f"{deed}?" if accepted else f"Nothing to {self.verb.lower()}",
+            problem=problem,
             action=self.name,
             deed=deed,
             consequence=self.consequence,

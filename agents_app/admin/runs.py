@@ -1,5 +1,6 @@
 """Runs in the admin: found, cancelled and resumed, but never edited."""
 
+from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -22,7 +23,11 @@ from ..runtime.infra import worker_health
 from .base import PagesAdmin, ReadOnly
 from .bulk import BulkAction
 from .run_filters import ErrorModelAndTime, by_name
-from .usage_links import USAGE_FILTERS
+from .usage_links import UsageFilter
+
+
+def short_time(moment: datetime) -> str:
+    return date_format(timezone.localtime(moment), "M j, H:i")
 
 
 def _task(run: Run) -> str:
@@ -77,7 +82,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
     list_display = ["summary", "state_and_error", "served_by", "cost_text", "created"]
     view_on_site = False
     list_filter = [
-        *USAGE_FILTERS,
+        UsageFilter,
         ErrorModelAndTime,
         "status",
         by_name("agent", "agent", AgentDefinition),
@@ -125,6 +130,10 @@ class RunAdmin(ReadOnly, PagesAdmin):
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         return finding.search(queryset, search_term), False
+
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        # The stock filters would send a NUL to PostgreSQL, which fails.
+        return not (lookup.endswith("__exact") and "\0" in value) and super().lookup_allowed(lookup, value, request)
 
     def has_module_permission(self, request: HttpRequest) -> bool:
         return self.has_view_permission(request)
@@ -184,7 +193,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
     @admin.display(description="Started", ordering="created_at")
     def created(self, run: Run) -> str:
         same = urlencode({"hour": finding.hour_of(run.created_at)})
-        when = date_format(timezone.localtime(run.created_at), "M j, H:i")
+        when = short_time(run.created_at)
         return format_html(
             '<a href="?{}" title="The runs of this hour">{}</a> <span>{}</span>', same, when, run.owner or ""
         )

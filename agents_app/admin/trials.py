@@ -20,6 +20,7 @@ from ..runtime.infra import worker_health
 from ..trials import applying, report, running, setup
 from .base import PagesAdmin, ReadOnly, admin_url
 from .forms import Checklist
+from .usage_links import TrialUsageFilter
 
 _DIFFERENCES_SHOWN = 200
 
@@ -67,6 +68,7 @@ class TrialForm(forms.Form):
 @admin.register(Trial)
 class TrialAdmin(ReadOnly, PagesAdmin):
     list_display = ["__str__", "tried", "status", "owner", "created_at"]
+    list_filter = [TrialUsageFilter]
     list_select_related = ["owner"]
 
     def get_queryset(self, request: HttpRequest) -> Any:

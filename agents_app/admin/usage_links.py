@@ -1,4 +1,4 @@
-"""The filter of the list of runs that the usage page's figures link to. It picks the runs as the ledger counts them."""
+"""The filters of the lists that the usage page's figures link to. They pick the runs as the ledger counts them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -78,12 +78,13 @@ class UsageFilter(admin.ListFilter):
     """Shows only on a list that was reached from the usage page, and says what the figure counted."""
 
     title = "usage figure"
+    lead = ""
 
     def __init__(self, request: HttpRequest, params: dict[str, Any], model: Any, model_admin: Any) -> None:
         super().__init__(request, params, model, model_admin)
         self.given = {name: params.pop(name)[-1] for name in self.expected_parameters() if name in params}
         self.found = self._read()
-        self.words = self.found[0].describe(self.found[1]) if self.found else "An incomplete link"
+        self.words = self.lead + self.found[0].describe(self.found[1]) if self.found else "An incomplete link"
         if self.given and request.method == "GET" and not hasattr(request, "told_of_usage"):
             # The filters are below the list on a phone. A list builds its filters more than once.
             request.told_of_usage = True  # type: ignore[attr-defined]
@@ -118,4 +119,9 @@ class UsageFilter(admin.ListFilter):
         return self.found[0].runs(queryset, self.found[1]) if self.found else queryset.none()
 
 
-USAGE_FILTERS: list[Any] = [UsageFilter]
+class TrialUsageFilter(UsageFilter):
+    lead = "The trials behind this figure. "
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        runs = super().queryset(request, Run.objects.exclude(trial=None))
+        return queryset.filter(pk__in=runs.values("trial"))

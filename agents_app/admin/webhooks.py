@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.html import format_html
@@ -16,6 +16,7 @@ from ..models import Delivery, Webhook
 from .base import ColumnWidgets, PagesAdmin, ReadOnly
 from .bulk import BulkAction
 from .forms import DefinitionForm
+from .runs import short_time
 
 
 class WebhookForm(DefinitionForm):
@@ -45,14 +46,16 @@ class WebhookAdmin(ColumnWidgets, PagesAdmin):
         return super().has_change_permission(request) and request.user.has_perm(access.SEE_ALL)
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        failing = webhooks.failing(Delivery.objects.filter(webhook=OuterRef("pk")))
-        return super().get_queryset(request).annotate(is_failing=Exists(failing))
+        own = Delivery.objects.filter(webhook=OuterRef("pk"))
+        latest = Subquery(own.values("status")[:1])
+        return super().get_queryset(request).annotate(is_retrying=Exists(webhooks.failing(own)), latest=latest)
 
     @admin.display(description="Deliveries")
     def sent(self, hook: Any) -> str:
-        query = {"webhook__id__exact": hook.pk, **({"failing": "retrying"} if hook.is_failing else {})}
+        is_failing = hook.is_retrying or hook.latest == Delivery.Status.FAILED
+        query = {"webhook__id__exact": hook.pk, **({"failing": "any"} if is_failing else {})}
         url = reverse("admin:agents_app_delivery_changelist", query=query)
-        return format_html('<a href="{}">{}</a>', url, "Some are failing" if hook.is_failing else "Show")
+        return format_html('<a href="{}">{}</a>', url, "Some are failing" if is_failing else "Show")
 
 
 class _Failing(admin.SimpleListFilter):
@@ -87,7 +90,7 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
     class Media:
         css = {"all": ["agents_app/admin_lists.css"]}
 
-    list_display = ["__str__", "webhook", "state", "attempts", "outcome", "due_at", "created_at"]
+    list_display = ["__str__", "webhook", "state", "attempts", "outcome", "times"]
     list_filter = [_Failing, "status", "webhook"]
     fields = ["id", "webhook", "run_link", "event", "status", "attempts", "outcome", "due_at", "created_at", "body"]
     show_full_result_count = False
@@ -112,6 +115,11 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
     def run_link(self, delivery: Delivery) -> str:
         url = delivery.run.get_absolute_url()
         return format_html('<a href="{}">{}</a>', url, delivery.run) if url else str(delivery.run)
+
+    @admin.display(description="Created", ordering="created_at")
+    def times(self, delivery: Delivery) -> str:
+        due = delivery.due_at and f"next try {short_time(delivery.due_at)}"
+        return format_html("{} <span>{}</span>", short_time(delivery.created_at), due or "")
 
     @admin.display(description="Status", ordering="status")
     def state(self, delivery: Delivery) -> str:

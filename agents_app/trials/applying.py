@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from django.db import transaction
 from django.utils import timezone
 
 from ..core.backend import Backend
 from ..core.errors import Conflict, InvalidRequest, suggest
 from ..core.jsonvalues import JSONObject
-from ..definitions import exporting, importing, lookup
+from ..definitions import dependents, exporting, importing, lookup
 from ..definitions.compile import agent_class
 from ..models import AgentDefinition, Run, Trial
 from . import report
 
 
-@transaction.atomic
+# The agent is read inside the lock, or writing it back could undo a save that is under way.
+@dependents.protected()
 def apply(trial: Trial, name: str, user: Any) -> AgentDefinition:
     candidates = {each["name"]: each for each in trial.candidates}
     if name not in candidates:
@@ -24,8 +24,8 @@ def apply(trial: Trial, name: str, user: Any) -> AgentDefinition:
         raise Conflict(f'"{trial.agent}" is written in Python, and can be changed only there.')
     if tried["saved"] and lookup.find_backend(tried["saved"])[0].to_dict() != tried["backend"]:
         raise Conflict(f'The backend "{name}" has been changed or deleted since it was tried.')
-    if not any(each.cases for each in report.build(trial, Run.objects.all()).candidates if each.backend == name):
-        raise Conflict(f'"{name}" has finished no case in this trial, so nothing is known about it. Try it again.')
+    if not any(each.success_rate for each in report.build(trial, Run.objects.all()).candidates if each.backend == name):
+        raise Conflict(f'"{name}" has succeeded on no case in this trial, so it cannot be applied. Try it again.')
     entry = exporting.agent_entry(row)
     if trial.delegation:
         _edge(entry, trial)["backend"] = tried["saved"] or tried["backend"]
@@ -37,8 +37,10 @@ def apply(trial: Trial, name: str, user: Any) -> AgentDefinition:
 
 
 def _record(trial: Trial, name: str, user: Any, agent: AgentDefinition) -> None:
-    earlier = Trial.objects.select_for_update().values_list("applied", flat=True).get(pk=trial.pk) or []
+    earlier = Trial.objects.values_list("applied", flat=True).get(pk=trial.pk) or []
     version = agent.revisions.values_list("number", flat=True).first()
+    if earlier and (earlier[-1]["backend"], earlier[-1]["version"]) == (name, version):
+        return  # It was in use already.
     entry = {"backend": name, "by": user and user.get_username(), "at": timezone.now().isoformat(), "version": version}
     trial.applied = [*earlier, entry]
     trial.save(update_fields=["applied"])

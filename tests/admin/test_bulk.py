@@ -5,6 +5,7 @@ from django.contrib.admin.models import LogEntry
 
 from agents_app import runs, webhooks
 from agents_app.admin import bulk
+from agents_app.admin.runs import RunAdmin
 from agents_app.models import Delivery, Run, Webhook
 from tests.support.bulk import ask, confirm
 from tests.support.forms import text_of
@@ -71,6 +72,25 @@ def test_select_all_acts_on_the_rows_that_were_shown_and_says_where_it_stops(adm
     assert [fresh(run).status for run in (*made, later)] == ["queued", "cancelled", "cancelled", "queued"]
 
 
+def test_a_confirmation_holds_when_its_page_of_the_list_is_gone(admin_client, llm, agent, monkeypatch):
+    monkeypatch.setattr(RunAdmin, "list_per_page", 1)
+    made = [runs.start(agent(), "Go") for _ in range(3)]
+    question = ask(admin_client, f"{RUNS}?status__exact=queued&p=3", "cancel", made[:1], select_across=1)
+    runs.finish(made[0])
+    assert "Cancelled: 2 of 3." in text_of(confirm(admin_client, question))
+
+
+def test_over_the_limit_on_writes_the_question_is_asked_again(admin_client, llm, agent, settings):
+    run, usual = runs.start(agent(), "Go"), settings.AGENTS
+    settings.AGENTS = {**usual, "WRITES_PER_MINUTE": 1}
+    confirm(admin_client, ask(admin_client, RUNS, "cancel", [runs.start("helper", "Go")]))
+    # The count starts again with each minute.
+    while "Try again in" not in text_of(refused := confirm(admin_client, ask(admin_client, RUNS, "cancel", [run]))):
+        run = runs.start("helper", "Go")
+    settings.AGENTS = usual
+    assert "Cancelled: 1 of 1." in text_of(confirm(admin_client, refused))
+
+
 def test_a_forged_confirmation_reaches_no_run_that_one_may_not_steer(client, person, llm, agent):
     own, others = (runs.start(agent(), "Go", user=person("add_run", is_staff=True)) for _ in range(2))
     client.force_login(own.owner)
@@ -124,4 +144,4 @@ def test_failing_deliveries_are_found_while_they_retry(admin_client, hooks):
 
     assert (found("retrying"), found("any")) == (["down"], ["down", "gone"])
     assert "down Retrying 1 HTTP 503" in text_of(admin_client.get(DELIVERIES))
-    assert text_of(admin_client.get("/admin/agents_app/webhook/")).count("Some are failing") == 1
+    assert text_of(admin_client.get("/admin/agents_app/webhook/")).count("Some are failing") == 2

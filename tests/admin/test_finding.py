@@ -62,6 +62,12 @@ def test_the_admin_and_the_api_find_the_same_runs_by_error_model_and_words(admin
         ("q", made["parent"].thread, {"parent"}),
         ("q", '"abc" revoked', {"failed"}),
         ("q", "Größe 20260314", {"failed"}),
+        ("q", '"order 20260314"', {"failed"}),
+        ("q", '"20260314 order"', set()),
+        ("q", str(child.pk)[:14], {"child"}),
+        ("q", "openai:gpt-4o", {"failed", "fell back"}),
+        ("q", "anthropic", {"fell back"}),
+        ("q", '"', {"failed"}),
         ("q", "%", set()),
     ):
         assert listed(admin_client, made, **{key: value}) == expected, value
@@ -98,6 +104,10 @@ def test_a_rows_error_model_and_time_lead_to_the_runs_like_it(admin_client, made
 def test_a_bad_filter_says_why_and_lists_nothing(admin_client, made, query, said):
     page = admin_client.get(RUNS, query)
     assert (said in text_of(page), list(page.context["cl"].result_list)) == (True, [])
+
+
+def test_a_nul_in_a_stock_filter_is_a_bad_request(admin_client):
+    assert admin_client.get(RUNS, {"priority__exact": "\0"}).status_code == 400
 
 
 def test_the_filters_offer_only_what_is_in_ones_own_runs(client, person, made):

@@ -6,6 +6,9 @@ from datetime import timedelta
 import httpx2
 import pytest
 from bs4 import BeautifulSoup
+from django.contrib.admin.models import LogEntry
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connection
 from django.db.models import F
 from django.middleware.csrf import CSRF_SECRET_LENGTH
 
@@ -13,6 +16,7 @@ from agents_app import submissions
 from agents_app.admin.base import admin_url
 from agents_app.definitions import editing
 from agents_app.models import DelegationBackend, Submission, ToolDefinition
+from agents_app.runtime.engine import invoke_tool
 from tests.support.forms import text_of
 
 SHOP = """
@@ -38,7 +42,7 @@ def test_a_reload_after_trying_a_tool_does_not_call_it_again(admin_client, shop)
     form = {**token(admin_client, shop.path), "arguments-order": "1"}
     first, again = (admin_client.post(shop.path, form, follow=True) for _ in range(2))
 
-    assert ("Result, after" in text_of(first), "already sent" in text_of(again)) == (True, True)
+    assert ("Result, after" in text_of(first), "acted only the first time" in text_of(again)) == (True, True)
     assert len(shop.requests) == 1
 
 
@@ -73,6 +77,7 @@ def test_a_repeat_leads_where_the_first_did_and_says_the_same_once(admin_client,
 
     assert again.redirect_chain == [(first.url, 302)]
     assert text_of(again).count("The backend “ other ” was added successfully") == 1
+    assert "acted only the first time" in text_of(again)
 
 
 def test_after_a_crash_in_the_view_a_repeat_says_that_the_outcome_is_unknown(admin_client, shop, monkeypatch):
@@ -91,6 +96,30 @@ def test_after_a_crash_in_the_view_a_repeat_says_that_the_outcome_is_unknown(adm
 
     assert (again.status_code, "its outcome is not known yet" in text_of(again)) == (200, True)
     assert DelegationBackend.objects.count() == 2
+
+
+def test_with_atomic_requests_the_claim_outlasts_a_crash_and_the_view_is_still_atomic(admin_client, shop, monkeypatch):
+    def call_and_crash(*arguments, call=invoke_tool.call_outside_run):
+        call(*arguments)
+        raise RuntimeError
+
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    monkeypatch.setattr(invoke_tool, "call_outside_run", call_and_crash)
+    monkeypatch.setattr(submissions, "WAIT_SECONDS", 0.1)
+    form = token(admin_client, shop.path)
+    with pytest.raises(RuntimeError):
+        admin_client.post(shop.path, form)
+
+    assert "its outcome is not known yet" in text_of(admin_client.post(shop.path, form, follow=True))
+    assert (len(shop.requests), LogEntry.objects.count()) == (1, 0)
+
+
+def test_another_file_of_the_same_name_and_size_is_no_repeat(admin_client, shop):
+    form = {**token(admin_client, path := "/admin/agents_app/delegationbackend/import/"), "save": "1"}
+    for name in ("one", "two"):
+        text = f'delegation_backends = [{{ name = "{name}", model = "gpt-4o" }}]'
+        admin_client.post(path, {**form, "file": SimpleUploadedFile("a.toml", text.encode())})
+    assert [row.name for row in DelegationBackend.objects.all()] == ["cheap", "one", "two"]
 
 
 def test_old_submissions_are_deleted(admin_client, shop):

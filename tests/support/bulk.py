@@ -10,4 +10,4 @@ def ask(client, listing, action, rows, **more):
 def confirm(client, question):
     form = BeautifulSoup(question.text, "html.parser").select_one("#content form")
     fields = {field["name"]: field["value"] for field in form.select("input[name]")}
-    return client.post(question.wsgi_request.get_full_path(), fields, follow=True)
+    return client.post(form["action"], fields, follow=True)

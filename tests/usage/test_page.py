@@ -1,12 +1,14 @@
 import csv
 import io
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 from bs4 import BeautifulSoup
+from django.utils import timezone
 
 from agents_app import delegate_to, runs
 from agents_app.admin.usage import query
+from agents_app.admin.usage_links import Scope
 from agents_app.models import DelegationBackend, LedgerLine, ModelCall, Run
 from tests.support.forms import text_of
 from tests.support.model_server import error
@@ -129,8 +131,9 @@ def test_trials_have_their_own_line_with_a_link_for_those_who_can_open_it(admin_
         "Without trials and try-outs": "1",
         "Total": "2",
     }
+    period = timezone.localdate() - timedelta(days=29), timezone.localdate()
     assert (rows["openai:helper (trials)"]["Cost"].a["href"], rows["Total"]["Cost"].a) == (
-        "/admin/agents_app/trial/",
+        f"/admin/agents_app/trial/?usage=spent&{Scope(*period, model='openai:helper').query_string()}",
         None,
     )
     client.force_login(tester)

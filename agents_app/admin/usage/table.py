@@ -74,6 +74,8 @@ def label_of(row: Row, by: By) -> str:
 def scope_of(row: Row, by: By, whole: Scope) -> Scope:
     if by == By.DAY:
         return replace(whole, since=date.fromisoformat(row.key), until=date.fromisoformat(row.key))
+    if by == By.AGENT and row.purpose != Purpose.RUN:
+        return whole  # The line is for every agent's trials.
     name: dict[str, Any] = {by.value: row.key or NO_BACKEND}
     return replace(whole, **name)
 
@@ -85,15 +87,13 @@ class Links:
     runs: str
     trials: str
 
-    def to_runs(self, scope: Scope, counted: Counted) -> str:
-        return self.runs and f"{self.runs}?usage={counted}&{scope.query_string()}"
+    def to_runs(self, scope: Scope, counted: Counted, purpose: Purpose | None = Purpose.RUN) -> str:
+        listing = {Purpose.RUN: self.runs, Purpose.TRIAL: self.trials}.get(purpose) if purpose else ""
+        return f"{listing}?usage={counted}&{scope.query_string()}" if listing else ""
 
     def cells(self, figures: Figures, purpose: Purpose | None, scope: Scope) -> dict[str, SafeString]:
         """Return each column's figure as HTML, with a link if it has runs to list. A mixed total has no purpose."""
-        if purpose == Purpose.RUN:
-            urls = {counted: escape(self.to_runs(scope, counted)) for counted in Counted}
-        else:
-            urls = dict.fromkeys(Counted, escape(self.trials if purpose == Purpose.TRIAL else ""))
+        urls = {counted: escape(self.to_runs(scope, counted, purpose)) for counted in Counted}
         cells = {}
         for column in COLUMNS:
             text, url = escape(column.text(figures)), urls[column.counted]

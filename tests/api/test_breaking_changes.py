@@ -1,0 +1,17 @@
+from agents_app.models import DelegationBackend
+
+SHOP = """
+delegation_backends = [{ name = "cheap", model = "gpt-4o-mini" }]
+agents = [{ name = "clerk" }, { name = "boss", delegations = [{ agent = "clerk", backend = "cheap" }] }]
+"""
+
+
+def test_a_change_that_would_stop_a_user_is_a_conflict_that_names_it(api, person, load, llm, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    load(SHOP)
+
+    refused = api(person(is_superuser=True)).patch("/api/v1/backends/cheap/", {"provider": "anthropic"})
+
+    error = refused.json()["error"]
+    assert (refused.status_code, error["code"], '"boss"' in error["message"]) == (409, "breaks_users", True)
+    assert DelegationBackend.objects.get().provider == ""
