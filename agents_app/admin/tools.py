@@ -60,7 +60,7 @@ class ToolAdmin(MirroringAdmin):
         ]
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
-        can_try = row.is_active and self.has_change_permission(request)
+        can_try = self.has_change_permission(request) and try_out.can_be_tried(row)
         try_it = [("Try it", admin_url(row, "try"), False)] if can_try else []
         return [*try_it, *super().tools(request, row)]
 

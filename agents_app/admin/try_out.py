@@ -16,7 +16,7 @@ from ..core.llm.types import Message, Request
 from ..core.tool_calling import ToolCallingAgent
 from ..core.tools.tool import Tool
 from ..definitions import lookup, model_selection
-from ..models import DelegationBackend
+from ..models import DelegationBackend, ToolDefinition
 from ..runtime.control.try_model import try_model
 from ..runtime.engine import invoke_tool
 from ..runtime.infra.db import release_connections
@@ -27,15 +27,28 @@ from .widgets import Key, Keys, KeysField
 _MODEL_SECONDS = 60
 
 
+def can_be_tried(row: ToolDefinition) -> bool:
+    try:
+        _tool_to_try(row)
+    except AgentsError:
+        return False
+    return True
+
+
+def _tool_to_try(row: ToolDefinition) -> Tool:
+    if not row.is_active:
+        raise ConfigurationError(f'"{row.name}" is switched off. Switch it on to try it.')
+    tool = build_tool(lookup.find_tool(row))
+    if tool.needs_run:
+        raise ConfigurationError("This tool works only inside a run.")
+    return tool
+
+
 def tool_page(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
     row = admin.row(request, pk, admin.has_change_permission)
     context: dict[str, Any] = {"original": row}
     try:
-        if not row.is_active:
-            raise ConfigurationError(f'"{row.name}" is switched off. Switch it on to try it.')
-        tool = build_tool(lookup.find_tool(row))
-        if tool.needs_run:
-            raise ConfigurationError("This tool works only inside a run.")
+        tool = _tool_to_try(row)
         form = forms.Form(request.POST if request.method == "POST" else None)
         form.fields["arguments"] = KeysField(_inputs(tool))
         context |= {"tool": tool, "form": form}

@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import Exists, OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.utils.html import format_html
 
@@ -90,7 +91,7 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
     class Media:
         css = {"all": ["agents_app/admin_lists.css"]}
 
-    list_display = ["__str__", "webhook", "state", "attempts", "outcome", "times"]
+    list_display = ["__str__", "webhook", "state", "outcome", "times"]
     list_filter = [_Failing, "status", "webhook"]
     fields = ["id", "webhook", "run_link", "event", "status", "attempts", "outcome", "due_at", "created_at", "body"]
     show_full_result_count = False
@@ -123,4 +124,5 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
 
     @admin.display(description="Status", ordering="status")
     def state(self, delivery: Delivery) -> str:
-        return "Retrying" if delivery.due_at and delivery.outcome else str(delivery.get_status_display())
+        status = "Retrying" if delivery.due_at and delivery.outcome else delivery.get_status_display()
+        return format_html("{} <span>{} attempt{}</span>", status, delivery.attempts, pluralize(delivery.attempts))

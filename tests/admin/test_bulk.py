@@ -143,5 +143,5 @@ def test_failing_deliveries_are_found_while_they_retry(admin_client, hooks):
         return sorted(row.webhook.name for row in rows)
 
     assert (found("retrying"), found("any")) == (["down"], ["down", "gone"])
-    assert "down Retrying 1 HTTP 503" in text_of(admin_client.get(DELIVERIES))
+    assert "down Retrying 1 attempt HTTP 503" in text_of(admin_client.get(DELIVERIES))
     assert text_of(admin_client.get("/admin/agents_app/webhook/")).count("Some are failing") == 2

@@ -65,6 +65,11 @@ def test_a_tool_that_is_off_is_not_tried_and_the_same_form_works_once_it_is_on(a
     assert len(shop.requests) == 1
 
 
+@pytest.mark.parametrize(("name", "offered"), [("refund", True), ("ask_user", False)])
+def test_try_it_is_offered_only_for_a_tool_that_works_outside_a_run(admin_client, shop, name, offered):
+    assert ("Try it" in text_of(admin_client.get(admin_url(ToolDefinition.objects.get(name=name))))) == offered
+
+
 @pytest.mark.parametrize("first_arrives", [True, False])
 def test_a_repeat_leads_where_the_first_did_and_says_the_same_once(admin_client, shop, first_arrives):
     path = "/admin/agents_app/delegationbackend/add/"

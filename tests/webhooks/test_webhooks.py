@@ -88,7 +88,7 @@ def test_retries_back_off_under_one_id_then_end_and_a_person_can_send_it_again(r
         Delivery.objects.update(due_at=Run.objects.get().created_at)
     webhooks.send_due()
     delivery, listing = Delivery.objects.get(), "/admin/agents_app/delivery/"
-    assert "Failed 9 HTTP 302" in text_of(admin_client.get(listing))
+    assert "Failed 9 attempts HTTP 302" in text_of(admin_client.get(listing))
     receiver.handle = lambda seen: {}
     confirm(admin_client, ask(admin_client, listing, "send_again", [delivery]))
     webhooks.send_due()
