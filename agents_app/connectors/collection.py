@@ -14,6 +14,7 @@ from ..core.spec import ToolSpec
 from ..core.tools.tool import TOOLS, Tool, as_tool
 from . import mcp
 from .protocols import HttpConnector, SqlConnector
+from .sql.exported_files import SqliteFinder
 from .tools import build_tool, check_tool
 
 Section = Mapping[str, Any] | str | Path | None
@@ -102,7 +103,7 @@ def synthesize_from_config(
     """Build tools from `[[tools]]` entries. `config` is a file's path, or the result of parsing one.
 
     `sql` and `http` replace the file's `[database]` and `[backend]` sections. Each is a mapping, a URL, a path or a
-    connector.
+    connector. A tool with `is_active = false` is left out.
     """
     replaced: dict[str, Any] = {}
     if isinstance(sql, Mapping | str | Path):
@@ -114,8 +115,8 @@ def synthesize_from_config(
     elif http is not None:
         replaced["backend"] = {"connector": http} if hasattr(http, "execute") else {"base_url": str(http)}
     # Nothing here is stored, so the caller may pass secrets as they are.
-    file = read_definitions(config, replaced, literal_secrets=True)
-    specs = [file.tool_spec(entry) for entry in file.tools]
+    file = read_definitions(config, replaced, find_sqlite=SqliteFinder(), literal_secrets=True)
+    specs = [file.tool_spec(entry) for entry in file.tools if entry.is_active is not False]
     for spec in specs:
         check_tool(spec)
     tools = ToolCollection(map(build_tool, specs))

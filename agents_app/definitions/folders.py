@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import conf
+from ..connectors.sql.exported_files import SqliteFinder
 from ..connectors.tools import build_tool
 from ..core.agents import MultiStepAgent
 from ..core.backend import Backend
@@ -30,7 +31,6 @@ from ..models import AgentDefinition
 from . import lookup, pinning
 from .compile import KINDS, agent_class
 from .exporting import Document, add_agent, add_tools_named
-from .transfer import sqlite_paths
 
 
 def save(agent: Any, folder: Path, metadata: Mapping[str, Any]) -> Path:
@@ -57,7 +57,8 @@ def save(agent: Any, folder: Path, metadata: Mapping[str, Any]) -> Path:
 def load(folder: Path, model: Model | str | None) -> type[MultiStepAgent]:
     if isinstance(model, str) and model.partition(":")[0] not in (*conf.providers(), *ALIASES):
         raise ConfigurationError(f'model must be a Model or "provider:model", and "{model}" names no provider.')
-    file = read_definitions(folder, find_sqlite=sqlite_paths.find_without_rows)
+    # No stored connection is consulted, because a folder may be loaded before the database can be used.
+    file = read_definitions(folder, find_sqlite=SqliteFinder())
     module = f"{UNLISTED}{folder.resolve()}"
     with blaming(str(folder)):
         classes = {entry.name: _class(entry, file, module, model) for entry in file.agents}

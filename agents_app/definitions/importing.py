@@ -8,6 +8,7 @@ from django.db import transaction
 
 from .. import conf
 from ..connectors.sql import allowed_sqlite_path
+from ..connectors.sql.exported_files import SqliteFinder
 from ..connectors.tools import check_tool, connection_warnings
 from ..core.backend import Backend
 from ..core.declared.connections import AnyConnection, connection_entry
@@ -19,7 +20,7 @@ from ..core.tools.builtin import FINAL_ANSWER
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
 from . import catalog, dependents, from_rows, lookup, model_selection, pinning, revisions
 from .instructions import carrying
-from .transfer import profiles, sqlite_paths, switches
+from .transfer import profiles, switches
 from .transfer.saving import Report as Report
 from .transfer.saving import Saver, named
 
@@ -28,7 +29,7 @@ _MANY_TOOLS = 126  # Two built-in tools are sent too.
 
 def load(path: Path, *, check: bool = False) -> Report:
     """Import a file without permission checks, for management commands."""
-    file = read_definitions(path, find_sqlite=sqlite_paths.find)
+    file = read_definitions(path, find_sqlite=SqliteFinder(stored=_sqlite_paths()))
     with blaming(str(path)):
         return _load(_Loader(file, None, is_file=True), check, f"Loaded {path.name}")
 
@@ -40,8 +41,12 @@ def load_for(user: Any, data: JSONObject, *, name: str = "", note: str = "", che
     """
     folders = conf.config().sqlite_dirs
     place = (folders[0] if folders else Path()) / (name or "definition")
-    file = read_definitions(data, place=place, find_sqlite=sqlite_paths.find_for_user)
+    file = read_definitions(data, place=place, find_sqlite=SqliteFinder(stored=_sqlite_paths(), looks_nearby=False))
     return _load(_Loader(file, user, is_file=bool(name)), check, note)
+
+
+def _sqlite_paths() -> dict[str, str]:
+    return dict(Connection.objects.filter(kind=Connection.Kind.SQLITE).values_list("name", "location"))
 
 
 def _load(loader: "_Loader", check: bool, note: str) -> Report:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from django.db.models import Q
+
 from .. import conf
 from ..core.agents import AGENTS, MultiStepAgent
 from ..core.backend import Backend
@@ -78,8 +80,9 @@ def class_or_row(row: AgentDefinition) -> Source:
     return next(iter(AGENTS.entries[row.name].values())) if is_python(row) else row
 
 
-def is_active(model: type[AgentDefinition | ToolDefinition], name: str) -> bool:
-    return not model.objects.filter(name=name, is_active=False).exists()
+def is_active(model: type[AgentDefinition | ToolDefinition], name: str, row_id: int | None = None) -> bool:
+    """`row_id` is the row that had this name earlier, and may have been renamed since."""
+    return not model.objects.filter(Q(name=name) | Q(pk=row_id), is_active=False).exists()
 
 
 def prefetch(sources: Iterable[Source]) -> None:

@@ -17,7 +17,7 @@ from ..core.jsonvalues import JSONObject, dumps
 from ..core.llm.prices import is_priced
 from ..core.llm.types import Request
 from ..core.spec import AgentSpec
-from ..models import AgentDefinition, AgentVersion, Run
+from ..models import AgentDefinition, AgentVersion, Run, ToolDefinition
 from . import catalog, lookup, model_selection
 from .compile import agent_class, pinned_spec
 
@@ -62,9 +62,26 @@ def pin(source: lookup.Source, backend: Backend, budget: Budget | None = None) -
 
 
 def pin_specs(specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None) -> Pinned:
-    pins: JSONObject = {"agents": {name: spec.digest for name, spec in specs.items()}}
+    pins: JSONObject = {"agents": {name: spec.digest for name, spec in specs.items()}, "rows": _row_ids(specs)}
     _check_tree(specs, name, backend, budget, pins)
     return Pinned(specs, pins)
+
+
+def _row_ids(specs: dict[str, AgentSpec]) -> dict[str, dict[str, int]]:
+    """Return the ids of the stored tools and sub-agents, so that a run still finds their switches after a rename."""
+    tools = {tool.name for spec in specs.values() for tool in spec.tools if tool.declared}
+    targets = {each.agent for spec in specs.values() for each in spec.delegations}
+    agents = {name for name, spec in specs.items() if name in targets and spec.kind != lookup.PYTHON}
+    return {
+        "tool": dict(ToolDefinition.objects.filter(name__in=tools).values_list("name", "pk")),
+        "agent": dict(AgentDefinition.objects.filter(name__in=agents).values_list("name", "pk")),
+    }
+
+
+def row_id(pins: JSONObject, noun: str, name: str) -> int | None:
+    """Return the id of the row that this "tool" or "agent" had when it was pinned, if the pins hold it."""
+    found: int | None = pins.get("rows", {}).get(noun, {}).get(name)
+    return found
 
 
 def reuse_pins(run: Run, backend: Backend, budget: Budget | None) -> Pinned:

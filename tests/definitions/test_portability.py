@@ -286,8 +286,8 @@ def test_granted_groups_are_set_by_files_and_not_by_a_restore_a_copy_or_an_omiss
     load(PAIR)
     granting = {"agents": [{"name": "clerk", "granted_groups": ["service"], "provider": "openai"}]}
     with pytest.raises(Forbidden, match="change_agentdefinition"):
-        importing.load_for(person("add_agentdefinition"), granting)
-    report = importing.load_for(person("change_agentdefinition"), granting)
+        importing.load_for(person("add_agentdefinition", "add_run"), granting)
+    report = importing.load_for(person("change_agentdefinition", "add_run"), granting)
     assert (report.lines(), row("clerk").revisions.count()) == (['updated agent "clerk": granted_groups'], 1)
     load(PAIR)
     editing.restore(row("clerk"), row("clerk").revisions.get(), None)
@@ -305,7 +305,7 @@ def test_a_group_that_is_missing_is_made_empty_or_left_out_and_the_agent_stays_c
     load('agents = [{ name = "clerk", groups = ["a"], granted_groups = ["b"] }]')
     data = tomllib.loads(exporting.export())
     wipe()
-    report = importing.load_for(person("add_agentdefinition", *["add_group"] * may_add), data, name="a.toml")
+    report = importing.load_for(person("add_agentdefinition", *["add_group", "add_run"] * may_add), data, name="a.toml")
     assert (groups_of("clerk"), row("clerk").is_restricted) == ([["a"], ["b"]] if may_add else [[], []], True)
     assert [warning[:13] for warning in report.warnings] == ['The group "a"', 'The group "b"']
 
@@ -367,8 +367,9 @@ def priced(llm, load):
 def test_an_agent_brings_the_profiles_that_its_cost_limit_needs_and_no_others(priced, load, person):
     text = exporting.export(["top"])
     wipe()
-    with pytest.raises(Forbidden, match="add_modelprofile"):
-        importing.load_for(person("add_agentdefinition", "add_delegation"), tomllib.loads(text))
+    warnings = importing.load_for(person("add_agentdefinition", "add_delegation"), tomllib.loads(text)).warnings
+    assert (sum("add_modelprofile" in each for each in warnings), ModelProfile.objects.count()) == (3, 0)
+    assert "max_cost cannot be enforced" in warnings[-1]
     load(text)
     assert [each.pattern for each in ModelProfile.objects.all()] == ["own", "spare", "sub"]
     assert runs.start("top", "Go").status == "queued"

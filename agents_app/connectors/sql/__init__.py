@@ -3,6 +3,8 @@
 Each call opens a connection of its own, so no tool can change the state of another's, or of Django's.
 """
 
+import errno
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from django.db import connections
 
 from ... import conf
 from ...core.declared.connections import Database
-from ...core.errors import ConfigurationError
+from ...core.errors import ConfigurationError, shorten
 from ...core.tools.tool import ToolContext
 from ..custom import find as find_connector
 from . import custom, mysql, postgres, sqlite
@@ -55,16 +57,21 @@ def check_database(database: Database) -> None:
         mysql.driver()
     if database.type == "sqlite" and database.file_path != ":memory:":
         check_sqlite_path(path := Path(database.file_path))
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise ConfigurationError(f"The SQLite file {path} does not exist.")
 
 
 def check_sqlite_path(path: Path) -> None:
+    try:
+        path.stat()
+    except OSError as error:  # A file that is missing or locked away may be put right later.
+        if error.errno == errno.ENAMETOOLONG:
+            raise ConfigurationError(f"The SQLite path {shorten(str(path), 200)} is too long. Shorten it.") from None
     if not conf.has_settings():
         return
     for own in settings.DATABASES.values():
         name = Path(str(own.get("NAME", "")))
-        if name.resolve() == path.resolve() or (name.is_file() and path.exists() and name.samefile(path)):
+        if name.resolve() == path.resolve() or (name.is_file() and os.path.exists(path) and name.samefile(path)):
             raise ConfigurationError(f"{path} is this project's own database, which tools may not open.")
 
 

@@ -75,18 +75,33 @@ def overrides(agent_name: str, instructions: str = "") -> dict[str, str]:
     return found
 
 
+def template_name_for(agent_name: str, prompt: str) -> str:
+    return f"agents/{agent_name}/{prompt}.txt" if agent_name else f"agents/{prompt}.txt"
+
+
 def template_source(agent_name: str, prompt: str = "instructions") -> str:
     """Return the text of an agent's template file, or "". Without a name, return the file that is for all agents."""
-    found = sources(f"agents/{agent_name}/{prompt}.txt" if agent_name else f"agents/{prompt}.txt")
+    found = sources(template_name_for(agent_name, prompt))
     return found[0].removeprefix("\ufeff").strip() if found else ""
 
 
 def sources(template_name: str) -> list[str]:
-    """Return the text of every template file with this name, in the order in which they are looked for."""
+    """Return the text of every template file with this name, in the order in which they are looked for.
+
+    Raise if the first one, which hides the others, cannot be read.
+    """
     loader, found = Loader(_engine()), []
     for origin in loader.get_template_sources(template_name):
-        with suppress(TemplateDoesNotExist):
+        try:
             found.append(loader.get_contents(origin))
+        except TemplateDoesNotExist:
+            continue
+        except (OSError, ValueError) as error:
+            if not found:
+                cause = error.strerror if isinstance(error, OSError) else error
+                raise ConfigurationError(
+                    f'The template "{shorten(template_name, 200)}" cannot be read: {cause}. It must be a UTF-8 file.'
+                ) from None
     return found
 
 

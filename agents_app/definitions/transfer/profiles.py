@@ -14,6 +14,7 @@ from ...core.jsonvalues import JSONObject
 from ...core.llm.providers import ALIASES
 from ...core.tool_calling import ToolCallingAgent
 from ...models import AgentDefinition, ModelProfile
+from ...permissions import permission
 from .. import lookup, model_selection, profile_overrides
 from .saving import Saver
 
@@ -46,8 +47,15 @@ def _stand_in(agent: lookup.Source | None) -> Any:
 
 
 def save(saver: Saver, entry: ProfileEntry) -> None:
-    row = ModelProfile(**dict(entry))
-    label = f'model profile "{row}"'
+    """Save the values that the entry names. A profile serves the whole site, so its other values stay."""
+    identity = {"pattern": entry.pattern, "provider": entry.provider}
+    values = {name: value for name, value in entry if name in entry.model_fields_set and name not in identity}
+    row = ModelProfile.objects.filter(**identity).first() or ModelProfile(**identity)
+    # Without the ending, the pattern "openai:x" would read like the pattern "x" for the provider "openai".
+    label = f'model profile "{row}"' + (" for any provider" if ":" in row.pattern and not row.provider else "")
+    before = entry_of(row)
+    for name, value in values.items():
+        setattr(row, name, value)
     try:
         row.clean_fields()
         row.validate_constraints(exclude={"pattern"})
@@ -61,5 +69,17 @@ def save(saver: Saver, entry: ProfileEntry) -> None:
         # It could match no model here. An agent that needs its provider is refused by its own check.
         saver.report.warnings.append(f"{label} was left out: {error.messages[0]}")
         return
-    values = dict(entry)
-    saver.save(ModelProfile, label, values, pattern=values.pop("pattern"), provider=values.pop("provider"))
+    after = entry_of(row)
+    changes = [
+        f"{name} from {before.get(name, 'empty')} to {after.get(name, 'empty')}"
+        for name in values
+        if before.get(name) != after.get(name)
+    ]
+    action = "change" if row.pk else "add"
+    if (changes or not row.pk) and not saver.may(action, ModelProfile):
+        needed = permission(action, ModelProfile)
+        saver.report.warnings.append(f"{label} was left out: to {action} it, you need the permission {needed}.")
+        return
+    if changes and row.pk:
+        saver.report.warnings.append(f"{label} changes for every agent that uses these models: {', '.join(changes)}.")
+    saver.save(ModelProfile, label, values, **identity)

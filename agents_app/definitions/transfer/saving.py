@@ -31,6 +31,7 @@ class Saver:
         """None for a management command, which needs no permission."""
         self.report = Report()
         self.changed: list[Any] = []
+        self._created: set[Any] = set()
 
     def save(self, model: Any, label: str, values: JSONObject, **identity: str) -> Any:
         """Create the row that has this identity, or update it."""
@@ -38,6 +39,7 @@ class Saver:
         if lookup.is_python(row):
             raise ConfigurationError(f"{label}: this name is taken by Python code. Rename one.")
         if created:
+            self._created.add(row)
             self.report.created.add(label)
             self.changing(row, "add")
         self.update(row, label, values)
@@ -53,7 +55,7 @@ class Saver:
     def note(self, row: Any, label: str, *keys: str) -> None:
         """Report that these keys of the entry have changed."""
         self.report.changes.setdefault(label, []).extend(keys)
-        if keys and label not in self.report.created:
+        if keys and row not in self._created:
             self.changing(row, "change")
 
     def changing(self, row: Any, action: str, model: Any = None) -> None:

@@ -9,6 +9,7 @@ from ...core.errors import ConfigurationError, blaming
 from ...core.jsonvalues import JSONObject
 from ...models import AgentDefinition, ToolDefinition
 from .. import lookup
+from . import grants
 from .saving import Saver, named
 
 GROUP_KEYS = ("groups", "granted_groups")
@@ -45,6 +46,9 @@ def apply(saver: Saver, file: DefinitionFile, label: str, entry: Any, row: Any) 
     if entry.is_active is not None:
         saver.update(row, label, {"is_active": entry.is_active})
     if isinstance(row, AgentDefinition):
+        if entry.granted_groups is not None:
+            # Check this first, so that the entry's own groups cannot let the user in.
+            grants.check(saver, label, row, _groups(file, entry.granted_groups))
         if entry.groups is not None and not row.is_restricted:
             row.is_restricted = True
             row.save(update_fields=["is_restricted"])

@@ -27,7 +27,9 @@ def hold_for_person(claimed: ClaimedRun, call: memory.ToolCall) -> memory.ToolCa
 def ask_people(tree: Tree, run: Run, claimed: ClaimedRun, new: list[ToolCall]) -> None:
     """Ask for a decision on each waiting call, but not on one that its switch or the budget would refuse anyway."""
     for call in new:
-        if call.status == CallStatus.WAITING and (failure := switched_off.refusal(tree, claimed.tool(call))):
+        if call.status != CallStatus.WAITING:
+            continue
+        if failure := switched_off.refusal(tree, claimed.pins, claimed.tool(call)):
             call_states.fail(tree, call, failure)
     held = [call for call in new if call.status == CallStatus.WAITING]
     if held and (found := budgets.blocking_calls(tree, run)):

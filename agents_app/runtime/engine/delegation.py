@@ -41,7 +41,7 @@ def start_child(
         budgets.stop(tree, parent, *found)
         return
     try:
-        _check_may_delegate(tree, parent, delegation)
+        _check_may_delegate(tree, parent, claimed, delegation)
     except ToolError as error:
         child = error.failure
     if isinstance(child, Failure):
@@ -59,9 +59,9 @@ def start_child(
     start.queue_new_run(tree, tree.run(child.pk), spec, [*parent.allowances, *(allowance.pk for allowance in own)])
 
 
-def _check_may_delegate(tree: Tree, parent: Run, delegation: Delegation) -> None:
+def _check_may_delegate(tree: Tree, parent: Run, claimed: ClaimedRun, delegation: Delegation) -> None:
     config = conf.config()
-    if failure := switched_off.refusal(tree, delegation):
+    if failure := switched_off.refusal(tree, claimed.pins, delegation):
         raise ToolError(failure.message, code=failure.code)
     if parent.depth >= config.max_depth:
         path = " > ".join([*(run.agent for run in reversed(tree.lineage(parent))), delegation.agent_name])

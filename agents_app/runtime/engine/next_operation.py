@@ -115,7 +115,7 @@ def _start_call(tree: Tree, run: Run, claimed: ClaimedRun, call: ToolCall) -> to
     if isinstance(tool, Delegation) and prepared.child:
         delegation.start_child(tree, run, claimed, call, tool, prepared.child)
         return None
-    if failure := switched_off.refusal(tree, tool):
+    if failure := switched_off.refusal(tree, claimed.pins, tool):
         call_states.fail(tree, call, failure)
         return None
     if refusal := tool_threads.refusal(tool.name):
