@@ -13,7 +13,8 @@ from .. import conf
 from ..core.budget import MAX_DECIMAL_PLACES
 from ..core.llm.options import EFFORTS
 from ..core.llm.prices import listed_models
-from .widgets import ApprovalField, Choices, JSONInput, Key, Keys, KeysField, RowsField
+from .editing.keys import Choices, Key, Keys
+from .widgets import ApprovalField, JSONInput, KeysField, RowsField
 
 
 def providers() -> Choices:

@@ -9,7 +9,8 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from ..widgets import ApprovalField, Keys, KeysField, Rows, RowsField, Typed
+from ..widgets import ApprovalField, KeysField, RowsField
+from .keys import Keys, Rows, Typed
 
 State = Any
 _ON = "on"
