@@ -20,6 +20,7 @@ from ..core.definition_files import AgentEntry, BackendEntry, FileTool
 from ..core.errors import ConfigurationError, Conflict, InvalidRequest, suggest
 from ..core.jsonvalues import JSONObject, dumps
 from ..definitions import dependents, editing, exporting, importing, lookup, stamps
+from ..definitions.transfer import switches
 from ..models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
 from ..permissions import permission
 from . import preconditions
@@ -80,6 +81,22 @@ class SavedBackend(_Definition):
     fallbacks = s.ListField()
 
 
+class _Written(Shape):
+    warnings = s.ListField(child=s.CharField(), help_text="What did not stop the write, but may need attention.")
+
+
+class WrittenAgent(_Written, Agent):
+    pass
+
+
+class WrittenTool(_Written, Tool):
+    pass
+
+
+class WrittenBackend(_Written, SavedBackend):
+    pass
+
+
 class _Definitions(View):
     lookup_value_regex = "[A-Za-z0-9_-]+"
     lookup_field = "name"
@@ -97,17 +114,19 @@ class _Definitions(View):
         access.require(request.user, permission("add", self.model))
         entry = self._entry()
         preconditions.check(request, None)
-        with dependents.protected():
+        with dependents.protected() as outcome:
             if self.model.objects.filter(name=str(entry.get("name")).replace("\0", "")).exists():
                 raise Conflict(f'"{entry["name"]}" exists. Use PUT or PATCH to change it.')
-            return self._save(entry, 201)
+            saved = self._save(entry, 201)
+        return _with_warnings(saved, outcome)
 
     def update(self, request: Request, name: str) -> Response:
-        with self._writing(name, "change"):
-            return self._save(self._named(self._entry(), name))
+        with self._writing(name, "change") as (_, outcome):
+            saved = self._save(self._named(self._entry(), name))
+        return _with_warnings(saved, outcome)
 
     def partial_update(self, request: Request, name: str) -> Response:
-        with self._writing(name, "change") as row:
+        with self._writing(name, "change") as (row, outcome):
             if (
                 hasattr(row, "is_active")
                 and self._entry().keys() == {"is_active"}
@@ -117,12 +136,14 @@ class _Definitions(View):
                 row.is_active = False
                 row.save(update_fields=["is_active"])
                 stamps.log_api_write(request.user, row, "PATCH")
-                return self._show(row)
-            entry = {**(exporting.entry_of(row) or {}), **self._entry()}
-            return self._save(self._named({key: given for key, given in entry.items() if given is not None}, name))
+                saved = self._show(row)
+            else:
+                entry = {**(exporting.entry_of(row) or {}), **self._entry()}
+                saved = self._save(self._named({key: given for key, given in entry.items() if given is not None}, name))
+        return _with_warnings(saved, outcome)
 
     def destroy(self, request: Request, name: str) -> Response:
-        with self._writing(name, "delete") as row:
+        with self._writing(name, "delete") as (row, _):
             stamps.log_api_write(request.user, row, "DELETE")
             editing.delete(row)
         return Response(status=204)
@@ -136,16 +157,16 @@ class _Definitions(View):
         return {self.section: [entry]}
 
     @contextmanager
-    def _writing(self, name: str, action: str) -> Iterator[Any]:
+    def _writing(self, name: str, action: str) -> Iterator[tuple[Any, dependents.Outcome]]:
         """Yield the row, which matches If-Match and which nobody else can change until the block ends."""
         self._own(name, action)
         if action == "change":
             self._entry()  # Read the body now, so that a slow client cannot keep other editors waiting.
-        with dependents.protected():
+        with dependents.protected() as outcome:
             stamps.lock(self._own(name, action))
             if "If-Match" in self.request.headers:
                 preconditions.check(self.request, self._show(self._own(name, action))["ETag"])
-            yield self._own(name, action)
+            yield self._own(name, action), outcome
 
     def _own(self, name: str, action: str) -> Any:
         access.require(self.request.user, permission(action, self.model))
@@ -165,21 +186,23 @@ class _Definitions(View):
         return {**entry, "name": name}
 
     def _save(self, entry: JSONObject, status: int = 200) -> Response:
-        switch = (
-            {"is_active": entry.pop("is_active")} if "is_active" in entry and "is_active" in self.shape().fields else {}
-        )
-        if not all(isinstance(given, bool) for given in switch.values()):
-            raise InvalidRequest("is_active must be true or false.")
-        importing.load_for(self.request.user, self.document(entry), note=stamps.THROUGH_THE_API)
+        if hasattr(self.model, "is_active") and not isinstance(entry.get("is_active", True), bool):
+            raise InvalidRequest("is_active must be true or false.")  # An entry would take null for "left out".
+        keys = switches.GROUP_KEYS if self.model is AgentDefinition else ()
+        cleared = [key for key in keys if self._entry().get(key, ()) is None]
+        if cleared and (stored := self.model.objects.filter(name=self.kwargs.get("name")).first()):
+            # A file cannot clear these. Import them as they are, or the import would warn that they stay.
+            entry |= {key: names for key, names in switches.of(stored).items() if key in cleared}
+        report = importing.load_for(self.request.user, self.document(entry), note=stamps.THROUGH_THE_API)
         row = self.model.objects.filter(name=entry["name"])
-        if self.model is AgentDefinition and self._entry().get("groups", ()) is None:
-            switch["is_restricted"] = False
-            row.get().groups.clear()
-        if self.model is AgentDefinition and self._entry().get("granted_groups", ()) is None:
-            row.get().granted_groups.clear()
-        row.update(**switch)
+        for key in cleared:
+            getattr(row.get(), key).clear()
+            if key == "groups":
+                row.update(is_restricted=False)
         stamps.log_api_write(self.request.user, row.get(), str(self.request.method))
-        return self._show(row.get(), status)
+        saved = self._show(row.get(), status)
+        saved.data["warnings"] = report.warnings
+        return saved
 
     def _show(self, row: Any, status: int = 200) -> Response:
         shown = self.shape(row, context={"request": self.request}).data
@@ -187,16 +210,23 @@ class _Definitions(View):
         return Response(shown, status, headers={"ETag": f'"{stamps.stamp_of(row, dumps(shown))}"'})
 
 
-def _described(noun: str, shape: Any, entry: Any, example: JSONObject) -> Any:
+def _with_warnings(saved: Response, outcome: dependents.Outcome) -> Response:
+    """Add the warnings about the definition's users, which are known only once the protected block has ended."""
+    own = saved.data.get("warnings", [])
+    saved.data["warnings"] = [*own, *(line for line in outcome.warnings if not line.endswith(tuple(own)))]
+    return saved
+
+
+def _described(noun: str, shape: Any, written: Any, entry: Any, example: JSONObject) -> Any:
     body = {"application/json": entry}
     return extend_schema_view(
         list=route(f"List {noun}s", {200: page_of(shape)}, *PAGING),
         retrieve=route(f"Read one {noun}", {200: shape}, ETAG),
-        create=route(f"Create one {noun}", {201: shape, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
-        update=route(f"Replace one {noun}", {200: shape, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
+        create=route(f"Create one {noun}", {201: written, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
+        update=route(f"Replace one {noun}", {200: written, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
         partial_update=route(
             f"Change some keys of one {noun}. Null resets a key",
-            {200: shape, **FAILED},
+            {200: written, **FAILED},
             ETAG,
             IF_MATCH,
             body={"application/json": {"type": "object"}},
@@ -211,7 +241,7 @@ def _described(noun: str, shape: Any, entry: Any, example: JSONObject) -> Any:
     )
 
 
-@_described("agent", Agent, AgentEntry, {"name": "greeter", "instructions": "Greet the customer."})
+@_described("agent", Agent, WrittenAgent, AgentEntry, {"name": "greeter", "instructions": "Greet the customer."})
 class Agents(_Definitions):
     model, shape, section = AgentDefinition, Agent, "agents"
 
@@ -225,7 +255,11 @@ class Agents(_Definitions):
 
 
 @_described(
-    "tool", Tool, FileTool, {"name": "count_orders", "connection": "shop", "sql": "SELECT count(*) FROM orders"}
+    "tool",
+    Tool,
+    WrittenTool,
+    FileTool,
+    {"name": "count_orders", "connection": "shop", "sql": "SELECT count(*) FROM orders"},
 )
 class Tools(_Definitions):
     model, shape, section = ToolDefinition, Tool, "tools"
@@ -243,6 +277,6 @@ class Tools(_Definitions):
         return {"tools": [entry], "connections": saved}
 
 
-@_described("backend", SavedBackend, BackendEntry, {"name": "cheap", "provider": "fast"})
+@_described("backend", SavedBackend, WrittenBackend, BackendEntry, {"name": "cheap", "provider": "fast"})
 class Backends(_Definitions):
     model, shape, section = DelegationBackend, SavedBackend, "delegation_backends"
