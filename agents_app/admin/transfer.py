@@ -14,8 +14,9 @@ from django.shortcuts import redirect
 from .. import access
 from ..core.errors import AgentsError, ConfigurationError, blaming
 from ..core.tomlfiles import LARGEST_FILE, decoded, parse_toml
-from ..definitions import exporting, importing
+from ..definitions import exporting
 from ..models import AgentDefinition, Connection, DelegationBackend, ModelProfile, ToolDefinition
+from .editing import previews
 
 _OTHER_FIELDS_BYTES = 2000
 _MODELS = {
@@ -32,6 +33,7 @@ class ImportForm(forms.Form):
     name = forms.CharField(required=False, max_length=200, widget=forms.HiddenInput)
     shown = forms.CharField(required=False, widget=forms.HiddenInput)
     """A digest of the text that the page was shown with, which a new upload may replace."""
+    previewed = forms.CharField(required=False, widget=forms.HiddenInput)
 
     def clean(self) -> None:
         upload, text = self.cleaned_data.get("file"), self.cleaned_data.get("text")
@@ -73,7 +75,7 @@ def import_page(admin: Any, request: HttpRequest) -> HttpResponse:
     form = ImportForm(request.POST or None, request.FILES or None)
     context: dict[str, Any] = {}
     if form.is_valid():
-        upload, text, name = (form.cleaned_data[key] for key in ("file", "text", "name"))
+        upload, text, name, previewed = (form.cleaned_data[key] for key in ("file", "text", "name", "previewed"))
         name = PurePath(upload.name if upload else name).name or "imported.toml"
         try:
             with blaming(name):
@@ -82,13 +84,15 @@ def import_page(admin: Any, request: HttpRequest) -> HttpResponse:
                 form = _filled_in(decoded(raw), name)
                 data = parse_toml(raw)
             saving = "save" in request.POST
-            report = importing.load_for(request.user, data, name=name, note=f"Imported {name}", check=not saving)
-            if saving:
+            preview = previews.attempt(request.user, data, name, save=saving, previewed=previewed)
+            report = preview.report
+            if preview.is_saved:
                 admin.message_user(request, f"Imported {name}: {'; '.join(report.lines())}.")
                 for warning in report.warnings:
                     admin.message_user(request, warning, messages.WARNING)
                 return _to_list(admin, request)
-            context |= {"report": report, "is_too_long": "text" not in form.initial}
+            form.initial["previewed"] = preview.stamp
+            context |= {"report": report, "is_stale": saving, "is_too_long": "text" not in form.initial}
         except AgentsError as error:
             context["problem"] = error.message
     response: HttpResponse = admin.page(request, "import", "Import definitions", form=form, **context)
