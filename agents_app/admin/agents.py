@@ -16,6 +16,7 @@ from ..models import AgentDefinition
 from . import forms, versions
 from .base import MirroringAdmin, admin_url, folded
 from .editing import reach
+from .editing.agent_form import AgentForm
 from .editing.delegations import DelegationInline
 from .editing.drafts import numbers
 
@@ -33,7 +34,7 @@ def start_page(**query: str) -> str:
 
 @admin.register(AgentDefinition)
 class AgentAdmin(MirroringAdmin):
-    form = forms.AgentForm
+    form = AgentForm
     list_display = ["name", "description", "kind", "provider", "model", "is_active"]
     for_code = _ACCESS
     fieldsets = [

@@ -17,8 +17,8 @@ from ..core.backend import Backend
 from ..core.declared.connections import ALL_LOCATION_KEYS, parse_connection
 from ..core.errors import ConfigurationError
 from ..core.llm.options import EFFORTS
-from ..definitions import from_rows, instructions, lookup, model_selection, profile_overrides
-from ..models import AgentDefinition, Connection, DelegationBackend, ModelProfile
+from ..definitions import from_rows, lookup, model_selection, profile_overrides
+from ..models import Connection, DelegationBackend, ModelProfile
 from . import fields
 from .editing.choices import Checkboxes
 from .widgets import KeysField, RowsField
@@ -26,17 +26,6 @@ from .widgets import KeysField, RowsField
 # The shared checks word an error for a file, as in: Tool "pay": parameters[2].type: unknown value.
 _SUBJECT = re.compile(r'((agent|tool|delegation( to)?) "[^"]*": )+', re.IGNORECASE)
 _PATH = re.compile(r"(?P<column>\w+)(\[(?P<row>\d+)\])?(\.(?P<key>[\w.\[\]]+))?: ")
-
-
-_WHO_MAY_RUN = {
-    "is_restricted": ("Limit it to some groups", 'Otherwise everyone who has the permission "Can start runs" may.'),
-    "groups": ("Limit to", 'Members still need "Can start runs". This only keeps others out. Superusers always may.'),
-    "granted_groups": (
-        "Grant to",
-        'Members need no permission. This lets them in, even past the limit above. Without "Can start runs" they can '
-        "run only the agents that are granted to them, and cannot choose a backend.",
-    ),
-}
 
 
 class _Placed(Exception):
@@ -51,7 +40,16 @@ class Checklist(forms.ModelMultipleChoiceField[Any]):
         return format_html("<strong>{}</strong> {}", row.name, Truncator(about).chars(90) if len(about) > 90 else about)
 
 
+class _NotRestored(forms.BoundField):
+    """After Back, a browser would put old values into a page with a new stamp, and saving would undo later changes."""
+
+    def build_widget_attrs(self, attrs: Any, widget: Any = None) -> Any:
+        return {**super().build_widget_attrs(attrs, widget), "autocomplete": "off"}
+
+
 class DefinitionForm(forms.ModelForm[Any]):
+    bound_field_class = _NotRestored
+    user: Any
     warnings: Sequence[str] = ()
     hidden_kinds = {lookup.PYTHON}
     """Kinds that the form does not offer, because such rows come only from code, a server or a file."""
@@ -169,38 +167,6 @@ class ProviderModelForm(DefinitionForm):
             model_selection.check_provider(provider)
         with self.at("fallbacks"):
             model_selection.check_providers(Backend(None, {"fallbacks": fallbacks}))
-
-
-class AgentForm(ProviderModelForm):
-    unset = "Not set (uses the default alias)"
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        for name in self.fields.keys() & {"kind", "priority"}:
-            self.fields[name].required = False
-        for name in self.fields.keys() & _WHO_MAY_RUN.keys():
-            self.fields[name].label, self.fields[name].help_text = _WHO_MAY_RUN[name]
-
-    def clean_kind(self) -> str:
-        return str(self.cleaned_data["kind"] or self.instance.kind)
-
-    def clean_priority(self) -> str:
-        return str(self.cleaned_data["priority"] or self.instance.priority)
-
-    def clean(self) -> Any:
-        # If groups are chosen but the box is not ticked, restrict the agent anyway.
-        if self.cleaned_data.get("groups") and not self.cleaned_data.get("is_restricted"):
-            if "is_restricted" in self.changed_data:
-                self.add_error("groups", "Clear these too, to let everyone who may start runs run this agent.")
-            self.cleaned_data["is_restricted"] = True
-        return super().clean()
-
-    def check(self, row: AgentDefinition) -> None:
-        settings = from_rows.read_agent(row)
-        with self.at("instructions"):
-            instructions.check(settings.instructions, settings.name)
-        self.check_providers(settings.provider, settings.fallbacks)
-        self.instance.chosen_tools = [tool.name for tool in self.cleaned_data.get("tools", ())]
 
 
 class BackendForm(ProviderModelForm):

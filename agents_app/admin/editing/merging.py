@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -31,6 +32,7 @@ class Change:
     lines: list[tuple[str, str]]
     """Pairs of a word (Was, Now, Removed or Added) and a text."""
     kept: Kept
+    is_deletion: bool = False
 
     @property
     def is_conflict(self) -> bool:
@@ -90,7 +92,8 @@ class Merge:
             typed, title = posted.values or before.values, self._title(before)
             if (now := successors.get(before.pk)) is None:
                 is_wanted = not posted.is_deleted and (opened is None or typed != before.values)
-                self.changes.append(Change(title, [("Now", "deleted")], Kept.BACK if is_wanted else Kept.THEIRS))
+                kept = Kept.BACK if is_wanted else Kept.THEIRS
+                self.changes.append(Change(title, [("Now", "deleted")], kept, is_deletion=True))
                 if is_wanted:
                     edges.append(Edge(None, typed))
                 continue
@@ -142,7 +145,15 @@ def _successors(earlier: list[Edge], now: list[Edge]) -> dict[int | None, Edge]:
             if edge.pk not in found and (match := candidates.pop(identity(edge), None)):
                 found[edge.pk] = match
                 left.remove(match)
-    return found
+    # One that was both moved and renamed would otherwise come back beside itself, without their changes.
+    lost, unmatched = _alone([edge for edge in earlier if edge.pk not in found]), _alone(left)
+    return found | {edge.pk: unmatched[agent] for agent, edge in lost.items() if agent in unmatched}
+
+
+def _alone(edges: list[Edge]) -> dict[str, Edge]:
+    """Return, by sub-agent, each delegation that is the only one to it."""
+    counts = Counter(edge.values["agent"] for edge in edges)
+    return {edge.values["agent"]: edge for edge in edges if counts[edge.values["agent"]] == 1}
 
 
 def _differences(field: forms.Field, before: State, now: State) -> list[tuple[str, str]]:

@@ -14,8 +14,11 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.template.response import TemplateResponse
 from django.urls import reverse
 
+from ... import access
 from ...core.errors import AgentsError
 from ...definitions import dependents, stamps
+from ...models import AgentDefinition, Delegation
+from ...permissions import permission
 from ..forms import DefinitionForm
 from . import merging
 from .drafts import Draft, Edge, Layout, Stamp, numbers
@@ -61,6 +64,7 @@ class SafeSaving(admin.ModelAdmin[Any]):
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
         form: Any = super().get_form(request, obj, change, **kwargs)  # A new class for each call.
         form.is_held, form.refusals = _attempt(request).is_held, _attempt(request).errors
+        form.user = request.user
         return form
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
@@ -144,7 +148,7 @@ class SafeSaving(admin.ModelAdmin[Any]):
             context["stale"] = {"changes": merge.changes, "edits": edits}
 
     def _deleted(self, request: HttpRequest, object_id: str, show: Callable[..., Any], context: dict[str, Any]) -> Any:
-        """Offer what was typed as a new row, or show it to someone who may not add one."""
+        """Offer what was typed as a new row, and show as text whatever this user cannot add with the form."""
         layout = self._layout(request, None)
         mine = layout.posted(request.POST)
         stamp = Stamp.loads(request.POST[STAMP])
@@ -153,13 +157,20 @@ class SafeSaving(admin.ModelAdmin[Any]):
         edges = [*(known | sent).values(), *(edge for edge in mine.edges if edge.pk is None)]
         values = [edge.values or known.get(edge.pk, edge).values for edge in edges if not edge.is_deleted]
         draft = Draft(mine.values, [Edge(None, each) for each in values if each])
-        context["deleted"] = {"edits": stamps.edits_since(self.model, object_id, stamp.at) if stamp else []}
-        if self.has_add_permission(request):
+        delegations = [line for edge in draft.edges for line in merging.describe(layout.edge_fields, edge.values)]
+        deleted: dict[str, Any] = {"edits": stamps.edits_since(self.model, object_id, stamp.at) if stamp else []}
+        context["deleted"] = deleted
+        kinds = dict(getattr(layout.form.fields.get("kind"), "choices", ()))
+        deleted["is_not_offered"] = bool(kinds) and not (mine.values["kind"] and mine.values["kind"] in kinds)
+        if self.has_add_permission(request) and not deleted["is_not_offered"]:
+            if self.model is AgentDefinition and not access.can_view(request.user, Delegation):
+                deleted["has_unseen"] = True
+            if not request.user.has_perm(permission("add", Delegation)):
+                deleted["left_out"], draft.edges = delegations, []
             request.POST = layout.as_post(draft, request.POST)  # type: ignore[assignment]
             _attempt(request).is_held = True
             return show(None, form_url=reverse(f"admin:agents_app_{self.opts.model_name}_add"))
-        typed = merging.describe(layout.form.fields, draft.values)
-        typed += [line for edge in draft.edges for line in merging.describe(layout.edge_fields, edge.values)]
+        typed = [*merging.describe(layout.form.fields, draft.values), *delegations]
         context |= {**self.admin_site.each_context(request), "opts": self.opts, "title": "Not saved", "typed": typed}
         return TemplateResponse(request, "agents_app/admin/deleted.html", context)
 

@@ -113,6 +113,44 @@ addEventListener("DOMContentLoaded", () => {
     count();
   }
 
+  // The browser does not restore a definition's inputs after Back, because it would hide others' changes. This puts
+  // back only the person's own edits, where what they edited is still as it was, and lists the other ones.
+  if (definition) {
+    const isBox = (input) => input.type === "checkbox";
+    const keyOf = (input) => (isBox(input) ? `${input.name}=${input.value}` : input.name);
+    const textOf = (input) => (isBox(input) ? (input.checked ? "ticked" : "") : input.value);
+    const inputs = () => new Map([...definition.querySelectorAll(":is(input, select, textarea)[name]")].map((each) => [keyOf(each), each]));
+    const shown = new Map([...inputs()].map(([key, input]) => [key, textOf(input)]));
+    // Rows are named by their position, so their edits fit only while all of the rows are the same.
+    const isInRow = (key) => /-\d+(-|$)/.test(key);
+    const rows = JSON.stringify([...shown].filter(([key]) => isInRow(key)));
+    const left = performance.getEntriesByType("navigation")[0]?.type === "back_forward" && history.state?.definition;
+    const lost = [];
+    let present = inputs();
+    for (const { key, label, was, text } of left?.edits ?? []) {
+      const input = present.get(key);
+      if (input && textOf(input).trim() === text.trim()) continue;
+      if (input && (shown.get(key) ?? "") === was && (!isInRow(key) || left.rows === rows)) {
+        input[isBox(input) ? "checked" : "value"] = text;
+        input.dispatchEvent(new Event("change", { bubbles: true }));
+        if (input.matches("select")) present = inputs(); // A choice can bring other inputs.
+      } else lost.push(make("span", {}, `${label}: ${text || "cleared"}`));
+    }
+    if (lost.length) {
+      const note = "This form shows what is saved now, so these edits of yours were not put back:";
+      definition.prepend(make("section", { className: "stale", role: "status" }, make("p", { className: "caution" }, note), make("pre", { className: "diff" }, ...lost)));
+    }
+    const remember = () => {
+      const edits = [...inputs()]
+        .map(([key, input]) => ({ key, input, was: shown.get(key) ?? "", text: textOf(input) }))
+        .filter(({ input, was, text }) => input.type !== "hidden" && text !== was)
+        .map(({ input, ...edit }) => ({ ...edit, label: input.labels[0]?.innerText.trim().split(/:?\n|:$/)[0] || input.name }));
+      history.replaceState({ definition: { rows, edits } }, "");
+    };
+    definition.addEventListener("change", remember);
+    addEventListener("beforeunload", remember); // Text that still has the focus has sent no change.
+  }
+
   if (document.querySelector("[data-reload]")) setTimeout(() => location.reload(), 2000);
 
   // Open collapsed sections that hold a value, so that it is not overlooked.

@@ -1,0 +1,63 @@
+"""The form of an agent, including who may run it."""
+
+from typing import Any
+
+from django import forms
+
+from ... import access
+from ...definitions import from_rows, instructions
+from ...models import AgentDefinition
+from ..forms import ProviderModelForm
+
+_WHO_MAY_RUN = {
+    "is_restricted": ("Limit it to some groups", 'Otherwise everyone who has the permission "Can start runs" may.'),
+    "groups": ("Limit to", 'Members still need "Can start runs". This only keeps others out. Superusers always may.'),
+    "granted_groups": (
+        "Grant to",
+        'Members need no permission. This lets them in, even past the limit above. Without "Can start runs" they can '
+        "run only the agents that are granted to them, and cannot choose a backend.",
+    ),
+}
+
+
+class AgentForm(ProviderModelForm):
+    unset = "Not set (uses the default alias)"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for name in self.fields.keys() & {"kind", "priority"}:
+            self.fields[name].required = False
+        for name in self.fields.keys() & _WHO_MAY_RUN.keys():
+            self.fields[name].label, self.fields[name].help_text = _WHO_MAY_RUN[name]
+
+    def clean_kind(self) -> str:
+        return str(self.cleaned_data["kind"] or self.instance.kind)
+
+    def clean_granted_groups(self) -> Any:
+        chosen = self.cleaned_data["granted_groups"]
+        if set(chosen) - set(self.initial.get("granted_groups", ())):
+            if not self.user.has_perm(access.START):
+                raise forms.ValidationError('Adding a group here needs the permission "Can start runs". Untick it.')
+            if not access.can_run(self.user, self.instance.name):  # The instance is still as it is stored.
+                raise forms.ValidationError(
+                    "This agent is limited to groups that you are not in, so you cannot add a group here. Untick it."
+                )
+        return chosen
+
+    def clean_priority(self) -> str:
+        return str(self.cleaned_data["priority"] or self.instance.priority)
+
+    def clean(self) -> Any:
+        # If groups are chosen but the box is not ticked, restrict the agent anyway.
+        if self.cleaned_data.get("groups") and not self.cleaned_data.get("is_restricted"):
+            if "is_restricted" in self.changed_data:
+                self.add_error("groups", "Clear these too, to let everyone who may start runs run this agent.")
+            self.cleaned_data["is_restricted"] = True
+        return super().clean()
+
+    def check(self, row: AgentDefinition) -> None:
+        settings = from_rows.read_agent(row)
+        with self.at("instructions"):
+            instructions.check(settings.instructions, settings.name)
+        self.check_providers(settings.provider, settings.fallbacks)
+        self.instance.chosen_tools = [tool.name for tool in self.cleaned_data.get("tools", ())]
