@@ -425,7 +425,10 @@ def test_an_upload_replaces_the_text_of_an_earlier_one_but_not_text_that_was_typ
     page = admin_client.post(IMPORT, {"file": upload("a"), "text": typed, "save": "1"})
     assert ("not both" in text_of(page), page.context["form"]["text"].value()) == (True, typed)
     shown = admin_client.post(IMPORT, {"file": upload("a")}).context["form"].initial
-    admin_client.post(IMPORT, {**shown, "text": shown["text"].replace("\n", "\r\n"), "file": upload("b"), "save": "1"})
+    other = {**shown, "text": shown["text"].replace("\n", "\r\n"), "file": upload("b"), "save": "1"}
+    page = admin_client.post(IMPORT, other)
+    assert ("Not imported" in text_of(page), 'created agent "b"' in text_of(page)) == (True, True)
+    admin_client.post(IMPORT, {**page.context["form"].initial, "save": "1"})
     assert [each.name for each in AgentDefinition.objects.exclude(kind="python")] == ["b"]
 
 
