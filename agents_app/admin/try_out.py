@@ -22,7 +22,8 @@ from ..runtime.engine import invoke_tool
 from ..runtime.infra.db import release_connections
 from . import fields
 from .base import PagesAdmin
-from .widgets import Key, Keys, KeysField
+from .editing.keys import Key, Keys
+from .widgets import KeysField
 
 _MODEL_SECONDS = 60
 

@@ -10,9 +10,7 @@ from typing import Any
 from django import forms
 
 from ..display.form_json import parse_json
-from .editing.keys import Key as Key
-from .editing.keys import Keys as Keys
-from .editing.keys import Rows
+from .editing.keys import Key, Keys, Rows
 
 _MOST_ROWS = 100
 """Further rows go in one JSON box, so that a form stays under Django's limit of 1,000 inputs."""
