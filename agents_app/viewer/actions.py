@@ -32,13 +32,13 @@ def list_or_start(request: HttpRequest) -> HttpResponse:
         data = _valid(form)
         return runs.start(**{**data, "backend": data.get("backend") or None}, user=request.user)
 
-    return _act(request, submit, partial(list_page.render, request, form))
+    return act(request, submit, partial(list_page.render, request, form))
 
 
 @guards.form()
 def reply(request: HttpRequest, pk: UUID) -> HttpResponse:
     run = _visible(request, pk)
-    return _act(request, lambda: _next_page(request, send_message(request, run)), _same_page(request, run))
+    return act(request, lambda: _next_page(request, send_message(request, run)), _same_page(request, run))
 
 
 def send_message(request: HttpRequest, run: Run) -> Run:
@@ -59,7 +59,7 @@ def cancel(request: HttpRequest, pk: UUID) -> HttpResponse:
         access.require_steer(request.user, run)
         return _next_page(request, runs.cancel(run))
 
-    return _act(request, submit, _same_page(request, run))
+    return act(request, submit, _same_page(request, run))
 
 
 @guards.form()
@@ -74,7 +74,7 @@ def resume(request: HttpRequest, pk: UUID) -> HttpResponse:
             access.require(request.user, access.STEER_ALL)
         return _next_page(request, runs.resume(run, note=data["note"], budget=budget or None))
 
-    return _act(request, submit, _same_page(request, run))
+    return act(request, submit, _same_page(request, run))
 
 
 @guards.form()
@@ -89,7 +89,7 @@ def decide(request: HttpRequest, pk: UUID) -> HttpResponse:
         return "agents_app:inbox" if origin == "inbox" else _next_page(request, shown)
 
     page = partial(pages.inbox_page, request) if origin == "inbox" else _same_page(request, shown)
-    return _act(request, submit, page)
+    return act(request, submit, page)
 
 
 @guards.form(has_page=True)
@@ -110,7 +110,7 @@ def branch(request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
         access.require_again(request.user, run, request.POST.get("backend"))
         return runs.branch(run, number, **_valid(form), user=request.user)
 
-    return _act(request, submit, page) if form.is_bound else page()
+    return act(request, submit, page) if form.is_bound else page()
 
 
 def _next_page(request: HttpRequest, run: Run) -> Run | str:
@@ -151,7 +151,8 @@ def _problems(form: forms.Form) -> Iterator[str]:
             yield from (label + message for message in error.messages)
 
 
-def _act(request: HttpRequest, submit: Callable[[], Any], page: Callable[[str, int], HttpResponse]) -> HttpResponse:
+def act(request: HttpRequest, submit: Callable[[], Any], page: Callable[[str, int], HttpResponse]) -> HttpResponse:
+    """Redirect to what `submit` returns, or show its refusal with `page`."""
     try:
         limits.count_write(request.user)
         return redirect(submit())

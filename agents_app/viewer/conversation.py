@@ -1,10 +1,10 @@
 """The address of a conversation, which shows its page and takes its next message."""
 
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from functools import partial
 
-from .. import access, limits
-from ..core.errors import AgentsError
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+
 from ..runtime.history import conversations
 from . import actions, conversation_page, guards, turns
 
@@ -26,10 +26,9 @@ def conversation(request: HttpRequest, thread: str) -> HttpResponse:
     if request.method != "POST":
         return conversation_page.render(request, thread)
     latest = turns.latest(request.user, thread)
-    try:
-        limits.count_write(request.user)
+
+    def submit() -> str:
         actions.send_message(request, latest)
-    except AgentsError as error:
-        problem = access.message_for(request.user, error)
-        return conversation_page.render(request, thread, problem, limits.status_of(error))
-    return redirect("agents_app:conversation", thread)
+        return reverse("agents_app:conversation", args=[thread])
+
+    return actions.act(request, submit, partial(conversation_page.render, request, thread))

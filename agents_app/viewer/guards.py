@@ -85,6 +85,13 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
     # For the same reason, repeat the text only if the browser says that it was typed on this site.
     is_ours = request.headers.get("Origin", "").partition("://")[2] == request.get_host()
     typed = {label: text for name, label in _TYPED.items() if is_ours and (text := request.POST.get(name))}
+    if reason.startswith(("Origin checking failed", "Referer checking failed")):
+        problem = (
+            "Nothing was done, because the server could not tell that the form came from this site. If it did, an "
+            "administrator must add the site's address to CSRF_TRUSTED_ORIGINS, or make the proxy pass on the Host, "
+            "Origin and Referer headers and the scheme (SECURE_PROXY_SSL_HEADER). The server's log has the details."
+        )
+        return refuse(request, 403, "The form's origin is not trusted", problem, typed=typed)
     problem = (
         "Nothing was done, because the page was out of date. That happens after logging in again in another tab. "
         "Copy what you typed, reload the page, and send it again."
@@ -93,9 +100,10 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 class _CsrfCheck(CsrfViewMiddleware):
-    def process_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        rejection = super().process_view(request, *args, **kwargs)
-        return None if rejection is None else csrf_failure(request)
+    def _reject(self, request: HttpRequest, reason: str) -> HttpResponse:
+        # Only this method is told the reason. Django's own logs it.
+        super()._reject(request, reason)  # type: ignore[misc]
+        return csrf_failure(request, reason)
 
 
 def _with_missing_page(view: View) -> View:

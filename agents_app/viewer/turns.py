@@ -58,6 +58,11 @@ def latest(user: Any, thread: str) -> Run:
     return run
 
 
+def nearest(last: Run, position: int) -> int:
+    """Return the position that is nearest to this one and has a turn."""
+    return min(position, last.turn) if position > 0 else max(position, 1 - len(_inherited_ids(last)))
+
+
 def window(user: Any, last: Run, first: int, until: int) -> Window:
     """Return the turns from position `first` to `until` of the thread whose latest run is `last`."""
     own = visible(user, last.thread).filter(turn__range=(first, until)).defer(*_UNSHOWN).order_by("turn")
@@ -70,9 +75,13 @@ def window(user: Any, last: Run, first: int, until: int) -> Window:
     return found
 
 
-def _add_inherited(found: Window, user: Any, last: Run, first: int, until: int) -> None:
+def _inherited_ids(last: Run) -> list[UUID]:
     threads = conversations.ancestry(last)[0][1 if last.turn > 1 else 0 :]
-    ids = [pk for turns in reversed(threads) for pk in turns.values_list("pk", flat=True)]
+    return [pk for turns in reversed(threads) for pk in turns.values_list("pk", flat=True)]
+
+
+def _add_inherited(found: Window, user: Any, last: Run, first: int, until: int) -> None:
+    ids = _inherited_ids(last)
     positions = {pk: position for position, pk in enumerate(ids, 1 - len(ids)) if first <= position <= until}
     seen = access.visible_runs(user).defer(*_UNSHOWN).in_bulk(positions)
     found.turns[:0] = [Turn(seen[pk], position) for pk, position in positions.items() if pk in seen]

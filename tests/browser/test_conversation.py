@@ -100,6 +100,7 @@ def test_twelve_turns_with_an_image_are_one_page_that_follows_its_end(served, pa
     llm.first(held_after("Answer", use("final_answer", answer="**Answer 12**" + "\n\nMore." * 5), go_on))
     send(page, "Question 12")
     expect(page.locator(".draft")).to_contain_text("Answer 12")
+    expect(page.get_by_label("Continue the conversation")).to_have_value("")
     page.keyboard.type("Half a thought")
     page.locator(".attached img").scroll_into_view_if_needed()
     expect(page.get_by_role("button", name="Go to the latest turn")).to_be_visible()
@@ -115,6 +116,8 @@ def test_twelve_turns_with_an_image_are_one_page_that_follows_its_end(served, pa
     expect(page.locator(".attached img")).to_have_js_property("naturalWidth", 600)
     page.wait_for_function(f"() => scrollY > 1000 && {BELOW} < 2")
     expect(page.locator(".said .prose")).to_have_text([f"Question {number}" for number in range(1, 13)])
+    for always_there in (page.get_by_role("link", name="Inbox"), page.get_by_role("heading", name="mine")):
+        expect(always_there).to_be_in_viewport()
     inspect("conversation")
 
 
@@ -146,11 +149,30 @@ def test_a_branch_is_continued_by_its_owner_and_only_read_by_limited_staff(serve
     page.goto(address := f"{served.url}/runs/threads/{branch['thread']}/")
     expect(page.locator(".inherited").get_by_role("table")).to_be_visible()
     send(page, "Paint it")
-    expect(page.get_by_text("A new message does not answer what waits above")).to_be_visible()
-    expect(page.get_by_role("button", name="Answer")).to_be_enabled()
-    page.get_by_label("Your answer").fill("Red")
-    page.get_by_role("button", name="Answer").click()
+    expect(page.get_by_text("The agent has asked a question.")).to_be_in_viewport()
+    expect(page.get_by_label("Your answer")).to_be_focused()
+    inspect("conversation-question")
+    page.keyboard.type("Red")
+    page.keyboard.press("Control+Enter")
     expect(page.locator(".turn").last.locator(".card")).to_have_text(["Paint it", "Which colour?", "Red", "Red it is."])
+    expect(page.locator("#kept")).to_be_empty()
+
+    # A question does not take the caret from a message that has been begun. A form that goes away leaves its text.
+    llm.first(use("ask_user", question="Which shade?"))
+    (box := page.get_by_label("Continue the conversation")).fill("Half a thought")
+    asking = served.start("mine", thread=branch["thread"])
+    expect(page.get_by_label("Your answer")).to_be_visible()
+    expect(box).to_be_focused()
+    page.get_by_label("Your answer").fill("A <b>long</b> answer")
+    served.api.post(f"runs/{asking}/cancel/")
+    expect(page.locator("#kept").get_by_text("A <b>long</b> answer")).to_be_in_viewport()
+    inspect("conversation-kept")
+    page.get_by_role("button", name="Discard").click()
+    served.manage(
+        "shell", "-c", "from agents_app.models import AgentDefinition as A; A.objects.update(is_active=False)"
+    )
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.locator("#kept .prose")).to_have_text(["Half a thought"])
 
     page.goto("about:blank")
     page.context.clear_cookies()
@@ -203,6 +225,27 @@ def test_a_message_whose_answer_was_lost_is_not_sent_twice_and_refusals_are_in_p
     page.get_by_role("button", name="Send").click()
     expect(page.get_by_label("Continue the conversation")).to_have_value("")
     assert tasks(served) == ["Go.", "yes"]
+
+    # The same words, typed anew, are a new message. An edit ends the promise that it will not be done twice.
+    box, held = page.get_by_label("Continue the conversation"), []
+    page.route(served.conversation, lambda route: held.append(route), times=1)
+    send(page, "no")
+    expect(box).not_to_be_editable()
+    expect(page.get_by_label("Attach")).to_be_disabled()
+    until(lambda: page.wait_for_timeout(20) or held)
+    lose_the_answer(held[0])
+    expect(page.get_by_role("alert")).to_contain_text("will not be done twice")
+    box.fill("no thanks")
+    expect(page.get_by_role("alert")).to_contain_text("it now counts as new")
+    box.fill("")
+    expect(page.get_by_role("alert")).to_be_empty()
+    send(page, "no")
+    expect(box).to_have_value("")
+    assert tasks(served) == ["Go.", "yes", "no", "no"]
+
+    served.wait(served.get("runs/")["results"][0]["id"])
+    served.manage("shell", "-c", "from agents_app.models import Run; Run.objects.all().delete()")
+    expect(page.get_by_text(STALE)).to_contain_text("has been deleted")
     page.errors[:] = [each for each in page.errors if "Failed to load resource" not in str(each)]
 
 
@@ -268,10 +311,12 @@ def test_the_pages_of_a_failed_run_notice_that_someone_else_resumed_it(served, t
     pages = [page, tab(f"{served.url}/runs/{run}/")]
     for each in pages:
         expect(each.locator("[data-status]")).to_have_text("failed")
+        each.get_by_label("A note for the model").fill("Try again")
     assert served.api.post(f"runs/{run}/resume/", json={}).status_code == 202
     for each in pages:
         expect(each.locator("[data-status]")).to_have_text("succeeded")
         expect(each.get_by_role("button", name="Resume")).to_have_count(0)
+        expect(each.locator("#kept .prose")).to_have_text(["Try again"])
 
 
 def test_after_logging_in_again_in_another_tab_a_message_can_be_sent(served, tab):

@@ -148,6 +148,7 @@ def test_a_branch_of_a_branch_shows_the_history_that_its_model_gets(client, owne
     asked = [each["content"] for each in llm.turns[-1].body["messages"] if each["role"] == "user"]
     asked = [each if isinstance(each, str) else each[0]["text"] for each in asked]
     assert pages_backwards(client, path) == asked == ["a1", "a2", "a3", "b2", "c2"]
+    assert texts(soup(client.get(path, {"until": -50})), ".said .prose") == ["a1"]
     assert client.get(soup(client.get(path, {"until": -2})).select_one("img")["src"]).status_code == 200
 
 
@@ -181,7 +182,34 @@ def test_a_live_update_holds_only_the_turns_that_can_change_and_queries_do_not_g
 def test_any_position_gives_a_page(client, owner, llm, agent, name):
     runs.run(agent(), "One", user=owner, thread="t")
     for value in ("", "x", "-5", "0", "1", "99", "9" * 30, "²", "\x00"):
-        assert client.get(PAGE, {name: value}).status_code == 200, value
+        assert texts(soup(client.get(PAGE, {name: value})), ".said") == ["One"], value
+
+
+def test_an_earlier_window_is_followed_until_its_turns_have_ended(client, owner, llm, agent):
+    helper = agent()
+    first, _ = (runs.start(helper, task, user=owner, thread="t") for task in ("One", "Two"))
+    main = soup(client.get(PAGE, {"until": 1})).main
+    assert main.has_attr("data-updates")
+    runs.cancel(first)
+    update = soup(client.get(main["data-refresh"]))
+    assert (texts(update, "[data-status]"), update.main.has_attr("data-updates")) == (["cancelled"], False)
+    assert (update.main["data-url"], update.select("#message")) == (main["data-url"], [])
+
+
+def test_a_question_and_what_waits_behind_it_are_in_plain_words(client, owner, admin_client, llm, agent):
+    llm.script(use("ask_user", question="Which **one**? <b>"), "Done.")
+    runs.run(helper := agent(tools=[ask_user]), "Paint", user=owner, thread="t")
+    runs.run(helper, "Hello?", user=owner, thread="t")
+    page = soup(client.get(PAGE))
+    assert texts(page, "[id^=waiting] .facts span")[:-1] == ["A question from helper"]
+    assert texts(soup(admin_client.get(PAGE)), "[id^=waiting] .facts span")[1] == f"to {owner.username}"
+    assert (texts(page, ".markdown"), texts(page, ".markdown strong")) == (["Which one? <b>"], ["one"])
+    assert texts(page, "[data-status]") == ["waiting for a person", "waiting for the previous turn"]
+    runs.decide(open_approvals()[0], decision="deny", note="no idea", user=owner)
+    assert texts(soup(client.get(PAGE)), "[id^=asked] p") == [
+        "Which one? <b>",
+        "The question was declined. Reason: no idea",
+    ]
 
 
 @pytest.mark.parametrize("thread", [".", "..", "inbox", "a:b_c-d.e", "x" * 64])

@@ -161,7 +161,7 @@ def test_the_list_makes_no_more_queries_for_more_conversations(admin_client, tal
 def test_a_run_links_to_its_conversation_and_its_reply_form_leads_there(admin_client, talk):
     address = reverse("agents_app:conversation", args=[talk[2].thread])
     page = BeautifulSoup(admin_client.get(talk[2].get_absolute_url()).text, "html.parser")
-    assert page.find("a", string="Conversation")["href"] == f"{address}#turn-{talk[2].pk}"
+    assert page.find("a", string="Open the conversation")["href"] == f"{address}#turn-{talk[2].pk}"
     form = page.select_one("#reply")
     hidden = {field["name"]: field["value"] for field in form.select("[type=hidden]")}
     assert admin_client.post(form["action"], {**hidden, "task": "Four"}).url == address

@@ -79,6 +79,17 @@ def test_a_form_without_a_token_or_from_another_origin_is_refused_and_not_repeat
     assert (Run.objects.get().status, len(open_approvals())) == ("waiting", 1)
 
 
+@pytest.mark.parametrize("headers", [{"origin": "https://proxy.test"}, {"referer": "https://proxy.test/runs/"}, {}])
+def test_a_failed_origin_or_referer_check_is_not_blamed_on_a_login(browser, forms, headers):
+    sent = {"csrfmiddlewaretoken": token_of(browser.get("/runs/"))}
+    for path in (*forms, "/accounts/login/"):
+        refused = browser.post(path, sent, headers=headers, secure=True)
+        page = BeautifulSoup(refused.text, "html.parser")
+        assert (refused.status_code, page.main.has_attr("data-fresh-token")) == (403, False), path
+        assert "CSRF_TRUSTED_ORIGINS" in page.select_one("main header + #problem").text
+        assert "logging in" not in page.text
+
+
 def test_logging_in_after_a_post_leads_back_to_the_page_that_held_the_form(client, forms):
     assert client.post(forms[1], headers={"referer": "http://testserver/runs/inbox/"}).url.endswith("/runs/inbox/")
     assert client.post(forms[1], headers={"referer": "http://127.0.0.1:1/"}).url.endswith("?next=/runs/")

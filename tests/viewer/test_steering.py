@@ -154,7 +154,7 @@ def test_a_granted_group_does_everything_with_its_agent_but_choose_a_backend(cli
     llm.first(error(401, "Bad key"))
     path = client.post("/runs/", {"agent": "mine", "task": "Go"}).url
     work_off()
-    assert offered(client, path) == {"Resume", "Branch", "Send", "Conversation"}
+    assert offered(client, path) == {"Resume", "Branch", "Send", "Open the conversation"}
     assert client.post(f"{path}resume/").status_code == 302
     work_off()
     second = client.post(f"{path}reply/", {"task": "More"}).url
@@ -167,7 +167,7 @@ def test_a_granted_group_does_everything_with_its_agent_but_choose_a_backend(cli
 
 
 def offered(client, path):
-    known = {"Resume", "Branch", "Send", "Cancel", "Conversation", "Admin", "Start the branch", "Start a run"}
+    known = {"Resume", "Branch", "Send", "Cancel", "Open the conversation", "Admin", "Start the branch", "Start a run"}
     return {each.text.strip() for each in soup(client.get(path)).select("a, button")} & known
 
 
@@ -183,7 +183,7 @@ def offered(client, path):
 def test_nothing_is_offered_for_an_agent_that_one_cannot_run_any_more(client, llm, granted, change):
     path = runs.run("mine", "Go", user=granted).get_absolute_url()
     change(AgentDefinition.objects.get(name="mine"))
-    assert offered(client, path) | offered(client, f"{path}steps/1/branch/") == {"Conversation"}
+    assert offered(client, path) | offered(client, f"{path}steps/1/branch/") == {"Open the conversation"}
 
 
 @pytest.mark.parametrize("is_staff", [False, True])

@@ -4,6 +4,8 @@ import { getPage } from "./requests.js";
 const root = document.documentElement;
 const turns = document.getElementById("turns");
 const NEAR_END_PX = 40;
+const messageBox = () => document.querySelector("#message textarea");
+let offered = null;
 let following = false;
 let lastTop = scrollY;
 
@@ -61,23 +63,31 @@ document.addEventListener("click", ({ target }) => {
   goToEnd();
   target.form.elements.task.focus({ preventScroll: true });
 });
-document.addEventListener("sent", ({ target: form, detail: sent }) => {
-  if (form.id !== "message") return;
-  // Keep what was typed while the message was on its way.
-  const { task } = form.elements;
-  const said = sent.get("task").replaceAll("\r\n", "\n");
-  const rest = task.value.startsWith(said) ? task.value.slice(said.length) : task.value;
-  form.reset();
-  task.value = rest;
-  task.focus({ preventScroll: true });
-  goToEnd();
+document.addEventListener("sent", ({ target: form }) => {
+  if (form.id === "message") {
+    form.reset();
+    goToEnd();
+  }
+  if (form.matches("#message, :has([data-answer])")) messageBox()?.focus({ preventScroll: true });
 });
+
+// Moves the caret to a new question's own box. An answer that is sent as a message would wait behind the question.
+function offerAnswerBox() {
+  const [box, answer] = [messageBox(), turns.querySelector("[data-answer]")];
+  if (!box || !answer || answer === offered || box.form.ariaBusy) return;
+  offered = answer;
+  const isElsewhere = document.activeElement.form && document.activeElement.form !== box.form;
+  if (!box.value && !isElsewhere) answer.focus({ preventScroll: true });
+}
+document.addEventListener("updated", offerAnswerBox);
 
 if (document.getElementById(location.hash.slice(1))) setFollowing(false);
 else {
   goToEnd();
-  // On a phone, the keyboard would cover the answer. An open question wants its own box, and not a new message.
-  const isReady = matchMedia("(pointer: fine)").matches && !turns.querySelector("[data-decision]");
-  if (isReady) document.querySelector("#message textarea")?.focus({ preventScroll: true });
+  // On a phone, the keyboard would cover the answer.
+  if (matchMedia("(pointer: fine)").matches) {
+    if (!turns.querySelector("[data-decision]")) messageBox()?.focus({ preventScroll: true });
+    offerAnswerBox();
+  } else offered = turns.querySelector("[data-answer]");
 }
 watchEarlier();

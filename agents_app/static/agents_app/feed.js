@@ -57,7 +57,9 @@ async function read(address, listener) {
     cursor = null;
     listener.restart();
   }
-  if (!response.ok || !response.headers.get("Content-Type")?.startsWith("text/event-stream")) throw new Error("No feed");
+  if (!response.ok || !response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
+    throw new Error("No feed", { cause: response.status });
+  }
   let last;
   for await (last of frames(response)) {
     cursor = last.cursor;
@@ -90,7 +92,7 @@ export async function follow(listener) {
       else report("feed", true);
     } catch (error) {
       if (error.name === "AbortError") last = {};
-      else report("feed", false);
+      else report("feed", false, error.cause);
       // A proxy that holds streams back lets polls through. The tab streams again when it is next used.
       if (error.name === "TimeoutError") claim = null;
     } finally {

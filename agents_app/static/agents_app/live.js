@@ -6,6 +6,7 @@ import { patch } from "./patch.js";
 import { postInPlace, renewTokens } from "./posting.js";
 import { getPage, Pause, report, Watchdog } from "./requests.js";
 import { localise } from "./times.js";
+import { keepIfGone } from "./typed.js";
 
 const main = document.getElementById("main");
 const SHORTEST_PAUSE_MS = 100;
@@ -24,11 +25,14 @@ function show(page) {
   localise(page);
   document.title = page.title;
   patch(document.getElementById("nav"), page.getElementById("nav"));
+  const forms = main.querySelectorAll("[data-in-place]");
   steadily(() => {
     patch(main, page.getElementById("main"));
     drafts.show();
   });
+  forms.forEach(keepIfGone);
   renewTokens(page);
+  document.dispatchEvent(new Event("updated"));
 }
 
 // Guard against a click landing on another approval's button that has just moved under the pointer.
@@ -45,10 +49,10 @@ function steadily(change) {
 }
 
 async function refresh() {
-  const page = await getPage(main.dataset.refresh ?? main.dataset.url, watchdog).catch(() => null);
-  const works = page !== null && isThisPage(page);
+  const page = await getPage(main.dataset.refresh ?? main.dataset.url, watchdog).catch((error) => error);
+  const works = page instanceof Document && isThisPage(page);
   if (works) show(page);
-  report("page", works);
+  report("page", works, page.cause);
   return works;
 }
 
@@ -81,8 +85,10 @@ postInPlace({
   },
 });
 document.addEventListener("keydown", (event) => {
-  const form = event.target.form;
-  if (event.target.name === "task" && event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey) || !event.target.matches("[name=task], [data-answer]")) return;
+  const button = event.target.form.querySelector("button.primary");
+  button.ariaDisabled = null; // Only a pointer can land on the wrong button.
+  event.target.form.requestSubmit(button);
 });
 // Prefill the inputs box with a JSON template for the chosen agent.
 document.getElementById("id_agent")?.addEventListener("change", ({ target }) => {

@@ -1,16 +1,20 @@
 // Posts a form without a reload, and says in plain words what became of it.
 // The server acts once for each CSRF token. So a form keeps its token until it is known to have acted, and no longer.
 import { pageOf } from "./requests.js";
+import { keepIfGone, typedIn } from "./typed.js";
 
 const TOKEN = "[name=csrfmiddlewaretoken]";
 const WARNING_MS = 8000;
 const PATIENCE_MS = 20_000;
 const SLOWEST_UPLOAD_BYTES_PER_MS = 20;
 const KEPT = "What you typed is still here.";
-const IN_DOUBT = `so this may not have been done. ${KEPT} It is safe to send it again: it will not be done twice.`;
+const IN_DOUBT = `so this may not have been done. ${KEPT} It is safe to send it again unchanged: it will not be done twice.`;
+const CHANGED = "You have changed this, so it now counts as new. Your earlier try may have been done, so check before you send it.";
 const problem = document.getElementById("problem");
 // The forms whose last post may or may not have acted.
 const inDoubt = new WeakSet();
+// When each form was changed while in doubt. It is posted too, so that the same words typed anew are not a repeat.
+const changedAt = new WeakMap();
 
 function tell(message, tone = "error") {
   const banner = Object.assign(document.createElement("p"), { className: `banner ${tone}`, textContent: message });
@@ -70,6 +74,23 @@ async function post(form, body) {
   }
 }
 
+// Lets nothing be entered while the form is on its way, so that it holds just what was sent.
+function setBusy(form, isBusy) {
+  form.ariaBusy = isBusy ? "true" : null;
+  for (const field of form.querySelectorAll("input, select, textarea")) {
+    // A disabled field would lose the focus, but only text can be read-only.
+    field[field.matches("select, [type=file], [type=checkbox]") ? "disabled" : "readOnly"] = isBusy;
+  }
+}
+
+function noteChange({ target: { form } }) {
+  if (inDoubt.delete(form)) {
+    changedAt.set(form, Date.now());
+    tell(CHANGED, "warning");
+  }
+  if (form && problem.textContent === CHANGED && changedAt.has(form) && !typedIn(form).length) tell("");
+}
+
 // `listener` has `isThisPage(page)`, and `ended()`, which is called after a post unless it leads to another page.
 export function postInPlace(listener) {
   document.addEventListener("submit", async (event) => {
@@ -78,16 +99,19 @@ export function postInPlace(listener) {
     event.preventDefault();
     if (form.ariaBusy || event.submitter?.ariaDisabled) return;
     const body = new FormData(form, event.submitter);
-    form.ariaBusy = "true";
+    if (changedAt.has(form)) body.set("changed_at", changedAt.get(form));
+    setBusy(form, true);
     const { url, page, refused } = await post(form, body);
-    tell(refused);
+    if (refused) tell(refused);
+    else tell(page.querySelector("#problem .info")?.textContent, "info");
     if (!refused) inDoubt.delete(form);
     // The form stays busy until the next page has come.
     if (!refused && !listener.isThisPage(page)) return location.assign(url);
-    form.ariaBusy = null;
-    if (!refused) {
+    setBusy(form, false);
+    if (refused) keepIfGone(form);
+    else {
       renewTokens(page);
-      form.dispatchEvent(new CustomEvent("sent", { bubbles: true, detail: body }));
+      form.dispatchEvent(new Event("sent", { bubbles: true }));
     }
     listener.ended();
   });
@@ -96,7 +120,8 @@ export function postInPlace(listener) {
     if (event.detail > 1 && event.target.closest("[data-in-place] button")) event.preventDefault();
   });
   addEventListener("pageshow", ({ persisted }) => {
-    if (persisted) for (const form of document.querySelectorAll("[data-in-place]")) form.ariaBusy = null;
+    if (persisted) for (const form of document.querySelectorAll("[data-in-place]")) setBusy(form, false);
   });
+  document.addEventListener("input", noteChange);
   problem.addEventListener("click", () => tell(""));
 }
