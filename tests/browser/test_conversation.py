@@ -127,7 +127,8 @@ def test_earlier_turns_load_in_place_as_the_reader_scrolls_up(served, page):
         "-c",
         "from agents_app import runs\nfrom django.contrib.auth.models import User\n"
         "from agents_app.runtime.infra import wakeups\nwakeups.inline.set(True)\n"
-        "for n in range(1, 106): runs.cancel(runs.start('mine', f'Question {n}', thread='t', user=User.objects.get()))",
+        "admin = User.objects.get(username='admin')\n"
+        "for n in range(1, 106): runs.cancel(runs.start('mine', f'Question {n}', thread='t', user=admin))",
     )
     page.goto(served.conversation)
     expect(page.get_by_text("Question 105")).to_be_in_viewport()
