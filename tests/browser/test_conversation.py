@@ -225,6 +225,7 @@ def test_a_message_whose_answer_was_lost_is_not_sent_twice_and_refusals_are_in_p
         expect(page.get_by_label("Continue the conversation")).to_have_value("yes")
     page.get_by_role("button", name="Send").click()
     expect(page.get_by_label("Continue the conversation")).to_have_value("")
+    expect(page.get_by_role("alert")).to_contain_text("acted only the first time")
     assert tasks(served) == ["Go.", "yes"]
 
     # The same words, typed anew, are a new message. An edit ends the promise that it will not be done twice.
