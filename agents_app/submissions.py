@@ -57,7 +57,7 @@ def once(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
             claimed.delete()
             raise
         if response.has_header("Location"):
-            told = [*_pending_messages(request), _message(_REPEATED)]
+            told = [*_pending_messages(request), _message(messages.INFO, _REPEATED)]
             claimed.update(answer={"location": response["Location"], "messages": told})
         elif getattr(response, _ACTED, False):
             claimed.update(answer=_notice(_REPEATED))
@@ -106,11 +106,11 @@ def _claim(key: str) -> JSONObject | None:
 
 
 def _notice(text: str) -> JSONObject:
-    return {"location": "", "messages": [_message(text)]}
+    return {"location": "", "messages": [_message(messages.WARNING, text)]}
 
 
-def _message(text: str) -> JSONObject:
-    return {"level": messages.WARNING, "text": text, "is_html": False}
+def _message(level: int, text: str) -> JSONObject:
+    return {"level": level, "text": text, "is_html": False}
 
 
 def _pending_messages(request: HttpRequest) -> list[JSONObject]:

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.contrib.auth.decorators import login_required
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
+from django.db import transaction
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.middleware.csrf import CsrfViewMiddleware
 from django.shortcuts import render
@@ -69,7 +70,8 @@ def form(*, has_page: bool = False) -> Callable[[View], View]:
                 return refuse(request, 413, "This is too much to send", f"{excess} Nothing was done.")
             return checked(request, *args, **kwargs)
 
-        exempt: View = csrf_exempt(never_cache(guarded))
+        # `submissions.once` applies ATOMIC_REQUESTS itself, after it has committed its claim.
+        exempt: View = transaction.non_atomic_requests(csrf_exempt(never_cache(guarded)))
         return exempt
 
     return decorate

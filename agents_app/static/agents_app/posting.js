@@ -10,8 +10,6 @@ const SLOWEST_UPLOAD_BYTES_PER_MS = 20;
 const KEPT = "What you typed is still here.";
 const IN_DOUBT = `so this may not have been done. ${KEPT} It is safe to send it again unchanged: it will not be done twice.`;
 const CHANGED = "You have changed this, so it now counts as new. Your earlier try may have been done, so check before you send it.";
-// Part of the warning with which submissions.py answers a repeat. Unlike the others, it means that the form has acted.
-const REPEATED = "acted only the first time";
 const problem = document.getElementById("problem");
 // The forms whose last post may or may not have acted.
 const inDoubt = new WeakSet();
@@ -47,8 +45,8 @@ function refusal(form, response, page) {
     const advice = inDoubt.delete(form) ? "Your earlier try may have been done, so check before you send it again." : "Send it again.";
     return `Nothing was done, because you have logged in again since this page was opened. ${KEPT} ${advice}`;
   }
-  // A redirect means that the form has acted, unless it leads back with another warning or the next page fails.
-  if (response.ok && response.redirected && (!said || said.includes(REPEATED))) return "";
+  // A redirect means that the form has acted, unless it leads back with a warning or the next page fails.
+  if (response.ok && response.redirected && !said) return "";
   if (response.redirected || response.ok || response.status >= 500 || response.status === 408) {
     inDoubt.add(form);
     const cause = response.ok ? "The server's answer was not understood," : `The server is not answering properly (HTTP ${response.status}),`;
@@ -109,7 +107,7 @@ export function postInPlace(listener) {
     setBusy(form, true);
     const { url, page, refused } = await post(form, body);
     if (refused) tell(refused);
-    else tell(warningsOn(page), "info");
+    else tell(page.querySelector("#problem .info")?.textContent, "info");
     if (!refused) inDoubt.delete(form);
     // The form stays busy until the next page has come.
     if (!refused && !listener.isThisPage(page)) return location.assign(url);
