@@ -9,7 +9,6 @@ from uuid import UUID
 from django import forms
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
-from django.utils.text import smart_split, unescape_string_literal
 
 from .models import ModelCall, Run
 
@@ -17,6 +16,8 @@ LONGEST_SEARCH = 500
 _MOST_WORDS = 10
 # An id or at least its first 8 digits, also after the agent's name as lists show it, or inside a link.
 _ID = re.compile(r"(?<![\w-])[0-9a-f]{8}(?:-?[0-9a-f]){0,24}(?!-?\w)", re.IGNORECASE)
+# A quote opens a phrase only at the start of a word, so that an apostrophe does not.
+_WORD = re.compile(r"""(["'])(.+?)\1(?!\S)|(\S+)""")
 
 
 def search(runs: QuerySet[Run], text: str) -> QuerySet[Run]:
@@ -30,9 +31,7 @@ def search(runs: QuerySet[Run], text: str) -> QuerySet[Run]:
         named |= Q(pk__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
     if runs.filter(named).exists():
         return runs.filter(named)
-    for word in list(smart_split(text))[:_MOST_WORDS]:
-        if len(word) > 1 and word[0] == word[-1] and word[0] in "\"'":
-            word = unescape_string_literal(word)
+    for word in [phrase or plain for _, phrase, plain in _WORD.findall(text)][:_MOST_WORDS]:
         stored = json.dumps(word, ensure_ascii=False)[1:-1]  # The task and the message are kept as JSON text.
         runs = runs.filter(
             Q(agent__icontains=word)

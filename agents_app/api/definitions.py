@@ -190,9 +190,6 @@ class _Definitions(View):
             raise InvalidRequest("is_active must be true or false.")  # An entry would take null for "left out".
         keys = switches.GROUP_KEYS if self.model is AgentDefinition else ()
         cleared = [key for key in keys if self._entry().get(key, ()) is None]
-        if cleared and (stored := self.model.objects.filter(name=self.kwargs.get("name")).first()):
-            # A file cannot clear these. Import them as they are, or the import would warn that they stay.
-            entry |= {key: names for key, names in switches.of(stored).items() if key in cleared}
         report = importing.load_for(self.request.user, self.document(entry), note=stamps.THROUGH_THE_API)
         row = self.model.objects.filter(name=entry["name"])
         for key in cleared:

@@ -66,8 +66,8 @@ def _load(loader: "_Loader", check: bool, note: str) -> Report:
 
 class _Loader(Saver):
     def __init__(self, file: DefinitionFile, user: Any, *, is_file: bool) -> None:
-        super().__init__(user)
-        self.file, self.is_file = file, is_file
+        super().__init__(user, is_file=is_file)
+        self.file = file
 
     def load(self) -> Report:
         self.report.warnings += self.file.warnings

@@ -25,7 +25,7 @@ def made(llm, agent, settings):
     llm.script(use("child", task="Part"), "Done.", model="boss")
     spare = {"provider": "anthropic", "model": "claude-haiku-4-5"}
     found = {
-        "failed": runs.run(agent(model="gpt-4o"), "Größe of order 20260314"),
+        "failed": runs.run(agent(model="gpt-4o"), "Größe of John's order 20260314, can't"),
         "fell back": runs.run(agent("careful", model="gpt-4o", fallbacks=[spare]), "Go"),
         "parent": runs.run(agent("boss", delegations=[delegate_to(agent("child", model="qwen3:8b"))]), "Go"),
     }
@@ -68,6 +68,7 @@ def test_the_admin_and_the_api_find_the_same_runs_by_error_model_and_words(admin
         ("q", "openai:gpt-4o", {"failed", "fell back"}),
         ("q", "anthropic", {"fell back"}),
         ("q", '"', {"failed"}),
+        ("q", "can't order John's", {"failed"}),
         ("q", "%", set()),
     ):
         assert listed(admin_client, made, **{key: value}) == expected, value

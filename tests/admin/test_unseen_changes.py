@@ -148,3 +148,17 @@ def test_a_deleted_row_that_no_form_can_add_is_shown_as_text(admin_client):
         each.delete()
         said = text_of(admin_client.post(url, {**opened, "name": "mine"}))
         assert ("cannot be added with a form" in said, "Name: mine" in said, "Saving" in said) == (True, True, False)
+
+
+def test_a_preview_of_python_code_that_has_no_row_yet_is_confirmed(admin_client, agent, llm):
+    agent("coded")
+    path, text = (
+        "/admin/agents_app/delegationbackend/import/",
+        'python_agents = [{ name = "coded", is_active = false }]',
+    )
+    stamp = admin_client.post(path, {"text": text}).context["form"].initial["previewed"]
+    # PostgreSQL does not reuse the ids of a preview. This makes SQLite move on too.
+    AgentDefinition.objects.create(name="other")
+
+    assert admin_client.post(path, {"text": text, "previewed": stamp, "save": "1"}).status_code == 302
+    assert not AgentDefinition.objects.get(name="coded").is_active

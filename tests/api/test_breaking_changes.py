@@ -15,3 +15,9 @@ def test_a_change_that_would_stop_a_user_is_a_conflict_that_names_it(api, person
     error = refused.json()["error"]
     assert (refused.status_code, error["code"], '"boss"' in error["message"]) == (409, "breaks_users", True)
     assert DelegationBackend.objects.get().provider == ""
+
+
+def test_a_patch_is_not_warned_of_the_keys_that_it_leaves_out(api, person, load, llm):
+    load('agents = [{ name = "clerk", is_active = false }]')
+    saved = api(person(is_superuser=True)).patch("/api/v1/agents/clerk/", {"description": "Files things."}).json()
+    assert (saved["is_active"], saved["warnings"]) == (False, [])

@@ -26,6 +26,21 @@ def test_saving_after_back_undoes_nothing(demo, page, inspect):
     pay = demo.api.get("tools/pay/").json()
     assert (pay["description"], pay["is_active"], pay["definition"]["requires_approval"]) == ("Mine", False, True)
 
+    visit(page, demo, "tooldefinition", "pay")
+    page.get_by_label("Is active").evaluate("box => box.click()")
+    save(page)
+    expect(page.get_by_text("was changed successfully")).to_be_visible()
+    assert demo.api.patch("tools/pay/", json={"is_active": False}).status_code == 200
+    page.go_back()
+    expect(page.locator(".stale")).to_contain_text("not put back")
+    expect(page.get_by_label("Is active")).not_to_be_checked()
+
+    visit(page, demo, "tooldefinition", "find_order")
+    page.get_by_role("button", name="Remove").first.click()
+    leave(page)
+    page.go_back()
+    expect(page.locator(".stale")).to_contain_text("The removal of a row")
+
     visit(page, demo, "agentdefinition", "boss")
     page.get_by_label("Instructions:").fill("Be kind.")
     page.locator("#id_tools").get_by_label("pay").check()

@@ -24,9 +24,9 @@ class Preview:
 
 def attempt(user: Any, data: JSONObject, name: str, *, save: bool, previewed: str) -> Preview:
     """Import the file, and undo that unless `save` is set and the stamp is `previewed`. A script sends no stamp."""
+    lookup.mirror_python()  # Before the rollback, or these rows would have other ids, and another stamp, each time.
     with transaction.atomic():
         with dependents.protected():  # Its lock is held until the outer transaction ends.
-            lookup.mirror_python()
             before = _stored()
         report = importing.load_for(user, data, name=name, note=f"Imported {name}")
         after = _stored()

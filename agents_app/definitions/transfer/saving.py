@@ -26,7 +26,8 @@ class Report:
 
 
 class Saver:
-    def __init__(self, user: Any) -> None:
+    def __init__(self, user: Any, *, is_file: bool) -> None:
+        self.is_file = is_file
         self.user = user
         """None for a management command, which needs no permission."""
         self.report = Report()

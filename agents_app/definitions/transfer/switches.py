@@ -56,7 +56,7 @@ def apply(saver: Saver, file: DefinitionFile, label: str, entry: Any, row: Any) 
         for key in GROUP_KEYS:
             if (names := getattr(entry, key)) is not None:
                 _set_groups(saver, label, row, key, _groups(file, names))
-    if kept := [key for key in of(row) if getattr(entry, key) is None]:
+    if saver.is_file and (kept := [key for key in of(row) if getattr(entry, key) is None]):
         stays = "It stays switched off." if "is_active" in kept else "The stored setting stays."
         saver.report.warnings.append(f"{label}: the file leaves out {' and '.join(kept)}. {stays}")
 

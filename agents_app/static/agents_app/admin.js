@@ -127,27 +127,34 @@ addEventListener("DOMContentLoaded", () => {
     const left = performance.getEntriesByType("navigation")[0]?.type === "back_forward" && history.state?.definition;
     const lost = [];
     let present = inputs();
-    for (const { key, label, was, text } of left?.edits ?? []) {
+    for (const { key, label, was, text, words } of left?.edits ?? []) {
       const input = present.get(key);
       if (input && textOf(input).trim() === text.trim()) continue;
-      if (input && (shown.get(key) ?? "") === was && (!isInRow(key) || left.rows === rows)) {
+      // An edit that was sent may have been saved, and since undone on purpose.
+      if (input && !left.wasSent && (shown.get(key) ?? "") === was && (!isInRow(key) || left.rows === rows)) {
         input[isBox(input) ? "checked" : "value"] = text;
         input.dispatchEvent(new Event("change", { bubbles: true }));
         if (input.matches("select")) present = inputs(); // A choice can bring other inputs.
-      } else lost.push(make("span", {}, `${label}: ${text || "cleared"}`));
+      } else lost.push(make("span", {}, `${label}: ${words || "cleared"}`));
     }
+    if (left?.hasRemoved && (!left.wasSent || left.rows === rows)) lost.push(make("span", {}, "The removal of a row"));
     if (lost.length) {
       const note = "This form shows what is saved now, so these edits of yours were not put back:";
       definition.prepend(make("section", { className: "stale", role: "status" }, make("p", { className: "caution" }, note), make("pre", { className: "diff" }, ...lost)));
     }
+    let wasSent = false;
+    const wordsOf = (input) => (input.matches("select") ? input.selectedOptions[0]?.text : textOf(input));
     const remember = () => {
-      const edits = [...inputs()]
+      const now = inputs();
+      const hasRemoved = [...shown.keys()].some((key) => isInRow(key) && !now.has(key));
+      const edits = [...now]
         .map(([key, input]) => ({ key, input, was: shown.get(key) ?? "", text: textOf(input) }))
         .filter(({ input, was, text }) => input.type !== "hidden" && text !== was)
-        .map(({ input, ...edit }) => ({ ...edit, label: input.labels[0]?.innerText.trim().split(/:?\n|:$/)[0] || input.name }));
-      history.replaceState({ definition: { rows, edits } }, "");
+        .map(({ input, ...edit }) => ({ ...edit, words: wordsOf(input), label: input.labels[0]?.innerText.trim().split(/:?\n|:$/)[0] || input.name }));
+      history.replaceState({ definition: { rows, edits, wasSent, hasRemoved } }, "");
     };
     definition.addEventListener("change", remember);
+    definition.addEventListener("submit", () => (wasSent = true));
     addEventListener("beforeunload", remember); // Text that still has the focus has sent no change.
   }
 
