@@ -30,12 +30,14 @@ from .outputs import Shape, value
 from .preconditions import ETAG, FAILED, IF_MATCH
 
 _ENTRY = "As in a definition file. Null for Python code, and without the permission to view it."
+_WARNINGS = "Only in the answer to a write: what did not stop it, but may need attention."
 
 
 class _Definition(Shape):
     name = s.CharField()
     description = s.CharField()
     definition = s.SerializerMethodField(help_text=_ENTRY)
+    warnings = s.ListField(child=s.CharField(), required=False, help_text=_WARNINGS)
 
     @extend_schema_field({"type": ["object", "null"]})
     def get_definition(self, row: Any) -> JSONObject | None:
@@ -79,22 +81,6 @@ class SavedBackend(_Definition):
     model = s.CharField()
     options = s.DictField()
     fallbacks = s.ListField()
-
-
-class _Written(Shape):
-    warnings = s.ListField(child=s.CharField(), help_text="What did not stop the write, but may need attention.")
-
-
-class WrittenAgent(_Written, Agent):
-    pass
-
-
-class WrittenTool(_Written, Tool):
-    pass
-
-
-class WrittenBackend(_Written, SavedBackend):
-    pass
 
 
 class _Definitions(View):
@@ -214,16 +200,16 @@ def _with_warnings(saved: Response, outcome: dependents.Outcome) -> Response:
     return saved
 
 
-def _described(noun: str, shape: Any, written: Any, entry: Any, example: JSONObject) -> Any:
+def _described(noun: str, shape: Any, entry: Any, example: JSONObject) -> Any:
     body = {"application/json": entry}
     return extend_schema_view(
         list=route(f"List {noun}s", {200: page_of(shape)}, *PAGING),
         retrieve=route(f"Read one {noun}", {200: shape}, ETAG),
-        create=route(f"Create one {noun}", {201: written, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
-        update=route(f"Replace one {noun}", {200: written, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
+        create=route(f"Create one {noun}", {201: shape, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
+        update=route(f"Replace one {noun}", {200: shape, **FAILED}, ETAG, IF_MATCH, body=body, example=example),
         partial_update=route(
             f"Change some keys of one {noun}. Null resets a key",
-            {200: written, **FAILED},
+            {200: shape, **FAILED},
             ETAG,
             IF_MATCH,
             body={"application/json": {"type": "object"}},
@@ -238,7 +224,7 @@ def _described(noun: str, shape: Any, written: Any, entry: Any, example: JSONObj
     )
 
 
-@_described("agent", Agent, WrittenAgent, AgentEntry, {"name": "greeter", "instructions": "Greet the customer."})
+@_described("agent", Agent, AgentEntry, {"name": "greeter", "instructions": "Greet the customer."})
 class Agents(_Definitions):
     model, shape, section = AgentDefinition, Agent, "agents"
 
@@ -252,11 +238,7 @@ class Agents(_Definitions):
 
 
 @_described(
-    "tool",
-    Tool,
-    WrittenTool,
-    FileTool,
-    {"name": "count_orders", "connection": "shop", "sql": "SELECT count(*) FROM orders"},
+    "tool", Tool, FileTool, {"name": "count_orders", "connection": "shop", "sql": "SELECT count(*) FROM orders"}
 )
 class Tools(_Definitions):
     model, shape, section = ToolDefinition, Tool, "tools"
@@ -274,6 +256,6 @@ class Tools(_Definitions):
         return {"tools": [entry], "connections": saved}
 
 
-@_described("backend", SavedBackend, WrittenBackend, BackendEntry, {"name": "cheap", "provider": "fast"})
+@_described("backend", SavedBackend, BackendEntry, {"name": "cheap", "provider": "fast"})
 class Backends(_Definitions):
     model, shape, section = DelegationBackend, SavedBackend, "delegation_backends"
