@@ -6,9 +6,15 @@ import httpx2
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.loopback import Raw, until
+
 TOOL = """
 backend.base_url = "%s"
 tools = [{ name = "pay", method = "POST", path = "/" }]
+"""
+WEBHOOK = """
+from agents_app.models import Webhook
+Webhook.objects.create(name="The order system of the warehouse", url="%s", secret="${AGENTS_SECRET_HOOK}")
 """
 pytestmark = pytest.mark.timeout(400)
 
@@ -123,3 +129,29 @@ def test_trials_and_actions_on_runs(demo, page, visit, double_click, inspect):
     page.get_by_role("button", name="Go").click()
     double_click("Yes, resume 1 run")
     expect(page.locator(".messagelist li")).to_contain_text(["Resumed: 0 of 1.", "budget"])
+
+
+@pytest.fixture
+def receiver(site, loopback):
+    site.environment["AGENTS_SECRET_HOOK"] = f"whsec_{'a' * 44}"
+    return loopback()
+
+
+def test_sending_a_delivery_again(receiver, demo, page, visit, double_click, inspect):
+    demo.manage("shell", "-c", WEBHOOK % receiver.url)
+    demo.wait(demo.start("shop_support", "Where is order 7?"))
+    until(lambda: receiver.requests)
+    delivered = receiver.requests[0].headers["webhook-id"]
+    receiver.handle = lambda seen: Raw(status=200 if seen.headers["webhook-id"] == delivered else 503)
+    demo.wait(demo.start("shop_support", "Please refund order 43."), ["waiting"])
+    until(lambda: visit("delivery") or page.get_by_role("cell", name="Retrying").count())
+    inspect("deliveries")
+    assert page.locator(".results").evaluate("box => box.scrollWidth <= box.clientWidth")
+
+    page.locator(f"[value='{delivered}']").check()
+    page.get_by_label("Action:").select_option("send_again")
+    page.get_by_role("button", name="Go").click()
+    double_click("Yes, send 1 webhook delivery")
+    expect(page.get_by_text("Queued to be sent again: 1 of 1.")).to_be_visible()
+    expect(history(visit, page, "delivery", delivered[:8])).to_have_count(1)
+    until(lambda: sum(seen.headers["webhook-id"] == delivered for seen in receiver.requests) == 2)
