@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from .test_editing import TEAM, definition, save, visit
 
+WITHOUT_BEFOREUNLOAD = "addEventListener('beforeunload', (event) => event.stopImmediatePropagation(), true)"
 pytestmark = pytest.mark.timeout(400)
 
 
@@ -28,11 +29,13 @@ def test_saving_after_back_undoes_nothing(demo, page, inspect):
 
     visit(page, demo, "tooldefinition", "pay")
     page.get_by_label("Is active").evaluate("box => box.click()")
+    page.evaluate(WITHOUT_BEFOREUNLOAD)
     save(page)
     expect(page.get_by_text("was changed successfully")).to_be_visible()
     assert demo.api.patch("tools/pay/", json={"is_active": False}).status_code == 200
     page.go_back()
-    expect(page.locator(".stale")).to_contain_text("not put back")
+    for said in ("already sent these edits, so they were not put back", "Is active: ticked"):
+        expect(page.locator(".stale")).to_contain_text(said)
     expect(page.get_by_label("Is active")).not_to_be_checked()
 
     visit(page, demo, "tooldefinition", "find_order")

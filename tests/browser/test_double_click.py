@@ -34,7 +34,8 @@ def double_click(page):
             route.continue_()
 
         page.route("**/admin/**", send_twice)
-        with page.expect_navigation():
+        page.wait_for_load_state()
+        with page.expect_event("load"):  # A form that notes its edits in the history would count as a navigation.
             page.get_by_role("button", name=name, exact=True).dblclick()
         dropped[0].join()
         page.unroute("**/admin/**")

@@ -139,22 +139,29 @@ addEventListener("DOMContentLoaded", () => {
     }
     if (left?.hasRemoved && (!left.wasSent || left.rows === rows)) lost.push(make("span", {}, "The removal of a row"));
     if (lost.length) {
-      const note = "This form shows what is saved now, so these edits of yours were not put back:";
+      const note = left.wasSent
+        ? "You have already sent these edits, so they were not put back. This form shows what is saved now."
+        : "This form shows what is saved now, so these edits of yours were not put back:";
       definition.prepend(make("section", { className: "stale", role: "status" }, make("p", { className: "caution" }, note), make("pre", { className: "diff" }, ...lost)));
     }
     let wasSent = false;
     const wordsOf = (input) => (input.matches("select") ? input.selectedOptions[0]?.text : textOf(input));
+    // A label in a closed section has no innerText.
+    const labelOf = ({ labels: [label], name }) => (label?.innerText || label?.textContent || name).trim().split(/:?\n|:$/)[0];
     const remember = () => {
       const now = inputs();
       const hasRemoved = [...shown.keys()].some((key) => isInRow(key) && !now.has(key));
       const edits = [...now]
         .map(([key, input]) => ({ key, input, was: shown.get(key) ?? "", text: textOf(input) }))
         .filter(({ input, was, text }) => input.type !== "hidden" && text !== was)
-        .map(({ input, ...edit }) => ({ ...edit, words: wordsOf(input), label: input.labels[0]?.innerText.trim().split(/:?\n|:$/)[0] || input.name }));
+        .map(({ input, ...edit }) => ({ ...edit, words: wordsOf(input), label: labelOf(input) }));
       history.replaceState({ definition: { rows, edits, wasSent, hasRemoved } }, "");
     };
     definition.addEventListener("change", remember);
-    definition.addEventListener("submit", () => (wasSent = true));
+    definition.addEventListener("submit", () => {
+      wasSent = true;
+      remember(); // Some phone browsers send no beforeunload.
+    });
     addEventListener("beforeunload", remember); // Text that still has the focus has sent no change.
   }
 
