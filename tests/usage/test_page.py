@@ -112,6 +112,12 @@ def test_latency_is_of_the_runs_that_succeeded(admin_client, transactional_db):
     assert [table(admin_client)["a"][title].text for title in ("Mean latency", "Slowest")] == ["3.0 s", "5.0 s"]
 
 
+def test_durations_add_up_to_the_same_figure_in_any_order(admin_client, transactional_db):
+    for agent, seconds in (("a", 0.1), ("a", 0.2), ("b", 0.6)):
+        LedgerLine.objects.create(day=query.today(), agent=agent, runs=1, succeeded=1, seconds=seconds)
+    assert admin_client.get(PAGE).context["total"].seconds == 0.9
+
+
 def test_spend_on_a_run_from_before_the_period_leads_to_that_run(admin_client, llm, agent, days_ago, woken):
     days_ago(40)
     run = runs.start(agent(), "Go")
