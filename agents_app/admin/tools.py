@@ -72,8 +72,10 @@ class ToolAdmin(MirroringAdmin):
         may_import_api = self.has_add_permission(request) and can_connect
         return super().changelist_view(request, {"may_import_api": may_import_api, **(extra_context or {})})
 
-    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        actions = super().get_actions(request, *args, **kwargs)
+    def get_actions(self, request: HttpRequest, action_location: Any = None) -> Any:
+        # Django 6.1 looks for this parameter by name. Earlier versions do not take it.
+        located = {} if action_location is None else {"action_location": action_location}
+        actions = super().get_actions(request, **located)
         unconnected = ToolDefinition.objects.filter(connection=None).exclude(kind=lookup.PYTHON)
         if not (access.can_view(request.user, Connection) or unconnected.exists()):
             actions.pop("export", None)  # An export holds the tool's connection.
