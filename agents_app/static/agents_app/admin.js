@@ -147,7 +147,7 @@ addEventListener("DOMContentLoaded", () => {
     let wasSent = false;
     const wordsOf = (input) => (input.matches("select") ? input.selectedOptions[0]?.text : textOf(input));
     // A label in a closed section has no innerText.
-    const labelOf = ({ labels: [label], name }) => (label?.innerText || label?.textContent || name).trim().split(/:?\n|:$/)[0];
+    const labelOf = ({ labels: [label], ariaLabel, name }) => (label?.innerText || label?.textContent || ariaLabel || name).trim().split(/:?\n|:$/)[0];
     const remember = () => {
       const now = inputs();
       const hasRemoved = [...shown.keys()].some((key) => isInRow(key) && !now.has(key));
