@@ -41,15 +41,13 @@ class Figures:
     output_tokens: int = 0
     known_cost: Decimal = Decimal(0)
 
-    def __post_init__(self) -> None:
-        # Durations are whole microseconds. Rounding keeps their sum the same in whatever order they were added.
-        self.seconds = round(self.seconds, 6)
-
     def add(self, other: "Figures") -> None:
         slowest = max(self.slowest, other.slowest)
         for name in _FIGURES:
             setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.seconds, self.slowest = round(self.seconds, 6), slowest
+        self.slowest = slowest
+        # Durations are whole microseconds. Rounding keeps their sum the same in whatever order they were added.
+        self.seconds = round(self.seconds, 6)
 
     @property
     def cost(self) -> Decimal | None:
