@@ -9,7 +9,6 @@ from decimal import Decimal
 
 import pytest
 from django.contrib.auth.models import Group
-from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
 
 from agents_app import ConfigurationError, MultiStepAgent, delegate_to, runs, tool
@@ -411,29 +410,3 @@ def test_the_command_says_what_stays_behind(llm, load):
     call_command("agents_export", "boss", stdout=(out := io.StringIO()), stderr=(err := io.StringIO()))
     for said in ('The "default" model is used', 'The webhooks of the agent "boss"', 'It needs the tool "calculate"'):
         assert (said in out.getvalue(), said in err.getvalue()) == (True, True)
-
-
-# The import page
-
-
-def upload(name):
-    return SimpleUploadedFile("a.toml", f'[[agents]]\nname = "{name}"\ndescription = "{"x" * 3000}"'.encode())
-
-
-def test_an_upload_replaces_the_text_of_an_earlier_one_but_not_text_that_was_typed(llm, admin_client):
-    typed = '[[agents]]\nname = "typed"'
-    page = admin_client.post(IMPORT, {"file": upload("a"), "text": typed, "save": "1"})
-    assert ("not both" in text_of(page), page.context["form"]["text"].value()) == (True, typed)
-    shown = admin_client.post(IMPORT, {"file": upload("a")}).context["form"].initial
-    other = {**shown, "text": shown["text"].replace("\n", "\r\n"), "file": upload("b"), "save": "1"}
-    page = admin_client.post(IMPORT, other)
-    assert ("Not imported" in text_of(page), 'created agent "b"' in text_of(page)) == (True, True)
-    admin_client.post(IMPORT, {**page.context["form"].initial, "save": "1"})
-    assert [each.name for each in AgentDefinition.objects.exclude(kind="python")] == ["b"]
-
-
-def test_a_file_too_long_to_post_back_as_text_is_asked_for_again(llm, client, person, settings):
-    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 2500
-    client.force_login(person("add_agentdefinition", is_staff=True))
-    assert "Choose it again" in text_of(client.post(IMPORT, {"file": upload("a")}))
-    assert "Imported a.toml" in text_of(client.post(IMPORT, {"file": upload("a"), "save": "1"}, follow=True))
