@@ -4,13 +4,14 @@ It is read again for each request and each time a worker claims a run, so change
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from django.conf import settings
+from django.utils.module_loading import import_string
 from pydantic import ConfigDict, Field, IPvAnyNetwork, field_validator
 
 from .core.llm.pace import RateLimits
@@ -47,6 +48,8 @@ class Config(Checked):
     database_aliases: tuple[str, ...] = ()
     allowed_networks: tuple[IPvAnyNetwork, ...] = ()
     oauth_token_hook: Any = None
+    account_hook: Any = None
+    api_key_hook: Any = None
     connectors: dict[str, Any] = {}
     mcp_servers: dict[str, Program] = {}
     mcp_wait_seconds: Seconds = 120
@@ -89,6 +92,12 @@ def cached() -> Iterator[None]:
         yield
     finally:
         _cached.reset(token)
+
+
+def hook(setting: Any) -> Callable[..., Any] | None:
+    """Return the function that a hook's setting holds, or names by its dotted path."""
+    found: Callable[..., Any] | None = import_string(setting) if isinstance(setting, str) else setting
+    return found
 
 
 def providers() -> dict[str, Provider]:

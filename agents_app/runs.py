@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
+from django.db.models import Model
+
 from .core.agents import MultiStepAgent
 from .core.backend import Backend
 from .core.budget import Budget
@@ -33,6 +35,9 @@ class _Options(TypedDict, total=False):
     budget: _Budget
     idempotency_key: str | None
     priority: Priority | None
+    account: str | None
+    about: Model | None
+    context: Mapping[str, Any] | None
 
 
 def start(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from urllib.parse import quote_plus, urlencode
 
 import httpx2
-from django.utils.module_loading import import_string
 
 from .. import conf
 from ..core.declared.connections import Auth, Service
@@ -104,7 +103,7 @@ def _users_token(service: Service, context: ToolContext) -> str:
     hook = conf.config().oauth_token_hook
     if hook is None and service.auth.required:
         raise ConfigurationError('oauth_passthrough needs AGENTS["OAUTH_TOKEN_HOOK"], which finds a user\'s token.')
-    ask = import_string(hook) if isinstance(hook, str) else hook
+    ask = conf.hook(hook)
     # Tell the hook which URL will get the token, so that it can refuse. Anyone who edits the connection can change that
     # URL.
     token = ask(context.user, conf.secrets().resolve(service.base_url)) if ask and context.user else None

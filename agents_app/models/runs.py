@@ -4,6 +4,8 @@ from decimal import Decimal
 from uuid import uuid4
 
 from django.conf import settings
+from django.contrib.contenttypes.fields import GenericForeignKey
+from django.contrib.contenttypes.models import ContentType
 from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Now
@@ -56,6 +58,12 @@ class Run(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="agent_runs")
     idempotency_key = models.CharField(max_length=64, blank=True, help_text="A digest of the owner and their key.")
     request_digest = models.CharField(max_length=64, blank=True)
+
+    account = models.CharField(max_length=200, blank=True, **defaulting_to(""), help_text="The host's key of a tenant.")
+    about_type = models.ForeignKey(ContentType, models.SET_NULL, null=True, related_name="+", db_index=False)
+    about_id = models.CharField(max_length=255, blank=True, **defaulting_to(""))
+    about = GenericForeignKey("about_type", "about_id")
+    context = JSONTextField(null=True, help_text="The server's values, for instructions and tools.")
 
     thread = models.CharField(max_length=64, blank=True, help_text="On a root: its conversation.")
     turn = models.PositiveIntegerField(default=0, help_text="Its place in the thread, from 1.")
@@ -133,6 +141,10 @@ class Run(models.Model):
         ]
         indexes = [
             models.Index(fields=["thread"], name="agents_run_thread"),
+            models.Index(fields=["account", "created_at"], condition=Q(account__gt=""), name="agents_run_account"),
+            models.Index(
+                fields=["about_type", "about_id"], condition=Q(about_type__isnull=False), name="agents_run_about"
+            ),
             models.Index(fields=["owner"], condition=Q(parent=None, finished_at=None), name="agents_run_active"),
             models.Index(fields=["status", "due_at"], condition=Q(due_at__isnull=False), name="agents_run_status_due"),
             models.Index(fields=_FAIR_ORDER, condition=Q(status="queued"), name="agents_run_queue"),

@@ -22,6 +22,7 @@ from ..definitions import pinning
 from ..definitions.compile import pinned_spec
 from ..models import Allowance, Run, Trial, TrialCase
 from ..runtime.control import cancel_resume, start
+from ..runtime.control.scope import Scope
 from ..runtime.infra import background
 from ..runtime.infra.db import release_connections, short_transaction
 from ..runtime.state import budgets
@@ -163,7 +164,9 @@ def _launch(
     task, given = ("", inputs) if inputs else (source.task, source.inputs)
     # Give it the source's owner, so that it is hidden from anyone who cannot see the source.
     values = {"backend_name": entrant["saved"], "owner_id": source.owner_id, "trial": trial}
-    run = start.build_run(spec, without_fallbacks(Backend.build(entrant["backend"])), pins, task, given, **values)
+    run = start.build_run(
+        spec, without_fallbacks(Backend.build(entrant["backend"])), pins, task, given, Scope.of(source), **values
+    )
     if not inputs:
         run.origin, run.origin_step, run.files = source, 1, source.files
 

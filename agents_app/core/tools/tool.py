@@ -54,6 +54,11 @@ class ToolContext:
     """The same on every attempt at one call. Pass it to services that can drop a repeated request."""
     deadline: float = field(default_factory=lambda: time.time() + DEFAULT_TIMEOUT)
     """When the run stops waiting for this call, as a Unix time."""
+    account: str = ""
+    about: Any = None
+    """The model instance that the run is about. None if there is none, or if it has been deleted."""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """The run's `context`, which the server chose and the model cannot change."""
 
     @property
     def seconds_left(self) -> float:

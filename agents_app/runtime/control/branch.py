@@ -13,6 +13,7 @@ from ..state import journal
 from ..state.policy import policy_of
 from ..state.transaction import Tree
 from . import start
+from .scope import Scope
 
 _LOST_VARIABLES = "The interpreter was restarted, so the variables of earlier blocks are gone."
 
@@ -31,7 +32,9 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
         pinned = pinning.reuse_pins(origin, chosen, limits)
     spec = pinned.specs[origin.agent]
     inputs = start.check_inputs(spec, origin.task, origin.inputs)
-    run = start.build_run(spec, chosen, pinned.pins, origin.task, inputs, backend_name=name, owner=owner)
+    run = start.build_run(
+        spec, chosen, pinned.pins, origin.task, inputs, Scope.of(origin), backend_name=name, owner=owner
+    )
     run.origin, run.origin_step, run.files = origin, len(steps), origin.files
     # Treat the copied steps as if the run were resumed after them. They count against no limit and do not run again.
     run.resumed_after = len(steps)

@@ -28,6 +28,7 @@ from ..infra import wakeups
 from ..infra.db import short_transaction
 from ..state import budgets, journal, ledger, run_states
 from ..state.transaction import Tree, locked
+from .scope import Scope
 
 MAX_REQUEST_CHARACTERS = 1_000_000
 
@@ -45,6 +46,9 @@ def start_run(
     thread: Any,
     files: Any,
     priority: Any,
+    account: Any,
+    about: Any,
+    context: Any,
 ) -> Run:
     """Validate the request, pin its agents, and queue a root run. A repeated idempotency key returns the first run."""
     task, inputs = _read_request(task, inputs)
@@ -53,6 +57,7 @@ def start_run(
         raise InvalidRequest(f'Unknown priority "{shorten(str(priority), 40)}". {suggest(priority, PRIORITIES)}')
     uploads = attachments.read_all(files)
     owner = user if getattr(user, "is_authenticated", False) else None
+    scope = Scope.read(owner, account, about, context)
     identity: dict[str, Any] = {}
     if idempotency_key:
         named = backend.to_dict() if isinstance(backend, Backend) else backend
@@ -69,7 +74,7 @@ def start_run(
     pinned = pinning.pin(source, backend, limits)
     spec = pinned.specs[source.name]
     inputs = check_inputs(spec, task, inputs)
-    run = build_run(spec, backend, pinned.pins, task, inputs, backend_name=backend_name, owner=owner, **identity)
+    run = build_run(spec, backend, pinned.pins, task, inputs, scope, backend_name=backend_name, owner=owner, **identity)
     run.priority = priority or spec.priority
     place = partial(conversations.next_turn, thread, spec.name, owner)
     try:
@@ -132,10 +137,12 @@ def _save(files: list[Attachment], tree: Tree) -> None:
         tree.insert(row)
 
 
-def build_run(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inputs: JSONObject, **values: Any) -> Run:
+def build_run(
+    spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, inputs: JSONObject, scope: Scope, **values: Any
+) -> Run:
     """Return an unsaved run, with its model chosen and its instructions rendered."""
     model = model_selection.select(agent_class(spec), backend, pins).model
-    rendered = instructions.render(spec.instructions, spec.name, inputs)
+    rendered = instructions.render(spec.instructions, spec.name, scope.template_values(inputs))
     return Run(
         id=uuid4(),
         agent=spec.name,
@@ -147,6 +154,7 @@ def build_run(spec: AgentSpec, backend: Backend, pins: JSONObject, task: str, in
         task=task,
         inputs=inputs,
         due_at=Now(),
+        **vars(scope),
         **values,
     )
 

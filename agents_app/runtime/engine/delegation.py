@@ -7,6 +7,7 @@ from ...core.errors import AgentsError, Failure, ToolError
 from ...definitions.compile import pinned_spec
 from ...models import Allowance, Run, ToolCall
 from ..control import start
+from ..control.scope import Scope
 from ..state import budgets, call_states
 from ..state.transaction import Tree
 from . import missing_code, switched_off
@@ -19,7 +20,13 @@ def build_child(claimed: ClaimedRun, call: ToolCall, delegation: Delegation) -> 
         spec = pinned_spec(claimed.pins["agents"][delegation.agent_name])
         task, inputs = delegation.brief(call.effective_arguments)
         return start.build_run(
-            spec, delegation.backend, claimed.pins, task, inputs, backend_name=delegation.backend_name
+            spec,
+            delegation.backend,
+            claimed.pins,
+            task,
+            inputs,
+            Scope.of(claimed.run),
+            backend_name=delegation.backend_name,
         )
     except AgentsError as error:
         if missing_code.is_cause_of(error.failure) and not claimed.is_inline:

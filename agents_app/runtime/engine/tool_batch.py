@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from copy import deepcopy
 from functools import partial
 
 from django.core.exceptions import ObjectDoesNotExist
@@ -31,7 +32,7 @@ class Attempt:
 
     def __init__(self, claimed: ClaimedRun, call: ToolCall, timeout: float) -> None:
         self.claimed, self.call, self.tool, self.timeout = claimed, call, claimed.tool(call), timeout
-        self.number, self.user = call.attempts, claimed.user
+        self.number, self.user, self.about = call.attempts, claimed.user, claimed.run.about
         self.outcome: JSONObject | None = None
         self.done = threading.Event()
         self._lock = threading.Lock()
@@ -78,8 +79,16 @@ class Attempt:
                 self._deliver(outcome)
 
     def _call(self) -> JSONObject:
-        run_id, deadline = str(self.claimed.run.pk), time.time() + self.timeout
-        context = ToolContext(user=self.user, run_id=run_id, idempotency_key=str(self.call.pk), deadline=deadline)
+        run = self.claimed.run
+        context = ToolContext(
+            user=self.user,
+            run_id=str(run.pk),
+            idempotency_key=str(self.call.pk),
+            deadline=time.time() + self.timeout,
+            account=run.account,
+            about=self.about,
+            values=deepcopy(run.context or {}),
+        )
         return call_tool(self.tool, self.call.effective_arguments, context)
 
     def _deliver(self, outcome: JSONObject) -> None:
