@@ -1,6 +1,6 @@
 """Whom a run is for and what it is about. The server chooses both, and children, branches and trials inherit them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from django.contrib.contenttypes.models import ContentType
@@ -9,6 +9,7 @@ from django.db.models import Model
 from ...core.errors import InvalidRequest, shorten
 from ...core.jsonvalues import JSONObject, dumps, jsonable
 from ...models import Run
+from ..history import conversations
 from ..state import account_keys
 
 MAX_CONTEXT_CHARACTERS = 100_000
@@ -24,10 +25,17 @@ class Scope:
     context: JSONObject | None = None
 
     @classmethod
-    def read(cls, owner: Any, account: Any, about: Any, context: Any) -> Self:
-        """Check the arguments of a start."""
-        key = account_keys.of_user(owner) if account is None else account_keys.read(account)
-        return cls(account=key, context=_read_context(context), **({} if about is None else about_columns(about)))
+    def read(cls, owner: Any, account: Any, about: Any, context: Any, thread: Any = None) -> Self:
+        """Check the arguments of a start. A later turn of a thread keeps from the last turn what it does not name."""
+        last = conversations.last_turn(thread, owner)
+        scope = cls.of(last) if last else cls()
+        if account is not None:
+            scope = replace(scope, account=account_keys.read(account))
+        elif last is None:
+            scope = replace(scope, account=account_keys.of_user(owner))
+        if about is not None:
+            scope = replace(scope, **about_columns(about))
+        return scope if context is None else replace(scope, context=_read_context(context))
 
     @classmethod
     def of(cls, run: Run) -> Self:

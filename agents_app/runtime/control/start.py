@@ -26,7 +26,7 @@ from ...models import AgentDefinition, Allowance, Attachment, Run, Step
 from ..history import attachments, conversations
 from ..infra import wakeups
 from ..infra.db import short_transaction
-from ..state import budgets, journal, ledger, run_states
+from ..state import budgets, fair_order, journal, ledger, run_states
 from ..state.transaction import Tree, locked
 from .scope import Scope
 
@@ -57,15 +57,23 @@ def start_run(
         raise InvalidRequest(f'Unknown priority "{shorten(str(priority), 40)}". {suggest(priority, PRIORITIES)}')
     uploads = attachments.read_all(files)
     owner = user if getattr(user, "is_authenticated", False) else None
-    scope = Scope.read(owner, account, about, context)
+    scope = Scope.read(owner, account, about, context, thread)
+    # A repeat that names no account also matches a run from before the user had one.
+    accounts = {scope.account, ""} if account is None else {scope.account}
     identity: dict[str, Any] = {}
     if idempotency_key:
         named = backend.to_dict() if isinstance(backend, Backend) else backend
         identity["idempotency_key"] = _digest([owner.pk if owner else None, idempotency_key])
         contents = [(upload.media_type, upload.content) for upload in uploads]
         asked = [getattr(agent, "name", agent), task, inputs, named, limits and limits.to_dict(), thread, contents]
-        identity["request_digest"] = _digest([*asked, priority] if priority else asked)
-        if earlier := _earlier_run(**identity):
+        if priority:
+            asked.append(priority)
+        if about is not None:
+            asked.append({"about": [scope.about_type_id, scope.about_id]})
+        if context is not None:
+            asked.append({"context": scope.context})
+        identity["request_digest"] = _digest(asked)
+        if earlier := _earlier_run(accounts, **identity):
             return earlier
     check_active_run_limit(owner)
     source = lookup.find_agent(agent)
@@ -76,14 +84,14 @@ def start_run(
     inputs = check_inputs(spec, task, inputs)
     run = build_run(spec, backend, pinned.pins, task, inputs, scope, backend_name=backend_name, owner=owner, **identity)
     run.priority = priority or spec.priority
-    place = partial(conversations.next_turn, thread, spec.name, owner)
+    place = partial(conversations.next_turn, thread, spec.name, owner, scope.account)
     try:
         with attachments.uploaded(run.pk, attachments.checked(uploads)) as rows:
             run.files = [attachments.reference(row) for row in rows]
             return _create_turn(run, place, partial(create_root, run, pinned, limits, partial(_save, rows)))
     except IntegrityError:
         # A concurrent request may have taken this idempotency key.
-        if identity and (earlier := _earlier_run(**identity)):
+        if identity and (earlier := _earlier_run(accounts, **identity)):
             return earlier
         raise
 
@@ -118,7 +126,7 @@ def create_root(
 
     `fill` runs in the same transaction, before any worker can see the run.
     """
-    run.root_id, run.pins, run.lane = run.pk, pinned.pins, str(run.owner_id or "")
+    run.root_id, run.pins, run.lane = run.pk, pinned.pins, fair_order.lane_of(run)
     with short_transaction():
         pinning.store_versions(pinned.specs.values())
         run.save(force_insert=True)
@@ -200,8 +208,10 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(jsonable(value), sort_keys=True).encode()).hexdigest()
 
 
-def _earlier_run(idempotency_key: str, request_digest: str) -> Run | None:
+def _earlier_run(accounts: set[str], idempotency_key: str, request_digest: str) -> Run | None:
     run = Run.objects.filter(idempotency_key=idempotency_key).exclude(idempotency_key="").first()
     if run and run.request_digest != request_digest:
         raise Conflict("This idempotency key was already used for a different request.")
+    if run and run.account not in accounts:
+        raise Conflict("This idempotency key was already used for another account. Make the account part of the key.")
     return run

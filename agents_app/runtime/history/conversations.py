@@ -17,15 +17,30 @@ from ..state import journal
 THREAD_ID = "[A-Za-z0-9_.:-]{1,64}"
 
 
-def next_turn(thread: Any, agent: str, owner: Any) -> dict[str, Any]:
+def last_turn(thread: Any, owner: Any) -> Run | None:
+    """Return the thread's latest run, if it has one. Raise if the thread is someone else's."""
+    if thread is None:
+        return None
+    if not re.fullmatch(THREAD_ID, thread := str(thread)):
+        raise InvalidRequest("A thread's id is 1 to 64 letters, digits or _ . : - characters.")
+    needed = ("turn", "agent", "owner", "account", "about_type", "about_id", "context")
+    last = Run.objects.filter(thread=thread).order_by("turn").only(*needed).last()
+    if last and last.owner_id != getattr(owner, "pk", None):
+        raise InvalidRequest(f'The thread "{thread}" is not yours.', code="unknown_thread")
+    return last
+
+
+def next_turn(thread: Any, agent: str, owner: Any, account: str) -> dict[str, Any]:
     """Return the thread and the turn number for a new run. Without a thread, start a new one."""
     if thread is None:
         return {"thread": str(uuid4()), "turn": 1}
-    if not re.fullmatch(THREAD_ID, thread := str(thread)):
-        raise InvalidRequest("A thread's id is 1 to 64 letters, digits or _ . : - characters.")
-    last = Run.objects.filter(thread=thread).order_by("turn").only("turn", "agent", "owner").last()
-    if last and last.owner_id != getattr(owner, "pk", None):
-        raise InvalidRequest(f'The thread "{thread}" is not yours.', code="unknown_thread")
+    last = last_turn(thread := str(thread), owner)
+    if last and last.account != account:
+        raise InvalidRequest(
+            f'The thread "{thread}" is not this account\'s. A thread keeps the account of its first run, so begin '
+            "a new one.",
+            code="unknown_thread",
+        )
     if last and last.agent != agent:
         raise InvalidRequest(f'The thread "{thread}" is a conversation with "{last.agent}".')
     return {"thread": thread, "turn": last.turn + 1 if last else 1}

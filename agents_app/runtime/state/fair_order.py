@@ -1,8 +1,8 @@
 """The order in which waiting runs are served, whether they wait for a worker or for a turn at a provider.
 
-Priority comes first. Within a priority the lanes take turns, and a lane is one user's runs. Within a lane, trees that
-are under way come before new ones, and then the oldest first. Each query is a single step in an index, so the length
-of the queue does not matter.
+Priority comes first. Within a priority the lanes take turns, and a lane is one account's runs, or one user's that have
+no account. Within a lane, trees that are under way come before new ones, and then the oldest first. Each query is a
+single step in an index, so the length of the queue does not matter.
 """
 
 import time
@@ -66,6 +66,11 @@ class FairOrder:
         # Taking turns is not enough, because a lane with slow runs would end up with every slot.
         busy = dict(running().filter(lane__in=found).values_list("lane").annotate(Count("pk")))
         return sorted(found, key=lambda lane: busy.get(lane, 0))
+
+
+def lane_of(run: Run) -> str:
+    # The prefix keeps the account "7" apart from the user 7.
+    return f"account:{run.account}" if run.account else str(run.owner_id or "")
 
 
 def running() -> QuerySet[Run]:
