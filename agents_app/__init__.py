@@ -1,6 +1,6 @@
 """Durable LLM agents for Django.
 
-The public names are those below, `tasks.start_run`, and those of `asgi`, `runs`, `signals` and `testing`.
+The public names are those below, `tasks.start_run`, and those of `accounts`, `asgi`, `runs`, `signals` and `testing`.
 The rest is private.
 """
 

@@ -16,7 +16,7 @@ from django.utils import timezone
 from ..models import ModelCall, Run
 
 NO_BACKEND = "(none)"
-_NAMES = ("agent", "backend", "model", "error")
+_NAMES = ("agent", "backend", "account", "model", "error")
 
 
 class Counted(StrEnum):
@@ -46,6 +46,7 @@ class Scope:
     backend: str = ""
     model: str = ""
     error: str = ""
+    account: str = ""
 
     def query_string(self) -> str:
         """Return the list's parameters, all but `usage`, which takes a value of `Counted`."""
@@ -59,7 +60,7 @@ class Scope:
     def runs(self, runs: QuerySet[Run], counted: Counted) -> QuerySet[Run]:
         zone = timezone.get_default_timezone()
         start, end = (datetime.combine(day, time(), zone) for day in (self.since, self.until + timedelta(days=1)))
-        names = {"agent": self.agent, "backend_name": self.backend, "error_code": self.error}
+        names = {"agent": self.agent, "backend_name": self.backend, "error_code": self.error, "account": self.account}
         runs = runs.filter(**{column: "" if name == NO_BACKEND else name for column, name in names.items() if name})
         served = Concat("provider", Value(":"), "model")
         on_model = Q(served=self.model) if self.model else Q()

@@ -87,10 +87,12 @@ class Question:
     agent: str = ""
     purpose: str = ""
 
-    def lines(self, *, by_agent: bool = False) -> QuerySet[LedgerLine]:
+    def lines(self, by: By | None = None) -> QuerySet[LedgerLine]:
         """Return the fewest lines that add up to the answer."""
         if self.user.has_perm(access.SEE_ALL):
-            totals = Level.SITE if self.agent else Level.AGENT if by_agent else Level.MODEL
+            totals = Level.SITE if self.agent else Level.AGENT if by == By.AGENT else Level.MODEL
+            if by == By.ACCOUNT:
+                totals = Level.ACCOUNT
             lines = LedgerLine.objects.filter(level__in=[Level.ENTRY, totals])
         elif self.user.is_authenticated and self.user.is_active:
             lines = LedgerLine.objects.filter(owner=self.user.pk)
@@ -107,15 +109,13 @@ def rows(question: Question, by: By) -> list[Row]:
     """
     columns = {"runs": "model_runs" if by == By.MODEL else "runs", "known_cost": "cost"}
     sums = {f"sum_{name}": (Max if name == "slowest" else Sum)(columns.get(name, name)) for name in _FIGURES}
-    lines = question.lines(by_agent=by == By.AGENT)
-    # No run has an account.
-    groups = lines.values("purpose", *([] if by == By.ACCOUNT else [by.value])).annotate(**sums)
+    groups = question.lines(by).values("purpose", by.value).annotate(**sums)
     found: defaultdict[tuple[str, Purpose], Figures] = defaultdict(Figures)
     for group in groups:
         # A sum is below zero if a run is resumed whose failure a worker of the first release did not book.
         figures = Figures(**{name: max(group[f"sum_{name}"], getattr(Figures, name)) for name in _FIGURES})
         figures.known_cost = figures.known_cost.quantize(_SMALLEST_COST)  # SQLite adds in floating point.
-        purpose, key = Purpose(group["purpose"]), str(group.get(by.value, ""))
+        purpose, key = Purpose(group["purpose"]), str(group[by.value])
         if figures != Figures():
             found[OWN_LINES.get(purpose, key) if by == By.AGENT else key, purpose].add(figures)
     return [Row(key, purpose, figures) for (key, purpose), figures in sorted(found.items())]

@@ -6,6 +6,8 @@ from uuid import uuid4
 from django.conf import settings
 from django.db import models
 
+from .fields import defaulting_to
+
 
 class LedgerLine(models.Model):
     """Amounts to add to the usage of one day. Every figure is a sum of lines, so any number may share a key.
@@ -18,6 +20,7 @@ class LedgerLine(models.Model):
     class Level(models.TextChoices):
         ENTRY = "entry"
         OWNER = "owner"
+        ACCOUNT = "account"
         SITE = "site"
         AGENT = "agent"
         MODEL = "model"
@@ -27,17 +30,19 @@ class LedgerLine(models.Model):
         TRIAL = "trial"
         TRY_OUT = "try_out"
 
-    KEY = ("owner_id", "day", "purpose", "agent", "backend", "model", "error_code")
+    KEY = ("owner_id", "account", "day", "purpose", "agent", "backend", "model", "error_code")
     LEFT_OUT: dict[Level, dict[str, str | None]] = {
         Level.OWNER: {},
-        Level.SITE: {"owner_id": None},
-        Level.AGENT: {"owner_id": None, "backend": "", "model": "", "error_code": ""},
-        Level.MODEL: {"owner_id": None, "agent": ""},
+        Level.ACCOUNT: {"owner_id": None},
+        Level.SITE: {"owner_id": None, "account": ""},
+        Level.AGENT: {"owner_id": None, "account": "", "backend": "", "model": "", "error_code": ""},
+        Level.MODEL: {"owner_id": None, "account": "", "agent": ""},
     }
     """For each level of totals, the parts of the key that it adds up over and leaves empty."""
     SUMS = (
         *("runs", "model_runs", "succeeded", "failed", "seconds"),
         *("requests", "unpriced", "input_tokens", "output_tokens", "cost"),
+        *("estimated_tokens", "estimated_cost"),
     )
 
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
@@ -46,6 +51,7 @@ class LedgerLine(models.Model):
     owner = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", db_constraint=False, db_index=False
     )
+    account = models.CharField(max_length=200, blank=True, **defaulting_to(""))
     day = models.DateField(help_text="In the site's time zone: when the request was made, or the run was started.")
     purpose = models.CharField(max_length=8, choices=Purpose, default=Purpose.RUN)
     agent = models.CharField(max_length=64, blank=True)
@@ -64,6 +70,9 @@ class LedgerLine(models.Model):
     input_tokens = models.BigIntegerField(default=0)
     output_tokens = models.BigIntegerField(default=0)
     cost = models.DecimalField(max_digits=28, decimal_places=10, default=Decimal(0))
+    # For requests whose usage was never reported. Only an account's limit counts these, and no report does.
+    estimated_tokens = models.BigIntegerField(**defaulting_to(0))
+    estimated_cost = models.DecimalField(max_digits=28, decimal_places=10, **defaulting_to(Decimal(0)))
 
     class Meta:
         default_permissions = ()
@@ -71,6 +80,7 @@ class LedgerLine(models.Model):
             models.Index(fields=["level", "day"], name="agents_ledger_level"),
             models.Index(fields=["level", "agent", "day"], name="agents_ledger_agent"),
             models.Index(fields=["owner", "day"], name="agents_ledger_owner"),
+            models.Index(fields=["account", "level", "day"], name="agents_ledger_account"),
         ]
 
     def __str__(self) -> str:

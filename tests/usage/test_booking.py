@@ -263,7 +263,8 @@ def test_the_migration_books_what_the_runtime_would_have(llm, agent, person, adm
         for name in ("seconds", "slowest") if isinstance(row, tuple) else ():
             row[2][name] = pytest.approx(row[2][name], abs=0.01)
     LedgerLine.objects.all().delete()
-    import_module("agents_app.migrations.0011_ledger").fill(apps, connection.schema_editor())
+    for name in ("0011_ledger", "0013_ledger_accounts"):
+        import_module(f"agents_app.migrations.{name}").fill(apps, connection.schema_editor())
     assert report() == booked
     assert booked[0] == [("authentication", 1)]
 
@@ -278,6 +279,7 @@ def test_a_site_without_workers_folds_its_entries(llm, agent, person):
     runs.run(agent(), "Go")
     assert Counter(LedgerLine.objects.values_list("level", flat=True)) == {
         "owner": 3,
+        "account": 4,
         "site": 4,
         "agent": 4,
         "model": 2,
@@ -296,7 +298,7 @@ def test_folds_at_once_never_change_a_figure(admin_user, person, monkeypatch):
     assert (seen, LedgerLine.objects.filter(level="entry").count()) == ({(600, 4200, 60)}, 0)
     entries(3, owner)
     ledger_totals.settle()
-    assert sorted(LedgerLine.objects.values_list("requests", flat=True)) == [*[201] * 9, 603]
+    assert sorted(LedgerLine.objects.values_list("requests", flat=True)) == [*[201] * 12, 603]
 
 
 @pytest.mark.skipif("not config.getoption('--postgres')", reason="It needs --postgres.")

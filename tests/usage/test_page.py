@@ -172,7 +172,7 @@ def test_quick_ranges_are_whole_weeks_and_months(monkeypatch):
         ({"since": "2025-02-30", "csv": "figures"}, '"From" is not a date.'),
         ({"until": "<b>"}, '"To" is not a date.'),
         ({"days": "9" * 30}, '"days" in the address must be a number from 1 to 3660.'),
-        ({"by": "colour"}, "must be one of: agent, model, backend, day."),
+        ({"by": "colour"}, "must be one of: agent, model, backend, account, day."),
         ({"sort": "--cost"}, '"sort" in the address must be one of'),
         ({"agent": "a\0"}, "Null characters"),
     ],

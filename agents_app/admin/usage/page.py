@@ -1,4 +1,4 @@
-"""Runs, failures, latency, tokens and cost in any period, by agent, model, backend or day."""
+"""Runs, failures, latency, tokens and cost in any period, by agent, model, backend, account or day."""
 
 from dataclasses import replace
 from typing import Any

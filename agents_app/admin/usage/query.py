@@ -10,7 +10,7 @@ from ...display.usage import By
 from ...runtime.state.ledger import day_of
 from .table import COLUMNS
 
-GROUPINGS = (By.AGENT, By.MODEL, By.BACKEND, By.DAY)
+GROUPINGS = (By.AGENT, By.MODEL, By.BACKEND, By.ACCOUNT, By.DAY)
 _FIRST_DAY, _LAST_DAY = date(1970, 1, 1), date(2099, 12, 31)
 _DEFAULT_DAYS, _MOST_DAYS = 30, 3660
 _SORTS = ["key", *(column.name for column in COLUMNS)]

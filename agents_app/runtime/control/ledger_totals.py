@@ -65,8 +65,10 @@ def fold() -> int:
 
 def _totals_near(entries: list[Line]) -> list[Line]:
     """Lock and return the totals that the entries could add to, and few others."""
-    days, agents, owners = ({entry[name] for entry in entries} for name in ("day", "agent", "owner_id"))
+    names = ("day", "agent", "owner_id", "account")
+    days, agents, owners, accounts = ({entry[name] for entry in entries} for name in names)
     wanted = Q(level__in=[Level.SITE, Level.AGENT, Level.MODEL]) | Q(level=Level.OWNER, owner__in=owners - {None})
+    wanted |= Q(level=Level.ACCOUNT, account__in=accounts)
     near = LedgerLine.objects.filter(wanted, day__in=days, agent__in={*agents, ""})
     return list(_take(near).values("id", *_KEY, *_AMOUNTS))
 
@@ -88,7 +90,7 @@ def _book_unbooked() -> int:
     """Book a batch of the requests that workers of the first release have made since the migration. Count them."""
     with _writing():
         attempts = list(_take(_unbooked()).defer("error_message")[:BATCH])
-        needed = ("owner", "trial", "agent", "backend_name", "provider", "model", "created_at")
+        needed = ("owner", "account", "trial", "agent", "backend_name", "provider", "model", "created_at")
         runs = Run.objects.only(*needed).in_bulk({attempt.run_id for attempt in attempts})
         LedgerLine.objects.bulk_create(ledger.request_entry(runs[attempt.run_id], attempt) for attempt in attempts)
         ModelCall.objects.filter(pk__in=[attempt.pk for attempt in attempts]).update(is_booked=True)

@@ -79,7 +79,7 @@ def _models_asked(run: Run) -> set[tuple[str, str]]:
 
 def _entry(run: Run, **values: Any) -> LedgerLine:
     policy = policy_of(run)
-    key = {"day": day_of(run.created_at), "model": f"{run.provider}:{run.model}"}
+    key = {"account": run.account, "day": day_of(run.created_at), "model": f"{run.provider}:{run.model}"}
     return LedgerLine(
         owner_id=policy.spender_id(), purpose=policy.purpose, agent=run.agent, backend=run.backend_name, **key | values
     )
