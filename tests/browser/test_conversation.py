@@ -1,5 +1,6 @@
 """The conversation page, and what live.js does for every live page."""
 
+import re
 import shutil
 import signal
 import threading
@@ -8,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import sideways_photo
-from tests.support.loopback import until
+from tests.support.loopback import Raw, until
 from tests.support.model_server import error
 from tests.support.site import CREATE_ADMIN, Site
 from tests.support.streaming import held_after
@@ -184,13 +185,32 @@ def test_a_branch_is_continued_by_its_owner_and_only_read_by_limited_staff(serve
 
 
 def test_it_works_without_javascript(served, page, llm):
-    llm.script("Line.\n\n" * 40)
+    llm.script("Line.\n\n" * 40, "Done.")
     turn(served)
     profile = page.context.browser.new_context(storage_state=page.context.storage_state(), java_script_enabled=False)
     (plain := profile.new_page()).goto(served.conversation)
     send(plain, "Again")
     expect(plain.get_by_text("Again", exact=True)).to_be_in_viewport()
     assert tasks(served) == ["Go.", "Again"]
+
+
+def test_without_javascript_it_opens_at_its_end_though_the_page_arrives_in_parts(served, page, llm, loopback, go_on):
+    llm.script("Line.\n\n" * 40)
+    turn(served)
+    turn(served, "Long.\n" * 40)
+    html = page.request.get(served.conversation).text().replace('"/static/', f'"{served.url}/static/')
+    cut = re.search(" autofocus[^>]*>", html).end()
+
+    def parts():
+        yield html[:cut]
+        go_on.wait(30)
+        yield html[cut:]
+
+    plain = page.context.browser.new_context(java_script_enabled=False).new_page()
+    plain.goto(loopback(lambda seen: Raw(parts(), content_type="text/html")).url, wait_until="commit")
+    expect(plain.locator("[autofocus]")).to_be_focused()
+    go_on.set()
+    expect(plain.get_by_role("link", name="Steps of turn 2")).to_be_in_viewport()
 
 
 def test_a_double_click_sends_once_and_the_same_words_can_be_sent_again(served, page):

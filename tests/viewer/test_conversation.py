@@ -68,7 +68,7 @@ def test_a_thread_is_shown_whole_with_its_files_errors_and_costs(client, owner, 
     assert [len(turn.select("img")) for turn in page.select(".turn")] == [1, 1, 0]
     assert texts(page, "figcaption a") == ["The original file", "orders.csv", "chart.gif"]
     assert [client.get(each["href"]).status_code for each in page.select("figcaption a")] == [200] * 3
-    assert [turn.has_attr("autofocus") for turn in page.select(".turn")] == [False, False, True]
+    assert page.select("[autofocus]") == page.select("main > :last-child")
 
 
 def test_a_result_cannot_forge_a_reference_to_another_conversations_file(client, owner, llm, agent):

@@ -38,7 +38,6 @@ async function loadEarlier(link) {
     const anchor = link.parentElement.nextElementSibling;
     const top = anchor.getBoundingClientRect().top;
     if (document.activeElement === link) anchor.focus({ preventScroll: true });
-    earlier.querySelector("[autofocus]")?.removeAttribute("autofocus");
     link.parentElement.replaceWith(...earlier.children);
     scrollBy(0, anchor.getBoundingClientRect().top - top);
     watchEarlier();
