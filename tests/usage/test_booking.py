@@ -310,7 +310,7 @@ def test_neither_a_run_nor_a_fold_waits_for_locked_totals(llm, agent, usage):
     agent(model="small")
     run_and_fold()
     with transaction.atomic():
-        assert len(LedgerLine.objects.select_for_update()) == 3
+        assert len(LedgerLine.objects.select_for_update()) == 4
         (other := background.spawn("other", run_and_fold)).join(30)
         assert not other.is_alive()
     assert usage("agent") == {"helper": (2, 0, 200, 20, 0.00024)}
