@@ -9,9 +9,11 @@ from .core.agents import AGENTS
 from .core.errors import AgentsError, Forbidden, UnknownName
 from .models import AgentDefinition, Approval, Run, ServedCall, Trial
 from .permissions import permission
+from .runtime.state import account_keys
 
 START = "agents_app.add_run"
 SEE_ALL = "agents_app.view_run"
+SEE_ACCOUNT = "agents_app.view_account_runs"
 STEER_ALL = "agents_app.change_run"
 DECIDE = "agents_app.decide_approval"
 TRY = "agents_app.add_trial"
@@ -19,16 +21,24 @@ EDIT_AGENTS = "agents_app.change_agentdefinition"
 
 
 def visible_runs(user: Any) -> QuerySet[Run]:
-    """Return the runs that a user may see: their own, or everyone's with `view_run`.
+    """Return the runs that a user may see: their own, their account's, or everyone's with `view_run`.
 
-    A child run has the same owner as its root.
+    All runs of a tree, and all turns of a thread, have the same owner and the same account.
     """
     if not (user.is_authenticated and user.is_active):
         return Run.objects.none()
     if user.has_perm(SEE_ALL):
         return Run.objects.all()
+    whose = Q(owner=user)
+    if account := visible_account(user):
+        whose |= account_keys.matching(account)
     # A trial's tools act as whoever started the trial, so seeing its runs also needs the right to see that trial.
-    return Run.objects.filter(Q(trial=None) | Q(trial__in=visible_trials(user)), owner=user)
+    return Run.objects.filter(Q(trial=None) | Q(trial__in=visible_trials(user)), whose)
+
+
+def visible_account(user: Any) -> str:
+    """Return the account whose runs the user may see with `view_account_runs`, or "" if there is none."""
+    return account_keys.of_user(user) if user.has_perm(SEE_ACCOUNT) else ""
 
 
 def listed_runs(user: Any) -> QuerySet[Run]:
@@ -75,7 +85,7 @@ def can_choose_backend(user: Any) -> bool:
 
 def can_list_runs(user: Any) -> bool:
     """Whether the admin's runs and usage can hold anything for the user."""
-    return bool(user.has_perm(SEE_ALL)) or can_start(user)
+    return bool(user.has_perm(SEE_ALL) or user.has_perm(SEE_ACCOUNT)) or can_start(user)
 
 
 def require(user: Any, *permissions: str) -> None:
@@ -132,6 +142,12 @@ def require_steer(user: Any, run: Run | Trial) -> None:
 def require_again(user: Any, run: Run, backend: Any = None) -> None:
     """Raise Forbidden unless the user may run this run's agent again, by resuming or branching."""
     require_run(user, run.agent, backend)
+    if (run.account or run.about_id or run.context) and not can_steer(user, run):
+        # A branch spends the run's account, and its tools get values that the server chose for someone else.
+        raise Forbidden(
+            "This run is someone else's and has an account, an object or a context, "
+            f"so this needs the permission {STEER_ALL}."
+        )
     if not (user.has_perm(STEER_ALL) or run.agent in AGENTS or AgentDefinition.objects.filter(name=run.agent).exists()):
         # The agent's row is gone, and with it the list of groups that were allowed to run it.
         raise Forbidden(

@@ -1,5 +1,6 @@
 """System checks for a host project's likely mistakes."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,6 +37,8 @@ def _settings() -> Problems:
         yield "E001", error.message
     else:
         yield from _context_sizes()
+        yield from _hook("ACCOUNT_HOOK", conf.config().account_hook, "user")
+        yield from _hook("API_KEY_HOOK", conf.config().api_key_hook, "account", "provider")
     if not settings.USE_TZ:
         yield "E002", "Leases compare times across hosts. Set USE_TZ = True."
     if not apps.is_installed("rest_framework.authtoken"):
@@ -56,6 +59,22 @@ def _settings() -> Problems:
             "A run holds a slot while it waits for its model, and Celery's default is one slot for each core. "
             "Set worker_pool to threads and worker_concurrency to 32. If you pass them as options, silence this check.",
         )
+
+
+def _hook(name: str, setting: Any, *parameters: str) -> Problems:
+    if setting is None:
+        return
+    wanted = f'AGENTS["{name}"] must be a function that takes ({", ".join(parameters)}), or its dotted path'
+    try:
+        hook: Any = conf.hook(setting)
+        inspect.signature(hook).bind(*parameters)
+    except (ImportError, TypeError) as error:
+        yield "E006", f"{wanted}: {error}."
+    except ValueError:  # A built-in function may not tell its signature.
+        return
+    else:
+        if inspect.iscoroutinefunction(hook):
+            yield "E006", f"{wanted}. It cannot be async."
 
 
 def _context_sizes() -> Problems:

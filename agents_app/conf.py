@@ -14,7 +14,7 @@ from django.conf import settings
 from django.utils.module_loading import import_string
 from pydantic import ConfigDict, Field, IPvAnyNetwork, field_validator
 
-from .core.llm.pace import RateLimits
+from .core.llm.pace import RateLimits, without_account
 from .core.llm.providers import Provider, load_providers
 from .core.secrets import Secrets
 from .core.validation import Checked, Seconds
@@ -69,6 +69,7 @@ class Config(Checked):
 
 
 _cached: ContextVar[Config | None] = ContextVar("config", default=None)
+_kept_secrets: ContextVar[set[str] | None] = ContextVar("kept_secrets", default=None)
 
 
 def has_settings() -> bool:
@@ -104,12 +105,29 @@ def providers() -> dict[str, Provider]:
     return load_providers(config().providers)
 
 
-def rate_limits(provider: str) -> RateLimits:
+def rate_limits(pace_name: str) -> RateLimits:
+    provider = without_account(pace_name)
     given = config().providers.get(provider, {})
     limits = {key: given[key] for key in RateLimits.model_fields if key in given}
     return RateLimits.parse(limits, f'AGENTS["PROVIDERS"]["{provider}"]')
 
 
+@contextmanager
+def keeping_secrets() -> Iterator[None]:
+    """In this block, `secrets` also masks what was passed to `keep_secret`."""
+    token = _kept_secrets.set(set())
+    try:
+        yield
+    finally:
+        _kept_secrets.reset(token)
+
+
+def keep_secret(value: str) -> None:
+    if (kept := _kept_secrets.get()) is not None:
+        kept.add(value)
+
+
 def secrets() -> Secrets:
     keys = [value for provider in providers().values() for value in provider.secrets]
+    keys += _kept_secrets.get() or ()
     return Secrets(config().allowed_secrets, (*keys, str(settings.SECRET_KEY) if has_settings() else ""))

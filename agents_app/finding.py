@@ -11,6 +11,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from .models import ModelCall, Run
+from .runtime.state import account_keys
 
 LONGEST_SEARCH = 500
 _MOST_WORDS = 10
@@ -36,6 +37,7 @@ def search(runs: QuerySet[Run], text: str) -> QuerySet[Run]:
         runs = runs.filter(
             Q(agent__icontains=word)
             | Q(model__icontains=word)
+            | account_keys.matching(word)
             | _asked(word)
             | Q(error_code__icontains=word)
             | Q(error_message__icontains=stored)
@@ -49,6 +51,7 @@ def narrow(
     *,
     error_code: str = "",
     model: str = "",
+    account: str = "",
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> QuerySet[Run]:
@@ -57,6 +60,8 @@ def narrow(
         runs = runs.filter(status=Run.Status.FAILED, error_code=error_code)
     if model:
         runs = runs.filter(_asked(model))
+    if account:
+        runs = runs.filter(account_keys.matching(account))
     if since or until:
         runs = runs.filter(_within("created_at", since, until) | _within("finished_at", since, until))
     return runs
@@ -100,6 +105,7 @@ class Filters(forms.Form):
 
     error_code = forms.CharField(label="Error", required=False, max_length=64)
     model = forms.CharField(required=False, max_length=401, help_text="A model, a provider or provider:model.")
+    account = forms.CharField(required=False, max_length=200)
     since = _Moment(label="From", required=False)
     until = _Moment(label="To", required=False)
     hour = _Moment(required=False, help_text="The 60 minutes from this time.")

@@ -7,7 +7,7 @@ from typing import Any
 from django.core.cache import cache
 
 from . import conf
-from .core.errors import AgentsError, Conflict, Forbidden, TooMany
+from .core.errors import AgentsError, Conflict, Forbidden, HookFailed, TooMany
 
 logger = logging.getLogger(__name__)
 
@@ -34,5 +34,5 @@ def status_of(error: AgentsError) -> int:
     """The HTTP status of a refusal."""
     if error.code in ("unknown_thread", "not_found"):
         return 404
-    statuses = {Forbidden: 403, Conflict: 409, TooMany: 429}
+    statuses = {Forbidden: 403, Conflict: 409, TooMany: 429, HookFailed: 500}
     return next((status for kind, status in statuses.items() if isinstance(error, kind)), 400)

@@ -1,7 +1,7 @@
 """What the admin's pages share."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from django.contrib import admin
@@ -13,6 +13,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 
 from .. import access, submissions
+from ..core.errors import HookFailed
 from ..definitions import editing, lookup, revisions
 from ..models import AgentDefinition
 from . import fields, transfer
@@ -42,6 +43,17 @@ def links(user: Any, rows: Any, otherwise: str = "Nothing uses it.") -> str:
     return format_html_join(", ", "{}", ([link(user, row)] for row in rows)) or otherwise
 
 
+def _explaining_hooks(view: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(view)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return view(*args, **kwargs)
+        except HookFailed as error:
+            return HttpResponse(error.message, content_type="text/plain; charset=utf-8", status=500)
+
+    return guarded
+
+
 class PagesAdmin(SafeSaving):
     """An admin that adds custom pages to the stock list and change pages."""
 
@@ -54,7 +66,7 @@ class PagesAdmin(SafeSaving):
         """Make every form of these pages act once, the stock ones too."""
         patterns = self.get_urls()
         for pattern in patterns:
-            pattern.callback = submissions.once(pattern.callback)
+            pattern.callback = submissions.once(_explaining_hooks(pattern.callback))
         return patterns
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any) -> Any:

@@ -32,7 +32,7 @@ def by_name(label: str, column: str, model: Any) -> type[admin.SimpleListFilter]
 
 
 class ErrorModelAndTime(admin.ListFilter):
-    title = "error, model and time"
+    title = "error, model, account and time"
     template = "agents_app/admin/run_filter.html"
 
     def __init__(self, request: HttpRequest, params: dict[str, Any], model: Any, model_admin: Any) -> None:

@@ -113,6 +113,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         "model",
         "backend_name",
         "user",
+        "account",
         "parent",
         "total_input_tokens",
         "total_output_tokens",
@@ -123,6 +124,10 @@ class RunAdmin(ReadOnly, PagesAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
         return access.listed_runs(request.user).defer("pins", "instructions")
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        has_accounts = self.get_queryset(request).filter(account__gt="").exists()
+        return [*self.list_display, "account_link"] if has_accounts else self.list_display
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         may_read = access.can_view(request.user, AgentDefinition)
@@ -197,6 +202,11 @@ class RunAdmin(ReadOnly, PagesAdmin):
         return format_html(
             '<a href="?{}" title="The runs of this hour">{}</a> <span>{}</span>', same, when, run.owner or ""
         )
+
+    @admin.display(description="Account")
+    def account_link(self, run: Run) -> str:
+        same = urlencode({"account": run.account})
+        return format_html('<a href="?{}">{}</a>', same, Truncator(run.account).chars(40)) if run.account else ""
 
     @admin.display(description="User")
     def user(self, run: Run) -> str:

@@ -97,6 +97,7 @@ class RunFilters(Filters):
     parent = s.UUIDField(required=False)  # type: ignore[assignment]
     root = s.UUIDField(required=False)  # type: ignore[assignment]
     thread = s.CharField(required=False)
+    account = s.CharField(required=False, max_length=200)
     backend = s.CharField(source="backend_name", required=False)
     trial = s.UUIDField(required=False, help_text="A trial's runs are listed only when asked for.")
     top = s.BooleanField(source="parent__isnull", required=False, help_text="True leaves out sub-agents' runs.")

@@ -71,6 +71,7 @@ class RunSummary(Shape):
     parent = s.UUIDField(source="parent_id", allow_null=True)  # type: ignore[assignment]
     root = s.UUIDField(source="root_id")  # type: ignore[assignment]
     thread = OrNull(help_text="Null for a child.")
+    account = OrNull(help_text="The server chooses it. Null if the run has none.")
     origin = s.UUIDField(source="origin_id", allow_null=True, help_text="The run that it branches or tries again.")
     trial = s.UUIDField(source="trial_id", allow_null=True)
     usage = Usage(source="*")

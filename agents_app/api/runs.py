@@ -35,7 +35,8 @@ class Runs(View):
         filters = self.query(inputs.RunFilters)
         about_one = filters.keys() & {"trial", "root", "parent"}
         found = (access.visible_runs if about_one else access.listed_runs)(request.user)
-        found = finding.narrow(found, error_code=filters.pop("error", ""), model=filters.pop("model", ""))
+        named = {name: filters.pop(name, "") for name in ("model", "account")}
+        found = finding.narrow(found, error_code=filters.pop("error", ""), **named)
         found = finding.search(found, filters.pop("search", "")).filter(**filters)
         return self.page(found.defer("pins", "instructions"), outputs.RunSummary, "-created_at")
 

@@ -29,6 +29,12 @@ class ConfigurationError(AgentsError, ValueError):
     code = "configuration"
 
 
+class HookFailed(ConfigurationError):
+    """One of the host's hooks raised, or returned something unusable. Nothing is guessed in its place."""
+
+    code = "hook_failed"
+
+
 class UnknownName(ConfigurationError):
     """No agent or tool has this name. The message suggests one of the known names."""
 

@@ -18,7 +18,7 @@ from ..core.llm.profiles import Profile
 from ..core.llm.providers import ALIASES, Provider
 from ..core.llm.sdk_models import model_class_for
 from ..core.llm.types import Decision, Request
-from . import profile_overrides
+from . import own_keys, profile_overrides
 
 test_models: dict[str | None, Model] = {}
 """Replacement models, by agent name. The key None replaces every agent's. Set by `agents_app.testing.use_model`."""
@@ -33,16 +33,18 @@ class Selection:
     """The options and tools that were dropped here, before the request was fitted to the model."""
 
 
-def select(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Selection:
-    """Choose the model and its profile.
+def select(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject, account: str = "") -> Selection:
+    """Choose the model and its profile. With `account`, the model gets that account's own key, if it has one.
 
     Aliases and profile overrides come from `pins`. Any that are missing are looked up and added to `pins`, which is how
     a new run pins them.
     """
     agent = backend.apply(backend.agent_class_for(cls)())
     model = test_models.get(agent.name) or test_models.get(None) or agent.model
-    if not isinstance(model, Model):
-        model = _model(agent, model, pins.setdefault("models", {}))
+    if isinstance(model, Model):
+        model = own_keys.model_for(account, model)
+    else:
+        model = _model(agent, model, pins.setdefault("models", {}), account)
     pinned, key = pins.setdefault("profiles", {}), f"{model.provider.name}:{model.model_id}"
     if key not in pinned:
         pinned[key] = profile_overrides.stored_overrides(model.profile)
@@ -53,10 +55,10 @@ def select(cls: type[MultiStepAgent], backend: Backend, pins: JSONObject) -> Sel
 
 
 def select_for_run(
-    cls: type[MultiStepAgent], backend: Backend, pins: JSONObject, instructions: str | None
+    cls: type[MultiStepAgent], backend: Backend, pins: JSONObject, instructions: str | None, account: str = ""
 ) -> Selection:
     """Like `select`, but also give the agent its context size, rendered instructions and usable tools."""
-    selection = select(cls, backend, pins)
+    selection = select(cls, backend, pins, account)
     agent = selection.agent
     agent.context_size = context_size(selection.profile)
     if instructions is not None:
@@ -103,13 +105,13 @@ def _profile(agent: MultiStepAgent, model: Model, overrides: JSONObject) -> Prof
     return replace(profile, context_size=size)
 
 
-def _model(agent: MultiStepAgent, model_id: str | None, pinned: JSONObject) -> Model:
+def _model(agent: MultiStepAgent, model_id: str | None, pinned: JSONObject, account: str) -> Model:
     asked = agent.provider or "default"
     key = f"{agent.name}/{asked}"
     if key not in pinned:
-        pinned[key] = list(_resolve(asked, agent.name))
+        pinned[key] = list(_resolve(asked, agent.name, account))
     name, default_model = pinned[key]
-    provider = _provider(name)
+    provider = own_keys.provider_for(account, _provider(name))
     if not (model_id or default_model):
         hint = " or set OLLAMA_MODEL" if name == "ollama" else ""
         raise ConfigurationError(f'The provider "{name}" has no default model. Name one for "{agent.name}"{hint}.')
@@ -128,7 +130,7 @@ def _provider(name: str) -> Provider:
     return conf.providers()[name]
 
 
-def _resolve(name: str, agent_name: str) -> tuple[str, str]:
+def _resolve(name: str, agent_name: str, account: str) -> tuple[str, str]:
     if name not in ALIASES:
         return name, _provider(name).model
     config = conf.config()
@@ -147,7 +149,10 @@ def _resolve(name: str, agent_name: str) -> tuple[str, str]:
         if provider.is_set_up:
             return provider.name, (fast and provider.fast_model) or provider.model
     if fast and config.default_model:
-        return _resolve("default", agent_name)
+        return _resolve("default", agent_name, account)
+    for provider in conf.providers().values():
+        if provider.model and own_keys.provider_for(account, provider).is_set_up:
+            return provider.name, (fast and provider.fast_model) or provider.model
     if agent_name in config.offline_providers:
         return config.offline_providers[agent_name], f"scripted-{name}"
     raise ConfigurationError(

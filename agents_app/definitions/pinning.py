@@ -57,13 +57,15 @@ def reachable(source: lookup.Source, read: _Reader | None = None) -> dict[str, A
     return specs
 
 
-def pin(source: lookup.Source, backend: Backend, budget: Budget | None = None) -> Pinned:
-    return pin_specs(reachable(source), source.name, backend, budget)
+def pin(source: lookup.Source, backend: Backend, budget: Budget | None = None, account: str = "") -> Pinned:
+    return pin_specs(reachable(source), source.name, backend, budget, account)
 
 
-def pin_specs(specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None) -> Pinned:
+def pin_specs(
+    specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None, account: str = ""
+) -> Pinned:
     pins: JSONObject = {"agents": {name: spec.digest for name, spec in specs.items()}, "rows": _row_ids(specs)}
-    _check_tree(specs, name, backend, budget, pins)
+    _check_tree(specs, name, backend, budget, pins, account)
     return Pinned(specs, pins)
 
 
@@ -88,7 +90,7 @@ def reuse_pins(run: Run, backend: Backend, budget: Budget | None) -> Pinned:
     """Return an existing run's pins, after checking them against the current keys and prices."""
     pins = deepcopy(run.root.pins)
     specs = {name: pinned_spec(digest) for name, digest in pins["agents"].items()}
-    _check_tree(specs, run.agent, backend, budget, pins)
+    _check_tree(specs, run.agent, backend, budget, pins, run.account)
     return Pinned(specs, pins)
 
 
@@ -128,10 +130,10 @@ class Rehearsal:
 
 
 def _check_tree(
-    specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None, pins: JSONObject
+    specs: dict[str, AgentSpec], name: str, backend: Backend, budget: Budget | None, pins: JSONObject, account: str
 ) -> None:
     for spec, served_by, priced in _served(specs, name, backend, budget):
-        _check_models(agent_class(spec), served_by, priced, pins)
+        _check_models(agent_class(spec), served_by, priced, pins, account)
 
 
 def _served(
@@ -153,9 +155,11 @@ def _served(
             waiting.append((delegation.agent, Backend.build(delegation.backend), below))
 
 
-def _check_models(cls: type[MultiStepAgent], backend: Backend, priced: bool, pins: JSONObject) -> None:
+def _check_models(
+    cls: type[MultiStepAgent], backend: Backend, priced: bool, pins: JSONObject, account: str = ""
+) -> None:
     for number, each in enumerate(model_selection.with_fallbacks(cls, backend)):
-        _check_model(model_selection.select(cls, each, pins), priced, number)
+        _check_model(model_selection.select(cls, each, pins, account), priced, number)
 
 
 def _limits_cost(budget: Budget | None) -> bool:

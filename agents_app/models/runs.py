@@ -137,6 +137,7 @@ class Run(models.Model):
         permissions = [
             ("add_run", "Can start runs"),
             ("view_run", "Can see everyone's runs"),
+            ("view_account_runs", "Can see the runs of their own account"),
             ("change_run", "Can cancel and resume others' runs"),
         ]
         indexes = [
@@ -270,6 +271,8 @@ class ProviderPace(models.Model):
 
     class Meta:
         default_permissions = ()
+        # Every transaction asks whether any model is slowed, and each account's own key has rows here.
+        indexes = [models.Index(fields=["slowed_until"], name="agents_pace_slowed")]
 
     def __str__(self) -> str:
         return self.key

@@ -97,7 +97,8 @@ def plan(
     usages = [Usage(input_tokens=sent, output_tokens=received) for sent, received in requests]
     specs = pinning.reachable(subject)
     priced = edge_budget if edge_budget and edge_budget.max_cost is not None else limits
-    candidates = [_entrant(specs, subject.name, backend, priced, usages) for backend in backends]
+    accounts = [run.account for run in sources]
+    candidates = [_entrant(specs, subject.name, backend, priced, usages, accounts) for backend in backends]
     if len({each.name for each in candidates}) < len(candidates):
         raise InvalidRequest("A backend is named twice.")
     texts = [] if specs[subject.name].output_schema else [run for run in sources if isinstance(run.output, str)]
@@ -143,17 +144,22 @@ def _judge(backend: Any, limits: Budget | None, cases: list[Run]) -> Entrant:
     spec, (sent, received) = scoring.judge_spec(), _JUDGE_TOKENS
     sizes = (len(run.task) + len(dumps(run.inputs)) + 2 * len(run.output) for run in cases)
     usages = [Usage(input_tokens=sent + size // 4, output_tokens=received) for size in sizes]
-    return _entrant({spec.name: spec}, spec.name, backend, limits, usages)
+    return _entrant({spec.name: spec}, spec.name, backend, limits, usages, [run.account for run in cases])
 
 
 def _entrant(
-    specs: dict[str, AgentSpec], agent: str, named: Any, limits: Budget | None, usages: list[Usage]
+    specs: dict[str, AgentSpec], agent: str, named: Any, limits: Budget | None, usages: list[Usage], accounts: list[str]
 ) -> Entrant:
     """Pin a backend and estimate its cost, as the original's tokens at this model's uncached prices."""
     backend, saved = lookup.find_backend(named)
     if not (saved or backend.overrides):
         raise InvalidRequest("A backend must be a saved one, or name a provider, a model or an option.")
-    pins = pinning.pin_specs(specs, agent, without_fallbacks(backend), limits).pins
+    # Each case runs on its account's key. Refuse the trial if one has none, or the candidate would get the blame.
+    checked = [
+        pinning.pin_specs(specs, agent, without_fallbacks(backend), limits, account)
+        for account in dict.fromkeys(accounts or [""])
+    ]
+    pins = checked[0].pins
     selection = model_selection.select(agent_class(specs[agent]), backend, pins)
     name, model = saved or as_text(named), f"{selection.model.provider.name}:{selection.model.model_id}"
     stored = {"name": name, "model": model, "backend": backend.to_dict(), "saved": saved, "pins": pins}

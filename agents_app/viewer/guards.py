@@ -21,6 +21,7 @@ from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django.views.decorators.http import require_safe
 
 from .. import access, submissions
+from ..core.errors import HookFailed
 from ..core.files.preparing import MAX_BYTES
 from ..limits import MAX_UPLOAD_BYTES
 from ..runtime.history.attachments import MAX_FILES
@@ -117,6 +118,10 @@ def _with_missing_page(view: View) -> View:
             # One answer for every cause, so that nobody learns whether someone else's run exists.
             problem = "This was not found. It may belong to someone else, or have been deleted."
             return refuse(request, 404, "Not found", problem, is_missing=True)
+        except HookFailed as error:
+            # Not `refuse`, whose count of waiting approvals would call the hook again.
+            context = {"title": "This cannot be shown", "problem": error.message, "back": _came_from(request)}
+            return render(request, "agents_app/refused.html", context, status=500)
 
     return guarded
 

@@ -112,7 +112,7 @@ def _counts(found: QuerySet[Run], hits: list[_Hit]) -> dict[str | UUID, int]:
 
 
 def _rows(found: QuerySet[Run], hits: list[_Hit], is_filtered: bool) -> list[Row]:
-    # All turns of a thread have one owner, so whoever sees one of them may see the rest.
+    # All turns of a thread have one owner and one account, so whoever sees one of them may see the rest.
     sums = _sums([hit.thread for hit in hits if hit.thread])
     threads_by_turn = defaultdict(set)
     for thread, each in sums.items():

@@ -188,7 +188,7 @@ def test_times_are_the_readers_also_after_an_update_and_in_the_filter(served, pa
     expect(tab.locator("#runs .succeeded")).to_have_count(2)
     assert tab.evaluate("[...painted]") == ["GMT+5:30"]
 
-    tab.get_by_text("Filter by error, model and time").click()
+    tab.get_by_text("Filter by error, model, account and time").click()
     tab.get_by_label("From (Asia/").fill("2026-03-15T04:55")
     tab.get_by_label("To (Asia/").fill("2026-03-15T05:05")
     tab.get_by_role("button", name="Find").click()

@@ -1,5 +1,7 @@
 """The arithmetic of pacing: how far apart requests must be, under stated limits or after a 429."""
 
+import hashlib
+import re
 from typing import Annotated
 
 from pydantic import Field
@@ -35,6 +37,15 @@ class RateLimits(Checked):
             (self.max_concurrent, "{:,} request{} at once"),
         ]
         return " and ".join(wording.format(value, "" if value == 1 else "s") for value, wording in parts if value)
+
+
+def name_of(provider: str, account: str) -> str:
+    """Return the name under which requests are paced. Providers count by key, so an account's own is paced apart."""
+    return f"{hashlib.sha256(account.encode()).hexdigest()[:16]}@{provider}" if account else provider
+
+
+def without_account(name: str) -> str:
+    return re.sub(r"^[0-9a-f]{16}@", "", name)
 
 
 def widened(gap: float) -> float:

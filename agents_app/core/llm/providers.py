@@ -11,6 +11,7 @@ from pydantic import Field
 from ..errors import ConfigurationError, blaming, suggest
 from ..jsonvalues import JSONObject
 from ..validation import check_name
+from . import pace
 from .clouds import credentials
 from .clouds.libraries import LIBRARIES
 from .clouds.settings import AZURE, BEDROCK, VERTEX, Cloud, CloudSettings, advice_for, locate
@@ -36,6 +37,12 @@ class Provider:
     ambient: bool = False
     """Whether this provider may be sent the SDK's environment variables, such as OPENAI_ORG_ID."""
     cloud: Cloud | None = None
+    account: str = ""
+    """The account whose own key `api_key` is. Empty for the site's."""
+
+    @property
+    def pace_name(self) -> str:
+        return pace.name_of(self.name, self.account)
 
     @property
     def identity(self) -> str:

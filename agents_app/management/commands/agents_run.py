@@ -22,6 +22,7 @@ class Command(AgentsCommand):
         parser.add_argument("--backend", help="A saved backend, or a provider, to serve this run.")
         parser.add_argument("--thread", help="The conversation to continue, or to begin.")
         parser.add_argument("--user", help="The user who owns the run, and as whom its tools act.")
+        parser.add_argument("--account", help="The run's account. By default, the thread's or the user's.")
         parser.add_argument("--json", action="store_true", help="Print only the run, as JSON.")
 
     def handle(self, *args: Any, agent: str, task: str, **options: Any) -> None:
@@ -36,6 +37,7 @@ class Command(AgentsCommand):
                 inputs=inputs,
                 thread=options["thread"],
                 user=find_user(options["user"]),
+                account=options["account"],
                 backend=options["backend"],
             )
             try:

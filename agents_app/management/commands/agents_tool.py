@@ -10,6 +10,7 @@ from ...core.tools.tool import ToolContext
 from ...definitions import lookup
 from ...models import ToolDefinition
 from ...runtime.engine import invoke_tool
+from ...runtime.state import account_keys
 from ..base import AgentsCommand, find_user
 
 
@@ -29,9 +30,9 @@ class Command(AgentsCommand):
         tool = build_tool(lookup.find_tool(name))
         if not lookup.is_active(ToolDefinition, name):
             raise CommandError(f'The tool "{name}" is switched off.')
-        outcome = invoke_tool.call_tool(
-            tool, values, ToolContext(user=find_user(options["user"]), deadline=time.time() + tool.timeout)
-        )
+        user = find_user(options["user"])
+        context = ToolContext(user=user, account=account_keys.of_user(user), deadline=time.time() + tool.timeout)
+        outcome = invoke_tool.call_tool(tool, values, context)
         if "error" in outcome:
             raise CommandError(outcome["error"]["message"])
         if str(outcome["result"]).startswith(invoke_tool.NOT_STORED):  # A model is told that as a success.

@@ -27,7 +27,7 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     asked = conversations.follow_up_options(origin)["budget"]
     limits = Budget.parse(asked) if asked else None
     if latest:
-        pinned = pinning.pin(lookup.find_agent(origin.agent), chosen, limits)
+        pinned = pinning.pin(lookup.find_agent(origin.agent), chosen, limits, origin.account)
     else:
         pinned = pinning.reuse_pins(origin, chosen, limits)
     spec = pinned.specs[origin.agent]

@@ -79,7 +79,7 @@ def start_run(
     source = lookup.find_agent(agent)
     check_active(source.name)
     backend, backend_name = lookup.find_backend(backend)
-    pinned = pinning.pin(source, backend, limits)
+    pinned = pinning.pin(source, backend, limits, scope.account)
     spec = pinned.specs[source.name]
     inputs = check_inputs(spec, task, inputs)
     run = build_run(spec, backend, pinned.pins, task, inputs, scope, backend_name=backend_name, owner=owner, **identity)

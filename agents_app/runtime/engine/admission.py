@@ -57,11 +57,11 @@ class BudgetGate:
 
 class PacingGate:
     def may_apply(self, tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
-        return bool(run.paced_by) or pacing.may_apply(tree, claimed.model.provider.name)
+        return bool(run.paced_by) or pacing.may_apply(tree, claimed.model.provider.pace_name)
 
     def check(self, tree: Tree, run: Run, request: ModelRequest) -> Go | Wait:
         now, model = tree.now.timestamp(), request.claimed.model
-        paces = pacing.lock_paces(tree, model.provider.name, model.model_id)
+        paces = pacing.lock_paces(tree, model.provider.pace_name, model.model_id)
         if request.claimed.has_fallback:
             # Rather than sit out a long slowdown, be refused and fall back.
             paces = [

@@ -95,7 +95,9 @@ class ClaimedRun:
         self.calls = list(self.step.tool_calls.all()) if len(steps) > 1 else []
 
     def use_backend(self, index: int) -> None:
-        selection = model_selection.select_for_run(self._class, self.backends[index], self.pins, self.run.instructions)
+        selection = model_selection.select_for_run(
+            self._class, self.backends[index], self.pins, self.run.instructions, self.run.account
+        )
         self.agent, self.model, self.profile = selection.agent, selection.model, selection.profile
         self.fallback, self.decisions = index, selection.decisions
 

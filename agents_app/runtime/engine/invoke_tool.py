@@ -20,6 +20,7 @@ from ...core.tools.tool import Tool, ToolContext
 from ..history import attachments
 from ..infra import own_connections
 from ..infra.db import despite_outage, release_connections, threads_share_data
+from ..state import account_keys
 from . import tool_threads
 
 logger = logging.getLogger(__name__)
@@ -52,7 +53,8 @@ def call_outside_run(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject
     """Like `call_tool`, but on a thread, so that the caller can stop waiting at the tool's timeout."""
     if refusal := tool_threads.refusal(tool.name):
         return _error("tool_hangs", refusal)
-    return call_on_thread(tool, arguments, ToolContext(user=user, deadline=time.time() + tool.timeout))
+    context = ToolContext(user=user, account=account_keys.of_user(user), deadline=time.time() + tool.timeout)
+    return call_on_thread(tool, arguments, context)
 
 
 def call_on_thread(

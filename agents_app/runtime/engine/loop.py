@@ -51,7 +51,7 @@ def _advance(
         if (lease := claim()) is None:
             return
         sessions = mcp.sessions_for_run(str(lease.run_id), before_closing=release_connections)
-        with logs.for_run(lease.run_id), sessions, leases.heartbeat.keeping(lease):
+        with logs.for_run(lease.run_id), conf.keeping_secrets(), sessions, leases.heartbeat.keeping(lease):
             try:
                 _work_or_fail(lease, is_inline)
             except (LeaseLost, Run.DoesNotExist):

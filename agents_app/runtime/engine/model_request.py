@@ -50,6 +50,7 @@ class ModelRequest(Operation):
             model=claimed.model.model_id,
             fallback=claimed.fallback,
         )
+        self.pace_name = claimed.model.provider.pace_name
         self.partial = live.PartialReply(claimed.lease.root_id, claimed.run.pk, claimed.step.number + 1)
         self.outcome: ReplyStep | ModelError | None = None
         self.usage: Usage | None = None
@@ -183,12 +184,12 @@ class ModelRequest(Operation):
             budgets.charge(tree, run, self.usage)
         # If a reply reports no usage, or was not read to its end, the estimate stands.
         if self.token_seconds and not self._is_abandoned and (self.usage is None or self.usage.tokens):
-            pacing.correct_tokens(tree, self.attempt.provider, self.token_seconds, self.usage or Usage())
+            pacing.correct_tokens(tree, self.pace_name, self.token_seconds, self.usage or Usage())
         ledger.book_request(tree, run, self.attempt)
         tree.insert(self.attempt)
 
     def _settle_pace(self, tree: Tree, run: Run) -> None:
-        provider, model = self.attempt.provider, self.attempt.model
+        provider, model = self.pace_name, self.attempt.model
         pacing.end_request(tree, run)
         # Only a run's first refusal slows the others, because its request may be one that the limit can never admit.
         if isinstance(self.outcome, ModelError) and backoff.is_refusal(self.outcome) and not run.refusals:

@@ -14,6 +14,7 @@ from ...core.jsonvalues import JSONObject
 from ...core.tools.tool import Tool, ToolContext
 from ...models import ServedCall
 from ..infra.db import despite_outage, threads_share_data
+from ..state import account_keys
 from . import tool_threads
 from .invoke_tool import call_on_thread, call_tool
 
@@ -24,10 +25,11 @@ def call_on_record(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject:
     """Return `{"result": ...}` or `{"error": ...}`. Raise ToolError if the call was not made."""
     if refusal := tool_threads.refusal(tool.name):
         raise ToolError(refusal, code="tool_hangs")
+    account = account_keys.of_user(user)
     deadline = timezone.now() + timedelta(seconds=tool.timeout)
     masked = conf.secrets().redact(arguments)
     row = ServedCall.objects.create(owner=user, tool=tool.name, arguments=masked, deadline=deadline)
-    context = ToolContext(user=user, idempotency_key=str(row.pk), deadline=deadline.timestamp())
+    context = ToolContext(user=user, account=account, idempotency_key=str(row.pk), deadline=deadline.timestamp())
     if not threads_share_data():
         outcome = call_tool(tool, arguments, context)
         _store(row, outcome)

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from ... import conf
 from ...core.jsonvalues import JSONObject
+from ...core.llm.pace import without_account
 from ...models import Run, Worker
 from . import wakeups
 
@@ -81,7 +82,9 @@ def notice(run: Run) -> str:
     if first.status == Run.Status.WAITING:
         limits = conf.rate_limits(first.paced_by)
         reason = f"is limited to {limits.describe()}" if limits else "has refused requests for coming too fast"
-        return f'Waiting for a turn, because "{first.paced_by}" {reason}.'
+        name = without_account(first.paced_by)
+        whose = "" if name == first.paced_by else " on the account's own key"
+        return f'Waiting for a turn{whose}, because "{name}" {reason}.'
     if timezone.now() - first.queued_at > _NOTICEABLE_WAIT or _queued()[BACKLOG_RUNS - 1 :].exists():
         return f"Waiting for a free worker. Runs in the queue: {_queued().count():,}."
     return ""

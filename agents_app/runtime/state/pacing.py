@@ -3,6 +3,8 @@
 A request keeps up to two paces: its provider's stated limits, and a slowdown that its model gets after a 429. A run
 whose turn is not near waits in that pace's line without a worker. The sweep calls the lines in fair order.
 
+Here a provider is given by its `pace_name`, so that each account's own key has paces of its own.
+
 A pace's row is locked after the tree, and the provider's before the model's.
 """
 
