@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Any
 
-from django.db.models import Max, QuerySet, Sum
+from django.db.models import Max, Q, QuerySet, Sum
 
 from .. import access
 from ..models import LedgerLine
@@ -79,7 +79,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Question:
-    """Whose usage, of which days. It is the user's own, or with `view_run` everyone's. Both days are included."""
+    """Whose usage, of which days. It is that of the runs that the user may see. Both days are included."""
 
     user: Any
     since: date | None = None
@@ -95,7 +95,11 @@ class Question:
                 totals = Level.ACCOUNT
             lines = LedgerLine.objects.filter(level__in=[Level.ENTRY, totals])
         elif self.user.is_authenticated and self.user.is_active:
-            lines = LedgerLine.objects.filter(owner=self.user.pk)
+            whose = Q(owner=self.user.pk)
+            if account := access.visible_account(self.user):
+                # The account's lines already hold what the user spent for it.
+                whose = (whose & ~Q(account=account)) | Q(account=account, level__in=[Level.ENTRY, Level.ACCOUNT])
+            lines = LedgerLine.objects.filter(whose)
         else:
             lines = LedgerLine.objects.none()
         limits = {"day__gte": self.since, "day__lte": self.until, "agent": self.agent, "purpose": self.purpose}

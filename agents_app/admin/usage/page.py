@@ -54,6 +54,7 @@ class UsageAdmin(ReadOnly, PagesAdmin):
             return export.figures(rows, by, scope)
         context |= {"form": UsageForm(initial=asked), "scope": scope, "by": by, "groupings": GROUPINGS}
         context["sees_all"] = request.user.has_perm(access.SEE_ALL)
+        context["account"] = "" if context["sees_all"] else access.visible_account(request.user)
         if rows:
             links = table.Links(self._list_of(request, Run), self._list_of(request, Trial))
             context |= _figures(question, rows, by, scope, links) | {"headings": _headings(by, asked["sort"])}

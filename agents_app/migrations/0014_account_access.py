@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-    dependencies = [("agents_app", "0012_accounts")]
+    dependencies = [("agents_app", "0013_ledger_accounts")]
 
     operations = [
         migrations.AlterModelOptions(
