@@ -14,6 +14,8 @@ class AgentsConfig(AppConfig):
     def ready(self) -> None:
         # Importing tasks here means that a host's Celery app need not discover them.
         from . import checks, logs, tasks  # noqa: F401
+        from .erasure import deleted_users
 
         logs.install()
+        deleted_users.install()
         autodiscover_modules("agents")

@@ -11,6 +11,7 @@ from .core.backend import Backend
 from .core.budget import Budget
 from .core.memory import AgentMemory
 from .core.priority import Priority
+from .erasure import erasing
 from .models import Approval, Run
 from .runtime.control import cancel_resume
 from .runtime.control.branch import branch_run
@@ -18,7 +19,7 @@ from .runtime.control.start import start_run
 from .runtime.state import approvals, journal
 from .workers import inline
 
-__all__ = ["branch", "cancel", "decide", "finish", "memory", "resume", "run", "start"]
+__all__ = ["branch", "cancel", "decide", "erase", "finish", "memory", "resume", "run", "start"]
 
 _Agent = str | type[MultiStepAgent]
 _Backend = Backend | Mapping[str, Any] | str | None
@@ -91,6 +92,11 @@ def decide(
     """Decide an approval with "approve", "deny", "retry" or "resolve"."""
     found = approval if isinstance(approval, Approval) else Approval.objects.get(pk=approval)
     return approvals.decide(found, decision, user=user, arguments=arguments, result=result, note=note)
+
+
+def erase(*, user: Any = None, account: str | None = None, thread: str | None = None) -> erasing.Erased:
+    """Cancel and delete the runs of one user, account or thread, with every copy of their content. Count what went."""
+    return erasing.erase(erasing.select(user=user, account=account, thread=thread))
 
 
 def memory(run: _Run) -> AgentMemory:

@@ -21,6 +21,7 @@ from .. import access, limits
 from ..core import jsonvalues
 from ..core.errors import AgentsError, InvalidRequest, TooMany, shorten, suggest
 from ..limits import MAX_BODY_BYTES, MAX_UPLOAD_BYTES
+from ..models import Run
 from .authenticating import TokenHeader
 from .paging import Pages
 
@@ -167,7 +168,7 @@ def _handle(error: Exception, context: Any) -> Response | None:
     if isinstance(error, DATABASE_DOWN):
         logger.error("The API answered 503, because the database is not available.", exc_info=error)
         error = Unavailable()
-    if isinstance(error, Http404):
+    if isinstance(error, Http404 | Run.DoesNotExist):  # A run can be erased during the request.
         error = exceptions.NotFound()
     if isinstance(error, exceptions.UnsupportedMediaType):
         error.detail = exceptions.ErrorDetail("Send JSON, with the header Content-Type: application/json.")

@@ -54,6 +54,8 @@ def call(request: Any, name: str, arguments: JSONObject) -> JSONObject:
         return served_call.call_on_record(tool, arguments, request.user)
     except AgentsError as error:
         return {"error": {"code": error.code, "message": access.message_for(request.user, error)}}
+    except Run.DoesNotExist:
+        return {"error": {"code": "not_found", "message": "The run was erased before it could answer."}}
 
 
 def _storable(arguments: JSONObject) -> JSONObject:

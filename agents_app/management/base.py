@@ -39,6 +39,8 @@ class AgentsCommand(BaseCommand):
             return super().execute(*args, **options)
         except AgentsError as error:
             raise CommandError(_escape_controls(error.message)) from None
+        except Run.DoesNotExist:
+            raise CommandError("The run has been deleted.") from None
         except CommandError as error:
             raise CommandError(_escape_controls(str(error))) from None
 

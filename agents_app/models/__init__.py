@@ -7,6 +7,7 @@ from .definitions import (
     Revision,
     ToolDefinition,
 )
+from .erasure import ErasedFile
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
 from .ledger import LedgerLine
 from .pages import Provider, Usage
@@ -26,6 +27,7 @@ __all__ = [
     "Delegation",
     "DelegationBackend",
     "Delivery",
+    "ErasedFile",
     "Event",
     "LedgerLine",
     "ModelCall",

@@ -56,6 +56,7 @@ class Run(models.Model):
     parent_call = models.OneToOneField("ToolCall", models.CASCADE, null=True, related_name="child_run")
     depth = models.PositiveSmallIntegerField(default=0)
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="agent_runs")
+    owner_was_deleted = models.BooleanField(**defaulting_to(False), help_text="On a root: it must not be resumed.")
     idempotency_key = models.CharField(max_length=64, blank=True, help_text="A digest of the owner and their key.")
     request_digest = models.CharField(max_length=64, blank=True)
 

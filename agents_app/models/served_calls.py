@@ -5,7 +5,7 @@ from django.db import models
 from django.utils import timezone
 
 from ..core.errors import OutcomeUnknown
-from .fields import JSONTextField
+from .fields import JSONTextField, defaulting_to
 
 
 class ServedCall(models.Model):
@@ -21,6 +21,7 @@ class ServedCall(models.Model):
     owner = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="agent_served_calls", verbose_name="user"
     )
+    account = models.CharField(max_length=200, blank=True, **defaulting_to(""))
     tool = models.CharField(max_length=64)
     arguments = JSONTextField()
     result = JSONTextField(null=True)
@@ -33,6 +34,7 @@ class ServedCall(models.Model):
         ordering = ["-created_at"]
         verbose_name = "MCP call"
         default_permissions = ()
+        indexes = [models.Index(fields=["account"], condition=models.Q(account__gt=""), name="agents_served_account")]
 
     def __str__(self) -> str:
         return f"{self.tool} {str(self.id)[:8]}"

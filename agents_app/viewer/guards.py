@@ -24,6 +24,7 @@ from .. import access, submissions
 from ..core.errors import HookFailed
 from ..core.files.preparing import MAX_BYTES
 from ..limits import MAX_UPLOAD_BYTES
+from ..models import Run
 from ..runtime.history.attachments import MAX_FILES
 
 View = Callable[..., HttpResponse]
@@ -114,7 +115,7 @@ def _with_missing_page(view: View) -> View:
     def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         try:
             return view(request, *args, **kwargs)
-        except Http404:
+        except (Http404, Run.DoesNotExist):  # A run can be erased during the request.
             # One answer for every cause, so that nobody learns whether someone else's run exists.
             problem = "This was not found. It may belong to someone else, or have been deleted."
             return refuse(request, 404, "Not found", problem, is_missing=True)

@@ -65,7 +65,9 @@ def _starting_inline(value: bool) -> Iterator[None]:
 
 
 def _drive(root: QuerySet[Run], on_progress: Callable[[], None]) -> None:
-    root_id, thread_id = root.values_list("pk", "thread").get()
+    if (ids := root.values_list("pk", "thread").first()) is None:  # It has been erased.
+        return
+    root_id, thread_id = ids
     active: dict[UUID, threading.Thread] = {}
     changed, lease, renew_at = threading.Event(), conf.config().lease_seconds, 0.0
     while True:

@@ -3,6 +3,8 @@
 from typing import Any
 from uuid import uuid4
 
+from django.db import IntegrityError
+
 from ...core.backend import Backend
 from ...core.budget import Budget
 from ...core.errors import Conflict, InvalidRequest
@@ -44,7 +46,12 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     run.thread, run.turn, run.priority = str(uuid4()), 1, origin.priority
     # Drop the reasoning if the agent changed. Some providers bind it to the original instructions and tools.
     keep_reasoning = run.version_id == origin.version_id
-    return start.create_root(run, pinned, limits, lambda tree: _copy(tree, steps[1:], keep_reasoning))
+    try:
+        return start.create_root(run, pinned, limits, lambda tree: _copy(tree, steps[1:], keep_reasoning))
+    except IntegrityError:
+        if Run.objects.filter(pk=origin.pk).exists():
+            raise
+        raise Conflict("The run has just been deleted, so it cannot be branched.") from None
 
 
 def _shared_steps(origin: Run, step: Any) -> list[Step]:

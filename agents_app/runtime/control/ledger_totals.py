@@ -34,9 +34,13 @@ def keep_up() -> None:
 
 def settle() -> None:
     """Book and fold everything that is outstanding."""
-    while _book_unbooked() == BATCH:
-        pass
+    book_all()
     while fold() == BATCH:
+        pass
+
+
+def book_all() -> None:
+    while _book_unbooked() == BATCH:
         pass
 
 

@@ -7,6 +7,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from ...models import Attachment, Delivery, Run, ServedCall, Trial, TrialCase
+from ..history import erased_files
 from . import ledger_totals
 
 BATCH = 100
@@ -29,6 +30,7 @@ def prune(before: datetime) -> Iterator[int]:
             list(Run.objects.filter(thread__in=threads).select_for_update().values_list("pk"))
             count = _delete(_finished(before).filter(thread__in=threads))
         yield count
+    erased_files.delete_marked()
 
 
 def prune_served_calls(before: datetime) -> int:

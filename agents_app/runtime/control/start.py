@@ -129,6 +129,7 @@ def create_root(
     run.root_id, run.pins, run.lane = run.pk, pinned.pins, fair_order.lane_of(run)
     with short_transaction():
         pinning.store_versions(pinned.specs.values())
+        conversations.hold_thread(run)
         run.save(force_insert=True)
         with locked(run.pk) as tree:
             if wakeups.inline.get():

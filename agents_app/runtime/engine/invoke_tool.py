@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from typing import Any
 from uuid import UUID
 
+from django.db import IntegrityError
+
 from ... import conf, logs
 from ...core.errors import AgentsError, InvalidRequest, shorten
 from ...core.jsonvalues import JSONObject, as_text, clean, read_items
@@ -99,6 +101,8 @@ def _with_references(value: Any, context: ToolContext) -> Any:
             despite_outage(row.save)
     except InvalidRequest as error:
         return f"The tool finished, but its file cannot be stored. {error.message}"
+    except IntegrityError:
+        return "The tool finished, but its run has been deleted."
     except Exception as error:
         # Report success. The tool has done its work, and an error would make the model call it again.
         logger.error("A tool's file could not be stored.", exc_info=logs.masked(error, conf.secrets().redact))

@@ -83,6 +83,9 @@ def _work_or_fail(lease: Lease, is_inline: bool) -> None:
     except Exception as error:
         if is_outage(error):
             raise
+        # Reading an erased run can fail in any way, and the error could put its content in the log.
+        if not leases.patiently(lease, Run.objects.filter(pk=lease.run_id).exists):
+            raise Run.DoesNotExist from None
         redact = conf.secrets().redact
         logger.error("Run %s raised.", lease.run_id, exc_info=logs.masked(error, redact))
         failure = Failure("internal_error", shorten(redact(f"{type(error).__name__}: {error}"), 2000))
@@ -108,7 +111,9 @@ def _work(claimed: ClaimedRun) -> None:
         except Exception:
             try:
                 leases.patiently(lease, done.salvage)
-            except (DatabaseError, Run.DoesNotExist) as error:
+            except Run.DoesNotExist:
+                pass  # The run has been erased, so its outcome must not be kept.
+            except DatabaseError as error:
                 logger.error("An outcome of run %s could not be stored: %s", lease.run_id, type(error).__name__)
             raise
 

@@ -52,6 +52,7 @@ class ModelRequest(Operation):
         )
         self.pace_name = claimed.model.provider.pace_name
         self.partial = live.PartialReply(claimed.lease.root_id, claimed.run.pk, claimed.step.number + 1)
+        self.partial.stopped = claimed.lease.lost
         self.outcome: ReplyStep | ModelError | None = None
         self.usage: Usage | None = None
         """What the provider has reported, even if its reply then breaks off, is refused or cannot be read."""
@@ -106,6 +107,14 @@ class ModelRequest(Operation):
         has_ended = self.outcome is not None or self.usage is not None or self._is_abandoned
         if not (has_ended or self.not_before):
             return
+        try:
+            self._salvage_in_tree(has_ended=has_ended)
+        except Run.DoesNotExist:
+            if has_ended:
+                self._note_usage()
+                ledger.book_erased_request(self.claimed.run, self.attempt)
+
+    def _salvage_in_tree(self, *, has_ended: bool) -> None:
         with locked(self.claimed.lease.root_id) as tree:
             run = tree.run(self.claimed.run.pk)
             # If the run has changed hands, the place is another request's.
@@ -177,10 +186,14 @@ class ModelRequest(Operation):
         if run.attempts or run.pending_decisions:
             tree.update(run, attempts=0, refusals=0, pending_decisions=[])
 
-    def _record_attempt(self, tree: Tree, run: Run) -> None:
+    def _note_usage(self) -> None:
         if self.usage is not None:
             for name, value in journal.fields(self.usage, journal.USAGE_FIELDS).items():
                 setattr(self.attempt, name, value)
+
+    def _record_attempt(self, tree: Tree, run: Run) -> None:
+        self._note_usage()
+        if self.usage is not None:
             budgets.charge(tree, run, self.usage)
         # If a reply reports no usage, or was not read to its end, the estimate stands.
         if self.token_seconds and not self._is_abandoned and (self.usage is None or self.usage.tokens):

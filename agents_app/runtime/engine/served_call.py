@@ -28,7 +28,7 @@ def call_on_record(tool: Tool, arguments: JSONObject, user: Any) -> JSONObject:
     account = account_keys.of_user(user)
     deadline = timezone.now() + timedelta(seconds=tool.timeout)
     masked = conf.secrets().redact(arguments)
-    row = ServedCall.objects.create(owner=user, tool=tool.name, arguments=masked, deadline=deadline)
+    row = ServedCall.objects.create(owner=user, account=account, tool=tool.name, arguments=masked, deadline=deadline)
     context = ToolContext(user=user, account=account, idempotency_key=str(row.pk), deadline=deadline.timestamp())
     if not threads_share_data():
         outcome = call_tool(tool, arguments, context)

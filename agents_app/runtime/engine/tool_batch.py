@@ -100,7 +100,9 @@ class Attempt:
         try:
             with own_connections.for_upkeep():
                 despite_outage(partial(self.store_late_outcome, outcome))
-        except (DatabaseError, ObjectDoesNotExist) as error:
+        except ObjectDoesNotExist:
+            logger.info("The outcome of call %s was dropped, because its run has been deleted.", self.call.pk)
+        except DatabaseError as error:
             logger.error("The outcome of call %s could not be stored: %s", self.call.pk, type(error).__name__)
 
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
+from django.db import connection
 from django.db.models import Exists, OuterRef, QuerySet
 
 from ...core import memory
 from ...core.errors import InvalidRequest
 from ...core.llm.formats.chat import unbound_reasoning
 from ...models import Allowance, DelegationBackend, Run, Step
+from ..infra.batched_sql import send
 from ..state import journal
 
 THREAD_ID = "[A-Za-z0-9_.:-]{1,64}"
@@ -44,6 +46,16 @@ def next_turn(thread: Any, agent: str, owner: Any, account: str) -> dict[str, An
     if last and last.agent != agent:
         raise InvalidRequest(f'The thread "{thread}" is a conversation with "{last.agent}".')
     return {"thread": thread, "turn": last.turn + 1 if last else 1}
+
+
+def hold_thread(run: Run) -> None:
+    """Call it in the transaction that adds a turn. An erasure of the thread then either sees the turn or ends first.
+
+    The lock is the one that a foreign key takes, so it delays nothing but a deletion. SQLite has one writer anyway.
+    """
+    if run.turn > 1 and connection.vendor == "postgresql":
+        first = f"SELECT 1 FROM {Run._meta.db_table} WHERE thread = %s AND turn > 0 ORDER BY turn LIMIT 1"
+        send([(f"{first} FOR KEY SHARE", [run.thread])])
 
 
 def is_blocked(run: Run) -> bool:

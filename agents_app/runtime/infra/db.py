@@ -4,9 +4,10 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db import Error, InterfaceError, connection, connections, transaction
+from django.db.models import Model, QuerySet
 from django.db.utils import OperationalError
 
 from ... import conf
@@ -38,6 +39,25 @@ def short_transaction() -> Iterator[None]:
         if opening:
             send(opening)
         yield
+
+
+@contextmanager
+def writing(model: type[Model]) -> Iterator[None]:
+    """Open a short transaction that reads before it writes to this model's table."""
+    with short_transaction():
+        if not connection.features.has_select_for_update:
+            # SQLite has no row locks, so take its write lock before reading, with an update that matches nothing.
+            table, key = (
+                connection.ops.quote_name(str(name)) for name in (model._meta.db_table, model._meta.pk.column)
+            )
+            send([(f"UPDATE {table} SET {key} = {key} WHERE 0 = 1", [])])
+        yield
+
+
+def lock_rows(rows: QuerySet[Any], *, for_deletion: bool = False) -> list[Any]:
+    """Lock the rows in the order of their keys, and return those. `for_deletion` also holds off new references."""
+    no_key = connection.features.has_select_for_no_key_update and not for_deletion
+    return list(rows.order_by("pk").select_for_update(no_key=no_key).values_list("pk", flat=True))
 
 
 def release_connections() -> None:

@@ -11,6 +11,7 @@ from . import call_states, run_states
 from .transaction import Tree, locked
 
 NOTHING: Any = object()
+DENIED = "A person denied this call."
 DECISIONS: dict[str, tuple[str, ...]] = {
     Approval.Kind.APPROVAL: ("approve", "deny"),
     Approval.Kind.UNKNOWN_OUTCOME: ("retry", "resolve"),
@@ -69,7 +70,7 @@ def _edited_arguments(approval: Approval, arguments: Any) -> JSONObject | None:
 
 def _apply(tree: Tree, call: ToolCall, decision: str, edited: JSONObject | None, result: Any, note: str) -> None:
     if decision == "deny":
-        message = f"A person denied this call. {f'Their note: {note}' if note else ''}".strip()
+        message = f"{DENIED} {f'Their note: {note}' if note else ''}".strip()
         call_states.fail(tree, call, Failure("denied", message), CallStatus.DENIED)
     elif decision == "approve":
         call_states.move(tree, call, CallStatus.PENDING, edited_arguments=edited)

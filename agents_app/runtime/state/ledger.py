@@ -58,6 +58,13 @@ def book_request(tree: Tree, run: Run, attempt: ModelCall) -> None:
     tree.insert(request_entry(run, attempt))
 
 
+def book_erased_request(run: Run, attempt: ModelCall) -> None:
+    """Book a request that outlasted its run, from the worker's copy of the run. Its user may have been erased too."""
+    line = request_entry(run, attempt)
+    line.owner_id = None
+    line.save(force_insert=True)
+
+
 def request_entry(run: Run, attempt: ModelCall) -> LedgerLine:
     # An error without usage costs nothing. A reply without a price costs an unknown amount.
     is_billed = bool(not attempt.error_code or attempt.input_tokens or attempt.output_tokens)

@@ -20,8 +20,6 @@ class ExecutionPolicy:
     """Whether a call may wait for an approval or an answer."""
     notifies = True
     """Whether the run sends signals and webhooks."""
-    resume_refusal = ""
-    """Why the run cannot be resumed. Empty if it can."""
     branch_refusal = ""
     """Why the run cannot be branched. Empty if it can."""
     purpose = LedgerLine.Purpose.RUN
@@ -29,6 +27,13 @@ class ExecutionPolicy:
 
     def __init__(self, run: Run) -> None:
         self.run = run
+
+    @property
+    def resume_refusal(self) -> str:
+        """Why the run cannot be resumed. Empty if it can."""
+        if self.run.owner_was_deleted:
+            return "The run's user has been deleted, so its tools have nobody to act as. Branch it instead."
+        return ""
 
     def tool_user(self) -> Any:
         """Return the user that the run's tools act as."""

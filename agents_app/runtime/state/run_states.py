@@ -1,6 +1,7 @@
 """The states of a run. Each function here needs the tree's lock."""
 
 import logging
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -119,6 +120,9 @@ def _log_failure(run: Run) -> None:
 
 
 def _notify_of_end(tree: Tree, run: Run) -> None:
+    if tree.is_being_erased:
+        policy_of(run).on_finish(tree.now)
+        return
     if run.status == Status.FAILED:
         transaction.on_commit(lambda: _log_failure(run), robust=True)
     tree.send_signal(signals.run_finished, run=run)
@@ -132,7 +136,7 @@ def _wake_thread(thread: str) -> None:
         Run.objects.filter(thread=thread, status__in=Run.UNFINISHED).order_by("turn").values_list("pk", flat=True)
     )
     if run_id := following.first():
-        with locked(run_id) as tree:
+        with suppress(Run.DoesNotExist), locked(run_id) as tree:
             if tree.root.waiting_for == Run.Wait.THREAD:
                 queue(tree, tree.root)
 

@@ -42,6 +42,8 @@ class Tree:
         """The database's time, which is the only clock that all workers share."""
         self.read_at = time.monotonic()
         """This process's clock when `now` was read."""
+        self.is_being_erased = False
+        """If set, nobody is told that its runs have ended."""
         self.writes = Writes()
         self.insert, self.update = self.writes.insert, self.writes.update
         self._runs: dict[UUID, Run] = {root.pk: root}

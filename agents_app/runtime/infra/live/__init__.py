@@ -3,6 +3,7 @@
 Any message may be lost, because clients also poll the database.
 """
 
+import threading
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Protocol
@@ -29,6 +30,9 @@ class Channel(Protocol):
 
     def forget(self, run_id: UUID) -> None: ...
 
+    def erase(self, run_ids: list[UUID]) -> None:
+        """Like `forget`, but done on return, since the process may be about to exit."""
+
     def written(self, run_ids: list[UUID]) -> list[JSONObject]:
         """Return the text so far of the replies that these runs are receiving."""
 
@@ -49,6 +53,8 @@ class PartialReply:
     def __init__(self, root_id: UUID, run_id: UUID, step: int) -> None:
         self.root_id, self.run_id, self.count = root_id, run_id, 0
         self.about: JSONObject = {"run": str(run_id), "step": step, "attempt": uuid4().hex[:8]}
+        self.stopped = threading.Event()
+        """Once set, nothing more is published. The run may have been erased."""
         self._texts = 0
         self._reader: DraftReader | None = None
         self._adds: list[tuple[int, Role, str]] = []
@@ -82,5 +88,7 @@ class PartialReply:
 
     def _publish(self, **as_it_came: object) -> None:
         adds, self._adds = self._adds, []
+        if self.stopped.is_set():
+            return
         channel().write(self.root_id, {**self.about, "order": self.count, "adds": adds, **as_it_came})
         self.count += 1

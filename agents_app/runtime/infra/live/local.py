@@ -29,6 +29,10 @@ class _Local:
     def forget(self, run_id: UUID) -> None:
         self._drafts.pop(str(run_id), None)
 
+    def erase(self, run_ids: list[UUID]) -> None:
+        for run_id in run_ids:
+            self.forget(run_id)
+
     def written(self, run_ids: list[UUID]) -> list[JSONObject]:
         return [piece for run_id in run_ids for piece in self._drafts.get(str(run_id), ())]
 

@@ -56,6 +56,11 @@ class _Remote:
     def forget(self, run_id: UUID) -> None:
         self._post(("DEL", _DRAFT.format(run_id)))
 
+    def erase(self, run_ids: list[UUID]) -> None:
+        if run_ids:
+            with self._attempt("erase"):
+                self._client.delete(*map(_DRAFT.format, run_ids))
+
     def written(self, run_ids: list[UUID]) -> list[JSONObject]:
         with self._attempt("read"), self._client.pipeline(transaction=False) as pipeline:
             for run_id in run_ids:
