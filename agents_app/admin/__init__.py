@@ -1,1 +1,1 @@
-from . import agents, backends, runs, served_calls, tools, trials, usage, webhooks  # noqa: F401
+from . import agents, backends, callbacks, runs, served_calls, tools, trials, usage, webhooks  # noqa: F401

@@ -19,6 +19,7 @@ from ..connectors.tools import build_tool
 from ..core.definition_files import AgentEntry, BackendEntry, FileTool
 from ..core.errors import ConfigurationError, Conflict, InvalidRequest, suggest
 from ..core.jsonvalues import JSONObject, dumps
+from ..core.schemas.output_models import schema_of
 from ..definitions import dependents, editing, exporting, importing, lookup, stamps
 from ..definitions.transfer import switches
 from ..models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
@@ -56,7 +57,7 @@ class Agent(_Definition):
 
     def to_representation(self, instance: AgentDefinition) -> JSONObject:
         source = lookup.class_or_row(instance)
-        contract = {"input_schema": source.input_schema, "output_schema": source.output_schema}
+        contract = {"input_schema": source.input_schema, "output_schema": schema_of(source.output_schema)}
         return {**super().to_representation(instance), **contract}
 
 

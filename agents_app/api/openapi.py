@@ -18,7 +18,7 @@ from rest_framework.response import Response
 
 from ..core.memory import CallStatus
 from ..core.schemas import walk
-from ..models import AgentDefinition, Approval, Event, Run, ServedCall, Step, ToolDefinition, Trial
+from ..models import AgentDefinition, Approval, Callback, Event, Run, ServedCall, Step, ToolDefinition, Trial
 from .base import View
 
 _ASSETS = {"swagger-ui-bundle.js": "text/javascript", "swagger-ui.css": "text/css"}
@@ -35,6 +35,7 @@ _OWN = {
         "CallStatus": [status.value for status in CallStatus],
         "TrialStatus": Trial.Status.values,
         "ServedCallStatus": ServedCall.Status.values,
+        "OnFinishStatus": Callback.Status.values,
         "StepKind": Step.Kind.values,
         "EventKind": Event.Kind.values,
         "ApprovalKind": Approval.Kind.values,

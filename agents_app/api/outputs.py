@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
 from ..core.jsonvalues import JSONObject
 from ..core.memory import CallStatus
 from ..core.priority import PRIORITIES
-from ..models import Approval, Event, ModelCall, Run, ServedCall, Step, ToolCall
+from ..models import Approval, Callback, Event, ModelCall, Run, ServedCall, Step, ToolCall
 from ..runtime.infra import worker_health
+from ..runtime.state import callbacks
 
 Shape = s.Serializer[Any]
 
@@ -85,13 +87,25 @@ class RunSummary(Shape):
         return (request.build_absolute_uri(url) if request else url) if url else None
 
 
+class OnFinish(Shape):
+    status = s.ChoiceField(Callback.Status.values)
+    attempts = s.IntegerField()
+    error = OrNull(help_text="Why the last attempt failed.")
+    next_attempt_at = s.DateTimeField(format="iso-8601", allow_null=True)
+
+
 class RunDetail(RunSummary):
+    on_finish = s.SerializerMethodField(help_text="The call of its agent's on_finish, once the run has ended.")
     notice = s.SerializerMethodField(
         help_text="What holds it up: an outage, missing code, a rate limit or a long queue."
     )
 
     def get_notice(self, run: Run) -> str | None:
         return worker_health.notice(run) or None
+
+    @extend_schema_field(OnFinish(allow_null=True))
+    def get_on_finish(self, run: Run) -> JSONObject | None:
+        return OnFinish(callback).data if (callback := callbacks.latest(run)) else None
 
 
 class EarlierAttempt(Shape):

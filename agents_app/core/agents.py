@@ -8,12 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+from pydantic import BaseModel
+
 from . import summaries
 from .actions import Action, AskModel, Finish, RunCalls, RunCode, ready_calls, repeats, trailing
 from .backend import check_fallbacks
 from .budget import Budget
 from .delegation import Delegation
-from .errors import Failure, blaming
+from .errors import ConfigurationError, Failure, blaming
 from .jsonvalues import JSONObject, dumps
 from .llm.model import Model
 from .llm.options import check_options
@@ -22,6 +24,7 @@ from .memory import ActionStep, AgentMemory, PlanningStep, ReplyStep, SummarySte
 from .priority import NORMAL, Priority
 from .reading.stage import separate_thinking
 from .registry import Registry
+from .schemas import output_models
 from .tools.builtin import FINAL_ANSWER, FinalAnswer
 from .tools.function import FunctionTool
 from .tools.tool import as_tool, flatten
@@ -56,7 +59,7 @@ class MultiStepAgent:
     tools: ClassVar[Iterable[Any]] = ()
     delegations: ClassVar[Sequence[Delegation]] = ()
     input_schema: ClassVar[JSONObject | None] = None
-    output_schema: ClassVar[JSONObject | None] = None
+    output_schema: ClassVar[JSONObject | type[BaseModel] | None] = None
     max_steps: ClassVar[int] = 20
     max_corrections: ClassVar[int] = 2
     max_repeats: ClassVar[int] = 5
@@ -88,6 +91,8 @@ class MultiStepAgent:
     _variants: ClassVar[dict[str, Any]] = {}
     """The subclasses that backends have derived from this class, by provider."""
     _folder_store: ClassVar[FolderStore]
+    _output_model: ClassVar[type[BaseModel] | None] = None
+    """On a class that is compiled from a spec, whose `output_schema` is the pinned JSON Schema."""
 
     def __init_subclass__(cls, *, register: bool = True) -> None:
         """Validate and register the subclass.
@@ -99,6 +104,8 @@ class MultiStepAgent:
         with blaming(f'Agent "{cls.name or cls.__name__}"'):
             cls.options = check_options(cls.options)
             cls.fallbacks = check_fallbacks(cls.fallbacks)
+            if cls.on_finish is not None and not callable(cls.on_finish):
+                raise ConfigurationError("on_finish must be a method: def on_finish(self, run).")
             if isinstance(cls.tools, Collection):
                 for item in flatten(cls.tools):
                     if isinstance(item, FunctionTool):
@@ -107,7 +114,8 @@ class MultiStepAgent:
             AGENTS.add(check_name(cls.name), cls.__module__, cls)
 
     def __init__(self) -> None:
-        self.final_answer = FinalAnswer(self.output_schema)
+        output_model = self._output_model or output_models.model_of(self.output_schema)
+        self.final_answer = FinalAnswer(output_models.schema_of(self.output_schema), output_model)
         # Skip tools that are listed by name. Compiling the run's spec replaces the names with tools.
         offered = [as_tool(item) for item in (*flatten(self.tools), *self.delegations) if not isinstance(item, str)]
         self.toolbox = {item.name: item.for_agent(self) if isinstance(item, FunctionTool) else item for item in offered}
@@ -128,6 +136,9 @@ class MultiStepAgent:
         `model` replaces the saved model, and is a Model or "provider:model".
         """
         return cls._folder_store.load(Path(path), model)
+
+    def on_finish(self, run: Any) -> Any:
+        """Override it to act when a run of this agent has ended. It is called at least once, after the commit."""
 
     def next_action(self, memory: AgentMemory) -> Action:
         actions = memory.actions
@@ -181,8 +192,9 @@ class MultiStepAgent:
         return separate_thinking(reply, asked.request)
 
     def system_prompt(self, *parts: str) -> str:
-        schema = f"Your final answer must be JSON that matches this schema: {dumps(self.output_schema)}"
-        return "\n\n".join(filter(None, [self.instructions, *parts, schema if self.output_schema else ""]))
+        wanted = self.final_answer.output_schema
+        schema = f"Your final answer must be JSON that matches this schema: {dumps(wanted)}"
+        return "\n\n".join(filter(None, [self.instructions, *parts, schema if wanted else ""]))
 
     def build_request(self, messages: tuple[Message, ...]) -> Request:
         raise NotImplementedError(_ABSTRACT)
@@ -256,3 +268,7 @@ class MultiStepAgent:
     def _is_parallel(self, call: ToolCall) -> bool:
         tool = self.toolbox[call.name]
         return tool.read_only or isinstance(tool, Delegation)
+
+
+def has_on_finish(cls: type[MultiStepAgent] | None) -> bool:
+    return cls is not None and cls.on_finish not in (None, MultiStepAgent.on_finish)

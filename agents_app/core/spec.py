@@ -94,6 +94,8 @@ class AgentSpec(AgentSettings):
     module: str = ""
     own_model: bool = False
     """Whether the Python class holds a Model object, which must be read from the class since JSON cannot hold it."""
+    has_on_finish: bool = False
+    """Whether the Python class has `on_finish`. The process that ends a run need not have the class."""
     prompts: dict[str, str] = {}
     """The built-in prompts that templates replace."""
     tools: list[ToolSpec] = []

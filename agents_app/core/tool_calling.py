@@ -35,7 +35,7 @@ class ToolCallingAgent(MultiStepAgent):
             instructions=self.system_prompt(),
             messages=messages,
             tools=tuple(tool.schema for tool in tools),
-            output_schema=self.output_schema,
+            output_schema=self.final_answer.output_schema,
             options=dict(self.options),
         )
 
@@ -53,7 +53,7 @@ class ToolCallingAgent(MultiStepAgent):
             return Finish(answers[0].result) if answers and all(c.went_as_asked for c in step.tool_calls) else None
         if step.stop != "end" or self.unusable(step):
             return None
-        return Finish(self.final_answer.accept(read_answer(step.answer_text, self.output_schema)[0]))
+        return Finish(self.final_answer.accept(read_answer(step.answer_text, self.final_answer.output_schema)[0]))
 
     def unusable(self, step: ActionStep) -> Failure | None:
         if not step.answer_text:
@@ -61,7 +61,7 @@ class ToolCallingAgent(MultiStepAgent):
         if self._is_written_call(step):
             return Failure("call_as_text", _CALL_AS_TEXT)
         try:
-            read_answer(step.answer_text, self.output_schema)
+            self.final_answer.check_model(read_answer(step.answer_text, self.final_answer.output_schema)[0])
         except ToolError as error:
             return error.failure
         return None
@@ -70,13 +70,15 @@ class ToolCallingAgent(MultiStepAgent):
         return None if self._is_written_call(step) else super()._last_words(step)
 
     def _is_written_call(self, step: ActionStep) -> bool:
-        return bool(attempted_calls(step.answer_text, self._with_read_result(AgentMemory()), self.output_schema))
+        return bool(
+            attempted_calls(step.answer_text, self._with_read_result(AgentMemory()), self.final_answer.output_schema)
+        )
 
     def _read_text(self, reply: Reply, asked: AskModel) -> Reply:
         reply = super()._read_text(reply, asked)
         if asked.step is not ActionStep or reply.calls or reply.stop != "end":
             return reply
-        return read_text(reply, asked.request, self._with_read_result(AgentMemory()), self.output_schema)
+        return read_text(reply, asked.request, self._with_read_result(AgentMemory()), self.final_answer.output_schema)
 
     def _with_read_result(self, memory: AgentMemory) -> dict[str, Tool]:
         return {**self.toolbox, ReadResult.name: ReadResult(memory)}

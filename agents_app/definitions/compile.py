@@ -1,5 +1,6 @@
 """Builds an agent class from a spec. Specs and classes are cached by digest, so an edit needs no invalidation."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -8,6 +9,7 @@ from ..core.agents import AGENTS, MultiStepAgent
 from ..core.code.agent import CodeAgent
 from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError
+from ..core.schemas import output_models
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings, DelegationSpec
 from ..core.tool_calling import ToolCallingAgent
 from ..core.tools.tool import TOOLS, as_tool, flatten
@@ -25,10 +27,27 @@ def pinned_spec(digest: str) -> AgentSpec:
         raise ConfigurationError(error.message, code=UNREADABLE) from None
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What the end of a run needs to know of its spec."""
+
+    name: str
+    kind: str
+    module: str
+    has_on_finish: bool
+
+
 @lru_cache(maxsize=512)
-def pinned_kind(digest: str) -> str:
-    """Return the kind of agent. Unlike `pinned_spec`, this works on a spec that only newer code can read."""
-    return str(AgentVersion.objects.get(pk=digest).spec.get("kind", "tool_calling"))
+def pinned_outline(digest: str) -> Outline:
+    """Unlike `pinned_spec`, this works on a spec that only newer code can read."""
+    name, spec = AgentVersion.objects.values_list("name", "spec").get(pk=digest)
+    return Outline(name, spec.get("kind", "tool_calling"), spec.get("module", ""), "has_on_finish" in spec)
+
+
+def pinned_class(digest: str) -> type[MultiStepAgent] | None:
+    """Return the agent's class as it is written, or None for a row. Raise if this process lacks it."""
+    outline = pinned_outline(digest)
+    return AGENTS.get(outline.name, outline.module) if outline.kind == "python" else None
 
 
 class _Key:
@@ -61,6 +80,7 @@ def _compile(key: _Key, base: type[MultiStepAgent], code: tuple[object, ...]) ->
     body |= {f"{name}_prompt": text for name, text in spec.prompts.items()}
     body |= {
         "__module__": base.__module__,
+        "_output_model": output_models.model_of(base.output_schema) if spec.output_schema else None,
         "provider": spec.provider or None,
         "model": base.model if spec.own_model else spec.model or None,
         "tools": [as_tool(made) if made else build_tool(tool) for tool, made in zip(spec.tools, code, strict=True)],

@@ -6,13 +6,14 @@ from typing import Any
 from django.db.models import Q
 
 from .. import conf
-from ..core.agents import AGENTS, MultiStepAgent
+from ..core.agents import AGENTS, MultiStepAgent, has_on_finish
 from ..core.backend import Backend
 from ..core.delegation import Delegation
-from ..core.errors import ConfigurationError, UnknownName, shorten, suggest
+from ..core.errors import ConfigurationError, UnknownName, blaming, shorten, suggest
 from ..core.llm.model import Model
 from ..core.llm.providers import ALIASES
 from ..core.registry import Registry
+from ..core.schemas import output_models
 from ..core.spec import AgentSettings, AgentSpec, DelegationSpec, ToolSpec
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.tool import TOOLS, Tool, as_tool, flatten
@@ -181,4 +182,6 @@ def _class_values(cls: type[MultiStepAgent]) -> dict[str, Any]:
     own_model = isinstance(cls.model, Model)
     values = {name: getattr(cls, name) for name in AgentSettings.model_fields}
     values |= {"provider": cls.provider or "", "model": "" if own_model else cls.model or ""}
+    with blaming(f'Agent "{cls.name}"'):
+        values |= {"output_schema": output_models.schema_of(cls.output_schema), "has_on_finish": has_on_finish(cls)}
     return {**values, "kind": PYTHON, "module": cls.__module__, "own_model": own_model}

@@ -1,3 +1,4 @@
+from .callbacks import Callback
 from .definitions import (
     AgentDefinition,
     Connection,
@@ -23,6 +24,7 @@ __all__ = [
     "Allowance",
     "Approval",
     "Attachment",
+    "Callback",
     "Connection",
     "Delegation",
     "DelegationBackend",

@@ -1,6 +1,7 @@
 """Runs, and what they pin and spend. Only `agents_app.runtime` writes these."""
 
 from decimal import Decimal
+from typing import Any
 from uuid import uuid4
 
 from django.conf import settings
@@ -11,8 +12,11 @@ from django.db.models import F, Q
 from django.db.models.functions import Now
 from django.urls import NoReverseMatch, reverse
 from django.utils import timezone
+from pydantic import ValidationError
 
-from ..core.errors import Failure
+from ..core.agents import AGENTS
+from ..core.errors import ConfigurationError, Failure
+from ..core.schemas import output_models
 from .fields import DOLLARS, PRIORITY, JSONTextField, defaulting_to
 
 _FAIR_ORDER = ["priority", "lane", "is_new", "created_at"]
@@ -193,6 +197,23 @@ class Run(models.Model):
     @property
     def error(self) -> Failure | None:
         return Failure(self.error_code, self.error_message) if self.error_code else None
+
+    @property
+    def parsed_output(self) -> Any:
+        """The answer as an instance of the agent's pydantic model, if it has one. None unless the run succeeded."""
+        if self.status != self.Status.SUCCEEDED:
+            return None
+        spec = self.version.spec
+        if spec.get("kind") != "python" or "output_schema" not in spec:
+            return self.output
+        model = output_models.model_of(AGENTS.get(self.agent, spec.get("module")).output_schema)
+        try:
+            return output_models.parse(model, self.output) if model else self.output
+        except ValidationError as error:
+            raise ConfigurationError(
+                f"The answer of run {self.pk} no longer fits {error.title}. Read run.output instead.",
+                code="invalid_result",
+            ) from error
 
 
 class Allowance(models.Model):

@@ -20,7 +20,7 @@ from ..display import offers, values
 from ..models import Approval, Run
 from ..runtime.history import attachments, conversations, rebuild_request
 from ..runtime.infra import worker_health
-from ..runtime.state import budgets
+from ..runtime.state import budgets, callbacks
 from . import guards, timeline, trace
 from .forms import MessageForm
 from .guards import show
@@ -69,6 +69,7 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
         "cursor": cursor,
         "problem": problem,
         "notice": worker_health.notice(run),
+        "callback": callbacks.latest(run),
         "bars": timeline.bars(node),
         "seconds": ((run.finished_at or timezone.now()) - run.created_at).total_seconds(),
         "budgets": budgets.remaining(run),

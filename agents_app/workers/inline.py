@@ -22,7 +22,7 @@ from ..runtime.engine import loop
 from ..runtime.history import conversations
 from ..runtime.infra import background, wakeups
 from ..runtime.infra.db import release_pooled_connection, threads_share_data
-from . import sweeper
+from . import callbacks, sweeper
 
 transaction_allowed: ContextVar[bool] = ContextVar("transaction_allowed", default=False)
 MAX_THREADS = 32
@@ -53,6 +53,7 @@ def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None
                 root.update(inline_until=None)
                 # A site that only executes runs inline has no worker to do this.
                 ledger_totals.keep_up()
+        callbacks.call_here(root_id)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Each worker's background loop. It reports that the worker is alive, sweeps, sends webhooks and looks for work."""
+"""Each worker's background loop. It reports that the worker is alive, sweeps, empties the outbox and looks for work."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ from ..runtime.engine import loop
 from ..runtime.infra import background, own_connections, wakeups
 from ..runtime.infra.db import is_outage
 from ..runtime.state import run_queue
-from . import sweeper
+from . import callbacks, sweeper
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +55,7 @@ class Presence:
         self._next_check_in = 0.0
         self._reachable_since: float | None = None
         self._stop = threading.Event()
+        self._callers = callbacks.Callers()
         if own.count < FEW_SLOTS:
             logger.warning(
                 "This worker can execute only %d runs at once. Try --pool threads --concurrency 32.", own.count
@@ -66,10 +67,12 @@ class Presence:
     def leave(self) -> None:
         loop.drain()
         self._stop.set()
+        self._callers.stop()
 
     def close(self) -> None:
         self.leave()
         self._thread.join(5)
+        self._callers.stop(5)
         with own_connections.for_worker():
             Worker.objects.filter(name=self.slots.worker).delete()
 
@@ -82,9 +85,11 @@ class Presence:
             with conf.cached():
                 self._check_in()
                 webhooks.keep_sending()
-                sweeper.sweep(spare_leases=time.monotonic() < self._reachable_since + _GRACE_SECONDS)
+                spare_leases = time.monotonic() < self._reachable_since + _GRACE_SECONDS
+                sweeper.sweep(spare_leases=spare_leases)
                 if free := self.slots.free():
                     run_queue.wake_for_more(self.slots, free)
+                self._callers.keep_calling(spare_leases=spare_leases)
         except DatabaseError as error:
             if is_outage(error):
                 self._reachable_since = None

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from pydantic import BaseModel
+
 from ..errors import ToolError
 from ..jsonvalues import JSONObject, loads
-from ..schemas import closed_object, problems, wrap
+from ..schemas import closed_object, output_models, problems, wrap
 from .tool import TOOLS, Tool
 
 FINAL_ANSWER = "final_answer"
@@ -17,8 +19,8 @@ class FinalAnswer(Tool, register=False):
     description = "Give your final answer. This ends the task."
     read_only = True
 
-    def __init__(self, output_schema: JSONObject | None = None) -> None:
-        self.output_schema = output_schema
+    def __init__(self, output_schema: JSONObject | None = None, output_model: type[BaseModel] | None = None) -> None:
+        self.output_schema, self.output_model = output_schema, output_model
         # Some providers reject a property without a type. So say "string", although any value is accepted.
         self.input_schema = wrap("answer", output_schema or {"type": "string", "description": "The answer."})
 
@@ -40,7 +42,13 @@ class FinalAnswer(Tool, register=False):
                 pass
         if found:
             raise ToolError(f"{OFF_SCHEMA}: {found}.", code="invalid_result")
+        self.check_model(answer)
         return answer
+
+    def check_model(self, answer: Any) -> None:
+        """Run the pydantic model's own validators, on an answer that matches its schema."""
+        if self.output_model and (found := output_models.problems(self.output_model, answer)):
+            raise ToolError(f"{OFF_SCHEMA}: {found}.", code="invalid_result")
 
     def execute(self, answer: Any) -> Any:
         return answer

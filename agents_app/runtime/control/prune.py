@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from ...models import Attachment, Delivery, Run, ServedCall, Trial, TrialCase
+from ...models import Attachment, Callback, Delivery, Run, ServedCall, Trial, TrialCase
 from ..history import erased_files
 from . import ledger_totals
 
@@ -54,6 +54,7 @@ def _finished(before: datetime) -> QuerySet[Run]:
         ~Exists(Run.objects.filter(origin__root__thread=thread)),
         ~Exists(TrialCase.objects.filter(source__root__thread=thread)),
         ~Exists(Delivery.objects.filter(run__thread=thread, due_at__isnull=False)),
+        ~Exists(Callback.objects.filter(run__root__thread=thread, due_at__isnull=False)),
         turn__gt=0,
         created_at__lt=before,
     )

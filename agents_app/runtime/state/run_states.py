@@ -10,9 +10,9 @@ from django.db import transaction
 
 from ... import conf, logs, signals
 from ...core.errors import Failure, shorten
-from ...definitions.compile import pinned_kind
+from ...definitions.compile import pinned_outline
 from ...models import Event, Run, SandboxState, Step, ToolCall
-from . import call_states, journal, ledger, outbox, side_effects
+from . import call_states, callbacks, journal, ledger, outbox, side_effects
 from .policy import policy_of
 from .transaction import Tree, locked
 
@@ -103,7 +103,7 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
             cancel(tree, child)
     _notify_of_end(tree, run)
     # Keep a failed run's interpreter state, because the run may be resumed.
-    if status != Status.FAILED and pinned_kind(run.version_id) != "tool_calling":
+    if status != Status.FAILED and pinned_outline(run.version_id).kind != "tool_calling":
         SandboxState.objects.filter(run=run).delete()
     if run.thread:
         transaction.on_commit(lambda: _wake_thread(run.thread), robust=True)
@@ -127,6 +127,7 @@ def _notify_of_end(tree: Tree, run: Run) -> None:
         transaction.on_commit(lambda: _log_failure(run), robust=True)
     tree.send_signal(signals.run_finished, run=run)
     outbox.add_run_finished(tree, run)
+    callbacks.add(tree, run)
     policy_of(run).on_finish(tree.now)
 
 

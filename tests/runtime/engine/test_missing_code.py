@@ -9,7 +9,7 @@ from django.utils import timezone
 from agents_app import delegate_to, runs, tool
 from agents_app.core.agents import AGENTS
 from agents_app.core.tools.tool import TOOLS
-from agents_app.definitions.compile import pinned_kind, pinned_spec
+from agents_app.definitions.compile import pinned_outline, pinned_spec
 from agents_app.models import AgentVersion, Event, Run, Worker
 from agents_app.runtime.engine import loop
 from agents_app.runtime.infra import worker_health
@@ -104,7 +104,7 @@ def test_a_definition_with_a_key_from_a_newer_release_waits_and_can_be_cancelled
     run = runs.start(agent("from_the_future"), "Go")
     AgentVersion.objects.update(spec={**run.version.spec, "colour": "blue"})
     pinned_spec.cache_clear()
-    pinned_kind.cache_clear()
+    pinned_outline.cache_clear()
     loop.advance_next()
     assert (fresh(run).status, fresh(run).missing["code"]) == ("queued", "unreadable_version")
     assert runs.cancel(run).status == "cancelled"
