@@ -1,7 +1,7 @@
 """Durable LLM agents for Django.
 
-The public names are those below, `tasks.start_run`, and those of `accounts`, `asgi`, `runs`, `signals` and `testing`.
-The rest is private.
+The public names are those below, `tasks.start_run`, and those of `accounts`, `asgi`, `runs`, `signals`, `testing` and
+`updates`. The rest is private.
 """
 
 from . import folder_store

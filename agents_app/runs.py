@@ -1,6 +1,7 @@
 """Starting and steering runs from Python. Permissions are the caller's to check."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from functools import partial
 from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
@@ -17,9 +18,26 @@ from .runtime.control import cancel_resume
 from .runtime.control.branch import branch_run
 from .runtime.control.start import start_run
 from .runtime.state import approvals, journal
+from .runtime.updates import following
+from .runtime.updates.types import Update
 from .workers import inline
 
-__all__ = ["branch", "cancel", "decide", "erase", "finish", "memory", "resume", "run", "start"]
+__all__ = [
+    "aresult",
+    "astart",
+    "astream",
+    "branch",
+    "cancel",
+    "decide",
+    "erase",
+    "finish",
+    "memory",
+    "result",
+    "resume",
+    "run",
+    "start",
+    "stream",
+]
 
 _Agent = str | type[MultiStepAgent]
 _Backend = Backend | Mapping[str, Any] | str | None
@@ -59,6 +77,34 @@ def finish(run: _Run) -> Run:
     with inline.without_workers():
         inline.drive(_load(run).root_id)
     return _load(run)
+
+
+def result(run: _Run, timeout: float | None = None) -> Run:
+    """Wait until workers have ended the run or it waits for a person, and return it, whatever its status.
+
+    Raise TimeoutError after `timeout` seconds. The run then goes on.
+    """
+    return following.result(_id(run), timeout)
+
+
+def stream(run: _Run, timeout: float | None = None) -> Generator[Update, None, None]:
+    """Yield the run's updates from its start, as they happen. The last is its `RunEnded`."""
+    return following.stream(_id(run), timeout)
+
+
+async def astart(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:
+    """`start` for async code."""
+    return await following.off_the_loop(partial(start, agent, task, **options))
+
+
+async def aresult(run: _Run, timeout: float | None = None) -> Run:
+    """`result` for async code. Cancelling the wait leaves the run alone."""
+    return await following.aresult(_id(run), timeout)
+
+
+def astream(run: _Run, timeout: float | None = None) -> AsyncGenerator[Update, None]:
+    """`stream` for async code. Cancelling the reader leaves the run alone."""
+    return following.astream(_id(run), timeout)
 
 
 def cancel(run: _Run) -> Run:
@@ -106,4 +152,8 @@ def memory(run: _Run) -> AgentMemory:
 
 
 def _load(run: _Run) -> Run:
-    return Run.objects.get(pk=run.pk if isinstance(run, Run) else run)
+    return Run.objects.get(pk=_id(run))
+
+
+def _id(run: _Run) -> UUID | str:
+    return run.pk if isinstance(run, Run) else run

@@ -28,6 +28,7 @@ from ..infra import wakeups
 from ..infra.db import short_transaction
 from ..state import budgets, fair_order, journal, ledger, run_states
 from ..state.transaction import Tree, locked
+from . import host_transaction
 from .scope import Scope
 
 MAX_REQUEST_CHARACTERS = 1_000_000
@@ -88,7 +89,9 @@ def start_run(
     try:
         with attachments.uploaded(run.pk, attachments.checked(uploads)) as rows:
             run.files = [attachments.reference(row) for row in rows]
-            return _create_turn(run, place, partial(create_root, run, pinned, limits, partial(_save, rows)))
+            _create_turn(run, place, partial(create_root, run, pinned, limits, partial(_save, rows)))
+        host_transaction.delete_on_rollback(rows)
+        return run
     except IntegrityError:
         # A concurrent request may have taken this idempotency key.
         if identity and (earlier := _earlier_run(accounts, **identity)):
@@ -127,6 +130,7 @@ def create_root(
     `fill` runs in the same transaction, before any worker can see the run.
     """
     run.root_id, run.pins, run.lane = run.pk, pinned.pins, fair_order.lane_of(run)
+    host_transaction.store_versions_apart(pinned.specs.values())
     with short_transaction():
         pinning.store_versions(pinned.specs.values())
         conversations.hold_thread(run)

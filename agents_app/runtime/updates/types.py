@@ -4,7 +4,7 @@ A run has at most one open draft. Each draft gets any number of `TextAdded`, and
 run that succeeds has one draft that ends as FINAL, whose text is its whole output, whether or not the model streamed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 from uuid import UUID
@@ -61,7 +61,7 @@ class Wait:
 @dataclass(frozen=True, kw_only=True)
 class Update:
     source: Source
-    cursor: Cursor
+    cursor: Cursor = field(repr=False)
     """Reading from here gives what follows this update."""
 
 

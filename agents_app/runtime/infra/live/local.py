@@ -47,7 +47,9 @@ class _Local:
 
         async def receive(seconds: float) -> list[JSONObject]:
             try:
-                first = await asyncio.wait_for(inbox.get(), seconds)
+                # Not wait_for, which before Python 3.12 can swallow a cancellation.
+                async with asyncio.timeout(seconds):
+                    first = await inbox.get()
             except TimeoutError:
                 return []
             return [first, *(inbox.get_nowait() for _ in range(inbox.qsize()))]
