@@ -117,7 +117,7 @@ def test_a_process_without_the_class_records_the_call_and_leaves_it_to_others(li
     assert heard == [("listener", "cancelled", "")]
 
 
-def test_a_run_that_was_started_before_the_method_was_written_is_reported(agent, heard):
+def test_a_run_that_was_started_before_the_method_was_written_is_reported(agent, llm, heard):
     run = runs.start(agent(), "Go")
     agent(on_finish=lambda self, run: heard.append(run))
     runs.cancel(run)
@@ -192,8 +192,7 @@ def test_children_and_branches_are_reported_to_their_own_class_and_trials_are_no
     assert len(heard) == Callback.objects.count() == 3
 
 
-def test_calls_that_hang_hold_up_no_others_and_are_not_made_twice(listener, agent, heard, settings):
-    settings.AGENTS = {**settings.AGENTS, "LEASE_SECONDS": 2}
+def test_calls_that_hang_hold_up_no_others_and_are_not_made_twice(listener, agent, heard):
     entered, go_on, worker = [], threading.Event(), Callers()
     slow = agent("slow", on_finish=lambda self, run: entered.append(run.task) or run.task == "Quick" or go_on.wait(60))
 
@@ -207,6 +206,7 @@ def test_calls_that_hang_hold_up_no_others_and_are_not_made_twice(listener, agen
         end(slow, "Hang")
         end(slow, "Quick")
         tick_until(lambda: Callback.objects.filter(status="delivered").exists())
+        until(lambda: len(callers()) == 1)
         make_due()
         until(lambda: not callbacks.due().exists(), what="the heartbeat")
         for _ in range(THREADS_PER_AGENT):

@@ -55,7 +55,7 @@ def test_a_validators_failure_is_a_correction_and_the_answer_is_an_instance(llm,
     llm.script(say(BAD), say(GOOD))
     run = runs.run(agent(output_schema=Verdict, **served), "Go")
     assert (run.output, run.parsed_output) == (GOOD, PARSED)
-    assert CORRECTION in json.dumps(llm.requests[-1].json)
+    assert CORRECTION in llm.requests[-1].content.decode()
 
 
 def test_a_code_agent_is_corrected_too(llm, transactional_db):

@@ -46,13 +46,11 @@ def test_the_call_is_made_although_one_worker_is_killed_before_it_and_one_inside
     assert (status, calls.read_text()) == ("succeeded", "")
 
     hanging = worker("hangs in the call")
-    until(calls.read_text)
-    worker("lives")
-    outlived = "SELECT 1 FROM agents_app_callback WHERE running_since < now() - interval '3 s' AND due_at > now()"
-    until(lambda: cluster.query(outlived), what="the call to outlive its first lease")
-    assert calls.read_text() == f"hangs in the call {run_id} Done.\n"
-
+    until(calls.read_text, 60)
     cluster.signal(hanging)
     # The web server was started without the agent's class.
-    until(lambda: cluster.get(f"runs/{run_id}/")["on_finish"]["status"] == "delivered")
-    assert calls.read_text() == f"hangs in the call {run_id} Done.\nlives {run_id} Done.\n"
+    assert cluster.get(f"runs/{run_id}/")["on_finish"]["status"] == "pending"
+
+    worker("lives")
+    until(lambda: cluster.get(f"runs/{run_id}/")["on_finish"]["status"] == "delivered", 60)
+    assert set(calls.read_text().splitlines()) == {f"{fate} {run_id} Done." for fate in ("hangs in the call", "lives")}

@@ -74,7 +74,7 @@ class _Remote:
 
         async def receive(seconds: float) -> list[JSONObject]:
             found: list[JSONObject] = []
-            with self._attempt("listen"):
+            with _keeping_cancellation(), self._attempt("listen"):
                 if not feed.subscribed:
                     await feed.subscribe(_TOPIC.format(root_id))
                 while len(found) < _BATCH and (message := await feed.get_message(timeout=0 if found else seconds)):
@@ -85,7 +85,7 @@ class _Remote:
             return [*found, {}]
 
         async with Redis.from_url(self._url, **self._options) as client, client.pubsub() as feed:
-            with self._attempt("listen"):
+            with _keeping_cancellation(), self._attempt("listen"):
                 await feed.subscribe(_TOPIC.format(root_id))
                 await feed.get_message(timeout=1)
             yield receive
@@ -118,6 +118,16 @@ class _Remote:
                     pipeline.execute_command(*command)
                 pipeline.execute()
             time.sleep(_RESTING_SECONDS if self._failing else _GATHERING_SECONDS)
+
+
+@contextmanager
+def _keeping_cancellation() -> Iterator[None]:
+    """Raise a cancellation that the block swallowed. redis-py uses `wait_for`, which can do that before Python 3.12."""
+    task = asyncio.current_task()
+    before = task.cancelling() if task else 0
+    yield
+    if task and task.cancelling() > before:
+        raise asyncio.CancelledError
 
 
 def channel(live_url: str) -> _Remote | None:
