@@ -7,7 +7,7 @@ import agents_app.models.fields
 
 
 class Migration(migrations.Migration):
-    dependencies = [("agents_app", "0013_ledger_accounts")]
+    dependencies = [("agents_app", "0014_account_access")]
 
     operations = [
         migrations.CreateModel(
