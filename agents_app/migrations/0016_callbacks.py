@@ -7,7 +7,7 @@ import agents_app.models.fields
 
 
 class Migration(migrations.Migration):
-    dependencies = [("agents_app", "0014_account_access")]
+    dependencies = [("agents_app", "0015_erasure")]
 
     operations = [
         migrations.CreateModel(
