@@ -10,3 +10,6 @@ run_finished = Signal()
 
 approval_requested = Signal()
 """With `run` and `approval`, when a call begins to wait for a person."""
+
+limit_alert = Signal()
+"""With `account`, `percent` (80 or 100), `period` and the amounts, when an account has spent that much of a limit."""

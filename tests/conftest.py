@@ -99,7 +99,7 @@ def _own_registries(monkeypatch, request):
             name: {m: item for m, item in found.items() if is_shared(m)} for name, found in registry.entries.items()
         }
         monkeypatch.setattr(registry, "entries", {name: found for name, found in kept.items() if found})
-    for signal in (signals.run_started, signals.approval_requested, signals.run_finished):
+    for signal in (signals.run_started, signals.approval_requested, signals.run_finished, signals.limit_alert):
         monkeypatch.setattr(signal, "receivers", list(signal.receivers))
 
 

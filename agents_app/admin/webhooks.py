@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Exists, OuterRef, Subquery
+from django.db.models import Exists, OuterRef, Q, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
@@ -37,7 +37,7 @@ class WebhookAdmin(ColumnWidgets, PagesAdmin):
     """A webhook receives everyone's runs, so adding or changing one also needs `view_run`."""
 
     form = WebhookForm
-    list_display = ["name", "url", "agent", "on_finish", "on_wait", "is_active", "sent"]
+    list_display = ["name", "url", "agent", "on_finish", "on_wait", "on_limit", "is_active", "sent"]
     list_select_related = ["agent"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -98,9 +98,10 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
     actions = ["send_again"]
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        return (
-            Delivery.objects.filter(run__in=access.visible_runs(request.user)).select_related("webhook").defer("body")
-        )
+        visible = Q(run__in=access.visible_runs(request.user))
+        if request.user.has_perm(access.SEE_ALL):
+            visible = Q()  # An alert about an account's limit has no run.
+        return Delivery.objects.filter(visible).select_related("webhook").defer("body")
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return access.can_view(request.user, Webhook)
@@ -114,6 +115,8 @@ class DeliveryAdmin(ReadOnly, PagesAdmin):
 
     @admin.display(description="Run")
     def run_link(self, delivery: Delivery) -> str:
+        if delivery.run is None:
+            return self.get_empty_value_display()
         url = delivery.run.get_absolute_url()
         return format_html('<a href="{}">{}</a>', url, delivery.run) if url else str(delivery.run)
 

@@ -11,6 +11,7 @@ from .definitions import (
 from .erasure import ErasedFile
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
 from .ledger import LedgerLine
+from .limits import AccountLimit, Reservation
 from .pages import Provider, Usage
 from .runs import AgentVersion, Allowance, Attachment, ProviderPace, Run, SandboxState, Worker
 from .served_calls import ServedCall
@@ -19,6 +20,7 @@ from .trials import Trial, TrialCase
 from .webhooks import Delivery, Webhook
 
 __all__ = [
+    "AccountLimit",
     "AgentDefinition",
     "AgentVersion",
     "Allowance",
@@ -37,6 +39,7 @@ __all__ = [
     "Observation",
     "Provider",
     "ProviderPace",
+    "Reservation",
     "Revision",
     "Run",
     "SandboxState",

@@ -51,6 +51,7 @@ class Run(models.Model):
         THREAD = "thread", "an earlier run on its thread"
         BUDGET = "budget", "other requests on its budget to settle"
         PACING = "pacing", "its turn under the provider's rate limit"
+        ACCOUNT = "account", "other requests under its account's limit to settle"
 
     UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.WAITING)
 
@@ -158,6 +159,7 @@ class Run(models.Model):
                 fields=["paced_by", "status", *_FAIR_ORDER], condition=Q(paced_by__gt=""), name="agents_run_paced"
             ),
             models.Index(fields=["thread", "turn"], condition=Q(waiting_for="thread"), name="agents_run_blocked"),
+            models.Index(fields=["account", "created_at"], condition=Q(waiting_for="account"), name="agents_run_held"),
             models.Index(fields=["inline_until"], condition=Q(inline_until__isnull=False), name="agents_run_inline"),
             models.Index(fields=["sending_to"], condition=Q(sending_to__gt=""), name="agents_run_sending"),
             models.Index(fields=["error_code", "created_at"], condition=Q(status="failed"), name="agents_run_failed"),

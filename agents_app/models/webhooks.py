@@ -3,6 +3,7 @@ from uuid import uuid4
 from django.db import models
 from django.db.models import Q
 
+from .fields import defaulting_to
 from .runs import Run
 
 
@@ -15,6 +16,9 @@ class Webhook(models.Model):
     )
     on_finish = models.BooleanField("when a run ends", default=True)
     on_wait = models.BooleanField("when a run waits for a person", default=True)
+    on_limit = models.BooleanField(
+        "when an account nears or reaches its limit", **defaulting_to(False), help_text="Whichever agent spent it."
+    )
     agent = models.ForeignKey(
         "AgentDefinition",
         models.PROTECT,
@@ -42,7 +46,7 @@ class Delivery(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     webhook = models.ForeignKey(Webhook, models.SET_NULL, null=True, related_name="deliveries")
-    run = models.ForeignKey(Run, models.CASCADE, related_name="deliveries")
+    run = models.ForeignKey(Run, models.CASCADE, null=True, related_name="deliveries")
     event = models.CharField(max_length=32)
     body = models.TextField()
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)

@@ -26,6 +26,7 @@ from ..runtime.control.scope import Scope
 from ..runtime.infra import background
 from ..runtime.infra.db import release_connections, short_transaction
 from ..runtime.state import budgets
+from ..runtime.state.account_limits import standing
 from ..runtime.state.transaction import Tree
 from . import scoring
 from .setup import Plan, without_fallbacks
@@ -36,6 +37,8 @@ _SMALLEST_COST = Decimal("1e-10")
 
 
 def start_trial(plan: Plan, user: Any) -> Trial:
+    for account in sorted({source.account for source in plan.sources}):
+        standing.check_not_spent(account)
     with short_transaction():
         pinning.store_versions({spec.digest: spec for each in plan.entrants for spec in each.specs}.values())
         trial = Trial.objects.create(
@@ -103,9 +106,10 @@ def unfinished(trial_id: UUID) -> QuerySet[Run]:
 
 
 def cut_short(trial: Trial) -> set[UUID]:
-    """Return the runs that the trial's own budget stopped. They do not count against their candidate."""
+    """Return the runs that the trial's budget or an account's limit stopped. They do not count against a candidate."""
     stopped = _case_allowances(trial).filter(run__error_code=budgets.EXCEEDED)
-    return {share.run_id for share in stopped if budgets.limits(share).reached(share.tokens, share.cost)}
+    spent = {share.run_id for share in stopped if budgets.limits(share).reached(share.tokens, share.cost)}
+    return spent | set(_stopped_by_account(trial).values_list("pk", flat=True))
 
 
 def cases_of(trial: Trial) -> QuerySet[TrialCase]:
@@ -115,12 +119,18 @@ def cases_of(trial: Trial) -> QuerySet[TrialCase]:
     )
 
 
+def _stopped_by_account(trial: Trial) -> QuerySet[Run]:
+    return Run.objects.filter(trial=trial, parent=None, error_code=standing.CODE)
+
+
 def _case_allowances(trial: Trial) -> QuerySet[Allowance]:
     return Allowance.objects.filter(run__trial=trial, scope=Allowance.RUN, key="request")
 
 
 def _next_wave(trial: Trial) -> str:
     """Start what comes next, and return the trial's status."""
+    if stopped := _stopped_by_account(trial).first():
+        raise AgentsError(stopped.error_message, code=standing.CODE)
     latest = cases_of(trial).exclude(run=None).order_by("-pk")[: len(trial.candidates)]
     to_judge = [case for case in latest if case.judge_run is None and scoring.needs_judge(trial, case)]
     waiting = list(cases_of(trial).filter(run=None)[: len(trial.candidates)])

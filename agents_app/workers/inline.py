@@ -22,6 +22,7 @@ from ..runtime.engine import loop
 from ..runtime.history import conversations
 from ..runtime.infra import background, wakeups
 from ..runtime.infra.db import release_pooled_connection, threads_share_data
+from ..runtime.state.account_limits import reservations
 from . import callbacks, sweeper
 
 transaction_allowed: ContextVar[bool] = ContextVar("transaction_allowed", default=False)
@@ -66,9 +67,9 @@ def _starting_inline(value: bool) -> Iterator[None]:
 
 
 def _drive(root: QuerySet[Run], on_progress: Callable[[], None]) -> None:
-    if (ids := root.values_list("pk", "thread").first()) is None:  # It has been erased.
+    if (ids := root.values_list("pk", "thread", "account").first()) is None:  # It has been erased.
         return
-    root_id, thread_id = ids
+    root_id, thread_id, account = ids
     active: dict[UUID, threading.Thread] = {}
     changed, lease, renew_at = threading.Event(), conf.config().lease_seconds, 0.0
     while True:
@@ -83,6 +84,8 @@ def _drive(root: QuerySet[Run], on_progress: Callable[[], None]) -> None:
         on_progress()
         if not found:
             break
+        if account and any(status == Run.Status.WAITING for _, status in found):
+            reservations.keep_up()
         queued = [run_id for run_id, status in found if status == Run.Status.QUEUED and run_id not in active]
         if queued and not threads_share_data():
             loop.advance(queued[0], is_inline=True)
@@ -101,7 +104,7 @@ def _drive(root: QuerySet[Run], on_progress: Callable[[], None]) -> None:
 
 def _movable(root_id: UUID, thread_id: str) -> list[tuple[UUID, str]]:
     """Return the id and the status of the tree's runs that will move without a person."""
-    moving = Q(due_at__isnull=False) | Q(waiting_for=Run.Wait.PACING)
+    moving = Q(due_at__isnull=False) | Q(waiting_for__in=[Run.Wait.PACING, Run.Wait.ACCOUNT])
     # A turn that waits for an earlier one counts, unless nothing on the thread can move.
     on_thread = Run.objects.filter(moving, root__thread=thread_id).exclude(waiting_for=Run.Wait.THREAD)
     next_up = conversations.unblocked_turns().filter(thread=thread_id)

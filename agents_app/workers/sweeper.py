@@ -1,7 +1,8 @@
 """The sweep, which recovers everything that is overdue.
 
 That is expired leases, ended retry delays, passed deadlines, expired approvals, and turns that nothing blocks any
-more. It also calls the lines of paced runs, starts the next cases of trials, and folds the ledger.
+more. It also calls the runs that wait for a pace or an account's limit, starts the next cases of trials, and folds the
+ledger.
 """
 
 import logging
@@ -20,6 +21,7 @@ from ..runtime.engine import switched_off
 from ..runtime.history import conversations
 from ..runtime.infra.db import is_outage
 from ..runtime.state import approvals, budgets, pacing, run_states
+from ..runtime.state.account_limits import reservations
 from ..runtime.state.transaction import Tree, TreeBusy, locked
 from ..trials import running
 
@@ -54,6 +56,7 @@ def sweep(root_id: UUID | None = None, *, spare_leases: bool = False) -> None:
     switched_off.withdraw_approvals(root_id)
     pacing.call_lines()
     if root_id is None:
+        reservations.keep_up()
         for trial_id in running.due():
             running.advance(trial_id)
         ledger_totals.keep_up()

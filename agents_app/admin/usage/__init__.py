@@ -1,3 +1,3 @@
-"""The usage page."""
+"""The usage page, and the limits on accounts."""
 
-from . import page  # noqa: F401
+from . import limits, page  # noqa: F401

@@ -12,6 +12,7 @@ from ...definitions import lookup, pinning
 from ...models import Event, Observation, Run, Step, ToolCall
 from ..history import conversations
 from ..state import journal
+from ..state.account_limits import standing
 from ..state.policy import policy_of
 from ..state.transaction import Tree
 from . import start
@@ -24,6 +25,7 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     steps = _shared_steps(origin, step)
     owner = user if getattr(user, "is_authenticated", False) else None
     start.check_active_run_limit(owner)
+    standing.check_not_spent(origin.account)
     start.check_active(origin.agent)
     chosen, name = lookup.find_backend(backend) if backend else (Backend.build(origin.backend), origin.backend_name)
     asked = conversations.follow_up_options(origin)["budget"]

@@ -12,6 +12,7 @@ from ...definitions import model_selection, pinning
 from ...definitions.compile import agent_class
 from ...models import Allowance, Run, ToolCall
 from ..state import budgets, journal, ledger, run_states, side_effects
+from ..state.account_limits import standing
 from ..state.policy import policy_of
 from ..state.transaction import Tree, locked
 from . import start
@@ -36,6 +37,7 @@ def resume(run: Run, budget: Any, note: str) -> None:
     limits = None if budget is None else Budget.parse(budget, "budget")
     check_resumable(run)
     start.check_active_run_limit(run.owner)
+    standing.check_not_spent(run.account)
     backend = Backend.build(run.backend)
     pinned = pinning.reuse_pins(run, backend, limits)
     model = model_selection.select(agent_class(pinned.specs[run.agent]), backend, pinned.pins).model
@@ -47,11 +49,12 @@ def resume(run: Run, budget: Any, note: str) -> None:
             _replace_budget(tree, run, limits)
         if found := budgets.exhausted(tree, budgets.covering(tree, run), for_call=run.error_code == budgets.EXCEEDED):
             raise Conflict(f"{budgets.failure(*found).message} Resume it with a larger one.", code=budgets.EXCEEDED)
-        fresh = {
+        fresh: dict[str, Any] = {
             "attempts": 0,
             "refusals": 0,
             "recoveries": 0,
             "fallback": 0,
+            "stopping": None,
             "pending_decisions": [],
             "resume_note": _resume_note(tree, note),
         }

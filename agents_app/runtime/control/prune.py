@@ -16,6 +16,7 @@ BATCH = 100
 def prune(before: datetime) -> Iterator[int]:
     """Delete the trials and conversations that ended before this time. Yield the number of trees in each batch."""
     ledger_totals.settle()
+    Delivery.objects.filter(run=None, due_at=None, created_at__lt=before).delete()
     old = Trial.objects.filter(created_at__lt=before).exclude(status=Trial.Status.RUNNING)
     for trial in old.exclude(Exists(Run.objects.filter(_recent(before), trial=OuterRef("pk")))):
         while roots := list(Run.objects.filter(trial=trial, parent=None).values_list("pk", flat=True)[:BATCH]):

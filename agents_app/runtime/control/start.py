@@ -27,6 +27,7 @@ from ..history import attachments, conversations
 from ..infra import wakeups
 from ..infra.db import short_transaction
 from ..state import budgets, fair_order, journal, ledger, run_states
+from ..state.account_limits import standing
 from ..state.transaction import Tree, locked
 from . import host_transaction
 from .scope import Scope
@@ -77,6 +78,7 @@ def start_run(
         if earlier := _earlier_run(accounts, **identity):
             return earlier
     check_active_run_limit(owner)
+    standing.check_not_spent(scope.account)
     source = lookup.find_agent(agent)
     check_active(source.name)
     backend, backend_name = lookup.find_backend(backend)

@@ -10,8 +10,10 @@ from functools import partial
 from typing import Any, Protocol
 
 from ...core.errors import Failure
+from ...core.llm.prices import cost_of
 from ...models import Run
 from ..state import budgets, pacing, run_states
+from ..state.account_limits import alerts, locking, reservations, standing
 from ..state.transaction import Tree
 from . import backoff
 from .claimed_run import ClaimedRun
@@ -55,6 +57,38 @@ class BudgetGate:
         return Wait(Run.Wait.BUDGET)
 
 
+class AccountGate:
+    def may_apply(self, tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
+        return tree.has_account_limit
+
+    def check(self, tree: Tree, run: Run, request: ModelRequest) -> Go | Wait | Fail:
+        locking.lock(run.account)
+        in_flight = reservations.held(run.account)
+        if not (standings := standing.of_account(run.account)):
+            return Go()
+        alerts.send_due(standings)
+        if spent := standing.used_up(standings):
+            # The ancestors must not delegate again. Each fails once its running calls have ended.
+            for ancestor in tree.lineage(run)[1:]:
+                tree.update(ancestor, stopping=ancestor.stopping or vars(spent.failure))
+            return Fail(spent.failure)
+        if request.estimate.cost is None and any(each.limit.max_cost is not None for each in standings):
+            message = (
+                f'The cost limit of the account "{run.account}" cannot be enforced, because the price of '
+                f"{request.attempt} is unknown. Add a model profile with its prices in the admin, or limit tokens."
+            )
+            return Fail(Failure(standing.CODE, message))
+        if not reservations.has_room(standings, in_flight):
+            return Wait(Run.Wait.ACCOUNT)
+
+        def take() -> None:
+            price = partial(cost_of, profile=request.claimed.profile)
+            reservation = reservations.build(request.attempt.pk, run, standings, request.estimate, price)
+            request.reservation = tree.insert(reservation)
+
+        return Go(take)
+
+
 class PacingGate:
     def may_apply(self, tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
         return bool(run.paced_by) or pacing.may_apply(tree, claimed.model.provider.pace_name)
@@ -81,7 +115,8 @@ class PacingGate:
         return Go(take)
 
 
-GATES: list[Gate] = [BudgetGate(), PacingGate()]
+# The order is also that of their locks.
+GATES: list[Gate] = [BudgetGate(), AccountGate(), PacingGate()]
 
 
 def is_open(tree: Tree, run: Run, claimed: ClaimedRun) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, replace
+from decimal import Decimal
 from functools import cached_property
 from uuid import uuid4
 
@@ -19,12 +20,14 @@ from ...core.llm.model import timeout_of
 from ...core.llm.prices import cost_of
 from ...core.llm.types import Decision, ModelError, Reply, Request, Usage
 from ...core.memory import ActionStep, CallStatus, ReplyStep
-from ...models import Event, ModelCall, Run
+from ...models import Event, ModelCall, Reservation, Run
 from ..history import attachments
 from ..history.learned import corrections_after
 from ..infra import live
 from ..infra.db import release_connections
 from ..state import budgets, journal, ledger, pacing, run_states
+from ..state.account_limits import reservations
+from ..state.account_limits.standing import Amount
 from ..state.leases import LeaseLost
 from ..state.transaction import Tree, locked
 from . import approval_gate, backoff
@@ -60,6 +63,8 @@ class ModelRequest(Operation):
         """Its turn at the provider, on the monotonic clock."""
         self.token_seconds = 0.0
         """What it was charged in advance against the provider's `tokens_per_minute`."""
+        self.reservation: Reservation | None = None
+        """What it holds of its account's limits."""
 
     @cached_property
     def estimate(self) -> Usage:
@@ -105,7 +110,7 @@ class ModelRequest(Operation):
     def salvage(self) -> None:
         """Record the request's cost and free its place at the provider, although its reply is dropped."""
         has_ended = self.outcome is not None or self.usage is not None or self._is_abandoned
-        if not (has_ended or self.not_before):
+        if not (has_ended or self.not_before or self.reservation):
             return
         try:
             self._salvage_in_tree(has_ended=has_ended)
@@ -123,6 +128,8 @@ class ModelRequest(Operation):
             if has_ended and not ModelCall.objects.filter(pk=self.attempt.pk).exists():
                 self.attempt.step = None
                 self._record_attempt(tree, run)
+            elif self.reservation:
+                reservations.release(self.reservation)
 
     @property
     def _is_abandoned(self) -> bool:
@@ -195,11 +202,22 @@ class ModelRequest(Operation):
         self._note_usage()
         if self.usage is not None:
             budgets.charge(tree, run, self.usage)
+        ledger.book_request(tree, run, self.attempt)
+        if self.reservation or tree.has_account_limit:
+            reservations.settle(run.account, self.reservation, self._unreported())
         # If a reply reports no usage, or was not read to its end, the estimate stands.
         if self.token_seconds and not self._is_abandoned and (self.usage is None or self.usage.tokens):
             pacing.correct_tokens(tree, self.pace_name, self.token_seconds, self.usage or Usage())
-        ledger.book_request(tree, run, self.attempt)
         tree.insert(self.attempt)
+
+    def _unreported(self) -> Amount:
+        """Return what counts against the account's limits, beyond the usage in the ledger."""
+        usage = self.usage
+        if usage is None:
+            return reservations.prompt_of(self.reservation) if self.reservation and self._is_abandoned else Amount()
+        if usage.tokens:
+            return Amount(usage.unlisted_tokens)
+        return Amount(self.estimate.tokens, (self.estimate.cost if usage.cost is None else None) or Decimal(0))
 
     def _settle_pace(self, tree: Tree, run: Run) -> None:
         provider, model = self.pace_name, self.attempt.model

@@ -61,7 +61,7 @@ def stall_notice(run: Run) -> str:
     """Return the outage notice if this run is stalled by an outage, and otherwise ""."""
     if run.is_finished or run.waiting_for == Run.Wait.PERSON:
         return ""
-    needs_worker = Q(due_at__isnull=False) | Q(waiting_for__in=[Run.Wait.PACING, Run.Wait.THREAD])
+    needs_worker = Q(due_at__isnull=False) | Q(waiting_for__in=[Run.Wait.PACING, Run.Wait.THREAD, Run.Wait.ACCOUNT])
     stalled = Run.objects.filter(needs_worker, root_id=run.root_id).exclude(status=Run.Status.RUNNING, due_at__gt=Now())
     return outage_notice() if stalled.exists() else ""
 

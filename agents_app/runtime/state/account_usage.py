@@ -11,7 +11,7 @@ from django.utils import timezone
 from ...models import LedgerLine, ModelCall
 from .ledger import day_of
 
-_SMALLEST_COST = Decimal("1e-10")
+SMALLEST_COST = Decimal("1e-10")
 _AMOUNTS = ("requests", "unpriced", "input_tokens", "output_tokens", "cost")
 
 
@@ -32,7 +32,7 @@ def lines(account: str) -> QuerySet[LedgerLine]:
 
 def dollars(total: Decimal) -> Decimal:
     """Round a sum of costs, because SQLite adds in floating point."""
-    return Decimal(total).quantize(_SMALLEST_COST)
+    return Decimal(total).quantize(SMALLEST_COST)
 
 
 def since(account: str, start: date | None) -> AccountUsage:

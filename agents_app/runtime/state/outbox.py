@@ -1,8 +1,12 @@
 """Stores a webhook message in the transaction of the change that it reports. `agents_app.webhooks` sends it."""
 
 import json
+from decimal import Decimal
+from typing import Any
 
 from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils import timezone
 
 from ...core.jsonvalues import JSONObject
 from ...models import Approval, Delivery, Run, Webhook
@@ -10,6 +14,7 @@ from .policy import policy_of
 from .transaction import Tree
 
 FINISHED, WAITING = "run.finished", "approval.requested"
+LIMIT_ALERT = "account.limit_alert"
 
 
 def add_run_finished(tree: Tree, run: Run) -> None:
@@ -22,6 +27,13 @@ def add_approval_requested(tree: Tree, approval: Approval) -> None:
     call = {"tool": approval.call.name, "arguments": approval.call.effective_arguments}
     about = {"id": str(approval.pk), "run": str(approval.run_id), "kind": approval.kind, **call}
     _add_deliveries(tree, tree.run(approval.run_id), Q(on_wait=True), WAITING, {"approval": about})
+
+
+def add_limit_alert(details: dict[str, Any]) -> None:
+    message = {"type": LIMIT_ALERT, "timestamp": timezone.now().isoformat(), "data": details}
+    body = json.dumps(message, default=lambda value: float(value) if isinstance(value, Decimal) else str(value))
+    hooks = Webhook.objects.filter(on_limit=True, is_active=True)
+    Delivery.objects.bulk_create(Delivery(webhook=hook, event=LIMIT_ALERT, body=body, due_at=Now()) for hook in hooks)
 
 
 def _add_deliveries(tree: Tree, run: Run, wanted: Q, event: str, details: JSONObject) -> None:

@@ -14,7 +14,7 @@ from django.db.models import F
 from django.db.models.functions import Now
 from django.dispatch import Signal
 
-from ...models import Allowance, Event, ProviderPace, Run, ToolDefinition, Webhook
+from ...models import AccountLimit, Allowance, Event, ProviderPace, Run, ToolDefinition, Webhook
 from ..infra import live, wakeups
 from ..infra.batched_sql import CompiledQuery, Writes
 from ..infra.db import idle_limit
@@ -37,7 +37,8 @@ class Tree:
         self.any_tool_is_off: bool = root.any_off
         self.has_webhooks: bool = root.any_hook
         self.any_model_is_slowed: bool = root.any_slowed
-        """These three are read by the locking query, which usually saves three more."""
+        self.has_account_limit: bool = root.any_limit
+        """These are read by the locking query, which usually saves a query for each."""
         self.now: datetime = root.now
         """The database's time, which is the only clock that all workers share."""
         self.read_at = time.monotonic()
@@ -128,6 +129,7 @@ def _roots(root_id: UUID, wait: bool) -> models.QuerySet[Run]:
     roots = roots.annotate(now=Now(), any_off=models.Exists(ToolDefinition.objects.filter(is_active=False)))
     roots = roots.annotate(any_hook=models.Exists(Webhook.objects.all()))
     roots = roots.annotate(any_slowed=models.Exists(ProviderPace.objects.filter(slowed_until__gt=Now())))
+    roots = roots.annotate(any_limit=models.Exists(AccountLimit.objects.filter(account=models.OuterRef("account"))))
     return roots.select_for_update(no_key=no_key, skip_locked=not wait)
 
 

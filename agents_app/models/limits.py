@@ -1,0 +1,68 @@
+"""Limits on an account's spend. What it has spent is in the ledger."""
+
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.db.models import Q
+
+from .fields import DOLLARS, JSONTextField
+
+MOST_DOLLARS, MOST_TOKENS = 10**9, 10**15
+
+
+class AccountLimit(models.Model):
+    class Period(models.TextChoices):
+        MONTH = "month"
+        DAY = "day"
+
+    account = models.CharField(max_length=200, help_text="Its key, such as org:7.")
+    period = models.CharField(
+        max_length=8, choices=Period, default=Period.MONTH, help_text="A calendar month or day in the site's time zone."
+    )
+    max_cost = models.DecimalField(
+        "cost ($)",
+        **DOLLARS,
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(0), MaxValueValidator(MOST_DOLLARS)],
+        help_text="Under a limit on cost, a model without a known price is refused.",
+    )
+    max_tokens = models.PositiveBigIntegerField(
+        "tokens", null=True, blank=True, validators=[MaxValueValidator(MOST_TOKENS)], help_text="In and out together."
+    )
+    alerted = JSONTextField(null=True, editable=False, help_text="The latest alert's period, percentage and amounts.")
+
+    class Meta:
+        ordering = ["account", "period"]
+        constraints = [
+            models.UniqueConstraint(fields=["account", "period"], name="agents_limit_unique"),
+            models.CheckConstraint(condition=~Q(account=""), name="agents_limit_account"),
+            models.CheckConstraint(
+                condition=Q(max_cost__isnull=False) | Q(max_tokens__isnull=False),
+                name="agents_limit_amount",
+                violation_error_message="Give a cost, a number of tokens or both.",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.account}, each {self.period}"
+
+
+class Reservation(models.Model):
+    """What a request in flight holds of its account's limits. Its id is that of the request's `ModelCall`."""
+
+    id = models.UUIDField(primary_key=True, editable=False)
+    account = models.CharField(max_length=200, db_index=True)
+    # Not a foreign key. The provider bills the request even if its run is deleted meanwhile.
+    run_id = models.UUIDField()
+    epoch = models.PositiveIntegerField(help_text="The run's, when the request was admitted.")
+    day = models.DateField()
+    tokens = models.BigIntegerField()
+    cost = models.DecimalField(**DOLLARS)
+    prompt_tokens = models.BigIntegerField(help_text="The estimate that is charged if no outcome is ever known.")
+    prompt_cost = models.DecimalField(**DOLLARS)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.id)
