@@ -185,7 +185,7 @@ def test_a_large_limit_holds_no_first_request_back(helper, in_flight):
     assert Reservation.objects.count() == 4
 
 
-@pytest.mark.parametrize("loss", ["crash", "cancel", "delete"])
+@pytest.mark.parametrize("loss", ["crash", "cancel", "erasure"])
 def test_a_reservation_that_nobody_settles_is_charged_as_its_prompt(helper, in_flight, loss):
     run_now()
     accounts.set_limit("org", max_cost=2)
@@ -200,14 +200,13 @@ def test_a_reservation_that_nobody_settles_is_charged_as_its_prompt(helper, in_f
         assert state(late) == "account"
         Run.objects.filter(pk=lost.pk).update(finished_at=timezone.now() - timedelta(hours=1))
     else:
-        lost.delete()
+        runs.erase(thread=lost.thread)
     sweeper.sweep()
     assert (state(late), Reservation.objects.count()) == ("queued", 0)
     assert 1 < spent().cost == 1 + prompt < Decimal("1.01")
     assert accounts.usage("org").cost == 1
-    if loss != "delete":
-        reply()
-        assert (spent().cost, spent().tokens) == (2, 200_000)
+    reply()
+    assert (spent().cost, spent().tokens) == (2, 200_000)
 
 
 def test_a_stream_that_a_cancel_drops_is_charged_as_its_prompt(llm, helper):

@@ -24,7 +24,7 @@ from ...models import Event, ModelCall, Reservation, Run
 from ..history import attachments
 from ..history.learned import corrections_after
 from ..infra import live
-from ..infra.db import release_connections
+from ..infra.db import release_connections, short_transaction
 from ..state import budgets, journal, ledger, pacing, run_states
 from ..state.account_limits import reservations
 from ..state.account_limits.standing import Amount
@@ -116,8 +116,14 @@ class ModelRequest(Operation):
             self._salvage_in_tree(has_ended=has_ended)
         except Run.DoesNotExist:
             if has_ended:
-                self._note_usage()
-                ledger.book_erased_request(self.claimed.run, self.attempt)
+                self._book_erased()
+
+    def _book_erased(self) -> None:
+        self._note_usage()
+        with short_transaction():
+            ledger.book_erased_request(self.claimed.run, self.attempt)
+            if self.reservation:
+                reservations.settle(self.reservation.account, self.reservation, self._unreported())
 
     def _salvage_in_tree(self, *, has_ended: bool) -> None:
         with locked(self.claimed.lease.root_id) as tree:
