@@ -1,7 +1,7 @@
 """Durable LLM agents for Django.
 
 The public names are those below, `tasks.start_run`, and those of `accounts`, `asgi`, `runs`, `signals`, `testing` and
-`updates`. The rest is private.
+`updates`. So is `admin.RunsInline`. The rest is private.
 """
 
 from . import folder_store
@@ -29,6 +29,7 @@ from .core.tools.function import define_tool, tool
 from .core.tools.lazy import LazyToolResult
 from .core.tools.pipeline import ToolPipeline
 from .core.tools.result import ToolResult
+from .core.tools.sources import Source
 from .core.tools.tool import Tool, ToolContext
 
 # Not in the app's ready(), because a host may load a saved agent before that has run.
@@ -63,6 +64,7 @@ __all__ = [
     "Profile",
     "Reply",
     "Request",
+    "Source",
     "SqlConnector",
     "SummaryStep",
     "TaskStep",

@@ -88,6 +88,11 @@ def can_list_runs(user: Any) -> bool:
     return bool(user.has_perm(SEE_ALL) or user.has_perm(SEE_ACCOUNT)) or can_start(user)
 
 
+def can_see_context(user: Any) -> bool:
+    """Whether the user may read a run's context. Its owner may be a customer, and the context is the server's."""
+    return bool(user.has_perm(SEE_ALL))
+
+
 def require(user: Any, *permissions: str) -> None:
     """Raise Forbidden unless the user has at least one of these permissions."""
     if not any(map(user.has_perm, permissions)):

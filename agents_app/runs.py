@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from .core.agents import MultiStepAgent
 from .core.backend import Backend
@@ -14,6 +14,7 @@ from .core.memory import AgentMemory
 from .core.priority import Priority
 from .erasure import erasing
 from .models import Approval, Run
+from .models import about as about_keys
 from .runtime.control import cancel_resume
 from .runtime.control.branch import branch_run
 from .runtime.control.start import start_run
@@ -23,6 +24,7 @@ from .runtime.updates.types import Update
 from .workers import inline
 
 __all__ = [
+    "about",
     "aresult",
     "astart",
     "astream",
@@ -149,6 +151,11 @@ def memory(run: _Run) -> AgentMemory:
     """The run's history, as the steps that its agent sees."""
     found = _load(run)
     return journal.to_memory(found, journal.read_steps(found))
+
+
+def about(instance: Model) -> QuerySet[Run]:
+    """The runs that were started about this instance, newest first, without sub-agents' runs and trials."""
+    return Run.objects.filter(**about_keys.columns(instance), parent=None, trial=None)
 
 
 def _load(run: _Run) -> Run:

@@ -1,1 +1,4 @@
 from . import agents, backends, callbacks, runs, served_calls, tools, trials, usage, webhooks  # noqa: F401
+from .host.inline import RunsInline
+
+__all__ = ["RunsInline"]

@@ -16,7 +16,7 @@ from django.utils.text import Truncator
 from .. import access, finding, runs
 from ..core.errors import Conflict
 from ..core.jsonvalues import as_text
-from ..display import values
+from ..display import subjects, values
 from ..models import AgentDefinition, DelegationBackend, Run
 from ..runtime.control.cancel_resume import check_resumable
 from ..runtime.infra import worker_health
@@ -107,6 +107,8 @@ class RunAdmin(ReadOnly, PagesAdmin):
         "priority",
         "task_text",
         "inputs",
+        "subject",
+        "context_text",
         "output_text",
         "error_text",
         "provider",
@@ -130,8 +132,17 @@ class RunAdmin(ReadOnly, PagesAdmin):
         return [*self.list_display, "account_link"] if has_accounts else self.list_display
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        may_read = access.can_view(request.user, AgentDefinition)
-        return [name for name in self.fields if may_read or name != "version_link"]
+        shown: dict[Any, Any] = {
+            "version_link": access.can_view(request.user, AgentDefinition),
+            "subject": getattr(obj, "shown_subject", None),
+            "context_text": obj and obj.context and access.can_see_context(request.user),
+        }
+        return [name for name in self.fields if shown.get(name, True)]
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        if run := super().get_object(request, object_id, from_field):
+            run.shown_subject = subjects.describe(request, run)  # The admin gives a read-only field no request.
+        return run
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         return finding.search(queryset, search_term), False
@@ -216,6 +227,15 @@ class RunAdmin(ReadOnly, PagesAdmin):
     @admin.display(description="Task")
     def task_text(self, run: Run) -> str:
         return str(run.task)
+
+    @admin.display(description="About")
+    def subject(self, run: Any) -> str:
+        shown: subjects.Subject = run.shown_subject
+        return format_html('<a href="{}">{}</a>', shown.url, shown.text) if shown.url else shown.text
+
+    @admin.display(description="Context")
+    def context_text(self, run: Run) -> str:
+        return as_text(run.context)
 
     @admin.display(description="Output")
     def output_text(self, run: Run) -> str:

@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from .. import access, conf, limits, submissions
 from ..connectors.tools import build_tool
 from ..core.backend import Backend
+from ..core.declared.kinds import DeclaredTool
 from ..core.errors import AgentsError, ConfigurationError
 from ..core.jsonvalues import JSONObject
 from ..core.llm.types import Message, Request
@@ -42,6 +43,11 @@ def _tool_to_try(row: ToolDefinition) -> Tool:
     tool = build_tool(lookup.find_tool(row))
     if tool.needs_run:
         raise ConfigurationError("This tool works only inside a run.")
+    if isinstance(tool, DeclaredTool) and tool.context_parameters:
+        raise ConfigurationError(
+            f'This tool takes "{tool.context_parameters[0].name}" from a run\'s context, which a page cannot set. '
+            f"Try it with manage.py agents_tool {tool.name} --context JSON."
+        )
     return tool
 
 

@@ -8,6 +8,7 @@ from rest_framework import serializers as s
 from ..core.jsonvalues import JSONObject
 from ..core.memory import CallStatus
 from ..core.priority import PRIORITIES
+from ..display import subjects
 from ..models import Approval, Callback, Event, ModelCall, Run, ServedCall, Step, ToolCall
 from ..runtime.infra import worker_health
 from ..runtime.state import callbacks
@@ -55,6 +56,19 @@ class File(Shape):
     media_type = s.CharField()
 
 
+class About(Shape):
+    type = s.CharField(help_text="As app_label.model.")
+    id = s.CharField()
+
+
+class CitedSource(Shape):
+    marker = s.CharField(help_text="What stands for it in the output.")
+    title = s.CharField()
+    url = s.CharField(help_text="As the tool gave it.")
+    link = OrNull(help_text="The URL, if it is http, https or site-relative.")
+    text = s.CharField()
+
+
 class RunSummary(Shape):
     id = s.UUIDField()
     agent = s.CharField()
@@ -74,6 +88,7 @@ class RunSummary(Shape):
     root = s.UUIDField(source="root_id")  # type: ignore[assignment]
     thread = OrNull(help_text="Null for a child.")
     account = OrNull(help_text="The server chooses it. Null if the run has none.")
+    about = s.SerializerMethodField(help_text="Null without view_run or the permission to view that model.")
     origin = s.UUIDField(source="origin_id", allow_null=True, help_text="The run that it branches or tries again.")
     trial = s.UUIDField(source="trial_id", allow_null=True)
     usage = Usage(source="*")
@@ -81,6 +96,12 @@ class RunSummary(Shape):
     url = s.SerializerMethodField(help_text="Its page.")
     created_at = s.DateTimeField(format="iso-8601")
     finished_at = s.DateTimeField(format="iso-8601", allow_null=True)
+
+    @extend_schema_field(About(allow_null=True))
+    def get_about(self, run: Run) -> JSONObject | None:
+        request = self.context.get("request")
+        model = request and subjects.model_for(request.user, run)
+        return {"type": model._meta.label_lower, "id": run.about_id} if model else None
 
     def get_url(self, run: Run) -> str | None:
         url, request = run.get_absolute_url(), self.context.get("request")
@@ -96,6 +117,7 @@ class OnFinish(Shape):
 
 class RunDetail(RunSummary):
     on_finish = s.SerializerMethodField(help_text="The call of its agent's on_finish, once the run has ended.")
+    sources = CitedSource(many=True, help_text="Those that the output cites.")
     notice = s.SerializerMethodField(
         help_text="What holds it up: an outage, missing code, a rate limit or a long queue."
     )

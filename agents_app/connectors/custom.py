@@ -10,6 +10,7 @@ from django.utils.module_loading import import_string
 
 from .. import conf, logs
 from ..core.errors import AgentsError, ConfigurationError, OutcomeUnknown, ToolError, shorten, suggest
+from ..core.tools.context import load_before_async
 from ..core.tools.coroutines import synchronous
 from ..core.tools.tool import ToolContext, context_parameter
 
@@ -46,6 +47,8 @@ def execute(
     wanted = None if inspect.isbuiltin(method) else context_parameter(method, {})
     try:
         result = method(*arguments, **({wanted: context} if wanted else {}))
+        if wanted:
+            load_before_async(result, context)
         result = synchronous(result, context.seconds_left, may_cancel=repeatable)
         return read(result) if read else result
     except AgentsError:

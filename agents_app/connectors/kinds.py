@@ -14,6 +14,7 @@ from ..core.jsonvalues import JSONObject
 from ..core.tools.tool import Tool, ToolContext
 from . import scripts, sql
 from .http_arguments import Call, build_call
+from .urls import refusal
 
 
 @tool_kind
@@ -110,7 +111,8 @@ class HTTPTool(_ServiceTool):
 
         values = super().validate(arguments)
         # Refuse a bad value now, so that nobody is asked to approve a call that cannot be made.
-        http.encode_body(self.connection, self._call(values))
+        http.encode_body(self.connection, self._call(values | self._stand_ins))
+        self._check_whole_body(values)
         return values
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
@@ -121,6 +123,19 @@ class HTTPTool(_ServiceTool):
     @cached_property
     def _parameters(self) -> list[Parameter]:
         return self.entry.placed_parameters
+
+    @cached_property
+    def _stand_ins(self) -> JSONObject:
+        """Values for the parts of the URL that the context fills, so that the model's can be checked without it."""
+        return {each.name: "0" for each in self._parameters if each.from_context and each.place in ("path", "query")}
+
+    def _check_whole_body(self, values: JSONObject) -> None:
+        """Refuse a body that repeats a name which the context fills. Many servers read the URL and the body as one."""
+        taken = {each.sent_keys[0] for each in self._parameters if each.name in self._stand_ins}
+        for each in self._parameters:
+            body = None if each.sent_keys else values.get(each.name)
+            if isinstance(body, dict) and (repeated := taken & body.keys()):
+                raise refusal(each.name, f'"{min(repeated)}" is set by the server, so leave it out')
 
     def _call(self, arguments: JSONObject) -> Call:
         entry = self.entry
@@ -155,14 +170,13 @@ class ModelTool(DeclaredTool):
     marker_keys = ("model",)
     exclusive_keys = ("fields", "filters", "owner_field")
     declared_with = '"model"'
-    takes_parameters = False
 
     def __init__(self, entry: ToolEntry, connection: None) -> None:
         from .orm import Lookup
 
         super().__init__(entry, connection)
         self.lookup = Lookup(entry)
-        self.input_schema = self.lookup.input_schema
+        self.input_schema, self.context_parameters = self.lookup.input_schema, self.lookup.context_parameters
 
     @classmethod
     def is_read_only(cls, entry: ToolEntry) -> bool:
@@ -170,8 +184,12 @@ class ModelTool(DeclaredTool):
 
     @classmethod
     def check_entry(cls, entry: ToolEntry) -> None:
-        if not entry.fields or entry.parameters:
-            raise ConfigurationError('a model tool needs "fields", and has "filters" in place of "parameters"')
+        if not entry.fields or not all(parameter.from_context for parameter in entry.parameters):
+            raise ConfigurationError(
+                'a model tool needs "fields", and has "filters" in place of "parameters" without from_context'
+            )
+        if both := [parameter.name for parameter in entry.parameters if parameter.name in entry.filters]:
+            raise ConfigurationError(f'the parameter "{both[0]}" comes from the context. Remove it from "filters"')
 
     def default_timeout(self) -> float:
         return Tool.timeout + GRACE_SECONDS

@@ -1,5 +1,6 @@
 """Looking up rows of a Django model, as the run's user."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +11,7 @@ from django.db import models
 from django.utils import timezone
 
 from ..core.declared.entry import ToolEntry
+from ..core.declared.from_context import ContextParameter
 from ..core.errors import ConfigurationError, ToolError, suggest
 from ..core.jsonvalues import JSONObject, TruncatedRows
 from ..core.schemas import closed_object
@@ -54,15 +56,24 @@ class Lookup:
             raise ConfigurationError(f'unknown model "{entry.model}". {suggest(entry.model, readable_models())}')
         self.model = by_label[entry.model.lower()]
         _check_names("field", entry.fields, readable_fields(self.model))
-        _check_names("filter", entry.filters, filters := possible_filters(self.model))
-        self.filters = {name: filters[name] for name in entry.filters}
+        names = [*entry.filters, *(parameter.name for parameter in entry.parameters)]
+        _check_names("filter", names, filters := possible_filters(self.model))
+        self.filters = {name: filters[name] for name in names}
         self.owner_key = entry.owner_field and _owner_key(self.model, entry.owner_field)
 
     @property
     def input_schema(self) -> JSONObject:
-        properties = {name: _describe(name, field) for name, field in self.filters.items()}
+        properties = {name: _describe(name, self.filters[name]) for name in self.entry.filters}
         rows = {"type": "integer", "minimum": 1, "maximum": MAX_ROWS, "default": DEFAULT_ROWS}
         return closed_object({**properties, "max_rows": rows}, [])
+
+    @property
+    def context_parameters(self) -> list[ContextParameter]:
+        """The filters that the context fills. Each has the type of its field."""
+        return [
+            replace(each, schema={**each.schema, **(_schema(self.filters[each.name]) or {})})
+            for each in self.entry.context_parameters
+        ]
 
     def run(self, arguments: JSONObject, context: ToolContext) -> Any:
         needed, limit = permission("view", self.model), arguments.pop("max_rows")

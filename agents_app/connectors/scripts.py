@@ -1,6 +1,5 @@
 """Scripts, which make several calls to one service through `api`."""
 
-from dataclasses import replace
 from typing import Any
 
 from ..core.declared.connections import Service
@@ -8,6 +7,7 @@ from ..core.declared.entry import ToolEntry
 from ..core.errors import ConfigurationError, OutcomeUnknown, ToolError
 from ..core.jsonvalues import JSONObject, jsonable
 from ..core.sandbox import Abort, Limits, javascript, python
+from ..core.tools.context import changed
 from ..core.tools.tool import ToolContext
 from .http_arguments import Call
 from .urls import script_request
@@ -71,7 +71,7 @@ class _Api:
         )
         if verb != "get":
             self.writes.append(f"{call.method} {path}")
-        own = replace(self.context, idempotency_key=f"{self.context.idempotency_key}-{self.count}")
+        own = changed(self.context, idempotency_key=f"{self.context.idempotency_key}-{self.count}")
         try:
             return http.send(self.service, call, own)
         except OutcomeUnknown as error:

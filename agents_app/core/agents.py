@@ -27,6 +27,7 @@ from .registry import Registry
 from .schemas import output_models
 from .tools.builtin import FINAL_ANSWER, FinalAnswer
 from .tools.function import FunctionTool
+from .tools.sources import KEEP_MARKERS, MARKER
 from .tools.tool import as_tool, flatten
 from .validation import check_name
 
@@ -165,7 +166,8 @@ class MultiStepAgent:
         """Build the request whose reply will be a step of this kind. It also rebuilds stored steps' requests."""
         if step is SummaryStep:
             record = Message(role="user", text=summaries.transcript(memory, self.context_size))
-            return Request(instructions=self.summary_prompt, messages=(record,), options=dict(self.options))
+            asked = f"{self.summary_prompt} {KEEP_MARKERS}" if MARKER.search(record.text) else self.summary_prompt
+            return Request(instructions=asked, messages=(record,), options=dict(self.options))
         messages = memory.to_messages()
         request = self.build_request((*messages, Message(role="user", text=prompt)) if prompt else messages)
         if step is PlanningStep:

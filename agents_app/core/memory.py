@@ -11,6 +11,7 @@ from .errors import Failure, shorten
 from .jsonvalues import JSONObject, as_text, dumps
 from .llm.types import CallRequest, Decision, Media, Message, Stop, Usage
 from .tools.builtin import FINAL_ANSWER
+from .tools.sources import HOW_TO_CITE, MARKER
 
 # The model is shown at most this many characters of a result, with a note. The whole result is stored.
 LONGEST_OBSERVATION = 20_000
@@ -71,6 +72,10 @@ class ToolCall:
         line += ", with arguments changed by a person" if edited else ""
         return f"{line}: {shorten(self.error.message, 300)}" if self.error else line
 
+    def shows_sources(self, text: str) -> bool:
+        """Whether its text holds a source's marker. So does the answer of a sub-agent that cites one."""
+        return self.name != FINAL_ANSWER and bool(MARKER.search(text))
+
     def to_message(self) -> Message:
         text = self.text
         if len(text) > LONGEST_OBSERVATION:
@@ -79,6 +84,8 @@ class ToolCall:
             text = f"{text[:LONGEST_OBSERVATION]}\n{note}"
         if self.edited_arguments is not None:
             text = f"A person changed the arguments to {dumps(self.edited_arguments)}. Result: {text}"
+        if self.shows_sources(text):
+            text = f"{text}\n{HOW_TO_CITE}"
         media = references(self.result if isinstance(self.result, list) else [self.result])
         return Message(role="tool", call_id=self.wire_id, text=text, is_error=self.error is not None, media=media)
 
@@ -175,6 +182,8 @@ class ActionStep(ReplyStep):
         lines += [f"Calls: {name} {status} {count} times" for (name, status), count in counts.items()]
         for call in (*(call for call in earlier if call.edited_arguments is not None), *latest):
             lines.append(call.line)
+        if any(call.shows_sources(call.text) for call in self.tool_calls):
+            lines.append(f'The results hold sources. A source has its marker under "cite_as". {HOW_TO_CITE}')
         return "\n".join(lines)
 
 

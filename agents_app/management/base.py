@@ -11,11 +11,12 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.contrib.staticfiles.handlers import ASGIStaticFilesHandler
 from django.core.asgi import get_asgi_application
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import Error as DatabaseError
 from django.db import connection
 
 from ..asgi import limit_bodies
+from ..core import jsonvalues
 from ..core.errors import AgentsError
 from ..models import Run
 from ..workers import embedded
@@ -67,6 +68,20 @@ class AgentsCommand(BaseCommand):
 def _escape_controls(text: str) -> str:
     """Escape control characters, so that text from a model or a tool cannot control the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def add_context_option(parser: CommandParser) -> None:
+    parser.add_argument("--context", metavar="JSON", help="The server's values for instructions and tools.")
+
+
+def read_context(text: str | None) -> jsonvalues.JSONObject | None:
+    try:
+        values = None if text is None else jsonvalues.loads(text)
+    except ValueError as error:
+        raise CommandError(f"--context is not valid JSON: {error}.") from None
+    if not isinstance(values, dict | None):
+        raise CommandError('--context must be a JSON object, such as {"org": 7}.')
+    return values
 
 
 def find_user(username: str | None) -> Any:

@@ -88,6 +88,7 @@ class ToolCall(models.Model):
     status = models.CharField(max_length=16, choices=[(status.value, status.value) for status in CallStatus])
     attempts = models.PositiveIntegerField(default=0)
     result = JSONTextField(null=True)
+    source_markers = JSONTextField(null=True, help_text="Tell the sources in its result from data that imitates one.")
     error_code = models.CharField(max_length=64, blank=True)
     error_message = JSONTextField(default=str)
     late_outcome = JSONTextField(null=True, help_text="What the tool returned after the run had stopped waiting.")

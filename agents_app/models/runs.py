@@ -5,7 +5,6 @@ from typing import Any
 from uuid import uuid4
 
 from django.conf import settings
-from django.contrib.contenttypes.fields import GenericForeignKey
 from django.contrib.contenttypes.models import ContentType
 from django.db import models
 from django.db.models import F, Q
@@ -17,6 +16,8 @@ from pydantic import ValidationError
 from ..core.agents import AGENTS
 from ..core.errors import ConfigurationError, Failure
 from ..core.schemas import output_models
+from ..core.tools.sources import Source
+from .about import load as load_about
 from .fields import DOLLARS, PRIORITY, JSONTextField, defaulting_to
 
 _FAIR_ORDER = ["priority", "lane", "is_new", "created_at"]
@@ -68,7 +69,6 @@ class Run(models.Model):
     account = models.CharField(max_length=200, blank=True, **defaulting_to(""), help_text="The host's key of a tenant.")
     about_type = models.ForeignKey(ContentType, models.SET_NULL, null=True, related_name="+", db_index=False)
     about_id = models.CharField(max_length=255, blank=True, **defaulting_to(""))
-    about = GenericForeignKey("about_type", "about_id")
     context = JSONTextField(null=True, help_text="The server's values, for instructions and tools.")
 
     thread = models.CharField(max_length=64, blank=True, help_text="On a root: its conversation.")
@@ -191,6 +191,18 @@ class Run(models.Model):
             return reverse("agents_app:run", args=[self.id])
         except NoReverseMatch:  # A host project need not mount the pages.
             return ""
+
+    @property
+    def about(self) -> Any:
+        """The instance that the run is about, read afresh. None if there is none, or if it has been deleted."""
+        return load_about(self.about_type_id, self.about_id)
+
+    @property
+    def sources(self) -> list[Source]:
+        """The sources that the answer cites, in the order in which it first cites them."""
+        from .citations import cited_by
+
+        return cited_by([self], self).get(self.pk, [])
 
     @property
     def is_finished(self) -> bool:

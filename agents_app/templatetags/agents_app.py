@@ -11,12 +11,14 @@ from django.utils import dateformat, timezone
 from django.utils.html import format_html
 
 from .. import access, finding
+from ..core.tools import sources
 from ..display import markup, offers, values
 from ..models import AgentDefinition, Approval, Run
 
 register = template.Library()
 register.filter("markdown", markup.markdown)
 register.filter("highlighted", markup.highlighted)
+register.filter("numbered", sources.numbered)
 register.filter("shown", values.shown)
 register.filter("dollars", values.dollars)
 register.filter("percent", values.percent)

@@ -16,7 +16,7 @@ from django.views.decorators.cache import never_cache
 from .. import access
 from ..core.errors import AgentsError, shorten
 from ..core.jsonvalues import map_text
-from ..display import offers, values
+from ..display import offers, subjects, values
 from ..models import Approval, Run
 from ..runtime.history import attachments, conversations, rebuild_request
 from ..runtime.infra import worker_health
@@ -70,6 +70,8 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
         "problem": problem,
         "notice": worker_health.notice(run),
         "callback": callbacks.latest(run),
+        "subject": subjects.describe(request, run),
+        "run_context": run.context if access.can_see_context(user) else None,
         "bars": timeline.bars(node),
         "seconds": ((run.finished_at or timezone.now()) - run.created_at).total_seconds(),
         "budgets": budgets.remaining(run),

@@ -12,8 +12,9 @@ from ..core.errors import shorten
 from ..core.memory import references
 from ..core.reading.stage import INLINE_THINKING
 from ..core.tools.builtin import FINAL_ANSWER
+from ..core.tools.sources import Source
 from ..display.values import LONGEST_TEXT
-from ..models import Attachment, ModelCall, Run, Step, ToolCall
+from ..models import Attachment, ModelCall, Run, Step, ToolCall, citations
 from ..runtime.history import attachments
 
 PAGE = 40
@@ -49,6 +50,7 @@ class RunView:
     last_shown: int = 0
     children: list["RunView"] = field(default_factory=list)
     files: list[Attachment] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
 
     @property
     def is_at_end(self) -> bool:
@@ -74,6 +76,8 @@ def build(run: Run, until: int | None) -> RunView:
         view.first_shown, view.last_shown = max(view.last - _CHILD_STEPS + 1, 1), view.last
     _fill({view.run.pk: view for view in top.walk()})
     _add_files(top)
+    for pk, cited in citations.cited_by([view.run for view in top.walk()], top.run).items():
+        views[pk].sources = cited
     return top
 
 

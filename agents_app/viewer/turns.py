@@ -14,7 +14,8 @@ from django.http import Http404
 
 from .. import access
 from ..core.memory import CallStatus, references
-from ..models import Approval, Attachment, Run, ToolCall
+from ..core.tools.sources import Source
+from ..models import Approval, Attachment, Run, ToolCall, citations
 from ..runtime.history import attachments, conversations
 
 PAGE = 100
@@ -29,6 +30,7 @@ class Turn:
     files: list[Attachment] = field(default_factory=list)
     tool_files: list[Attachment] = field(default_factory=list)
     more_files: int = 0
+    sources: list[Source] = field(default_factory=list)
     questions: list[Approval] = field(default_factory=list)
     """The agent's questions that are no longer open."""
     waits: list[Approval] = field(default_factory=list)
@@ -72,6 +74,8 @@ def window(user: Any, last: Run, first: int, until: int) -> Window:
     by_run = {turn.run.pk: turn for turn in found.turns}
     _add_files(by_run, last)
     _add_waits(by_run)
+    for pk, cited in citations.cited_by([turn.run for turn in found.turns], last).items():
+        by_run[pk].sources = cited
     return found
 
 

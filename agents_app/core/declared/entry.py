@@ -10,6 +10,7 @@ from ..schemas import Schema, check_schema, closed_object
 from ..tools.compatibility import Compatibility
 from ..validation import Checked, Label, Name, Seconds, Text, is_pinned
 from .connections import Headers, HttpUrl
+from .from_context import ContextParameter
 from .kinds import TOOL_KINDS, DeclaredTool, marked_kinds, written_kinds
 from .parameters import HTTP_KEYS, Parameter
 from .placement import placed
@@ -83,17 +84,25 @@ class ToolEntry(Checked):
         for parameter in () if self.path else self.parameters:
             if misplaced := [key for name, key in HTTP_KEYS.items() if getattr(parameter, name) is not None]:
                 raise ValueError(f'"{misplaced[0]}" has an effect only on a tool with "method" and "path"')
+        self._check_context_parameters()
         own.check_entry(self)
         if not is_pinned(info):
             self._check_schemas()
         return self
+
+    def _check_context_parameters(self) -> None:
+        for name in (parameter.name for parameter in self.parameters if parameter.from_context):
+            if isinstance(self.requires_approval, dict) and name in self.requires_approval:
+                raise ValueError(f'requires_approval sees only what the model gives, and "{name}" has from_context')
+            if self.remote_schema or self.remote_name:
+                raise ValueError("from_context cannot be used on an MCP tool, whose server chooses its arguments")
 
     def _check_schemas(self) -> None:
         with_schema = [parameter for parameter in self.parameters if parameter.value_schema is not None]
         if with_schema or self.definitions:
             check_schema(self.input_schema)
         for parameter in with_schema:
-            if parameter.default is not None or parameter.maximum is not None:
+            if parameter.from_context or parameter.default is not None or parameter.maximum is not None:
                 parameter.check_values(self._shared_schemas)
 
     @property
@@ -122,6 +131,21 @@ class ToolEntry(Checked):
         return placed(self.method, self.path, self.parameters) if self.path else self.parameters
 
     @property
+    def context_parameters(self) -> list[ContextParameter]:
+        return [
+            ContextParameter(
+                tool=self.name,
+                name=each.name,
+                key=each.from_context,
+                schema={**each.json_schema, **self._shared_schemas},
+                # A request that lost its filter could reach every tenant's data.
+                may_be_empty=not self.path,
+            )
+            for each in self.parameters
+            if each.from_context
+        ]
+
+    @property
     def in_url(self) -> list[str]:
         """The arguments that go in the path or the query."""
         return [parameter.name for parameter in self.placed_parameters if parameter.place in ("path", "query")]
@@ -130,7 +154,7 @@ class ToolEntry(Checked):
     def input_schema(self) -> JSONObject:
         if self.remote_schema:
             return self.remote_schema
-        parameters = self.placed_parameters
+        parameters = [parameter for parameter in self.placed_parameters if not parameter.from_context]
         required = [p.name for p in parameters if p.required or (p.place == "path" and p.default is None)]
         properties = {parameter.name: parameter.json_schema for parameter in parameters}
         for parameter in parameters:

@@ -3,10 +3,12 @@
 The kinds themselves are in `agents_app.connectors.kinds`, which the package imports before anything reads this.
 """
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from ..jsonvalues import JSONObject
 from ..tools.compatibility import Compatibility
-from ..tools.tool import Tool
+from ..tools.tool import Tool, ToolContext
 from .connections import AnyConnection
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ class DeclaredTool(Tool, register=False):
         self.name = entry.name
         self.description = entry.description
         self.input_schema = entry.input_schema
+        self.context_parameters = entry.context_parameters
         self.read_only = self.is_read_only(entry)
         self.idempotent = bool(entry.annotations.idempotent_hint)
         self.destructive = entry.annotations.destructive_hint
@@ -64,6 +67,13 @@ class DeclaredTool(Tool, register=False):
     @classmethod
     def check_connection(cls, entry: "ToolEntry", connection: Any) -> None:
         """Raise ConfigurationError if the entry cannot work on this connection."""
+
+    def from_context(self, values: Mapping[str, Any]) -> JSONObject:
+        """Return the arguments that a run's context gives, or raise ToolError."""
+        return {parameter.name: parameter.value_in(values) for parameter in self.context_parameters}
+
+    def _arguments_for(self, arguments: Any, context: ToolContext) -> JSONObject:
+        return self.validate(arguments) | self.from_context(context.values)
 
     def check_on_save(self) -> list[str]:
         """Make the checks that are too slow for every run. Raise ConfigurationError, or return warnings."""

@@ -15,7 +15,7 @@ HTTP_KEYS = {"place": "in", "sent_as": "sent_as", "style": "style", "explode": "
 _KEYWORDS = {"max_length": "maxLength", "min_length": "minLength", "max_items": "maxItems"}
 OPENAPI_FORMATS = ("int32", "int64", "float", "double", "byte", "binary", "password")
 """These describe a value, and are not checked."""
-_NOT_KEYWORDS = {"name", "required", "allow_slash", "items", "value_schema", *HTTP_KEYS}
+_NOT_KEYWORDS = {"name", "required", "allow_slash", "from_context", "items", "value_schema", *HTTP_KEYS}
 _Bound = Annotated[float, Field(ge=-(2**53), le=2**53)]
 _Key = Annotated[Label, Field(min_length=1)]
 
@@ -45,6 +45,8 @@ class Parameter(Items):
     items: Items | None = None
     value_schema: JSONObject | None = Field(None, alias="schema")
     """A JSON Schema, for what the other keys cannot say. They are laid over it."""
+    from_context: _Key | None = None
+    """The key of the run's context that fills it. The model is then not offered it."""
     allow_slash: bool = False
     place: Place | None = Field(None, alias="in")
     sent_as: _Key | list[_Key] | None = None
@@ -89,6 +91,8 @@ class Parameter(Items):
 
     @model_validator(mode="after")
     def _is_sound(self, info: ValidationInfo) -> Self:
+        if self.from_context and (self.default is not None or "default" in (self.value_schema or ())):
+            raise ValueError(f'"{self.name}" has from_context, so it must fail without a value. Remove its default')
         # A schema may refer to the tool's definitions, so the tool checks it.
         if self.value_schema is None and not is_pinned(info):
             self.check_values({})

@@ -11,6 +11,7 @@ from ..errors import ConfigurationError, ToolError, UnknownName
 from ..jsonvalues import JSONObject
 from .capture import capture
 from .compatibility import Compatibility
+from .context import changed, implied
 from .function import FunctionTool, define_tool
 from .lazy import LazyToolResult
 from .result import ToolResult, as_tool_error
@@ -106,12 +107,12 @@ class ToolPipeline:
         """Run the steps. The first step gets `value` as its previous result."""
         if not self._steps:
             raise ConfigurationError(f'Pipeline "{self.name}" has no steps.')
-        context = context or ToolContext(deadline=time.time() + self._timeout)
+        context = context or implied(self._timeout)
         previous: Any = ToolResult(value)
         done: list[StepResult] = []
         for number, step in enumerate(self._steps, 1):
             # Give each step its own key, or a service would treat the second request as a repeat of the first.
-            own = replace(context, idempotency_key=f"{context.idempotency_key}-{number}")
+            own = changed(context, idempotency_key=f"{context.idempotency_key}-{number}")
             started = time.perf_counter()
             previous = capture(step.name, partial(_in_time, step, previous, own))
             done.append(StepResult(step.name, previous, time.perf_counter() - started))

@@ -1,15 +1,12 @@
-"""The base class of tools, and the context that a call receives."""
+"""The base class of tools."""
 
 import inspect
 import logging
-import time
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from types import MethodType
 from typing import Any, ClassVar, Literal, TypedDict
-from uuid import uuid4
 
 from ..errors import ConfigurationError, ToolError, blaming, shorten, suggest
 from ..jsonvalues import JSONObject
@@ -19,12 +16,13 @@ from ..schemas import check_closed, check_schema, fits, problems
 from ..validation import YEAR, check_name
 from .capture import capture
 from .compatibility import Compatibility
+from .context import DEFAULT_TIMEOUT, calling_with, implied, load_before_async
+from .context import ToolContext as ToolContext
 from .coroutines import synchronous
 from .inputs import check_type, input_schema
 
 logger = logging.getLogger(__name__)
 TOOLS: "Registry[Tool | type[Tool]]" = Registry("tool")
-DEFAULT_TIMEOUT = 120.0
 
 Condition = bool | Mapping[str, JSONObject] | Callable[[JSONObject], bool]
 
@@ -42,30 +40,6 @@ class Settings(TypedDict, total=False):
     approval_timeout: float
     on_unknown: str
     compatible_with: Compatibility
-
-
-@dataclass(frozen=True, kw_only=True)
-class ToolContext:
-    """Given to a tool that has a parameter of this type."""
-
-    user: Any = None
-    run_id: str | None = None
-    idempotency_key: str = field(default_factory=lambda: str(uuid4()))
-    """The same on every attempt at one call. Pass it to services that can drop a repeated request."""
-    deadline: float = field(default_factory=lambda: time.time() + DEFAULT_TIMEOUT)
-    """When the run stops waiting for this call, as a Unix time."""
-    account: str = ""
-    about: Any = None
-    """The model instance that the run is about. None if there is none, or if it has been deleted."""
-    values: Mapping[str, Any] = field(default_factory=dict)
-    """The run's `context`, which the server chose and the model cannot change."""
-
-    @property
-    def seconds_left(self) -> float:
-        return max(self.deadline - time.time(), 0.0)
-
-    def within(self, seconds: float) -> "ToolContext":
-        return replace(self, deadline=min(self.deadline, time.time() + seconds))
 
 
 class Tool:
@@ -121,7 +95,7 @@ class Tool:
             raise ToolError(f'"{self.name}" takes each of these once: {", ".join(names)}.', code="invalid_arguments")
         arguments = self._from_python(arguments | dict(zip(names, args, strict=False)))
         self.validate(arguments)
-        perform = partial(self.run, arguments, context or ToolContext(deadline=time.time() + self.timeout))
+        perform = partial(self.run, arguments, context or implied(self.timeout))
         return capture(self.name, perform) if wrap_result else perform()
 
     def execute(self, *args: Any, **arguments: Any) -> Any:
@@ -191,8 +165,9 @@ class Tool:
             return True
 
     def run(self, arguments: Any, context: ToolContext) -> Any:
-        value = self.invoke(self.validate(arguments), context)
-        return synchronous(value, context.seconds_left, may_cancel=self.is_repeatable)
+        with calling_with(context):
+            value = self.invoke(self._arguments_for(arguments, context), context)
+            return synchronous(value, context.seconds_left, may_cancel=self.is_repeatable)
 
     def invoke(self, arguments: JSONObject, context: ToolContext) -> Any:
         wanted = context_parameter(self.execute, self.input_schema["properties"])
@@ -202,7 +177,14 @@ class Tool:
             for name, parameter in inspect.signature(self.execute).parameters.items()
             if name in self.input_schema["properties"] and parameter.default is parameter.empty
         }
-        return self.execute(**{**absent, **arguments}, **({wanted: context} if wanted else {}))
+        value = self.execute(**{**absent, **arguments}, **({wanted: context} if wanted else {}))
+        if wanted:
+            load_before_async(value, context)
+        return value
+
+    def _arguments_for(self, arguments: Any, context: ToolContext) -> JSONObject:
+        """Return what `invoke` gets."""
+        return self.validate(arguments)
 
     def _from_python(self, arguments: JSONObject) -> JSONObject:
         """Return the arguments of a call from Python as a model would have written them."""

@@ -8,7 +8,7 @@ from ...api.outputs import RunSummary
 from ...core import jsonvalues
 from ...models import Run
 from ...workers import inline
-from ..base import AgentsCommand, find_user
+from ..base import AgentsCommand, add_context_option, find_user, read_context
 from ..progress import Progress
 
 
@@ -23,6 +23,7 @@ class Command(AgentsCommand):
         parser.add_argument("--thread", help="The conversation to continue, or to begin.")
         parser.add_argument("--user", help="The user who owns the run, and as whom its tools act.")
         parser.add_argument("--account", help="The run's account. By default, the thread's or the user's.")
+        add_context_option(parser)
         parser.add_argument("--json", action="store_true", help="Print only the run, as JSON.")
 
     def handle(self, *args: Any, agent: str, task: str, **options: Any) -> None:
@@ -39,6 +40,7 @@ class Command(AgentsCommand):
                 user=find_user(options["user"]),
                 account=options["account"],
                 backend=options["backend"],
+                context=read_context(options["context"]),
             )
             try:
                 inline.drive(run.pk, (lambda: None) if options["json"] else Progress(run, self.say))

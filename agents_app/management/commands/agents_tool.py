@@ -11,7 +11,7 @@ from ...definitions import lookup
 from ...models import ToolDefinition
 from ...runtime.engine import invoke_tool
 from ...runtime.state import account_keys
-from ..base import AgentsCommand, find_user
+from ..base import AgentsCommand, add_context_option, find_user, read_context
 
 
 class Command(AgentsCommand):
@@ -21,6 +21,7 @@ class Command(AgentsCommand):
         parser.add_argument("name")
         parser.add_argument("arguments", nargs="?", default="{}", metavar="JSON")
         parser.add_argument("--user", help="The user to act as, for tools that need one.")
+        add_context_option(parser)
 
     def handle(self, *args: Any, name: str, arguments: str, **options: Any) -> None:
         try:
@@ -30,8 +31,9 @@ class Command(AgentsCommand):
         tool = build_tool(lookup.find_tool(name))
         if not lookup.is_active(ToolDefinition, name):
             raise CommandError(f'The tool "{name}" is switched off.')
-        user = find_user(options["user"])
-        context = ToolContext(user=user, account=account_keys.of_user(user), deadline=time.time() + tool.timeout)
+        user, given = find_user(options["user"]), read_context(options["context"]) or {}
+        account, deadline = account_keys.of_user(user), time.time() + tool.timeout
+        context = ToolContext(user=user, account=account, deadline=deadline, values=given)
         outcome = invoke_tool.call_tool(tool, values, context)
         if "error" in outcome:
             raise CommandError(outcome["error"]["message"])

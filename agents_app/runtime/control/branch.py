@@ -36,6 +36,7 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
         pinned = pinning.reuse_pins(origin, chosen, limits)
     spec = pinned.specs[origin.agent]
     inputs = start.check_inputs(spec, origin.task, origin.inputs)
+    Scope.of(origin).check_serves(pinned.specs.values())
     run = start.build_run(
         spec, chosen, pinned.pins, origin.task, inputs, Scope.of(origin), backend_name=name, owner=owner
     )

@@ -1,14 +1,19 @@
 """Whom a run is for and what it is about. The server chooses both, and children, branches and trials inherit them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from django.contrib.contenttypes.models import ContentType
 from django.db.models import Model
 
-from ...core.errors import InvalidRequest, shorten
-from ...core.jsonvalues import JSONObject, dumps, jsonable
+from ...core.declared.kinds import DeclaredTool
+from ...core.errors import InvalidRequest, ToolError
+from ...core.jsonvalues import JSONObject, dumps
+from ...core.spec import AgentSpec
+from ...core.tools.plain import UnusableResult, plain
+from ...definitions.compile import agent_class
 from ...models import Run
+from ...models import about as about_keys
 from ..history import conversations
 from ..state import account_keys
 
@@ -41,23 +46,35 @@ class Scope:
     def of(cls, run: Run) -> Self:
         return cls(**{field.name: getattr(run, field.name) for field in fields(cls)})
 
-    def template_values(self, inputs: JSONObject) -> JSONObject:
-        return inputs if self.context is None else {**inputs, "context": self.context}
+    def check_serves(self, specs: Iterable[AgentSpec]) -> None:
+        """Refuse a start whose context lacks a value that a tool of these agents takes from it."""
+        tools = (tool for spec in specs for tool in agent_class(spec).tools if isinstance(tool, DeclaredTool))
+        try:
+            for tool in tools:
+                tool.from_context(self.context or {})
+        except ToolError as error:
+            raise InvalidRequest(error.message, code=error.code) from None
 
 
-def about_columns(about: Any) -> dict[str, Any]:
-    if not isinstance(about, Model) or about.pk is None:
-        raise InvalidRequest(f"A run can be about a saved model instance only, not {shorten(repr(about), 80)}.")
-    return {"about_type_id": ContentType.objects.get_for_model(about).pk, "about_id": str(about.pk)}
+def about_columns(instance: Any) -> dict[str, Any]:
+    if isinstance(instance, Model) and (instance.pk is None or instance._state.adding):
+        raise InvalidRequest(f"A run can be about a saved instance only. Save this {instance._meta.object_name} first.")
+    columns = about_keys.columns(instance)
+    if len(columns["about_id"]) > about_keys.LONGEST_KEY:
+        raise InvalidRequest(f"A run cannot be about a row whose key has over {about_keys.LONGEST_KEY} characters.")
+    return columns
 
 
 def _read_context(context: Any) -> JSONObject | None:
     if context is None:
         return None
     try:
-        values = jsonable(context)
-    except ValueError as error:
-        raise InvalidRequest(f"The context cannot be stored: {error}.") from None
+        # `jsonable` would turn a model instance into its name, which a tool could then take for a tenant's id.
+        values = plain(context)
+    except (UnusableResult, ValueError):
+        raise InvalidRequest(
+            "The context must be plain data, such as text, numbers, lists and dicts. For a model instance, give its pk."
+        ) from None
     if not isinstance(values, dict):
         raise InvalidRequest("The context must be an object of names and values.")
     if len(dumps(values)) > MAX_CONTEXT_CHARACTERS:

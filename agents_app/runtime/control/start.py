@@ -22,6 +22,7 @@ from ...core.schemas import problems
 from ...core.spec import AgentSpec
 from ...definitions import instructions, lookup, model_selection, pinning
 from ...definitions.compile import agent_class
+from ...definitions.instructions.values import template_values
 from ...models import AgentDefinition, Allowance, Attachment, Run, Step
 from ..history import attachments, conversations
 from ..infra import wakeups
@@ -85,6 +86,7 @@ def start_run(
     pinned = pinning.pin(source, backend, limits, scope.account)
     spec = pinned.specs[source.name]
     inputs = check_inputs(spec, task, inputs)
+    scope.check_serves(pinned.specs.values())
     run = build_run(spec, backend, pinned.pins, task, inputs, scope, backend_name=backend_name, owner=owner, **identity)
     run.priority = priority or spec.priority
     place = partial(conversations.next_turn, thread, spec.name, owner, scope.account)
@@ -157,7 +159,9 @@ def build_run(
 ) -> Run:
     """Return an unsaved run, with its model chosen and its instructions rendered."""
     model = model_selection.select(agent_class(spec), backend, pins).model
-    rendered = instructions.render(spec.instructions, spec.name, scope.template_values(inputs))
+    rendered = instructions.render(
+        spec.instructions, spec.name, template_values(inputs, spec.input_schema, scope.context)
+    )
     return Run(
         id=uuid4(),
         agent=spec.name,

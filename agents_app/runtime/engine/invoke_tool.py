@@ -3,17 +3,20 @@
 import logging
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from uuid import UUID
 
 from django.db import IntegrityError
+from django.utils.crypto import salted_hmac
 
 from ... import conf, logs
 from ...core.errors import AgentsError, InvalidRequest, shorten
 from ...core.jsonvalues import JSONObject, as_text, clean, read_items
 from ...core.llm.types import Media
 from ...core.memory import LONGEST_OBSERVATION
+from ...core.tools import sources
+from ...core.tools.context import calling_with
 from ...core.tools.coroutines import AsyncItems, has_time_limit
 from ...core.tools.lazy import LazyToolResult
 from ...core.tools.plain import UnusableResult, plain
@@ -32,11 +35,17 @@ NOT_STORED = "The tool finished, but its result cannot be stored."
 
 
 def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
-    """Call the tool, and return `{"result": ...}` or `{"error": {"code", "message"}}` with secrets masked."""
+    """Call the tool, and return `{"result": ...}` or `{"error": {"code", "message"}}` with secrets masked.
+
+    Beside a result that holds sources, "sources" lists their markers.
+    """
     redact, before = conf.secrets().redact, has_time_limit.set(True)
     try:
-        value = _with_references(_read(tool.run(arguments, context)), context)
-        return {"result": redact(_storable(tool, value, context))}
+        with calling_with(context):
+            value = _with_references(_read(tool.run(arguments, context)), context)
+            with _marking_sources(context) as markers:
+                result = redact(_storable(tool, value, context))
+        return {"result": result, "sources": sorted(markers)} if markers else {"result": result}
     except AgentsError as error:
         message = shorten(redact(clean(str(error.message))), LONGEST_OBSERVATION)
         if error.code == UnusableResult.code:
@@ -81,6 +90,14 @@ def call_on_thread(
     tool_threads.abandon(thread, tool.name)
     late = f"The call did not finish within {tool.timeout:g} seconds. It may still take effect."
     return _error("timeout", f"{late} Its id is {context.idempotency_key}." if on_outcome else late)
+
+
+def _marking_sources(context: ToolContext) -> AbstractContextManager[set[str]]:
+    """Within a run, a source always gets the same marker, so that a repeated call still has the same result."""
+    if not context.run_id:
+        return nullcontext(set())
+    salt = f"agents_app.sources {context.run_id}"
+    return sources.marking(lambda text: salted_hmac(salt, text, algorithm="sha256").digest())
 
 
 def _error(code: str, message: str) -> JSONObject:

@@ -76,7 +76,7 @@ def intercept(tree: Tree, call: ToolCall, found: Match) -> bool:
     """Replay or refuse the call and return True, or return False if it may run for real."""
     if recorded := _first_unused(tree, found):
         values = {name: getattr(recorded, name) for name in ("result", "error_code", "error_message", "resolved")}
-        values["edited_arguments"] = recorded.edited_arguments
+        values |= {"edited_arguments": recorded.edited_arguments, "source_markers": recorded.source_markers}
         call_states.move(tree, call, CallStatus(recorded.status), replay_of=recorded.pk, finished_at=tree.now, **values)
         return True
     if not found.is_harmless:

@@ -12,6 +12,7 @@ from django.db import Error as DatabaseError
 from ...core.errors import Failure, OutcomeUnknown
 from ...core.jsonvalues import JSONObject
 from ...core.memory import CallStatus
+from ...core.tools.context import Unloaded
 from ...core.tools.tool import Tool, ToolContext
 from ...models import Approval, Run, ToolCall
 from ..infra import own_connections
@@ -32,7 +33,7 @@ class Attempt:
 
     def __init__(self, claimed: ClaimedRun, call: ToolCall, timeout: float) -> None:
         self.claimed, self.call, self.tool, self.timeout = claimed, call, claimed.tool(call), timeout
-        self.number, self.user, self.about = call.attempts, claimed.user, claimed.run.about
+        self.number, self.user = call.attempts, claimed.user
         self.outcome: JSONObject | None = None
         self.done = threading.Event()
         self._lock = threading.Lock()
@@ -86,7 +87,7 @@ class Attempt:
             idempotency_key=str(self.call.pk),
             deadline=time.time() + self.timeout,
             account=run.account,
-            about=self.about,
+            about=Unloaded(lambda: run.about),
             values=deepcopy(run.context or {}),
         )
         return call_tool(self.tool, self.call.effective_arguments, context)
@@ -151,7 +152,7 @@ class ToolBatch(Operation):
 def settle(tree: Tree, call: ToolCall, tool: Tool, outcome: JSONObject) -> None:
     """Update the call from the tool's outcome."""
     if "error" not in outcome:
-        call_states.succeed(tree, call, outcome["result"])
+        call_states.succeed(tree, call, outcome["result"], sources=outcome.get("sources"))
     elif outcome["error"]["code"] == OutcomeUnknown.code and not tool.is_repeatable:
         handle_unknown_outcome(tree, call, tool, outcome["error"]["message"])
     else:

@@ -79,7 +79,8 @@ def _apply(tree: Tree, call: ToolCall, decision: str, edited: JSONObject | None,
     elif result is not NOTHING:
         call_states.succeed(tree, call, _storable(result), resolved=True)
     elif "result" in (call.late_outcome or {}):
-        call_states.succeed(tree, call, call.late_outcome["result"], resolved=True)
+        late = call.late_outcome
+        call_states.succeed(tree, call, late["result"], resolved=True, sources=late.get("sources"))
     else:
         raise InvalidRequest('"resolve" needs a result: what the model should be told.')
 

@@ -30,8 +30,11 @@ def start(tree: Tree, call: ToolCall) -> None:
     move(tree, call, CallStatus.RUNNING, attempts=call.attempts + 1, started_at=tree.now, late_outcome=None)
 
 
-def succeed(tree: Tree, call: ToolCall, result: Any, *, resolved: bool = False) -> None:
-    move(tree, call, CallStatus.SUCCEEDED, result=result, resolved=resolved, finished_at=tree.now)
+def succeed(
+    tree: Tree, call: ToolCall, result: Any, *, resolved: bool = False, sources: list[str] | None = None
+) -> None:
+    marked = {"source_markers": sources} if sources else {}
+    move(tree, call, CallStatus.SUCCEEDED, result=result, resolved=resolved, finished_at=tree.now, **marked)
 
 
 def fail(tree: Tree, call: ToolCall, failure: Failure, status: CallStatus = CallStatus.FAILED) -> None:
@@ -47,6 +50,8 @@ def note_unsettled(tree: Tree, call: ToolCall, problem: str) -> None:
 def add_late_outcome(tree: Tree, call: ToolCall, attempt: int, outcome: JSONObject) -> None:
     """Store what an attempt returned after the run had stopped waiting. The call's status is unchanged."""
     stored = {"error": vars(call.error)} if call.error else {"result": call.result}
+    if call.source_markers:
+        stored["sources"] = call.source_markers
     if attempt == call.attempts:
         if not call.is_open and stored == outcome:
             return

@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from ...errors import ConfigurationError
 from ...jsonvalues import JSONObject
 from ...schemas import closed_object, definitions_of, problems
+from ..context import load_before_async
 from ..tool import ToolContext, looks_like_context
 from .hints import Hints
 
@@ -58,7 +59,10 @@ class Parameters:
     def call(self, function: Callable[..., Any], typed: dict[str, Any], context: ToolContext) -> Any:
         values = {each.name: typed.get(each.name, context) for each in self._parameters}
         positional = [values.pop(each.name) for each in self._parameters if each.kind == each.POSITIONAL_ONLY]
-        return function(*positional, **values)
+        value = function(*positional, **values)
+        if len(self._parameters) > len(self.offered):
+            load_before_async(value, context)
+        return value
 
     def as_json(self, arguments: JSONObject) -> JSONObject:
         """Accept the Python values that the signature promises, such as a date, by writing them as a model would."""

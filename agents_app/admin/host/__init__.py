@@ -1,0 +1,1 @@
+"""What a host project adds to its own admin pages."""
