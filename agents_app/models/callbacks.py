@@ -40,7 +40,7 @@ class Callback(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"on_finish of run {str(self.run_id)[:8]}"
+        return f"on_finish {str(self.run_id)[:8]}"
 
     @property
     def next_attempt_at(self) -> datetime | None:

@@ -11,9 +11,11 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver, reverse
 from django.utils import timezone
 
-from agents_app import runs
+from agents_app import accounts, runs
 from agents_app.models import (
+    AccountLimit,
     AgentDefinition,
+    Callback,
     Connection,
     DelegationBackend,
     Delivery,
@@ -107,11 +109,13 @@ def grow(load, llm, person):
         for n in range(size, size := size + more):
             load(SHOP % (n, n, n, n), name=f"shop{n}.toml")
             ModelProfile.objects.create(pattern=f"other{n}")
+            accounts.set_limit(f"org:{n}", max_tokens=1000, period="day")
         edges = ", ".join(f'{{ agent = "clerk{n}", backend = "cheap{n}" }}' for n in range(size))
         load(BOSS % (", ".join(f'"pay{n}"' for n in range(size)), edges))
         Webhook.objects.create(name=f"hook{size}", url="http://127.0.0.1:1", secret="${AGENTS_SECRET_HOOK}")
         for _ in range(more):
-            runs.run("clerk0", "Go", user=owner)
+            ended = runs.run("clerk0", "Go", user=owner)
+            Callback.objects.create(run=ended, ended_at=timezone.now(), status="failed", error="KeyError")
             ServedCall.objects.create(owner=owner, tool="pay0", arguments={}, deadline=timezone.now())
         with inline.without_workers():
             trial = running.start_trial(setup.plan(Run.objects.filter(parent=None), "clerk0", ["cheap0"]), owner)
@@ -149,6 +153,8 @@ def admin_pages(run):
         "connection": Connection.objects.first().pk,
         "modelprofile": ModelProfile.objects.first().pk,
         "run": run.pk,
+        "accountlimit": AccountLimit.objects.first().pk,
+        "callback": Callback.objects.first().pk,
         **{model._meta.model_name: model.objects.first().pk for model in (Trial, Webhook, Delivery, ServedCall)},
     }
     special = {"version": [run.version_id], "agentdefinition_named": ["boss"]}
@@ -192,7 +198,9 @@ def test_each_route_answers_each_kind_of_person_as_listed(api, person, grow):
         assert [outcome(client, "get", path) for client in (api(), clients[0])] == [IN, IN], path
         assert outcome(clients[1], "get", path) == (200 if name in own else 403), path
         assert name in own or outcome(clients[1], "post", path) == 403, path
-        refused = re.search("duplicate|restore|apply|(run|delivery|servedcall)_(add|delete)|trial_delete", name)
+        refused = re.search(
+            "duplicate|restore|apply|(run|delivery|servedcall|callback)_(add|delete)|trial_delete", name
+        )
         assert outcome(clients[2], "get", path) == (403 if refused else 302 if "named" in name else 200), path
 
 

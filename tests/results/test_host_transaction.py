@@ -13,7 +13,7 @@ from django.db import connection, transaction
 from django.http import HttpResponse
 from django.urls import path
 
-from agents_app import runs, signals
+from agents_app import accounts, runs, signals
 from agents_app.models import AgentVersion, Attachment, Run
 from agents_app.runtime.infra import background
 from tests.support.files import GIF
@@ -103,6 +103,7 @@ def test_an_open_transaction_blocks_no_other_start_of_the_same_new_version(trace
     if connection.vendor != "postgresql":
         pytest.skip("SQLite has one writer. Run with --postgres.")
     user = person()
+    accounts.set_limit("org:1", max_tokens=10_000, period="day")
     with transaction.atomic():
         runs.start("helper", "Slow", user=user, account="org:1")
         other = background.spawn("other", lambda: runs.start("helper", "Other", user=user, account="org:1"))

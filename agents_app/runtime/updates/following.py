@@ -180,7 +180,7 @@ def _needs_person(run: Run) -> bool:
     thread, turn = Run.objects.filter(pk=run.root_id).values_list("thread", "turn").first() or ("", 0)
     roots = Run.objects.filter(thread=thread, turn__lte=turn) if thread else Run.objects.filter(pk=run.root_id)
     unfinished = Run.objects.filter(root__in=roots.filter(finished_at=None), finished_at=None)
-    moving = unfinished.filter(Q(due_at__isnull=False) | Q(waiting_for=Run.Wait.PACING))
+    moving = unfinished.filter(Q(due_at__isnull=False) | Q(waiting_for__in=[Run.Wait.PACING, Run.Wait.ACCOUNT]))
     return Approval.objects.filter(~Exists(moving), run__in=unfinished, decision="").exists()
 
 
