@@ -34,6 +34,13 @@ def _task(run: Run) -> str:
     return Truncator(run.task[:200] or as_text(run.inputs)).chars(60)
 
 
+def _account_link(account: str) -> str:
+    if not account:
+        return ""
+    link = '<a class="account" href="?{}" title="The runs of the account {}">{}</a>'
+    return format_html(link, urlencode({"account": account}), account, Truncator(account).chars(24))
+
+
 def _check_cancel(user: Any, run: Run) -> None:
     access.require_steer(user, run)
     if run.is_finished:
@@ -127,10 +134,6 @@ class RunAdmin(ReadOnly, PagesAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
         return access.listed_runs(request.user).defer("pins", "instructions")
 
-    def get_list_display(self, request: HttpRequest) -> Any:
-        has_accounts = self.get_queryset(request).filter(account__gt="").exists()
-        return [*self.list_display, "account_link"] if has_accounts else self.list_display
-
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         shown: dict[Any, Any] = {
             "version_link": access.can_view(request.user, AgentDefinition),
@@ -210,14 +213,8 @@ class RunAdmin(ReadOnly, PagesAdmin):
     def created(self, run: Run) -> str:
         same = urlencode({"hour": finding.hour_of(run.created_at)})
         when = short_time(run.created_at)
-        return format_html(
-            '<a href="?{}" title="The runs of this hour">{}</a> <span>{}</span>', same, when, run.owner or ""
-        )
-
-    @admin.display(description="Account")
-    def account_link(self, run: Run) -> str:
-        same = urlencode({"account": run.account})
-        return format_html('<a href="?{}">{}</a>', same, Truncator(run.account).chars(40)) if run.account else ""
+        cell = '<a href="?{}" title="The runs of this hour">{}</a> <span>{}</span> {}'
+        return format_html(cell, same, when, run.owner or "", _account_link(run.account))
 
     @admin.display(description="User")
     def user(self, run: Run) -> str:

@@ -110,7 +110,7 @@ class RunFilters(Filters):
     search = s.CharField(
         required=False,
         max_length=LONGEST_SEARCH,
-        help_text="An id or its first 8 digits, a thread, or words of the task, agent, model or error.",
+        help_text="An id or its first 8 digits, a thread, an account, or words of the task, agent, model or error.",
     )
 
 

@@ -20,7 +20,7 @@ ROWS = 50
 _BATCH = 500
 _COLUMNS = (
     *("root", "parent", "thread", "turn", "origin", "agent", "task", "inputs", "provider", "model"),
-    *("status", "waiting_for", "error_code", "error_message", "total_cost", "created_at"),
+    *("status", "waiting_for", "error_code", "error_message", "total_cost", "created_at", "account"),
 )
 
 

@@ -75,7 +75,7 @@ class Belongings:
         """Return what to put into a route for this parameter. A new parameter fails here until it is listed."""
         model = next((each for each in admin.site._registry if f"/{each._meta.model_name}/" in route), None)
         if model and parameter in ("pk", "object_id"):
-            return list(model.objects.values_list("pk", flat=True)[:6])
+            return list(model.objects.values_list("pk", flat=True)[:6]) or [1, *self.ids[:1]]
         return {
             "pk": self.ids,
             "thread": [self.waiting.thread, self.finished.thread],
@@ -121,7 +121,9 @@ def addresses(theirs):
             continue
         choices = product(*(theirs.values_of(parameter, template) for parameter in parameters))
         paths = [template % dict(zip(parameters, values, strict=True)) for values in choices]
-        yield from ((route.name or template, route.callback, f"/{path}") for path in paths if re.match(pattern, path))
+        paths = [f"/{path}" for path in paths if re.match(pattern, path)]
+        assert paths, f"Nothing in `values_of` fits {template}."
+        yield from ((route.name or template, route.callback, path) for path in paths)
 
 
 def requests(theirs, view, path, ids):
