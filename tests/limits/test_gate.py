@@ -15,6 +15,7 @@ from agents_app.models import AccountLimit, Reservation, Run, Trial
 from agents_app.runtime.control import prune
 from agents_app.runtime.engine import loop
 from agents_app.runtime.infra import background
+from agents_app.runtime.state import leases
 from agents_app.runtime.state.account_limits import standing
 from agents_app.trials import running, setup
 from agents_app.workers import sweeper
@@ -214,7 +215,8 @@ def test_a_stream_that_a_cancel_drops_is_charged_as_its_prompt(llm, helper):
     llm.script(slowly("A long answer.", go_on := threading.Event()))
     worker = in_a_worker(run := start())
     until(lambda: llm.turns)
-    prompt, [lease] = Reservation.objects.get().prompt_tokens, loop.leases.heartbeat._held
+    prompt = Reservation.objects.get().prompt_tokens
+    [lease] = [each for each in leases.heartbeat._held if each.run_id == run.pk]
     runs.cancel(run)
     lease.lost.set()
     go_on.set()
@@ -243,6 +245,13 @@ def test_retries_cost_nothing_and_a_fallback_without_a_price_is_refused(llm, age
     assert (spent().cost, Reservation.objects.count()) == (0, 0)
     accounts.set_limit("org", max_tokens=1)
     assert run_now(agent("free")).status == "succeeded"
+
+
+def test_a_parent_does_not_delegate_again_to_a_model_without_a_price(llm, agent, helper):
+    llm.script(Say(calls=[("free", {"task": "Go"})]), model="boss")
+    accounts.set_limit("org", max_cost=1)
+    run = run_now(agent("boss", delegations=[delegate_to(agent("free"))]))
+    assert (run.error_code, run.tree.count(), len(llm.turns)) == ("account_limit", 2, 1)
 
 
 def test_a_provider_that_reports_no_usage_is_charged_the_estimate(llm, agent, helper):

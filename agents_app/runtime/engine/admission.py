@@ -67,17 +67,11 @@ class AccountGate:
         if not (standings := standing.of_account(run.account)):
             return Go()
         alerts.send_due(standings)
-        if spent := standing.used_up(standings):
+        if failure := self._refusal(standings, request):
             # The ancestors must not delegate again. Each fails once its running calls have ended.
             for ancestor in tree.lineage(run)[1:]:
-                tree.update(ancestor, stopping=ancestor.stopping or vars(spent.failure))
-            return Fail(spent.failure)
-        if request.estimate.cost is None and any(each.limit.max_cost is not None for each in standings):
-            message = (
-                f'The cost limit of the account "{run.account}" cannot be enforced, because the price of '
-                f"{request.attempt} is unknown. Add a model profile with its prices in the admin, or limit tokens."
-            )
-            return Fail(Failure(standing.CODE, message))
+                tree.update(ancestor, stopping=ancestor.stopping or vars(failure))
+            return Fail(failure)
         if not reservations.has_room(standings, in_flight):
             return Wait(Run.Wait.ACCOUNT)
 
@@ -87,6 +81,17 @@ class AccountGate:
             request.reservation = tree.insert(reservation)
 
         return Go(take)
+
+    def _refusal(self, standings: list[standing.Standing], request: ModelRequest) -> Failure | None:
+        if spent := standing.used_up(standings):
+            return spent.failure
+        if request.estimate.cost is None and any(each.limit.max_cost is not None for each in standings):
+            return Failure(
+                standing.CODE,
+                f'The cost limit of the account "{request.claimed.run.account}" cannot be enforced, because the price '
+                f"of {request.attempt} is unknown. Add a model profile with its prices in the admin, or limit tokens.",
+            )
+        return None
 
 
 class PacingGate:
