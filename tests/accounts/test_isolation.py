@@ -17,8 +17,8 @@ from django.utils import timezone
 from django.utils.regex_helper import normalize
 from rest_framework.authtoken.models import Token
 
-from agents_app import runs
-from agents_app.models import Approval, Run, ServedCall, Webhook
+from agents_app import accounts, runs
+from agents_app.models import Approval, Callback, Run, ServedCall, Webhook
 from agents_app.trials import running, setup
 from agents_app.workers import inline
 from tests.support.model_server import error
@@ -46,6 +46,7 @@ delegations = [{ agent = "clerk" }]
 # Every right over runs but view_run, and the right to open the pages that mention runs.
 RIGHTS = ("view_account_runs", "add_run", "change_run", "decide_approval", "add_trial", "view_webhook")
 RIGHTS += ("view_agentdefinition", "change_agentdefinition", "view_tooldefinition", "view_delegationbackend")
+RIGHTS += ("view_accountlimit", "change_accountlimit")
 # Django's own pages, which know nothing of runs or would end the session.
 NOT_OURS = re.compile(r"accounts/|admin/(auth|authtoken|login|logout|password_change|jsi18n|r|autocomplete)/|admin/%")
 # A write to any table but those of sent forms and of definitions, which belong to no account.
@@ -104,6 +105,8 @@ def theirs(load, llm, person, settings):
         trial = running.start_trial(setup.plan(Run.objects.all(), "boss", ["openai:boss"]), owner)
         running.drive(trial, inline.drive)
     call = ServedCall.objects.create(owner=owner, tool="pay", arguments={"to": SECRET}, deadline=timezone.now())
+    accounts.set_limit(ACCOUNT, max_tokens=10**9, period="month")
+    Callback.objects.create(run=finished, ended_at=finished.finished_at, status="failed", error=SECRET)
     return Belongings(waiting, failed, finished, trial, call)
 
 
