@@ -36,15 +36,25 @@ def erase_trees(selected: Q, before_delete: BeforeDelete) -> Counter[str]:
     # Stop them all first, so that none goes on working while a long erasure deletes the others.
     counts = Counter(cancelled=_cancel(roots))
     ledger_totals.book_all()
-    while batch := list(roots.values_list("pk", flat=True)[:BATCH]):
-        pending = [batch]
-        while pending:
-            counts["cancelled"] += _cancel(Run.objects.filter(pk__in=pending[-1]))
-            if dependents := _dependents(pending[-1]):
-                pending.append(dependents)
-            elif (deleted := _despite_deadlock(partial(_delete, pending[-1], before_delete))) is not None:
-                counts.update(deleted)
-                pending.pop()
+    # The second round takes what was started during the first. More could chase a busy caller for ever.
+    for _ in range(2):
+        ids = list(roots.values_list("pk", flat=True))
+        for start in range(0, len(ids), BATCH):
+            counts.update(_erase_batch(ids[start : start + BATCH], before_delete))
+    return counts
+
+
+def _erase_batch(batch: list[UUID], before_delete: BeforeDelete) -> Counter[str]:
+    """Erase the batch's dependents first, in batches of their own, and then the batch."""
+    counts: Counter[str] = Counter()
+    pending = [(batch, True)]
+    while pending:
+        ids, may_have_dependents = pending.pop()
+        counts["cancelled"] += _cancel(Run.objects.filter(pk__in=ids))
+        if may_have_dependents and (dependents := _dependents(ids)):
+            pending += [(ids, len(dependents) == BATCH), (dependents, True)]
+        else:
+            counts.update(_despite_deadlock(partial(_delete, ids, before_delete)))
     return counts
 
 
@@ -69,30 +79,46 @@ def _dependents(ids: list[UUID]) -> list[UUID]:
     turns = Run.objects.filter(pk__in=ids, turn__gt=0)
     earlier = turns.filter(thread=OuterRef("thread"), turn__lt=OuterRef("turn"))
     judges = TrialCase.objects.filter(Q(source__in=members) | Q(run__in=ids)).values("judge_run")
-    for found in (
+    found: dict[UUID, None] = {}
+    for kind in (
         Run.objects.filter(Exists(earlier), thread__in=turns.values("thread")).order_by("-turn"),
         Run.objects.filter(pk__in=judges),
         Run.objects.filter(origin__in=members),
     ):
-        if batch := list(found.exclude(pk__in=ids).values_list("pk", flat=True)[:BATCH]):
-            return batch
-    return []
+        found |= dict.fromkeys(kind.exclude(pk__in=ids).values_list("pk", flat=True)[:BATCH])
+    return list(found)[:BATCH]
 
 
-def _delete(ids: list[UUID], before_delete: BeforeDelete) -> dict[str, int] | None:
-    """Delete the trees and count what went. Return None instead if one has just been resumed or gained a dependent."""
-    runs = Run.objects.filter(root__in=ids)
-    cases = TrialCase.objects.filter(Q(source__in=runs) | Q(run__in=ids) | Q(judge_run__in=ids))
-    with writing(Run):
+def _cases(ids: list[UUID]) -> QuerySet[TrialCase]:
+    return TrialCase.objects.filter(
+        Q(source__in=Run.objects.filter(root__in=ids)) | Q(run__in=ids) | Q(judge_run__in=ids)
+    )
+
+
+def _lock_with_latecomers(ids: list[UUID]) -> list[UUID]:
+    """Lock the trees and any that have just come to depend on them, and return them all.
+
+    No other transaction can then commit a branch, a turn or a file that refers to one of their runs.
+    """
+    while True:
         # A trial starts its runs under its own lock, so that lock comes first.
-        trials = Trial.objects.filter(pk__in=lock_rows(Trial.objects.filter(pk__in=cases.values("trial"))))
-        roots = lock_rows(Run.objects.filter(pk__in=ids), for_deletion=True)
-        # From here on, no other transaction can commit a branch, a turn or a file that refers to these runs.
-        members = lock_rows(runs, for_deletion=True)
-        if runs.filter(finished_at=None).exists() or _dependents(ids):
-            return None
+        lock_rows(Trial.objects.filter(pk__in=_cases(ids).values("trial")))
+        ids = lock_rows(Run.objects.filter(pk__in=ids), for_deletion=True)
+        lock_rows(Run.objects.filter(root__in=ids), for_deletion=True)
+        if not (latecomers := _dependents(ids)):
+            return ids
+        ids += latecomers
+
+
+def _delete(batch: list[UUID], before_delete: BeforeDelete) -> dict[str, int]:
+    with writing(Run):
+        roots = _lock_with_latecomers(batch)
+        runs, cases = Run.objects.filter(root__in=roots), _cases(roots)
+        members = list(runs.values_list("pk", flat=True))
+        trials = Trial.objects.filter(pk__in=set(cases.values_list("trial", flat=True)))
         counts = {
             "runs": len(members),
+            "cancelled": _cancel(runs.filter(parent=None)),
             "files": erased_files.mark(Attachment.objects.filter(run__in=runs)),
             "trial_cases": cases.count(),
             "deliveries": Delivery.objects.filter(run__in=runs).count(),
@@ -113,7 +139,7 @@ def _leave_live_channel(roots: list[UUID], members: list[UUID]) -> None:
         channel.wake(root_id)
 
 
-def _despite_deadlock(delete: Callable[[], dict[str, int] | None]) -> dict[str, int] | None:
+def _despite_deadlock(delete: Callable[[], dict[str, int]]) -> dict[str, int]:
     for _ in range(_TRIES - 1):
         try:
             return delete()
