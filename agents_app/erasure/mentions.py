@@ -8,7 +8,7 @@ from django.contrib import messages
 from django.db.models import Q, QuerySet
 
 from ..core.memory import CallStatus
-from ..models import Approval, Delivery, LedgerLine, Revision, Run, ServedCall, Submission, ToolCall, Trial
+from ..models import Approval, Callback, Delivery, LedgerLine, Revision, Run, ServedCall, Submission, ToolCall, Trial
 from ..runtime.infra.db import lock_rows, writing
 from ..runtime.state import approvals
 
@@ -20,15 +20,14 @@ _ALREADY_SENT = {
 
 
 def forget_runs(runs: QuerySet[Run]) -> None:
-    """Delete the admin's history of these runs and of their deliveries."""
+    """Delete the admin's history of these runs, their deliveries and their calls of `on_finish`."""
     if (log := _admin_log()) is None:
         return
-    for rows in (runs, Delivery.objects.filter(run__in=runs)):
+    for rows in (runs, Delivery.objects.filter(run__in=runs), Callback.objects.filter(run__in=runs)):
+        entries = log.filter(content_type__model=rows.model._meta.model_name)
         ids = [str(pk) for pk in rows.values_list("pk", flat=True)]
         for start in range(0, len(ids), BATCH):
-            log.filter(
-                content_type__model=rows.model._meta.model_name, object_id__in=ids[start : start + BATCH]
-            ).delete()
+            entries.filter(object_id__in=ids[start : start + BATCH]).delete()
 
 
 def delete_served_calls(selected: Q) -> int:

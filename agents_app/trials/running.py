@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django.db import InterfaceError, OperationalError
+from django.db import IntegrityError, InterfaceError, OperationalError
 from django.db.models import QuerySet, Sum
 from django.db.models.functions import Now
 
 from ..core.backend import Backend
 from ..core.budget import Budget
-from ..core.errors import AgentsError
+from ..core.errors import AgentsError, Conflict
 from ..core.jsonvalues import JSONObject
 from ..definitions import pinning
 from ..definitions.compile import pinned_spec
@@ -37,6 +37,15 @@ _SMALLEST_COST = Decimal("1e-10")
 
 
 def start_trial(plan: Plan, user: Any) -> Trial:
+    try:
+        return _start(plan, user)
+    except IntegrityError:
+        if Run.objects.filter(pk__in=[source.pk for source in plan.sources]).count() == len(plan.sources):
+            raise
+        raise Conflict("One of the runs to try has just been deleted. Start the trial again.") from None
+
+
+def _start(plan: Plan, user: Any) -> Trial:
     for account in sorted({source.account for source in plan.sources}):
         standing.check_not_spent(account)
     with short_transaction():

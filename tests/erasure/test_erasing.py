@@ -11,11 +11,12 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 from django.utils import timezone
 
-from agents_app import AgentsError, CodeAgent, InvalidRequest, Media, delegate_to, runs, signals, tool
+from agents_app import AgentsError, CodeAgent, InvalidRequest, Media, Source, accounts, delegate_to, runs, signals, tool
 from agents_app.erasure import mentions
 from agents_app.models import (
     Approval,
     Attachment,
+    Callback,
     Delivery,
     ErasedFile,
     LedgerLine,
@@ -71,11 +72,27 @@ def desk(llm, agent):
     def pay(to: str):
         return f"Paid {to}"
 
-    child = agent("child")
-    agent(tools=[look, pay], delegations=[delegate_to(child)], instructions="Serve {{ context.name }}.")
+    def on_finish(self, run):
+        raise RuntimeError(run.task)
+
+    @tool(read_only=True)
+    def cite(about: str):
+        return Source(title=about, url=f"https://example.com/{about}")
+
+    child = agent("child", on_finish=on_finish)
+    agent(
+        tools=[look, pay, cite],
+        on_finish=on_finish,
+        delegations=[delegate_to(child)],
+        instructions="Serve {{ context.name }}.",
+    )
     type("Coder", (CodeAgent,), {"name": "coder", "provider": "openai", "model": "coder"})
     steps = (
-        lambda turn: Say(word[-1], (("look", {"about": word[-1]}), ("child", {"task": word[-1]})), thinking=word[-1]),
+        lambda turn: Say(
+            word[-1],
+            (("look", {"about": word[-1]}), ("cite", {"about": word[-1]}), ("child", {"task": word[-1]})),
+            thinking=word[-1],
+        ),
         lambda turn: use("pay", to=word[-1]),
         lambda turn: f"The answer is {word[-1]}.",
     )
@@ -105,6 +122,7 @@ def desk(llm, agent):
 @pytest.mark.parametrize("by", ["user", "account", "thread"])
 def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person, admin_user, settings, by):
     alice, bob = person(), person()
+    accounts.set_limit("org:1", max_tokens=10**6)
     kept = desk("innocent", bob, "org:2")
     bobs_files, bobs_places, bobs_runs = storage(), places("innocent"), set(Run.objects.all())
     first = desk(MARKER, alice, "org:1")
@@ -114,12 +132,13 @@ def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person,
     runs.finish(runs.branch(branch, 2, user=admin_user))
     runs.cancel(runs.branch(first.children.get(), 1, user=bob))
     trial = to_its_end(start_trial(Run.objects.filter(owner=alice), admin_user, judge="openai:judge"))
-    LogEntry.objects.log_actions(admin_user.pk, [first, first.deliveries.first()], CHANGE, MARKER)
+    for row in (first, first.deliveries.first(), first.callbacks.first()):
+        LogEntry.objects.log_actions(admin_user.pk, [row], CHANGE, MARKER)
     Submission.objects.create(key="sent", answer={"location": f"/admin/?q={MARKER}", "messages": []})
     expected = {
         *("run.task", "run.inputs", "run.output", "run.context", "run.instructions", "run.resume_note", "step.text"),
         *("toolcall.arguments", "toolcall.result", "attachment.name", "attachment.prepared", "storage"),
-        *("approval.note", "delivery.body", "django_admin_log.change_message", "submission.answer"),
+        *("approval.note", "delivery.body", "callback.error", "django_admin_log.change_message", "submission.answer"),
     }
     if by != "thread":
         settings.AGENTS = {"ACCOUNT_HOOK": lambda user: "org:1"}
@@ -129,7 +148,7 @@ def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person,
     assert expected - places() == set()
     assert Attachment.objects.filter(run=first).exclude(resized="").exists()
     assert trial.cases.exclude(judge_run=None).exists()
-    before = totals()
+    before = totals(), accounts.usage("org:1")
 
     erased = runs.erase(**{by: {"user": alice, "account": "org:1", "thread": first.thread}[by]})
 
@@ -138,7 +157,7 @@ def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person,
     assert (storage(), ErasedFile.objects.count()) == (bobs_files, 0)
     assert places("innocent") >= bobs_places
     assert runs.memory(kept).steps[-1].output == "The answer is innocent."
-    assert totals() == before
+    assert (totals(), accounts.usage("org:1")) == before
     assert (erased.served_calls, erased.cancelled > 0) == (int(by != "thread"), True)
     assert LedgerLine.objects.filter(owner=alice).exists() == (by != "user")
 
@@ -181,14 +200,18 @@ def test_erasing_a_branch_keeps_its_original_with_the_files(llm, agent, person, 
 
 def test_unfinished_runs_are_cancelled_and_nobody_is_told(llm, agent, woken, monkeypatch):
     hook()
-    agent(tools=[tool(lambda: 1, name="pay", requires_approval=True)], delegations=[delegate_to(agent("child"))])
+    agent(tools=[tool(lambda: 1, name="pay", requires_approval=True)], on_finish=lambda self, run: None)
     llm.script(use("pay"))
     waiting = runs.run("helper", "Go", thread="one")
     runs.start("helper", "Next", thread="one")
     work_off()
     told, bodies = [], []
     signals.run_finished.connect(receiver := lambda run, **_: told.append(run))
-    monkeypatch.setattr(mentions, "forget_runs", lambda _: bodies.extend(Delivery.objects.values_list("event")))
+    monkeypatch.setattr(
+        mentions,
+        "forget_runs",
+        lambda _: bodies.extend([*Delivery.objects.values_list("event"), *Callback.objects.all()]),
+    )
     woken.clear()
 
     erased = runs.erase(thread=waiting.thread)

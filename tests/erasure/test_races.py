@@ -17,6 +17,7 @@ from agents_app.runtime.infra import background, live
 from agents_app.runtime.infra.live import remote
 from agents_app.runtime.state import leases
 from agents_app.runtime.updates.reader import Reader
+from agents_app.trials import running, setup
 from tests.erasure.conftest import MARKER, totals
 from tests.support.loopback import until
 from tests.support.model_server import slowly
@@ -96,6 +97,48 @@ def test_a_branch_that_wins_the_race_is_erased_too(llm, agent, places, monkeypat
     monkeypatch.setattr(erase, "_delete", branch_first)
 
     assert (runs.erase(thread=run.thread).runs, places()) == (2, set())
+
+
+def test_a_trial_that_loses_the_race_is_refused(llm, agent, places):
+    run = runs.run(agent(), MARKER)
+    plan = setup.plan(Run.objects.all(), "helper", ["openai:other"])
+    runs.erase(thread=run.thread)
+
+    with pytest.raises(Conflict, match="just been deleted"):
+        running.start_trial(plan, None)
+
+    assert places() == set()
+
+
+def test_it_ends_although_a_caller_keeps_adding_runs(llm, agent, woken, monkeypatch):
+    first, delete = runs.start(agent(), "Go", account="org:1"), erase._delete
+
+    def add_runs_first(*given):
+        runs.start("helper", "Go", account="org:1")
+        runs.start("helper", "Go", account="org:1", thread=first.thread)
+        return delete(*given)
+
+    monkeypatch.setattr(erase, "_delete", add_runs_first)
+
+    assert runs.erase(account="org:1").runs == 3
+    assert not Run.objects.filter(pk=first.pk).exists()
+
+
+def test_callers_that_execute_or_follow_the_run_hear_that_it_is_gone(llm, agent, places, complaints):
+    def leave():
+        runs.erase(thread="one")
+        return MARKER
+
+    llm.script(use("leave"), "Done.")
+    run = runs.start(agent(tools=[tool(leave)]), MARKER, thread="one")
+    next(updates := runs.stream(run, timeout=30))
+
+    with pytest.raises(Run.DoesNotExist):
+        runs.finish(run)
+    with pytest.raises(Run.DoesNotExist):
+        list(updates)
+
+    assert (complaints(), places()) == ([], set())
 
 
 def is_any_lock_awaited():

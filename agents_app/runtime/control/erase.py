@@ -50,7 +50,9 @@ def _erase_batch(batch: list[UUID], before_delete: BeforeDelete) -> Counter[str]
     pending = [(batch, True)]
     while pending:
         ids, may_have_dependents = pending.pop()
-        counts["cancelled"] += _cancel(Run.objects.filter(pk__in=ids))
+        if not (roots := Run.objects.filter(pk__in=ids)).exists():  # They went as another batch's dependents.
+            continue
+        counts["cancelled"] += _cancel(roots)
         if may_have_dependents and (dependents := _dependents(ids)):
             pending += [(ids, len(dependents) == BATCH), (dependents, True)]
         else:

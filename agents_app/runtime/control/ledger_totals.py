@@ -4,15 +4,13 @@ Folding changes no figure. It skips the lines that another transaction holds, so
 processes may fold at once. Two totals with one key are then possible, and a later fold merges them.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from django.db import connection
 from django.db.models import Q, QuerySet
 
 from ...models import LedgerLine, ModelCall, Run
-from ..infra.db import short_transaction
+from ..infra.db import writing
 from ..state import ledger
 
 Level = LedgerLine.Level
@@ -46,7 +44,7 @@ def book_all() -> None:
 
 def fold() -> int:
     """Replace a batch of entries, and the totals that they add to, with new totals. Count the entries."""
-    with _writing():
+    with writing(LedgerLine):
         entries = list(_take(_entries().order_by("day")).values("id", *_KEY, *_AMOUNTS)[:BATCH])
         if not entries:
             return 0
@@ -92,7 +90,7 @@ def _add(totals: dict[tuple[Any, ...], Line], line: Line) -> None:
 
 def _book_unbooked() -> int:
     """Book a batch of the requests that workers of the first release have made since the migration. Count them."""
-    with _writing():
+    with writing(LedgerLine):
         attempts = list(_take(_unbooked()).defer("error_message")[:BATCH])
         needed = ("owner", "account", "trial", "agent", "backend_name", "provider", "model", "created_at")
         runs = Run.objects.only(*needed).in_bulk({attempt.run_id for attempt in attempts})
@@ -112,12 +110,3 @@ def _unbooked() -> QuerySet[ModelCall]:
 def _take(rows: QuerySet[Any]) -> QuerySet[Any]:
     no_key = connection.features.has_select_for_no_key_update
     return rows.select_for_update(skip_locked=True, no_key=no_key)
-
-
-@contextmanager
-def _writing() -> Iterator[None]:
-    with short_transaction():
-        if not connection.features.has_select_for_update:
-            # SQLite has no row locks, so take its write lock before reading, with an update that matches nothing.
-            LedgerLine.objects.filter(level="").update(runs=0)
-        yield
