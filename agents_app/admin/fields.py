@@ -92,7 +92,7 @@ _PARAMETER = (
     ),
     Key("required", "Required", choices=lambda: [(True, "Yes")], hint="No"),
     Key("default", "Default", "value", also=("schema.default",)),
-    Key("from_context", "From context", hint="The model gives it"),
+    Key("from_context", "From context", hint="No"),
     Key("description", "Description"),
 )
 _ANNOTATIONS = (

@@ -86,6 +86,11 @@ def test_without_a_fitting_value_nothing_starts_and_nothing_is_called(helper, ag
     assert not Run.objects.exists()
 
 
+def test_a_tool_that_is_switched_off_needs_no_value(helper, llm):
+    ToolDefinition.objects.update(is_active=False)
+    assert runs.run(helper, "Go").status == "succeeded"
+
+
 def test_a_branch_on_the_latest_agent_is_checked_too(helper, llm, load):
     run = runs.run(helper, "Go", context={"org": 7})
     load(TICKETS.replace('"org" }', '"team" }'))
@@ -156,7 +161,7 @@ def test_a_declaration_that_cannot_work_is_refused(declare, entry, said):  # noq
         declare({} if "model" in entry else {"backend": {"base_url": "http://127.0.0.1:9"}}, **entry)
 
 
-def test_the_admin_the_api_and_exports_keep_it(helper, admin_client, admin_user, api, capsys):
+def test_the_admin_the_api_and_exports_keep_it(helper, admin_client, admin_user, api):
     row = ToolDefinition.objects.get(name="tickets")
     form = as_shown(admin_client, path := f"/admin/agents_app/tooldefinition/{row.pk}/change/")
     assert form["parameters-0-from_context"] == ["org"]
@@ -167,6 +172,14 @@ def test_the_admin_the_api_and_exports_keep_it(helper, admin_client, admin_user,
         ["most"],
     )
     assert 'from_context = "team"' in admin_client.get(path.replace("change", "export")).text
+
+
+def test_the_admin_saves_it_on_a_model_tool(declare, admin_client):  # noqa: F811
+    declare({}, model="shop.Order", fields=["item"], parameters=[{"name": "owner", "from_context": "customer"}])
+    path = f"/admin/agents_app/tooldefinition/{ToolDefinition.objects.get(name='t').pk}/change/"
+    form = as_shown(admin_client, path) | {"parameters-0-from_context": "buyer"}
+    assert admin_client.post(path, form).status_code == 302
+    assert [each.key for each in build_tool(find_tool("t")).context_parameters] == ["buyer"]
 
 
 def test_outside_a_run_only_the_command_can_give_a_context(helper, admin_client, admin_user, api, llm, capsys):

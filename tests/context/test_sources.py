@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,8 @@ from agents_app.core.memory import SummaryStep
 from agents_app.core.tools.sources import HOW_TO_CITE, KEEP_MARKERS, cited
 from agents_app.models import ToolCall
 from tests.support.formats import every_format
-from tests.support.runs import calls, fresh
+from tests.support.loopback import until
+from tests.support.runs import calls, fresh, open_approvals
 from tests.support.wire import use
 
 from .support import coder, tried
@@ -126,6 +128,16 @@ def test_copied_and_replayed_calls_keep_their_sources(agent, llm):
     branch = runs.finish(runs.branch(run, 2))
     run.delete()
     assert fresh(branch).sources == [RETURNS]
+
+
+def test_a_result_that_came_late_keeps_its_sources(agent, llm):
+    go_on = threading.Event()
+    llm.script(use("slow"), citing(0))
+    run = runs.run(agent(tools=[tool(lambda: go_on.wait(30) and RETURNS, name="slow", timeout=0.05)]), "Go")
+    go_on.set()
+    until(lambda: calls(run)[0].late_outcome)
+    runs.decide(open_approvals()[0], "resolve")
+    assert runs.finish(run).sources == [RETURNS]
 
 
 def test_sources_are_what_the_stored_result_says(agent, llm):

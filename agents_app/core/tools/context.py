@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 from uuid import uuid4
 
@@ -18,10 +17,14 @@ class Unloaded:
 
     def __init__(self, load: Callable[[], Any]) -> None:
         self._load = load
+        self._loaded: list[Any] = []
 
-    @cached_property
+    @property
     def value(self) -> Any:
-        return self._load()
+        # On Python 3.11, `cached_property` would make all calls' queries wait on one lock.
+        if not self._loaded:
+            self._loaded.append(self._load())
+        return self._loaded[0]
 
 
 class _LoadedOnUse:

@@ -11,8 +11,9 @@ from ...core.errors import InvalidRequest, ToolError
 from ...core.jsonvalues import JSONObject, dumps
 from ...core.spec import AgentSpec
 from ...core.tools.plain import UnusableResult, plain
+from ...definitions import lookup
 from ...definitions.compile import agent_class
-from ...models import Run
+from ...models import Run, ToolDefinition
 from ...models import about as about_keys
 from ..history import conversations
 from ..state import account_keys
@@ -49,11 +50,12 @@ class Scope:
     def check_serves(self, specs: Iterable[AgentSpec]) -> None:
         """Refuse a start whose context lacks a value that a tool of these agents takes from it."""
         tools = (tool for spec in specs for tool in agent_class(spec).tools if isinstance(tool, DeclaredTool))
-        try:
-            for tool in tools:
+        for tool in tools:
+            try:
                 tool.from_context(self.context or {})
-        except ToolError as error:
-            raise InvalidRequest(error.message, code=error.code) from None
+            except ToolError as error:
+                if lookup.is_active(ToolDefinition, tool.name):
+                    raise InvalidRequest(error.message, code=error.code) from None
 
 
 def about_columns(instance: Any) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ...core.jsonvalues import JSONObject
 from ...core.memory import CallStatus
 from ...core.tools.context import Unloaded
 from ...core.tools.tool import Tool, ToolContext
-from ...models import Approval, Run, ToolCall
+from ...models import Approval, Run, ToolCall, about
 from ..infra import own_connections
 from ..infra.db import despite_outage, release_connections, threads_share_data
 from ..state import call_states, leases
@@ -87,7 +87,7 @@ class Attempt:
             idempotency_key=str(self.call.pk),
             deadline=time.time() + self.timeout,
             account=run.account,
-            about=Unloaded(lambda: run.about),
+            about=Unloaded(partial(about.load, run.about_type_id, run.about_id)),
             values=deepcopy(run.context or {}),
         )
         return call_tool(self.tool, self.call.effective_arguments, context)
