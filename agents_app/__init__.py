@@ -7,6 +7,7 @@ The public names are those below, `tasks.start_run`, and those of `accounts`, `a
 from . import folder_store
 from .connectors.collection import ToolCollection, synthesize_from_config
 from .connectors.protocols import HttpConnector, HttpOperation, SqlConnector
+from .connectors.redactors import redact_cards, redact_emails, redact_ibans, redact_phones
 from .connectors.web import visit_webpage, web_search
 from .core.agents import MultiStepAgent
 from .core.backend import Backend
@@ -14,6 +15,7 @@ from .core.budget import Budget
 from .core.code.agent import CodeAgent
 from .core.delegation import delegate_to
 from .core.errors import AgentsError, ConfigurationError, Conflict, InvalidRequest, OutcomeUnknown, ToolError, TooMany
+from .core.guards.guard import Blocked, GuardContext, TryAgain, guard
 from .core.llm.gateway import LiteLLMModel
 from .core.llm.model import Model
 from .core.llm.profiles import Profile
@@ -41,6 +43,7 @@ __all__ = [
     "AgentsError",
     "AnthropicModel",
     "Backend",
+    "Blocked",
     "Budget",
     "CallRequest",
     "CodeAgent",
@@ -48,6 +51,7 @@ __all__ = [
     "ConfigurationError",
     "Conflict",
     "FinalAnswerStep",
+    "GuardContext",
     "HttpConnector",
     "HttpOperation",
     "InvalidRequest",
@@ -78,6 +82,7 @@ __all__ = [
     "ToolPipeline",
     "ToolResult",
     "ToolSchema",
+    "TryAgain",
     "Usage",
     "ask_user",
     "calculate",
@@ -85,6 +90,11 @@ __all__ = [
     "delegate_to",
     "final_answer",
     "fluent",
+    "guard",
+    "redact_cards",
+    "redact_emails",
+    "redact_ibans",
+    "redact_phones",
     "synthesize_from_config",
     "tool",
     "visit_webpage",

@@ -59,6 +59,7 @@ class Config(Checked):
     max_runs_per_tree: Annotated[int, Field(ge=1)] = 200
     max_active_runs: Annotated[int, Field(ge=1)] = 5000
     writes_per_minute: Annotated[int, Field(ge=1)] = 6000
+    phone_regions: tuple[Annotated[str, Field(pattern="^[A-Z]{2}$")], ...] = ("US", "GB", "DE", "FR")
     live_url: str = ""
     worker_command: str = "celery -A <your project> worker"
 

@@ -8,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 
 from agents_app import ToolCallingAgent, signals
 from agents_app.core.agents import AGENTS
+from agents_app.core.guards.guard import GUARDS
 from agents_app.core.tools.tool import TOOLS
 from agents_app.definitions import importing
 from agents_app.runtime.engine import tool_threads
@@ -94,7 +95,7 @@ def _own_registries(monkeypatch, request):
         return module == request.module.__name__ or not module.rpartition(".")[2].startswith("test_")
 
     cache.clear()
-    for registry in (AGENTS, TOOLS):
+    for registry in (AGENTS, TOOLS, GUARDS):
         kept = {
             name: {m: item for m, item in found.items() if is_shared(m)} for name, found in registry.entries.items()
         }

@@ -41,6 +41,7 @@ class AgentAdmin(MirroringAdmin):
         (None, {"fields": ["name", "description", "kind", "instructions", "provider", "model", "tools", "budget"]}),
         folded("Model options", "options", "fallbacks"),
         folded("Inputs and output", "input_schema", "output_schema"),
+        folded("Guards", "guards"),
         folded("Scheduling", "priority"),
         folded("Limits", "max_steps", "max_corrections", "max_repeats", "planning_interval", "delegation_budget"),
         folded("Who may run it", *_ACCESS),

@@ -108,6 +108,16 @@ class RunSummary(Shape):
         return (request.build_absolute_uri(url) if request else url) if url else None
 
 
+class GuardAction(Shape):
+    guard = s.CharField()
+    place = s.CharField(help_text="input, result or answer.")
+    subject = s.CharField(help_text="What the value was, such as the task or a tool's name.")
+    action = s.CharField(help_text="changed, blocked or sent_back.")
+    reason = s.CharField(allow_blank=True)
+    step = s.IntegerField(allow_null=True)
+    created_at = s.DateTimeField(format="iso-8601")
+
+
 class OnFinish(Shape):
     status = s.ChoiceField(Callback.Status.values)
     attempts = s.IntegerField()
@@ -118,6 +128,7 @@ class OnFinish(Shape):
 class RunDetail(RunSummary):
     on_finish = s.SerializerMethodField(help_text="The call of its agent's on_finish, once the run has ended.")
     sources = CitedSource(many=True, help_text="Those that the output cites.")
+    guard_actions = GuardAction(many=True)
     notice = s.SerializerMethodField(
         help_text="What holds it up: an outage, missing code, a rate limit or a long queue."
     )

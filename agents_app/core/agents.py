@@ -16,6 +16,7 @@ from .backend import check_fallbacks
 from .budget import Budget
 from .delegation import Delegation
 from .errors import ConfigurationError, Failure, blaming
+from .guards.guard import Blocked, Guard, check_guards
 from .jsonvalues import JSONObject, dumps
 from .llm.model import Model
 from .llm.options import check_options
@@ -59,6 +60,7 @@ class MultiStepAgent:
     fallbacks: Sequence[Any] = ()
     tools: ClassVar[Iterable[Any]] = ()
     delegations: ClassVar[Sequence[Delegation]] = ()
+    guards: ClassVar[Sequence[Guard | str]] = ()
     input_schema: ClassVar[JSONObject | None] = None
     output_schema: ClassVar[JSONObject | type[BaseModel] | None] = None
     max_steps: ClassVar[int] = 20
@@ -107,6 +109,7 @@ class MultiStepAgent:
             cls.fallbacks = check_fallbacks(cls.fallbacks)
             if cls.on_finish is not None and not callable(cls.on_finish):
                 raise ConfigurationError("on_finish must be a method: def on_finish(self, run).")
+            check_guards(cls.guards)
             if isinstance(cls.tools, Collection):
                 for item in flatten(cls.tools):
                     if isinstance(item, FunctionTool):
@@ -150,7 +153,9 @@ class MultiStepAgent:
             return work
         if last.stop == "refusal":
             return Finish(None, Failure("refused", f"The model refused. {last.answer_text}".strip()))
-        ending = self.ending(last)
+        if last.objection and last.objection.code == Blocked.code:
+            return Finish(None, last.objection)
+        ending = None if last.objection else self.ending(last)
         if len(actions) > self.max_steps:
             failure = Failure("max_steps", f"The agent did not finish within {self.max_steps} steps.")
             return Finish(ending.output if ending else self._last_words(last), failure)
@@ -220,13 +225,13 @@ class MultiStepAgent:
 
     def _carry_on(self, memory: AgentMemory, actions: list[ActionStep]) -> Action:
         last, count = actions[-1], repeats(actions)
-        fault = self._fault(last)
-        if fault and trailing(actions, lambda step: self._fault(step) is not None) > self.max_corrections:
+        fault = self.fault(last)
+        if fault and trailing(actions, lambda step: self.fault(step) is not None) > self.max_corrections:
             return Finish(last.answer_text or None, fault)
         if len(actions) == self.max_steps:
             return self._ask(memory, self.last_chance_prompt)
         if fault:
-            return self._ask(memory, "" if last.tool_calls else f"{fault.message} Try again.")
+            return self._ask(memory, "" if last.tool_calls and not last.objection else f"{fault.message} Try again.")
         if count >= self.max_repeats:
             what = "ran the same code" if last.code else f'called "{last.tool_calls[0].name}"'
             return Finish(None, Failure("repeated_call", f"The model {what} {count} times with one result."))
@@ -256,12 +261,14 @@ class MultiStepAgent:
         latest = next(step for step in reversed(memory.steps) if not isinstance(step, SummaryStep))
         return "" if isinstance(latest, PlanningStep) else self.replanning_prompt if done else self.planning_prompt
 
-    def _fault(self, step: ActionStep) -> Failure | None:
+    def fault(self, step: ActionStep) -> Failure | None:
         """Why a reply is unusable, if it is."""
         if step.stop == "length":
             return Failure("length", "The reply was cut off at the output limit, so it has to be shorter.")
         if step.stop == "invalid":
             return Failure("invalid_result", "The provider did not finish the reply in a usable way.")
+        if step.objection:
+            return step.objection
         if step.tool_calls or step.stop == "pause":
             errors = (call.error for call in step.tool_calls if call.error and call.name == FINAL_ANSWER)
             return next((error for error in errors if error.code == "invalid_result"), None)

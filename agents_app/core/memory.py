@@ -17,6 +17,8 @@ from .tools.sources import HOW_TO_CITE, MARKER
 LONGEST_OBSERVATION = 20_000
 WRITTEN_CALL = "written call"
 """The subject of the repair that turns a reply's text into calls."""
+WITHHELD = "[withheld]"
+"""Stands in the history for text that an agent's guards have not passed."""
 _CALLS_LISTED = 20
 _ABANDONED = "The run stopped before this block ended. What it did to variables is undone."
 
@@ -126,7 +128,7 @@ class ReplyStep:
 
     @property
     def answer_text(self) -> str:
-        return self.text[self.answer_start :].strip()
+        return "" if self.text == WITHHELD else self.text[self.answer_start :].strip()
 
     def to_messages(self, calls: tuple[CallRequest, ...] = ()) -> list[Message]:
         reply = Message(role="assistant", text=self.text, calls=calls, issuer=self.issuer, opaque=self.opaque)
@@ -160,8 +162,15 @@ class ActionStep(ReplyStep):
     original_calls: list[JSONObject] | None = None
     """The calls as the model sent them, if any was repaired."""
     code: str = ""
+    held_code: str | None = None
+    """The code to run, while `code` only stands in for it because it may hold an unguarded answer."""
     observation: str | None = None
     """What the code printed and how it ended. None until it has."""
+
+    @property
+    def objection(self) -> Failure | None:
+        """Why its answer was refused. It is stored, because a withheld answer cannot be judged again."""
+        return next((Failure(each.subject, each.reason) for each in self.decisions if each.action == "objection"), None)
 
     def to_messages(self, calls: tuple[CallRequest, ...] = ()) -> list[Message]:
         if self.code:

@@ -1,6 +1,7 @@
 """The spec: an agent as JSON. Rows, files and Python classes all become a spec, which a run pins by its digest."""
 
 import hashlib
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -28,6 +29,7 @@ class AgentSettings(Checked):
     model: Label = ""
     options: Options = {}
     fallbacks: Fallbacks = []
+    guards: list[Name] = []
     input_schema: Schema | None = None
     output_schema: Schema | None = None
     max_steps: Annotated[int, Field(ge=1, le=10_000, strict=True)] = 20
@@ -37,6 +39,13 @@ class AgentSettings(Checked):
     priority: Priority = NORMAL
     budget: Budget | None = None
     delegation_budget: Budget | None = None
+
+    @field_validator("guards")
+    @classmethod
+    def _are_distinct(cls, names: list[str]) -> list[str]:
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f'two guards are named "{repeated[0]}". Remove one, or give it a name of its own')
+        return names
 
     @field_validator("input_schema")
     @classmethod

@@ -8,7 +8,8 @@ from ..connectors.tools import build_tool
 from ..core.agents import AGENTS, MultiStepAgent
 from ..core.code.agent import CodeAgent
 from ..core.delegation import Delegation
-from ..core.errors import ConfigurationError
+from ..core.errors import ConfigurationError, blaming
+from ..core.guards.guard import Guard, find_guards
 from ..core.schemas import output_models
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings, DelegationSpec
 from ..core.tool_calling import ToolCallingAgent
@@ -35,19 +36,32 @@ class Outline:
     kind: str
     module: str
     has_on_finish: bool
+    has_guards: bool
 
 
 @lru_cache(maxsize=512)
 def pinned_outline(digest: str) -> Outline:
     """Unlike `pinned_spec`, this works on a spec that only newer code can read."""
     name, spec = AgentVersion.objects.values_list("name", "spec").get(pk=digest)
-    return Outline(name, spec.get("kind", "tool_calling"), spec.get("module", ""), "has_on_finish" in spec)
+    kind, module = spec.get("kind", "tool_calling"), spec.get("module", "")
+    return Outline(name, kind, module, "has_on_finish" in spec, "guards" in spec)
 
 
 def pinned_class(digest: str) -> type[MultiStepAgent] | None:
     """Return the agent's class as it is written, or None for a row. Raise if this process lacks it."""
     outline = pinned_outline(digest)
     return AGENTS.get(outline.name, outline.module) if outline.kind == "python" else None
+
+
+def has_guards(digest: str) -> bool:
+    return pinned_outline(digest).has_guards
+
+
+def guards_of(spec: AgentSpec) -> tuple[Guard, ...]:
+    if not spec.guards:
+        return ()
+    with blaming(f'Agent "{spec.name}"'):
+        return find_guards(spec.guards, AGENTS.get(spec.name, spec.module).guards if spec.kind == "python" else ())
 
 
 class _Key:
@@ -70,17 +84,20 @@ def agent_class(spec: AgentSpec) -> type[MultiStepAgent]:
     code: Any = tuple(
         None if tool.declared else own.get(tool.name) or TOOLS.get(tool.name, tool.module) for tool in spec.tools
     )
-    return _compile(_Key(spec), base, code)
+    return _compile(_Key(spec), base, code, guards_of(spec))
 
 
 @lru_cache(maxsize=256)
-def _compile(key: _Key, base: type[MultiStepAgent], code: tuple[object, ...]) -> type[MultiStepAgent]:
+def _compile(
+    key: _Key, base: type[MultiStepAgent], code: tuple[object, ...], guards: tuple[Guard, ...]
+) -> type[MultiStepAgent]:
     spec = key.spec
     body = {name: getattr(spec, name) for name in AgentSettings.model_fields}
     body |= {f"{name}_prompt": text for name, text in spec.prompts.items()}
     body |= {
         "__module__": base.__module__,
         "_output_model": output_models.model_of(base.output_schema) if spec.output_schema else None,
+        "guards": guards,
         "provider": spec.provider or None,
         "model": base.model if spec.own_model else spec.model or None,
         "tools": [as_tool(made) if made else build_tool(tool) for tool, made in zip(spec.tools, code, strict=True)],

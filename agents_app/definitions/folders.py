@@ -19,6 +19,7 @@ from ..core.definition_files import (
 )
 from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError, blaming
+from ..core.guards.guard import GUARDS, find_guards
 from ..core.jsonvalues import JSONObject, jsonable
 from ..core.llm.model import Model
 from ..core.llm.options import portable, saveable
@@ -29,7 +30,7 @@ from ..core.tools.function import FunctionTool
 from ..core.tools.tool import TOOLS, flatten
 from ..models import AgentDefinition
 from . import lookup, pinning
-from .compile import KINDS, agent_class
+from .compile import KINDS, agent_class, guards_of
 from .exporting import Document, add_agent, add_tools_named
 
 
@@ -92,6 +93,9 @@ def _add_class(document: Document, spec: AgentSpec, specs: dict[str, AgentSpec])
     for tool in spec.tools:
         if tool.declared is None and tool.name not in TOOLS:
             raise ConfigurationError(f'The tool "{tool.name}" has no registered name. Register its collection first.')
+    for guard in guards_of(spec):
+        if GUARDS.get(guard.name) is not guard:
+            raise ConfigurationError(f'The guard "{guard.name}" cannot be saved, because another has its name.')
     add_tools_named(document, [tool.name for tool in spec.tools])
 
 
@@ -111,6 +115,7 @@ def _class(entry: AgentEntry, file: DefinitionFile, module: str, model: Model | 
     body = {name: getattr(entry, name) for name in AgentSettings.model_fields}
     names = [name for name in entry.tools if name not in _off([*file.tools, *file.python_tools])]
     body |= {"__module__": module, "tools": [declared.get(name) or TOOLS.get(name) for name in names]}
+    body["guards"] = find_guards(entry.guards)
     if model is not None:
         provider, _, name = model.partition(":") if isinstance(model, str) else (None, None, model)
         body |= {"provider": provider, "model": name, "options": portable(entry.options), "fallbacks": []}

@@ -10,6 +10,7 @@ from ..core.agents import AGENTS, MultiStepAgent, has_on_finish
 from ..core.backend import Backend
 from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError, UnknownName, blaming, shorten, suggest
+from ..core.guards.guard import names_of
 from ..core.llm.model import Model
 from ..core.llm.providers import ALIASES
 from ..core.registry import Registry
@@ -184,4 +185,5 @@ def _class_values(cls: type[MultiStepAgent]) -> dict[str, Any]:
     values |= {"provider": cls.provider or "", "model": "" if own_model else cls.model or ""}
     with blaming(f'Agent "{cls.name}"'):
         values |= {"output_schema": output_models.schema_of(cls.output_schema), "has_on_finish": has_on_finish(cls)}
+    values["guards"] = names_of(cls.guards)
     return {**values, "kind": PYTHON, "module": cls.__module__, "own_model": own_model}

@@ -9,6 +9,7 @@ from .definitions import (
     ToolDefinition,
 )
 from .erasure import ErasedFile
+from .guards import GuardAction
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
 from .ledger import LedgerLine
 from .limits import AccountLimit, Reservation
@@ -33,6 +34,7 @@ __all__ = [
     "Delivery",
     "ErasedFile",
     "Event",
+    "GuardAction",
     "LedgerLine",
     "ModelCall",
     "ModelProfile",

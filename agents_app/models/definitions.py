@@ -175,6 +175,7 @@ class AgentDefinition(Named, Served):
         help_text="{{ name }} inserts an input. If empty, the template agents/NAME/instructions.txt is used.",
     )
     tools = models.ManyToManyField(ToolDefinition, blank=True, related_name="agents")
+    guards = JSONTextField(null=True, blank=True, help_text="They check its inputs, its tools' results or its answers.")
     input_schema = JSONTextField(null=True, blank=True, help_text="JSON Schema. Without it, the agent takes a task.")
     output_schema = JSONTextField(null=True, blank=True, help_text="JSON Schema that the answer must match.")
     max_steps = models.PositiveIntegerField(default=20)

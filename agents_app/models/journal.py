@@ -15,7 +15,7 @@ from .runs import Run
 
 
 class Step(models.Model):
-    """One entry of a run's history, never updated.
+    """One entry of a run's history, never updated except to release its `held_code`.
 
     The text of the task and of the final answer is stored on the run. Their steps only mark the position.
     """
@@ -34,6 +34,7 @@ class Step(models.Model):
     prompt = JSONTextField(default=str)
     text = JSONTextField(default=str)
     code = JSONTextField(default=str)
+    held_code = JSONTextField(null=True, help_text="Code that may hold an unguarded answer, until it has run.")
     answer_start = models.PositiveIntegerField(default=0)
     thinking = JSONTextField(default=str)
     stop = models.CharField(max_length=16, blank=True)

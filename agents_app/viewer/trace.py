@@ -14,13 +14,13 @@ from ..core.reading.stage import INLINE_THINKING
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.sources import Source
 from ..display.values import LONGEST_TEXT
-from ..models import Attachment, ModelCall, Run, Step, ToolCall, citations
+from ..models import Attachment, GuardAction, ModelCall, Run, Step, ToolCall, citations
 from ..runtime.history import attachments
 
 PAGE = 40
 # Show only a few sub-agents and steps, so that the page stays small. Each sub-agent's own page has the rest.
 _CHILDREN_OPENED, _CHILD_STEPS = 8, 6
-_FAILURES_SHOWN = 200
+_FAILURES_SHOWN = _GUARD_ACTIONS_SHOWN = 200
 
 
 @dataclass
@@ -51,6 +51,7 @@ class RunView:
     children: list["RunView"] = field(default_factory=list)
     files: list[Attachment] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
+    guard_actions: list[GuardAction] = field(default_factory=list)
 
     @property
     def is_at_end(self) -> bool:
@@ -78,6 +79,7 @@ def build(run: Run, until: int | None) -> RunView:
     _add_files(top)
     for pk, cited in citations.cited_by([view.run for view in top.walk()], top.run).items():
         views[pk].sources = cited
+    _add_guard_actions(top)
     return top
 
 
@@ -97,6 +99,12 @@ def _add_files(top: RunView) -> None:
     found = {str(each.pk): each for each in attachments.available_to(top.run)}
     for view, media in wanted:
         view.files = [found[each.attachment] for each in media if each.attachment in found]
+
+
+def _add_guard_actions(top: RunView) -> None:
+    views = {view.run.pk: view for view in top.walk()}
+    for action in list(GuardAction.objects.filter(run__in=views).reverse()[:_GUARD_ACTIONS_SHOWN])[::-1]:
+        views[action.run_id].guard_actions.append(action)
 
 
 def _fill(views: dict[Any, RunView]) -> None:

@@ -3,11 +3,14 @@
 from typing import Any
 
 from django import forms
+from django.utils.html import format_html
 
 from ... import access
+from ...core.guards.guard import GUARDS, find_guards
 from ...definitions import from_rows, instructions
 from ...models import AgentDefinition
 from ..forms import ProviderModelForm
+from .choices import Checkboxes
 
 _WHO_MAY_RUN = {
     "is_restricted": ("Limit it to some groups", 'Otherwise everyone who has the permission "Can start runs" may.'),
@@ -20,6 +23,12 @@ _WHO_MAY_RUN = {
 }
 
 
+def _guard_label(name: str) -> str:
+    found = next(iter(GUARDS.entries.get(name, {}).values()), None)
+    about = f"({', '.join(found.places)}) {found.description}" if found else "is not defined in this process."
+    return format_html("<strong>{}</strong> {}", name, about)
+
+
 class AgentForm(ProviderModelForm):
     unset = "Not set (uses the default alias)"
 
@@ -29,6 +38,25 @@ class AgentForm(ProviderModelForm):
             self.fields[name].required = False
         for name in self.fields.keys() & _WHO_MAY_RUN.keys():
             self.fields[name].label, self.fields[name].help_text = _WHO_MAY_RUN[name]
+        if "guards" in self.fields:
+            # A stored guard that this process lacks is offered too, so that saving cannot drop it unnoticed.
+            choices = [(name, _guard_label(name)) for name in dict.fromkeys([*self._stored_guards, *GUARDS.names()])]
+            self.fields["guards"] = forms.MultipleChoiceField(
+                choices=choices,
+                required=False,
+                widget=Checkboxes,
+                label="Guards",
+                help_text=self.fields["guards"].help_text,
+            )
+
+    @property
+    def _stored_guards(self) -> list[str]:
+        return list(self.instance.guards or ())
+
+    def clean_guards(self) -> list[str] | None:
+        """Guards run in their order, which boxes cannot show. Keep the stored order, and put new ones last."""
+        chosen = self.cleaned_data["guards"]
+        return list(dict.fromkeys(name for name in (*self._stored_guards, *chosen) if name in chosen)) or None
 
     def clean_kind(self) -> str:
         return str(self.cleaned_data["kind"] or self.instance.kind)
@@ -59,5 +87,7 @@ class AgentForm(ProviderModelForm):
         settings = from_rows.read_agent(row)
         with self.at("instructions"):
             instructions.check(settings.instructions, settings.name)
+        with self.at("guards"):
+            find_guards(settings.guards)
         self.check_providers(settings.provider, settings.fallbacks)
         self.instance.chosen_tools = [tool.name for tool in self.cleaned_data.get("tools", ())]

@@ -97,10 +97,21 @@ class ToolSchema:
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """One way in which a request was changed to fit its model, or a reply was repaired. Or a warning about either."""
+    """One way in which a request was changed to fit its model, or a reply was repaired. Or a warning about either.
+
+    An objection says why a reply whose answer is withheld was not accepted.
+    """
 
     action: Literal[
-        "route", "drop_tool", "drop_parameter", "translate", "self_correct", "fallback", "repair", "warning"
+        "route",
+        "drop_tool",
+        "drop_parameter",
+        "translate",
+        "self_correct",
+        "fallback",
+        "repair",
+        "warning",
+        "objection",
     ]
     subject: str
     reason: str

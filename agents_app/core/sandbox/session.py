@@ -14,7 +14,7 @@ from . import Limits
 MAX_OUTPUT_CHARACTERS = 16_000
 MAX_STATE_BYTES = 8_000_000
 _PRELUDE = Path(__file__).with_name("prelude.txt")
-_UNDONE = "What this block did to variables is undone."
+UNDONE = "What this block did to variables is undone."
 
 Asked = tuple[str, list[Any], JSONObject]
 """A function's real name, with its positional and its named arguments."""
@@ -69,7 +69,7 @@ class Block:
         return self._until_a_call(lambda: self._paused.resume({"return_value": outcomes}))
 
     def cut_short(self, reason: str) -> Ended:
-        return Ended(self._report(f"{reason} {_UNDONE}" if reason else ""))
+        return Ended(self._report(f"{reason} {UNDONE}" if reason else ""))
 
     def close(self) -> None:
         self._stack.close()

@@ -1,7 +1,7 @@
 """Checks schemas, and values against them. The libraries are slow to import, so each function imports its own."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Annotated, Any
 
@@ -80,25 +80,37 @@ def fits(schema: JSONObject, value: Any) -> bool:
     return not _problems(schema, value, 1)
 
 
+def broken_rules(schema: JSONObject, value: Any) -> str:
+    """Like `problems`, but it names only places in the schema, and so quotes nothing of the value."""
+    try:
+        return ", ".join(_problems(schema, value, _PROBLEMS_SHOWN, _rule))
+    except Unfinished:
+        return ""
+
+
 def unchecked_formats(schema: JSONObject) -> list[str]:
     from .validator import FORMATS
 
     return sorted({part["format"] for part in walk(schema) if "format" in part} - set(FORMATS.checkers))
 
 
-def _problems(schema: JSONObject, value: Any, most: int) -> list[str]:
+def _problems(schema: JSONObject, value: Any, most: int, describe: Callable[[Any], str] | None = None) -> list[str]:
     from .validator import errors
 
     size = sum(1 for _ in islice(_values(value), MAX_VALUES))
     try:
         with limited_to(min(BASE_SECONDS + size * SECONDS_PER_VALUE, MAX_SECONDS)):
-            return [_describe(error) for error in islice(errors(schema, value), most)]
+            return [(describe or _describe)(error) for error in islice(errors(schema, value), most)]
     except Unfinished:
         raise
     except RecursionError:
         raise Unfinished("it is nested too deeply for this schema") from None
     except Exception as error:  # The format checkers and the reference resolver raise errors of many types.
         raise Unfinished(f"the schema cannot be applied to it ({shorten(repr(error))})") from error
+
+
+def _rule(error: Any) -> str:
+    return shorten(f"{'.'.join(map(str, error.absolute_schema_path))} = {error.validator_value!r}")
 
 
 def _describe(error: Any) -> str:

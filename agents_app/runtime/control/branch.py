@@ -11,7 +11,7 @@ from ...core.errors import Conflict, InvalidRequest
 from ...definitions import lookup, pinning
 from ...models import Event, Observation, Run, Step, ToolCall
 from ..history import conversations
-from ..state import journal
+from ..state import guarding, journal
 from ..state.account_limits import standing
 from ..state.policy import policy_of
 from ..state.transaction import Tree
@@ -43,14 +43,20 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     run.origin, run.origin_step, run.files = origin, len(steps), origin.files
     # Treat the copied steps as if the run were resumed after them. They count against no limit and do not run again.
     run.resumed_after = len(steps)
-    run.resume_note = note.strip()
+    with guarding.checking_start(run, spec) as checker:
+        run.resume_note = checker.check_text("note", note.strip())
     if any(each.code for each in steps):
         run.resume_note = f"{_LOST_VARIABLES} {run.resume_note}".strip()
     run.thread, run.turn, run.priority = str(uuid4()), 1, origin.priority
     # Drop the reasoning if the agent changed. Some providers bind it to the original instructions and tools.
     keep_reasoning = run.version_id == origin.version_id
+
+    def fill(tree: Tree) -> None:
+        _copy(tree, steps[1:], keep_reasoning)
+        guarding.record(tree, run.pk, checker.actions)
+
     try:
-        return start.create_root(run, pinned, limits, lambda tree: _copy(tree, steps[1:], keep_reasoning))
+        return start.create_root(run, pinned, limits, fill)
     except IntegrityError:
         if Run.objects.filter(pk=origin.pk).exists():
             raise

@@ -9,9 +9,9 @@ from ...core.budget import Budget
 from ...core.errors import Conflict
 from ...core.memory import CallStatus
 from ...definitions import model_selection, pinning
-from ...definitions.compile import agent_class
+from ...definitions.compile import agent_class, has_guards
 from ...models import Allowance, Run, ToolCall
-from ..state import budgets, journal, ledger, run_states, side_effects
+from ..state import budgets, guarding, journal, ledger, run_states, side_effects
 from ..state.account_limits import standing
 from ..state.policy import policy_of
 from ..state.transaction import Tree, locked
@@ -41,6 +41,8 @@ def resume(run: Run, budget: Any, note: str) -> None:
     backend = Backend.build(run.backend)
     pinned = pinning.reuse_pins(run, backend, limits)
     model = model_selection.select(agent_class(pinned.specs[run.agent]), backend, pinned.pins).model
+    with guarding.checking_person(run) as checker:
+        note = checker.check_text("note", note)
     with locked(run.pk) as tree:
         check_resumable(run := tree.root)
         if Run.objects.filter(thread=run.thread, turn__gt=run.turn).exists():
@@ -59,6 +61,7 @@ def resume(run: Run, budget: Any, note: str) -> None:
             "resume_note": _resume_note(tree, note),
         }
         ended = {"finished_at": None, "output": None, "error_code": "", "error_message": ""}
+        guarding.record(tree, run.pk, checker.actions)
         ledger.take_back_failure(tree, run)
         ledger.change_model(tree, run, model.provider.name, model.model_id)
         run_states.queue(tree, run, resumed_after=journal.last_number(run), **fresh, **ended)
@@ -84,7 +87,8 @@ def _resume_note(tree: Tree, note: str) -> str:
             "Resume with a note that says what happened.",
             code="outcome_unknown",
         )
-    parts = [f"Before the run stopped, these calls were made: {side_effects.describe(hidden)}." if hidden else ""]
+    made = side_effects.describe(hidden, only_results_of=tree.root if has_guards(tree.root.version_id) else None)
+    parts = [f"Before the run stopped, these calls were made: {made}." if hidden else ""]
     return " ".join(filter(None, [*parts, f"A person resumed the run, and says: {note}" if note.strip() else ""]))
 
 

@@ -16,6 +16,7 @@ from ...core.agents import MultiStepAgent
 from ...core.backend import Backend
 from ...core.budget import Budget
 from ...core.errors import Conflict, InvalidRequest, TooMany, shorten, suggest
+from ...core.guards.checker import Action, Checker
 from ...core.jsonvalues import JSONObject, dumps, jsonable
 from ...core.priority import PRIORITIES
 from ...core.schemas import problems
@@ -25,9 +26,10 @@ from ...definitions.compile import agent_class
 from ...definitions.instructions.values import template_values
 from ...models import AgentDefinition, Allowance, Attachment, Run, Step
 from ..history import attachments, conversations
+from ..history.guarded_files import check_file
 from ..infra import wakeups
 from ..infra.db import short_transaction
-from ..state import budgets, fair_order, journal, ledger, run_states
+from ..state import budgets, fair_order, guarding, journal, ledger, run_states
 from ..state.account_limits import standing
 from ..state.transaction import Tree, locked
 from . import host_transaction
@@ -87,13 +89,16 @@ def start_run(
     spec = pinned.specs[source.name]
     inputs = check_inputs(spec, task, inputs)
     scope.check_serves(pinned.specs.values())
+    with guarding.checking_start(Run(owner=owner, **vars(scope)), spec) as checker:
+        task, inputs = guard_request(checker, spec, task, inputs)
+        checked = [check_file(checker, file) for file in attachments.checked(uploads)]
     run = build_run(spec, backend, pinned.pins, task, inputs, scope, backend_name=backend_name, owner=owner, **identity)
     run.priority = priority or spec.priority
     place = partial(conversations.next_turn, thread, spec.name, owner, scope.account)
     try:
-        with attachments.uploaded(run.pk, attachments.checked(uploads)) as rows:
+        with attachments.uploaded(run.pk, checked) as rows:
             run.files = [attachments.reference(row) for row in rows]
-            _create_turn(run, place, partial(create_root, run, pinned, limits, partial(_save, rows)))
+            _create_turn(run, place, partial(create_root, run, pinned, limits, partial(_save, rows, checker.actions)))
         host_transaction.delete_on_rollback(rows)
         return run
     except IntegrityError:
@@ -149,7 +154,8 @@ def create_root(
     return run
 
 
-def _save(files: list[Attachment], tree: Tree) -> None:
+def _save(files: list[Attachment], actions: list[Action], tree: Tree) -> None:
+    guarding.record(tree, tree.root.pk, actions, 1)
     for row in files:
         tree.insert(row)
 
@@ -213,6 +219,19 @@ def check_inputs(spec: AgentSpec, task: str, inputs: JSONObject) -> JSONObject:
         **{name: deepcopy(s["default"]) for name, s in declared if isinstance(s, dict) and "default" in s},
         **inputs,
     }
+
+
+def guard_request(checker: Checker, spec: AgentSpec, task: str, inputs: JSONObject) -> tuple[str, JSONObject]:
+    """Return the task and the inputs as the agent's input guards leave them, or raise Blocked."""
+
+    def fits(value: Any) -> bool:
+        return isinstance(value, dict) and not (spec.input_schema and problems(spec.input_schema, value))
+
+    if not checker.covers("input"):
+        return task, inputs
+    task = checker.check_text("task", task)
+    task, inputs = _read_request(task, inputs and checker.check("input", "inputs", inputs, fits))
+    return task, check_inputs(spec, task, inputs)
 
 
 def _digest(value: Any) -> str:

@@ -1,10 +1,11 @@
 """The operations that run an agent's own code. It may be slow or raise, so it never runs under the tree's lock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...core.actions import Action, AskModel
 from ...core.delegation import Delegation
 from ...core.errors import Failure
+from ...core.guards import checker
 from ...models import Run, ToolCall
 from ..infra.db import release_pooled_connection
 from ..state.transaction import Tree
@@ -17,6 +18,7 @@ from .model_request import ModelRequest
 class Prepared:
     match: replay.Match | None = None
     child: Run | Failure | None = None
+    guard_actions: list[checker.Action] = field(default_factory=list)
 
 
 class AskAgent(Operation):
@@ -56,9 +58,11 @@ class PrepareCalls(Operation):
         claimed = self.claimed
         for call in self.calls:
             tool = claimed.tool(call)
+            actions: list[checker.Action] = []
             claimed.prepared[call.pk] = Prepared(
                 match=None if claimed.policy.allows_side_effects else replay.match(claimed.run, call, tool),
-                child=delegation.build_child(claimed, call, tool) if isinstance(tool, Delegation) else None,
+                child=delegation.build_child(claimed, call, tool, actions) if isinstance(tool, Delegation) else None,
+                guard_actions=actions,
             )
 
 

@@ -9,15 +9,16 @@ from uuid import UUID
 from ...core import memory
 from ...core.actions import Action
 from ...core.backend import Backend
+from ...core.guards.checker import Checker
 from ...core.memory import ActionStep
 from ...core.sandbox.session import Block
 from ...core.tools.tool import Tool
 from ...definitions import model_selection
-from ...definitions.compile import agent_class, pinned_spec
+from ...definitions.compile import agent_class, guards_of, pinned_spec
 from ...models import Run, Step, ToolCall
 from ..history import conversations
 from ..infra.batched_sql import CompiledQuery
-from ..state import journal
+from ..state import guarding, journal
 from ..state.leases import OWN_WORK_SECONDS, Lease
 from ..state.policy import policy_of
 from ..state.transaction import Tree
@@ -76,6 +77,7 @@ class ClaimedRun:
         self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
         self.spec = pinned_spec(self.run.version_id)
         self._class = agent_class(self.spec)
+        self.guards = guards_of(self.spec)
         self.backends = list(model_selection.with_fallbacks(self._class, Backend.build(self.run.backend)))
         self.use_backend(self.run.fallback)
         steps = journal.read_steps(self.run)
@@ -113,6 +115,9 @@ class ClaimedRun:
     @property
     def tools_with_effects(self) -> set[str]:
         return {name for name, tool in self.agent.toolbox.items() if not (tool.read_only or tool.needs_run)}
+
+    def new_checker(self) -> Checker:
+        return guarding.checker_for(self.run, self.guards)
 
     def close_block(self) -> None:
         if self.block:

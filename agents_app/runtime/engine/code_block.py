@@ -14,15 +14,16 @@ from django.utils.crypto import salted_hmac
 from ... import conf
 from ...core.code.agent import MAX_CALLS_PER_STEP, CodeAgent
 from ...core.errors import OutcomeUnknown
+from ...core.guards.answers import AnswerCheck
 from ...core.jsonvalues import JSONObject, dumps
-from ...core.memory import CallStatus, ToolCall
+from ...core.memory import ActionStep, CallStatus, ToolCall
 from ...core.sandbox import Limits
-from ...core.sandbox.session import Asked, Block, Ended, UnreadableState
+from ...core.sandbox.session import UNDONE, Asked, Block, Ended, UnreadableState
 from ...core.screening import MAX_CALLS_PER_REPLY
 from ...core.tools.builtin import FINAL_ANSWER
 from ...models import Event, Observation, Run, SandboxState
 from ..infra.db import despite_outage, release_connections
-from ..state import journal
+from ..state import guarding, journal
 from ..state.transaction import Tree
 from . import approval_gate
 from .claimed_run import ClaimedRun, Operation
@@ -39,6 +40,9 @@ class CodeBlock(Operation):
         self.new_calls: list[ToolCall] = []
         self.ended: Ended | None = None
         self.forget_state = False
+        self.checker = claimed.new_checker()
+        self.outcome = self.step
+        """The step as it will be stored."""
 
     def perform(self) -> None:
         try:
@@ -53,16 +57,18 @@ class CodeBlock(Operation):
         if isinstance(at, Ended):
             self.ended = at
             self.claimed.close_block()
+        self.outcome = self._outcome()
 
     def record(self, tree: Tree, run: Run) -> None:
-        claimed = self.claimed
-        rows = journal.add_calls(tree, claimed.step, self.new_calls, len(claimed.calls), claimed.tools_with_effects)
+        claimed, step = self.claimed, self.outcome
+        new_calls = step.tool_calls[len(self.step.tool_calls) :]
+        rows = journal.add_calls(tree, claimed.step, new_calls, len(claimed.calls), claimed.tools_with_effects)
         claimed.calls += rows
-        step = replace(self.step, tool_calls=(*self.step.tool_calls, *self.new_calls))
         if self.ended:
-            text = conf.secrets().redact(self.ended.report)
-            step = replace(step, observation=text)
-            Observation.objects.create(step=claimed.step, text=text)
+            if self.checker.covers("answer"):
+                journal.release_code(claimed.step, step)
+                guarding.record(tree, run.pk, self.checker.actions, claimed.step.number)
+            Observation.objects.create(step=claimed.step, text=step.observation)
             if self.ended.state:
                 data = _signature(run, self.ended.state) + self.ended.state
                 SandboxState.objects.update_or_create(run=run, defaults={"data": data})
@@ -71,6 +77,20 @@ class CodeBlock(Operation):
         claimed.memory.steps[-1] = step
         tree.emit(run.pk, Event.Kind.CODE, step_number=claimed.step.number, status="ended" if self.ended else "calling")
         approval_gate.ask_people(tree, run, claimed, rows)
+
+    def _outcome(self) -> ActionStep:
+        step = replace(self.step, tool_calls=(*self.step.tool_calls, *self.new_calls))
+        if not self.ended:
+            return step
+        step = replace(step, observation=conf.secrets().redact(self.ended.report))
+        if not self.checker.covers("answer"):
+            return step
+        step = AnswerCheck(self.agent, self.checker).block(step)
+        if self.ended.state and self.step.held_code not in (None, step.code):
+            # The saved interpreter would hold the code as it was written.
+            self.ended = Ended(self.ended.report)
+            return replace(step, observation=f"{step.observation}\n{UNDONE}".strip())
+        return step
 
     def _resume(self) -> list[Asked] | Ended:
         """Run the code up to its next new calls or its end. Replay it first if this worker did not start it."""
@@ -84,8 +104,9 @@ class CodeBlock(Operation):
         config = conf.config()
         limits = Limits(seconds=config.code_seconds, memory_bytes=config.code_memory_mb * 10**6)
         seed = f"{claimed.run.pk} {claimed.step.number}"
+        code = self.step.held_code or self.step.code
         claimed.block = Block(
-            self.step.code, functions=self.agent.functions, now=claimed.step.created_at, seed=seed, limits=limits
+            code, functions=self.agent.functions, now=claimed.step.created_at, seed=seed, limits=limits
         )
         state = despite_outage(self._state)
         release_connections()
@@ -119,7 +140,9 @@ class CodeBlock(Operation):
             return self._stopped("final_answer cannot be called in parallel, and parallel needs calls.")
         self.new_calls = [approval_gate.hold_for_person(self.claimed, self._read(each)) for each in asked]
         self.claimed.answered = made
-        answered = names == [FINAL_ANSWER] and self.new_calls[0].status == CallStatus.SUCCEEDED
+        # Under guards an invalid answer ends the block too. It is not stored, so the block could not be replayed.
+        is_final = self.new_calls[0].status == CallStatus.SUCCEEDED or self.checker.covers("answer")
+        answered = names == [FINAL_ANSWER] and is_final
         return self._stopped("") if answered else asked
 
     def _read(self, asked: Asked) -> ToolCall:

@@ -4,21 +4,30 @@ from ... import conf
 from ...core.budget import Budget
 from ...core.delegation import Delegation
 from ...core.errors import AgentsError, Failure, ToolError
-from ...definitions.compile import pinned_spec
+from ...core.guards.checker import Action
+from ...definitions.compile import guards_of, pinned_spec
 from ...models import Allowance, Run, ToolCall
 from ..control import start
 from ..control.scope import Scope
-from ..state import budgets, call_states
+from ..state import budgets, call_states, guarding
 from ..state.transaction import Tree
 from . import missing_code, switched_off
 from .claimed_run import ClaimedRun
 
 
-def build_child(claimed: ClaimedRun, call: ToolCall, delegation: Delegation) -> Run | Failure:
-    """Return the unsaved child run, or why there can be none. This runs user code, so call it without the lock."""
+def build_child(claimed: ClaimedRun, call: ToolCall, delegation: Delegation, actions: list[Action]) -> Run | Failure:
+    """Return the unsaved child run, or why there can be none. This runs user code, so call it without the lock.
+
+    What the child's input guards did is added to `actions`.
+    """
     try:
         spec = pinned_spec(claimed.pins["agents"][delegation.agent_name])
         task, inputs = delegation.brief(call.effective_arguments)
+        checker = guarding.checker_for(claimed.run, guards_of(spec))
+        try:
+            task, inputs = start.guard_request(checker, spec, task, inputs)
+        finally:
+            actions += checker.actions
         return start.build_run(
             spec,
             delegation.backend,

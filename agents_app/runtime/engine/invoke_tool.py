@@ -23,6 +23,7 @@ from ...core.tools.plain import UnusableResult, plain
 from ...core.tools.result import ToolResult
 from ...core.tools.tool import Tool, ToolContext
 from ..history import attachments
+from ..history.guarded_files import File
 from ..infra import own_connections
 from ..infra.db import despite_outage, release_connections, threads_share_data
 from ..state import account_keys
@@ -32,9 +33,10 @@ logger = logging.getLogger(__name__)
 
 MAX_RESULT_CHARACTERS = 10_000_000
 NOT_STORED = "The tool finished, but its result cannot be stored."
+_FileHook = Callable[[File], File] | None
 
 
-def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
+def call_tool(tool: Tool, arguments: Any, context: ToolContext, before_storing: _FileHook = None) -> JSONObject:
     """Call the tool, and return `{"result": ...}` or `{"error": {"code", "message"}}` with secrets masked.
 
     Beside a result that holds sources, "sources" lists their markers.
@@ -42,7 +44,7 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext) -> JSONObject:
     redact, before = conf.secrets().redact, has_time_limit.set(True)
     try:
         with calling_with(context):
-            value = _with_references(_read(tool.run(arguments, context)), context)
+            value = _with_references(_read(tool.run(arguments, context)), context, before_storing)
             with _marking_sources(context) as markers:
                 result = redact(_storable(tool, value, context))
         return {"result": result, "sources": sorted(markers)} if markers else {"result": result}
@@ -104,14 +106,15 @@ def _error(code: str, message: str) -> JSONObject:
     return {"error": {"code": code, "message": message}}
 
 
-def _with_references(value: Any, context: ToolContext) -> Any:
+def _with_references(value: Any, context: ToolContext, before_storing: _FileHook) -> Any:
     """Store any Media that the tool returned, alone or in a list, and replace it with a reference."""
     if isinstance(value, list | tuple) and any(isinstance(item, Media) for item in value):
-        return [_with_references(item, context) for item in value]
+        return [_with_references(item, context, before_storing) for item in value]
     if not (isinstance(value, Media) and context.run_id):
         return value
     try:
         file = attachments.from_tool(value)
+        file = before_storing(file) if before_storing else file
         # The tool's own connection may be one too many for TOOL_CONNECTIONS.
         connection = own_connections.for_upkeep() if threads_share_data() else nullcontext()
         with attachments.uploaded(UUID(context.run_id), [file]) as [row], connection:

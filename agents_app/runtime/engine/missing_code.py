@@ -12,7 +12,7 @@ from ..state.transaction import Tree
 logger = logging.getLogger(__name__)
 
 # The process that started the run had all of these, or it would have refused the run.
-_CODES = ("unknown_tool", "unknown_agent", "unknown_provider", UNREADABLE)
+_CODES = ("unknown_tool", "unknown_agent", "unknown_guard", "unknown_provider", UNREADABLE)
 
 
 def is_cause_of(failure: Failure) -> bool:

@@ -1,6 +1,7 @@
 """One request to the model. A reply becomes a step. A failure leads to a retry, a fallback or a failed run."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from decimal import Decimal
 from functools import cached_property
@@ -25,13 +26,14 @@ from ..history import attachments
 from ..history.learned import corrections_after
 from ..infra import live
 from ..infra.db import release_connections, short_transaction
-from ..state import budgets, journal, ledger, pacing, run_states
+from ..state import budgets, guarding, journal, ledger, pacing, run_states
 from ..state.account_limits import reservations
 from ..state.account_limits.standing import Amount
 from ..state.leases import LeaseLost
 from ..state.transaction import Tree, locked
-from . import approval_gate, backoff
+from . import approval_gate, backoff, middleware
 from .claimed_run import ClaimedRun, Operation
+from .middleware.seam import Asking
 
 # A retry delay of up to this many seconds is spent on the worker. A longer one suspends the run.
 _LONGEST_PAUSE = 2.0
@@ -56,6 +58,7 @@ class ModelRequest(Operation):
         self.pace_name = claimed.model.provider.pace_name
         self.partial = live.PartialReply(claimed.lease.root_id, claimed.run.pk, claimed.step.number + 1)
         self.partial.stopped = claimed.lease.lost
+        self.asking = Asking(action)
         self.outcome: ReplyStep | ModelError | None = None
         self.usage: Usage | None = None
         """What the provider has reported, even if its reply then breaks off, is refused or cannot be read."""
@@ -82,15 +85,26 @@ class ModelRequest(Operation):
             release_connections()
             if self.claimed.lease.lost.wait(self.not_before - time.monotonic()):
                 raise LeaseLost
+        try:
+            self.outcome = middleware.request(self.claimed, self.asking, self._send)
+        except ModelError as error:
+            self.outcome = error
+
+    def _send(self, asking: Asking) -> ReplyStep:
+        self.asking = asking
         self.attempt.started_at, started = timezone.now(), time.monotonic()
         try:
-            request = self.action.request
+            request = asking.action.request
             request = replace(request, messages=attachments.with_file_contents(self.claimed.run, request.messages))
-            self.outcome = self._read(self._generate(request), request)
+            return self._read(self._generate(request), request)
         except ModelError as error:
-            self.outcome = self._rejected_step(error) or error
             self.attempt.error_code = error.code[:64]
             self.attempt.error_message = conf.secrets().redact(error.message)
+            if (step := self._rejected_step(error)) is None:
+                raise
+            if not asking.is_live:  # The provider's message may quote the call.
+                self.attempt.error_message = "The provider rejected the model's tool call."
+            return step
         finally:
             self.attempt.seconds = time.monotonic() - started
             self.partial.close()
@@ -147,8 +161,9 @@ class ModelRequest(Operation):
         request = corrections.added(request, learned)
         release_connections()
         billed: list[Usage] = []
+        watching = self.partial.watching(self.action, claimed.last_event) if self.asking.is_live else nullcontext()
         try:
-            with meter.collecting(billed), self.partial.watching(self.action, claimed.last_event):
+            with meter.collecting(billed), watching:
                 reply = claimed.model.generate(
                     request, profile=claimed.profile, routing=conf.config().routing == "auto", on_text=self._on_text
                 )
@@ -163,7 +178,8 @@ class ModelRequest(Operation):
         if self.claimed.lease.lost.is_set():
             self.attempt.error_code, self.attempt.error_message = _ABANDONED.code, _ABANDONED.message
             raise LeaseLost
-        self.partial.write(text)
+        if self.asking.is_live:
+            self.partial.write(text)
 
     def _read(self, reply: Reply, request: Request) -> ReplyStep:
         step = self.claimed.agent.read_reply(reply, replace(self.action, request=request), self.claimed.memory)
@@ -194,6 +210,7 @@ class ModelRequest(Operation):
         claimed.calls = journal.add_calls(
             tree, claimed.step, getattr(step, "tool_calls", ()), 0, claimed.tools_with_effects
         )
+        guarding.record(tree, run.pk, self.asking.guard_actions, claimed.step.number)
         claimed.memory.overflows = 0
         claimed.memory.steps.append(step)
         if run.attempts or run.pending_decisions:

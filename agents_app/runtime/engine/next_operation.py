@@ -6,12 +6,13 @@ from ...core.errors import Failure
 from ...core.memory import CallStatus
 from ...models import Run, ToolCall
 from ..history import conversations
-from ..state import budgets, call_states, run_states
+from ..state import budgets, call_states, guarding, run_states
 from ..state.transaction import Tree
 from . import admission, delegation, replay, switched_off, tool_batch, tool_threads
 from .ask_agent import AskAgent, PrepareCalls, Prepared, unprepared
 from .claimed_run import ClaimedRun, Operation
 from .code_block import CodeBlock
+from .middleware import child_results
 from .model_request import ModelRequest
 
 
@@ -32,6 +33,9 @@ def choose(tree: Tree, run: Run, claimed: ClaimedRun) -> Operation | None:
         _await_turn(tree, run)
     operation: Operation | None = None
     while run.status == Run.Status.RUNNING and operation is None:
+        if checking := child_results.next_to_check(tree, claimed):
+            claimed.decided = None
+            return checking
         claimed.update_memory()
         action, claimed.decided = claimed.decided or claimed.agent.obvious_action(claimed.memory), None
         found = budgets.exhausted(tree, budgets.covering(tree, run))
@@ -114,6 +118,10 @@ def _start_call(tree: Tree, run: Run, claimed: ClaimedRun, call: ToolCall) -> to
         return None
     if isinstance(tool, Delegation) and prepared.child:
         delegation.start_child(tree, run, claimed, call, tool, prepared.child)
+        if call.status == CallStatus.RUNNING and isinstance(prepared.child, Run):
+            guarding.record(tree, prepared.child.pk, prepared.guard_actions, 1)
+        else:
+            guarding.record(tree, run.pk, prepared.guard_actions, claimed.step.number)
         return None
     if failure := switched_off.refusal(tree, claimed.pins, tool):
         call_states.fail(tree, call, failure)

@@ -10,6 +10,7 @@ from django.core.exceptions import ObjectDoesNotExist
 from django.db import Error as DatabaseError
 
 from ...core.errors import Failure, OutcomeUnknown
+from ...core.guards.checker import Action
 from ...core.jsonvalues import JSONObject
 from ...core.memory import CallStatus
 from ...core.tools.context import Unloaded
@@ -17,11 +18,12 @@ from ...core.tools.tool import Tool, ToolContext
 from ...models import Approval, Run, ToolCall, about
 from ..infra import own_connections
 from ..infra.db import despite_outage, release_connections, threads_share_data
-from ..state import call_states, leases
+from ..state import call_states, guarding, leases
 from ..state.transaction import Tree, locked
-from . import tool_threads
+from . import middleware, tool_threads
 from .claimed_run import ClaimedRun, Operation
 from .invoke_tool import call_tool
+from .middleware.seam import Calling
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ class Attempt:
         self.claimed, self.call, self.tool, self.timeout = claimed, call, claimed.tool(call), timeout
         self.number, self.user = call.attempts, claimed.user
         self.outcome: JSONObject | None = None
+        self.guard_actions: list[Action] = []
         self.done = threading.Event()
         self._lock = threading.Lock()
         self._abandoned = False
@@ -67,7 +70,8 @@ class Attempt:
         """Store an outcome that the run has not recorded, for the next worker or the person who decides."""
         with locked(self.claimed.lease.root_id) as tree:
             call = ToolCall.objects.select_related("step").get(pk=self.call.pk)
-            call_states.add_late_outcome(tree, call, self.number, outcome)
+            if call_states.add_late_outcome(tree, call, self.number, outcome):
+                guarding.record(tree, call.run_id, self.guard_actions, call.step.number)
 
     def _run_apart(self) -> None:
         # If an error in closing the tool's connection escaped, the outcome would be lost with it.
@@ -90,7 +94,8 @@ class Attempt:
             about=Unloaded(partial(about.load, run.about_type_id, run.about_id)),
             values=deepcopy(run.context or {}),
         )
-        return call_tool(self.tool, self.call.effective_arguments, context)
+        calling = Calling(self.tool, self.call.effective_arguments, context, guard_actions=self.guard_actions)
+        return middleware.call(self.claimed, calling, _invoke)
 
     def _deliver(self, outcome: JSONObject) -> None:
         with self._lock:
@@ -105,6 +110,10 @@ class Attempt:
             logger.info("The outcome of call %s was dropped, because its run has been deleted.", self.call.pk)
         except DatabaseError as error:
             logger.error("The outcome of call %s could not be stored: %s", self.call.pk, type(error).__name__)
+
+
+def _invoke(calling: Calling) -> JSONObject:
+    return call_tool(calling.tool, calling.arguments, calling.context, calling.before_storing)
 
 
 class ToolBatch(Operation):
@@ -134,6 +143,7 @@ class ToolBatch(Operation):
         for attempt in self.attempts:
             call, tool = current[attempt.call.pk], attempt.tool
             if attempt.outcome is not None:
+                guarding.record(tree, run.pk, attempt.guard_actions, self.claimed.step.number)
                 settle(tree, call, tool, attempt.outcome)
             elif tool.is_repeatable and call.attempts >= _TRIES_ON_TIMEOUT:
                 call_states.fail(

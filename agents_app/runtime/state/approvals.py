@@ -7,7 +7,7 @@ from ...core.jsonvalues import JSONObject, jsonable
 from ...core.memory import CallStatus
 from ...definitions.compile import agent_class, pinned_spec
 from ...models import Approval, ToolCall
-from . import call_states, run_states
+from . import call_states, guarding, run_states
 from .transaction import Tree, locked
 
 NOTHING: Any = object()
@@ -25,12 +25,17 @@ def decide(approval: Approval, decision: str, *, user: Any, arguments: Any, resu
         decision = "resolve"
     _check_fits(approval, decision, arguments, result)
     edited = None if arguments is None else _edited_arguments(approval, arguments)
+    with guarding.checking_person(approval.run) as checker:
+        note = checker.check_text("note", note)
+        if decision == "resolve" and result is not NOTHING:
+            result = checker.check("input", "reply", _storable(result))
     with locked(approval.run.root_id) as tree:
         approval = Approval.objects.select_related("call__step").get(pk=approval.pk)
         _check_open(approval)
         if approval.expires_at and approval.expires_at <= tree.now:
             raise Conflict("This has expired.")
         _apply(tree, approval.call, decision, edited, result, note)
+        guarding.record(tree, approval.run_id, checker.actions, approval.call.step.number)
         named = {"decided_by": user, "decided_by_name": user.get_username()} if user else {}
         _close(tree, approval, decision, note=note, **named)
     return approval

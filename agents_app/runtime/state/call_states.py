@@ -47,17 +47,21 @@ def note_unsettled(tree: Tree, call: ToolCall, problem: str) -> None:
     _note_attempt(tree, call, call.attempts, started_at=started_at, problem=problem)
 
 
-def add_late_outcome(tree: Tree, call: ToolCall, attempt: int, outcome: JSONObject) -> None:
-    """Store what an attempt returned after the run had stopped waiting. The call's status is unchanged."""
+def add_late_outcome(tree: Tree, call: ToolCall, attempt: int, outcome: JSONObject) -> bool:
+    """Store what an attempt returned after the run had stopped waiting. The call's status is unchanged.
+
+    Return False if the call already has this outcome.
+    """
     stored = {"error": vars(call.error)} if call.error else {"result": call.result}
     if call.source_markers:
         stored["sources"] = call.source_markers
     if attempt == call.attempts:
         if not call.is_open and stored == outcome:
-            return
+            return False
         tree.update(call, late_outcome=outcome)
     _note_attempt(tree, call, attempt, late_outcome=outcome)
     tree.emit(call.run_id, Event.Kind.CALL, call_id=call.pk, step_number=call.step.number)
+    return True
 
 
 def _note_attempt(tree: Tree, call: ToolCall, number: int, **facts: Any) -> None:

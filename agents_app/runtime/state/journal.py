@@ -8,6 +8,7 @@ from django.db.models import Max, QuerySet
 
 from ...core import memory
 from ...core.llm.types import Decision, Usage
+from ...definitions.compile import has_guards
 from ...models import Event, Run, Step, ToolCall
 from ..infra.batched_sql import CompiledQuery
 from .transaction import Tree
@@ -30,7 +31,20 @@ def add_marker(tree: Tree, run: Run, number: int, kind: str) -> None:
 def add_reply(tree: Tree, run: Run, number: int, reply: memory.ReplyStep) -> Step:
     own = {"decisions": [asdict(decision) for decision in reply.decisions], "code": getattr(reply, "code", "")}
     own["original_calls"] = getattr(reply, "original_calls", None)
+    own["held_code"] = getattr(reply, "held_code", None)
     return _add_step(tree, run, number=number, kind=reply.kind, **own, **fields(reply, _STEP_FIELDS))
+
+
+def release_code(row: Step, step: memory.ActionStep) -> None:
+    """Store a step as its guards left it once its code had run."""
+    values = fields(step, ("text", "answer_start", "opaque", "code", "held_code"))
+    Step.objects.filter(pk=row.pk).update(decisions=[asdict(decision) for decision in step.decisions], **values)
+
+
+def forget_held_code(run: Run) -> None:
+    """Delete the code of a block that will never end. No guard has seen its answer."""
+    if has_guards(run.version_id):
+        Step.objects.filter(run=run, held_code__isnull=False).update(held_code=None)
 
 
 def add_calls(
@@ -98,7 +112,7 @@ def _to_step(run: Run, step: Step) -> memory.Step:
     if step.kind != Step.Kind.ACTION:
         return (memory.PlanningStep if step.kind == Step.Kind.PLANNING else memory.SummaryStep)(**values)
     observation = step.observation.text if hasattr(step, "observation") else None
-    values["original_calls"] = step.original_calls
+    values |= fields(step, ("original_calls", "held_code"))
     return memory.ActionStep(
         tool_calls=tuple(map(to_call, step.tool_calls.all())), code=step.code, observation=observation, **values
     )

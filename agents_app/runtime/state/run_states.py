@@ -10,7 +10,8 @@ from django.db import transaction
 
 from ... import conf, logs, signals
 from ...core.errors import Failure, shorten
-from ...definitions.compile import pinned_outline
+from ...core.jsonvalues import JSONObject
+from ...definitions.compile import has_guards, pinned_outline
 from ...models import Event, Run, SandboxState, Step, ToolCall
 from . import call_states, callbacks, journal, ledger, outbox, side_effects
 from .policy import policy_of
@@ -91,6 +92,7 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
     )
     if status != Status.SUCCEEDED:
         call_states.interrupt_all(tree, run)
+        journal.forget_held_code(run)
     if run.reserved_tokens:
         # Charge the estimate for a request in flight. The provider still bills it, though the run has ended.
         for allowance_id in run.allowances:
@@ -108,7 +110,7 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
     if run.thread:
         transaction.on_commit(lambda: _wake_thread(run.thread), robust=True)
     if run.parent_id and not (parent := tree.run(run.parent_id)).is_finished:
-        _report_to_parent(tree, run, output)
+        _report_to_parent(tree, parent, run, output)
         requeue_if_waiting(tree, parent)
 
 
@@ -142,12 +144,10 @@ def _wake_thread(thread: str) -> None:
                 queue(tree, tree.root)
 
 
-def _report_to_parent(tree: Tree, child: Run, output: Any) -> None:
-    """End the parent's delegation call with the child's output or failure."""
-    call = ToolCall.objects.select_related("step").get(child_run=child)
+def outcome_of(tree: Tree, child: Run, output: Any) -> JSONObject:
+    """Return what the parent is told of a child that has ended: `{"result": ...}` or `{"error": ...}`."""
     if child.status == Status.SUCCEEDED:
-        call_states.succeed(tree, call, output)
-        return
+        return {"result": output}
     failure = child.error or Failure("cancelled", "It was cancelled.")
     message = f'The sub-agent "{child.agent}" did not finish. {failure.message}'
     if output is not None:
@@ -155,5 +155,19 @@ def _report_to_parent(tree: Tree, child: Run, output: Any) -> None:
     # List the child's side effects, so that the parent does not repeat them by delegating again.
     if done := side_effects.describe(list(side_effects.started_under(tree, child))):
         message += f" It had already made these calls: {done}."
+    return {"error": {"code": failure.code, "message": message}}
+
+
+def _report_to_parent(tree: Tree, parent: Run, child: Run, output: Any) -> None:
+    """End the parent's delegation call with the child's output or failure. A parent with guards does so itself."""
+    call = ToolCall.objects.select_related("step").get(child_run=child)
+    is_guarded = has_guards(parent.version_id)
+    if (is_guarded or child.status != Status.SUCCEEDED) and side_effects.started_under(tree, child).exists():
         tree.update(call, has_effects=True)
-    call_states.fail(tree, call, Failure(failure.code, message))
+    if is_guarded:
+        return
+    outcome = outcome_of(tree, child, output)
+    if "error" in outcome:
+        call_states.fail(tree, call, Failure(**outcome["error"]))
+    else:
+        call_states.succeed(tree, call, outcome["result"])

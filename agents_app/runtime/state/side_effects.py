@@ -20,8 +20,13 @@ def any_unsettled(tree: Tree, top: Run) -> bool:
     return started_under(tree, top).filter(status__in=[CallStatus.RUNNING, CallStatus.UNKNOWN]).exists()
 
 
-def describe(calls: list[ToolCall]) -> str:
-    return "; ".join(f"{call.name} {shorten(as_text(call.effective_arguments))} ({_outcome(call)})" for call in calls)
+def describe(calls: list[ToolCall], *, only_results_of: Run | None = None) -> str:
+    """With `only_results_of`, leave out what other runs' calls returned, which that run's guards have not seen."""
+
+    def outcome(call: ToolCall) -> str:
+        return call.status if only_results_of and call.run_id != only_results_of.pk else _outcome(call)
+
+    return "; ".join(f"{call.name} {shorten(as_text(call.effective_arguments))} ({outcome(call)})" for call in calls)
 
 
 def _outcome(call: ToolCall) -> str:
