@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from pydantic import BaseModel, field_validator
 
 from agents_app import Blocked, CodeAgent, TryAgain, guard, runs, tool
 from agents_app.models import ModelCall, Webhook
@@ -141,6 +142,23 @@ def test_a_structured_answer_is_corrected_without_being_quoted_and_still_fits(ag
     run = runs.run(agent(guards=["redact_cards"], output_schema=SCHEMA), "Help")
     assert (run.output, copies_of(CARD)) == ({"reply": "[card number]"}, [])
     assert "properties.reply.maxLength = 40" in llm.turns[1].text
+
+
+def test_a_pydantic_validator_explains_itself_about_the_guarded_answer(agent, llm):
+    class Verdict(BaseModel):
+        reply: str
+
+        @field_validator("reply")
+        @classmethod
+        def is_polite(cls, reply):
+            if not reply.startswith("Dear"):
+                raise ValueError(f"{reply} needs a greeting")
+            return reply
+
+    llm.script(json.dumps({"reply": CARD}), json.dumps({"reply": f"Dear {CARD}"}))
+    run = runs.run(agent(guards=["redact_cards"], output_schema=Verdict), "Help")
+    assert (run.parsed_output.reply, copies_of(CARD)) == ("Dear [card number]", [])
+    assert "[card number] needs a greeting" in llm.turns[1].text
 
 
 def test_a_change_that_breaks_the_schema_blocks(agent, llm):

@@ -43,7 +43,7 @@ def test_an_unknown_name_is_refused_in_a_file_in_the_api_and_in_a_class(load, ag
         return admin_client.post("/api/v1/agents/", {"name": "clerk", "guards": [name]}, "application/json")
 
     assert ((refused := post("redact_card")).status_code, said in refused.json()["error"]["message"]) == (400, True)
-    assert post("shout").json()["guards"] == ["shout"]
+    assert post("shout").json()["definition"]["guards"] == ["shout"]
 
 
 def test_the_admin_offers_guards_and_keeps_their_order(load, llm, admin_client):

@@ -11,6 +11,7 @@ from ..jsonvalues import as_text, map_text, same
 from ..llm.types import Decision
 from ..memory import WITHHELD, ActionStep, CallStatus, ReplyStep, ToolCall
 from ..reading import loose_json
+from ..reading.answers import read_answer
 from ..schemas.checking import broken_rules
 from ..tools.builtin import FINAL_ANSWER, OFF_SCHEMA
 from .checker import Checker, is_text
@@ -110,10 +111,22 @@ class AnswerCheck:
         return True
 
     def _off_schema(self, answer: Any) -> Failure:
-        with suppress(ValueError):
-            answer = loose_json.parse(answer) if isinstance(answer, str) else answer
-        rules = broken_rules(self.agent.output_schema or {}, answer)
-        return Failure("invalid_result", f"{OFF_SCHEMA}. It breaks: {rules}." if rules else f"{OFF_SCHEMA}.")
+        """Say what is wrong with the answer, without quoting anything that the guards have not passed."""
+        schema = self.agent.final_answer.output_schema or {}
+        if isinstance(answer, str):
+            with suppress(ValueError):
+                try:
+                    answer = read_answer(answer, schema)[0]
+                except ToolError:
+                    answer = loose_json.parse(answer)
+        if rules := broken_rules(schema, answer):
+            return Failure("invalid_result", f"{OFF_SCHEMA}. It breaks: {rules}.")
+        try:
+            # Only a pydantic validator objects. Let it say why, about the guarded answer.
+            self.agent.final_answer.accept(self.checker.check("answer", "answer", answer, may_retry=True))
+        except (Blocked, TryAgain, ToolError) as error:
+            return error.failure
+        return Failure("invalid_result", f"{OFF_SCHEMA}.")
 
     def _remark(self, text: str) -> str:
         """Check text that is not an accepted answer, but may hold one. A refusal only withholds it."""
