@@ -5,16 +5,12 @@ from pydantic import BaseModel, field_validator
 
 from agents_app import Blocked, CodeAgent, TryAgain, guard, runs, tool
 from agents_app.models import ModelCall, Webhook
+from tests.support.formats import every_format
 from tests.support.runs import fresh, open_approvals, outcomes
 from tests.support.wire import Say, use
 
 from .conftest import CARD, copies_of, record
 
-FORMATS = pytest.mark.parametrize(
-    "served",
-    [{"provider": "openai"}, {"provider": "anthropic"}, {"provider": "openai", "options": {"endpoint": "responses"}}],
-    ids=["chat", "messages", "responses"],
-)
 SCHEMA = {
     "type": "object",
     "properties": {"reply": {"type": "string", "maxLength": 40}, "to": {"type": "string", "pattern": "^.*@.*$"}},
@@ -56,7 +52,7 @@ def answering(text, as_call):
     return Say(text, calls=calls, thinking=f"I will say: {text}")
 
 
-@FORMATS
+@every_format
 @pytest.mark.parametrize("as_call", [False, True])
 def test_only_the_changed_answer_is_streamed_stored_or_sent_again(agent, llm, streamed, served, as_call):
     Webhook.objects.create(url=f"{llm.url}/hook")
@@ -75,7 +71,7 @@ def test_an_agent_without_answer_guards_still_streams(agent, llm, streamed):
     assert "".join(piece["text"] for piece in streamed) == "Done."
 
 
-@FORMATS
+@every_format
 @pytest.mark.parametrize("as_call", [False, True])
 def test_an_answer_that_is_sent_back_is_not_kept(agent, llm, served, as_call):
     llm.script(answering("I promise a refund.", as_call), "We will look into it.")
@@ -102,7 +98,7 @@ def test_a_blocked_answer_fails_the_run_which_is_paid_for_and_can_be_resumed(age
     assert runs.finish(runs.resume(run)).output == "Ask a person."
 
 
-@FORMATS
+@every_format
 def test_calls_beside_an_answer_that_is_sent_back_still_run(agent, llm, served):
     llm.script(Say(calls=[("final_answer", {"answer": "I promise."}), ("look", {})], thinking="I promise."), "Seen.")
     run = runs.run(agent(guards=[no_promises], tools=[look], **served), "Help")
@@ -110,7 +106,7 @@ def test_calls_beside_an_answer_that_is_sent_back_still_run(agent, llm, served):
     assert "Do not commit" in llm.turns[1].text
 
 
-@FORMATS
+@every_format
 def test_a_remark_before_a_call_is_checked_and_signed_thinking_goes_back(agent, llm, served):
     llm.script(Say(f"I will look up {CARD}.", calls=[("look", {})], thinking="Look first."), "Seen.")
     run = runs.run(agent(guards=["redact_cards"], tools=[look], **served), "Help")
