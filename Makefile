@@ -3,10 +3,13 @@ PORT ?= 8000
 JOBS ?= 2
 BIN := .venv/bin
 
-.PHONY: run test test-slow bench faults lint requirements
+.PHONY: run helpdesk test test-slow bench faults lint requirements
 
 run: .venv/run.installed
 	$(BIN)/python manage.py agents_demo --port $(PORT)
+
+helpdesk: .venv/run.installed
+	$(BIN)/python examples/helpdesk/manage.py demo --port $(PORT)
 
 test: .venv/test.installed
 	$(BIN)/pytest --numprocesses $(JOBS) -m 'not (slow or live)' $(ARGS)

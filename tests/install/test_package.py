@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import zipfile
 
 import httpx2
 import pytest
@@ -60,6 +61,14 @@ def visit(site, paths, username, password):
         for file in (*files, "/static/agents_app/patch.js"):
             browser.get(file).raise_for_status()
         return pages[0].text
+
+
+@pytest.mark.services
+@pytest.mark.slow
+def test_the_wheel_holds_the_app_and_the_site_but_not_the_example(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        folders = {name.partition("/")[0] for name in archive.namelist() if ".dist-info/" not in name}
+    assert folders == {"agents_app", "agentsite"}
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

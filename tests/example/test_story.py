@@ -1,0 +1,147 @@
+"""The help desk, started as its page says and used over HTTP."""
+
+import json
+import re
+import signal
+import sqlite3
+from contextlib import ExitStack, closing
+
+import httpx2
+import pytest
+from bs4 import BeautifulSoup
+
+from tests.support.loopback import until
+from tests.support.site import ROOT
+from tests.support.wire import use
+
+CARD = "4111 1111 1111 1111"
+MARKER = "zanzibar"
+
+
+class Desk:
+    def __init__(self, site, clients):
+        self.site, self.clients, self.data = site, clients, site.folder / "desk"
+        site.environment["HELPDESK_DATA_DIR"] = str(self.data)
+        for name in ("PYTHONPATH", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+            site.environment.pop(name, None)
+
+    def start(self):
+        recipe = re.search(r"^helpdesk:.*\n\t\$\(BIN\)/python (.*) --port", (ROOT / "Makefile").read_text(), re.M)[1]
+        assert f".venv/bin/python {recipe}" in (ROOT / "docs" / "helpdesk.md").read_text()
+        script, command = recipe.split()
+        self.process = self.site.spawn(ROOT / script, command, "--port", str(self.site.port))
+        self.site.listening(self.process, "/login/")
+        self.password = re.search(r"Password: +(\S+)", self.process.log.read_text())[1]
+
+    def stop(self):
+        self.site.signal(self.process, signal.SIGINT)
+        assert self.process.wait(30) == 0
+        assert not re.search("Traceback|WARNINGS", self.process.log.read_text())
+
+    def log_in(self, username):
+        client = self.clients.enter_context(httpx2.Client(base_url=self.site.url, follow_redirects=True, timeout=30))
+        client.get("/login/")
+        assert post(client, "/login/", username=username, password=self.password).url.path != "/login/"
+        return client
+
+    def dump(self):
+        with closing(sqlite3.connect(self.data / "helpdesk.sqlite3")) as database:
+            return "\n".join(database.iterdump())
+
+
+@pytest.fixture
+def desk(llm, site):
+    with ExitStack() as clients:
+        yield Desk(site, clients)
+
+
+def post(client, path, **form):
+    return client.post(path, data={**form, "csrfmiddlewaretoken": client.cookies["csrftoken"]})
+
+
+def text_of(response):
+    return " ".join(BeautifulSoup(response.raise_for_status().text, "html.parser").get_text().split())
+
+
+def triaged(client, response):
+    """The ticket's page, once it has stopped asking to be loaded again."""
+    path = response.raise_for_status().url.path
+    return until(lambda: "Refresh" not in (page := client.get(path)).headers and page, what="the triage")
+
+
+def runs_seen_by(client):
+    return client.get("/ai/api/v1/runs/").raise_for_status().json()["results"]
+
+
+def test_the_whole_story(desk, llm):
+    desk.start()
+    customer, staff = desk.log_in("acme-customer"), desk.log_in("acme-staff")
+    other_customer, other_staff = desk.log_in("globex-customer"), desk.log_in("globex-staff")
+
+    # A ticket is triaged from its own organisation's articles, and both guards act.
+    page = triaged(customer, post(customer, "/", text=f"I was charged twice on {CARD}. Refund me. <b>{MARKER}</b>"))
+    assert f"I was charged twice on [card number]. Refund me. <b>{MARKER}</b>" in text_of(page)
+    assert "within three days. [1] A person will decide" in text_of(page)
+    assert "Sent to the billing team. Written by a script, and not a real model." in text_of(page)
+    assert re.findall(r'<a href="(/help/\d+/)">(.*?)</a>', page.text) == [("/help/1/", "Double charges")]
+    assert "three days" in text_of(customer.get("/help/1/"))
+    assert CARD not in desk.dump()
+
+    # Staff see the run, and on_finish has routed the ticket.
+    [run] = runs_seen_by(staff)
+    run = staff.get(f"/ai/api/v1/runs/{run['id']}/").json()
+    assert run["account"] == "org:1"
+    actions = [(action["guard"], action["action"]) for action in run["guard_actions"]]
+    assert actions == [("redact_cards", "changed"), ("no_promises", "sent_back")]
+    admin_page = "/admin/helpdesk/ticket/1/change/"
+    until(lambda: "Team: billing" in text_of(staff.get(admin_page)), what="on_finish")
+    assert run["id"] in staff.get(admin_page).text
+
+    # The other organisation sees none of it.
+    assert runs_seen_by(other_staff) == runs_seen_by(other_customer) == []
+    for client in (other_customer, other_staff):
+        for path in ("/tickets/1/", "/help/1/", f"/ai/runs/{run['id']}/", f"/ai/api/v1/runs/{run['id']}/"):
+            assert client.get(path).status_code == 404, path
+    assert MARKER not in other_staff.get(admin_page).text
+    assert "0 tickets" in text_of(other_staff.get("/admin/helpdesk/ticket/"))
+
+    # Nor does its agent, for which a second ticket is urgent.
+    first = text_of(triaged(other_customer, post(other_customer, "/", text="Why was I charged?")))
+    assert "monthly invoice. [1] A person" in first
+    assert "Sent to the billing team." in first
+    assert "support team as urgent" in text_of(triaged(customer, post(customer, "/", text="It arrived broken.")))
+
+    # Its small limit is soon spent. The ticket that is refused is rolled back.
+    for number in range(20):
+        response = post(other_customer, "/", text=f"Where is invoice no. {number}?")
+        if response.status_code == 429:
+            break
+        triaged(other_customer, response)
+    assert "Globex cannot take more tickets" in response.text
+    assert len(runs_seen_by(other_staff)) == number + 1
+    assert f"{number + 1} ticket" in text_of(other_staff.get("/admin/helpdesk/ticket/"))
+    until(lambda: "Globex has used 100% of its allowance" in desk.process.log.read_text(), what="the alert")
+
+    # A second start keeps the data and the sessions. Acme now has a key of its own, and so a real model.
+    desk.stop()
+    assert llm.requests == []
+    llm.script(use("customer_tickets"), json.dumps({"team": "support", "urgent": False, "reply": "Noted."}))
+    desk.site.environment["HELPDESK_ORG_1_OPENAI_KEY"] = "key-of-acme"
+    password = desk.password
+    desk.start()
+    assert desk.password == password
+    assert MARKER in text_of(customer.get("/tickets/1/"))
+    assert "Written by openai:" in text_of(triaged(customer, post(customer, "/", text="Any news?")))
+    assert {seen.headers["authorization"] for seen in llm.requests} == {"Bearer key-of-acme"}
+    assert "You triage tickets for Acme." in llm.turns[-1].text
+    assert MARKER in llm.turns[-1].text
+    assert "Why was I charged?" not in llm.turns[-1].text
+
+    # Erasure leaves nothing of the customer, and all of the others.
+    assert post(staff, "/erase/").status_code == 403
+    assert "have been erased" in text_of(post(customer, "/erase/"))
+    assert runs_seen_by(staff) == []
+    stored = desk.dump()
+    assert [each for each in (MARKER, "acme-customer", "key-of-acme") if each in stored] == []
+    assert len(runs_seen_by(other_staff)) == number + 1
+    desk.stop()
