@@ -149,6 +149,15 @@ def test_sources_are_what_the_stored_result_says(agent, llm):
     assert run.sources == []
 
 
+def test_a_guard_redacts_a_source_that_a_parent_can_still_cite(agent, llm):
+    find = tool(lambda: Source("Contact", "/help/", "Write to ann@example.com."), name="find")
+    child = agent("child", tools=[find], guards=["redact_emails"])
+    llm.script(use("find"), citing(0), model="child")
+    llm.script(use("child", task="Look"), citing(0))
+    [source] = runs.run(agent(delegations=[delegate_to(child)], guards=["redact_emails"]), "Go").sources
+    assert (source.title, source.text[:8], "ann@" in source.text) == ("Contact", "Write to", False)
+
+
 def test_a_summary_is_asked_to_keep_markers(agent, llm):
     llm.script(use("search"), "Done.")
     memory = runs.memory(runs.run(agent(tools=[search]), "Go"))
