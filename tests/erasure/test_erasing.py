@@ -11,7 +11,20 @@ from django.core.management import CommandError, call_command
 from django.db import transaction
 from django.utils import timezone
 
-from agents_app import AgentsError, CodeAgent, InvalidRequest, Media, Source, accounts, delegate_to, runs, signals, tool
+from agents_app import (
+    AgentsError,
+    CodeAgent,
+    InvalidRequest,
+    Media,
+    Source,
+    TryAgain,
+    accounts,
+    delegate_to,
+    guard,
+    runs,
+    signals,
+    tool,
+)
 from agents_app.erasure import mentions
 from agents_app.models import (
     Approval,
@@ -79,7 +92,13 @@ def desk(llm, agent):
     def cite(about: str):
         return Source(title=about, url=f"https://example.com/{about}")
 
-    child = agent("child", on_finish=on_finish)
+    @guard(on="answer")
+    def no_drafts(answer):
+        if answer.startswith("Draft"):
+            raise TryAgain(f"Not {answer}")
+        return answer
+
+    child = agent("child", on_finish=on_finish, guards=[no_drafts])
     agent(
         tools=[look, pay, cite],
         on_finish=on_finish,
@@ -97,7 +116,7 @@ def desk(llm, agent):
         lambda turn: f"The answer is {word[-1]}.",
     )
     llm.script(*steps, model="helper")
-    llm.script(steps[-1], model="child")
+    llm.script(lambda turn: f"Draft of {word[-1]}", steps[-1], model="child")
     llm.script(lambda turn: f"Perhaps {word[-1]}.", model="other")
     llm.script('{"agree": true, "reason": "Alike."}', model="judge")
     llm.script(
@@ -136,6 +155,7 @@ def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person,
         LogEntry.objects.log_actions(admin_user.pk, [row], CHANGE, MARKER)
     Submission.objects.create(key="sent", answer={"location": f"/admin/?q={MARKER}", "messages": []})
     expected = {
+        "guardaction.reason",
         *("run.task", "run.inputs", "run.output", "run.context", "run.instructions", "run.resume_note", "step.text"),
         *("toolcall.arguments", "toolcall.result", "attachment.name", "attachment.prepared", "storage"),
         *("approval.note", "delivery.body", "callback.error", "django_admin_log.change_message", "submission.answer"),
