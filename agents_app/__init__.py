@@ -1,8 +1,10 @@
 """Durable LLM agents for Django.
 
 The public names are those below, `tasks.start_run`, and those of `accounts`, `asgi`, `runs`, `signals`, `testing` and
-`updates`. So is `admin.RunsInline`. The rest is private.
+`updates`. So are `Run` and `admin.RunsInline`. The rest is private.
 """
+
+from typing import TYPE_CHECKING
 
 from . import folder_store
 from .connectors.collection import ToolCollection, synthesize_from_config
@@ -33,6 +35,18 @@ from .core.tools.pipeline import ToolPipeline
 from .core.tools.result import ToolResult
 from .core.tools.sources import Source
 from .core.tools.tool import Tool, ToolContext
+
+if TYPE_CHECKING:
+    from .models import Run as Run
+else:
+    # A model can be imported only once Django's apps are loaded. So `Run` is not in `__all__`, which `import *` reads.
+    def __getattr__(name: str) -> type:
+        if name != "Run":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .models import Run
+
+        return Run
+
 
 # Not in the app's ready(), because a host may load a saved agent before that has run.
 folder_store.install()

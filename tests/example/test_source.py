@@ -35,7 +35,7 @@ def names_used(source):
         elif isinstance(node, ast.ImportFrom) and not node.level:
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
             if node.module == "agents_app":
-                modules |= {alias.name for alias in node.names} - set(agents_app.__all__)
+                modules |= {alias.name for alias in node.names} - {"Run", *agents_app.__all__}
     for node in nodes:
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in modules:
             yield f"agents_app.{node.value.id}.{node.attr}"

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from agents_app import Source, ToolCallingAgent, ToolCollection, ToolContext, TryAgain, guard, tool
+from agents_app import Run, Source, ToolCallingAgent, ToolCollection, ToolContext, TryAgain, guard, tool
 
 from .models import Article, Ticket
 
@@ -44,7 +44,7 @@ class Triage(ToolCallingAgent):
     guards = ["redact_cards", no_promises]
     output_schema = Verdict
 
-    def on_finish(self, run: Any) -> None:
+    def on_finish(self, run: Run) -> None:
         """Route the ticket. This can be called twice, so it only sets values."""
         if run.status == "succeeded" and (ticket := run.about):
             verdict = run.parsed_output
