@@ -187,6 +187,16 @@ def test_a_faulty_guard_blocks(agent, llm, caplog, function, said):
     assert "A secret" not in caplog.text
 
 
+def test_a_reason_that_quotes_the_whole_value_does_not_store_it(agent, llm):
+    @guard(on="answer")
+    def careless(answer):
+        raise Blocked(f"Not allowed: {answer}")
+
+    llm.script(CARD)
+    run = runs.run(agent(guards=[careless]), "Help")
+    assert (run.guard_actions.get().reason, copies_of(CARD)) == ("Not allowed: [the value]", [])
+
+
 def test_code_is_held_back_while_it_runs_and_its_answer_is_changed(coder, llm, person, client):
     llm.script(f'It is {CARD}.\n<code>\nprint("{CARD}")\nfinal_answer(pay() + " with {CARD}")\n</code>')
     user = person(is_superuser=True)

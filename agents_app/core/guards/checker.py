@@ -17,6 +17,7 @@ from .guard import Blocked, Guard, GuardContext, Place, TryAgain
 logger = logging.getLogger(__name__)
 
 _LONGEST_REASON = 1000
+_SHORTEST_QUOTE = 12
 Fits = Callable[[Any], bool]
 
 
@@ -69,8 +70,7 @@ class Checker:
                     raise Blocked("What the guard returned does not fit the type or the schema that is required.")
             except (Blocked, TryAgain) as refusal:
                 is_retry = may_retry and isinstance(refusal, TryAgain)
-                reason = shorten(self._redact(clean(refusal.message)).replace("\0", ""), _LONGEST_REASON).strip()
-                reason = reason or "It gave no reason."
+                reason = self._reason(refusal.message, value)
                 verdict = Verdict.SENT_BACK if is_retry else Verdict.BLOCKED
                 self.actions.append(Action(guard.name, place, subject, verdict, reason))
                 what = "result" if place == "result" else subject
@@ -83,6 +83,12 @@ class Checker:
     def check_text(self, subject: str, text: str) -> str:
         """Pass a piece of text through the input guards, unless there is none."""
         return str(self.check("input", subject, text, is_text)) if text else text
+
+    def _reason(self, said: str, value: Any) -> str:
+        # A shorter value may be a word that the reason uses by chance.
+        if len(quoted := str(value)) >= _SHORTEST_QUOTE:
+            said = said.replace(quoted, "[the value]")
+        return shorten(self._redact(clean(said)).replace("\0", ""), _LONGEST_REASON).strip() or "It gave no reason."
 
     def _ask(self, guard: Guard, place: Place, subject: str, value: Any) -> Any:
         try:
