@@ -37,11 +37,16 @@ LOOP = "{% for each in context %}{{ each }};{% endfor %}"
         ("{{ context|add:1 }}", 4, None, None, "5"),
     ],
 )
-def test_what_instructions_see(template, given, schema, context, expected):
-    assert render(template, "helper", template_values({"context": given}, schema, context)) == expected
+def test_what_instructions_see_in_a_run_of_an_account(template, given, schema, context, expected):
+    assert render(template, "helper", template_values({"context": given}, schema, context, "org:7")) == expected
 
 
-def test_neither_a_customer_nor_a_parents_model_chooses_the_context(agent, llm, api, person):
+def test_a_run_without_an_account_or_a_context_reads_its_input_as_in_the_first_release(agent):
+    run = runs.start(agent("old", instructions="On {{ context.topic }}"), "Go", inputs={"context": {"topic": "tea"}})
+    assert run.instructions == "On tea"
+
+
+def test_neither_a_customer_nor_a_parents_model_chooses_the_context(agent, llm, api, person, settings):
     schema = {"type": "object", "properties": {"context": {"type": "object"}}}
     child = agent("child", instructions="Child of [{{ context.org }}]", input_schema=schema)
     boss = agent("boss", instructions="Boss of [{{ context.org }}]", delegations=[delegate_to(child)])
@@ -49,6 +54,7 @@ def test_neither_a_customer_nor_a_parents_model_chooses_the_context(agent, llm, 
     runs.run(boss, "Go", inputs={"context": {"org": 8}}, context=SERVER)
     assert sorted(Run.objects.values_list("instructions", flat=True)) == ["Boss of [7]", "Child of [7]"]
 
+    settings.AGENTS = {**settings.AGENTS, "ACCOUNT_HOOK": lambda user: "org:7"}
     client, body = api(person("add_run")), {"agent": "boss", "task": "Go"}
     for extra in ({"context": {"org": 9}}, {"about": 1}, {"about_id": "1"}):
         assert client.post("/api/v1/runs/", body | extra).status_code == 400

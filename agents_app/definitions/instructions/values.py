@@ -1,7 +1,7 @@
 """The values that instructions see: the run's inputs, and the server's context.
 
 Agents had inputs named "context" before runs had a context. Such an input still prints, but a customer or a model
-writes it, so it must never answer for `{{ context.org }}`.
+writes it, so in a run with an account or a context it must not answer for `{{ context.org }}`.
 """
 
 from typing import Any
@@ -29,7 +29,11 @@ class _Items(_Input, list[Any]):
     pass
 
 
-def template_values(inputs: JSONObject, input_schema: JSONObject | None, context: JSONObject | None) -> JSONObject:
+def template_values(
+    inputs: JSONObject, input_schema: JSONObject | None, context: JSONObject | None, account: str
+) -> JSONObject:
+    if context is None and not account:
+        return inputs
     is_declared = "context" in (input_schema or {}).get("properties", ())
     if context is not None and not (is_declared and "context" in inputs):
         return {**inputs, "context": context}

@@ -166,7 +166,7 @@ def build_run(
     """Return an unsaved run, with its model chosen and its instructions rendered."""
     model = model_selection.select(agent_class(spec), backend, pins).model
     rendered = instructions.render(
-        spec.instructions, spec.name, template_values(inputs, spec.input_schema, scope.context)
+        spec.instructions, spec.name, template_values(inputs, spec.input_schema, scope.context, scope.account)
     )
     return Run(
         id=uuid4(),
