@@ -41,7 +41,7 @@ def test_what_instructions_see_in_a_run_of_an_account(template, given, schema, c
     assert render(template, "helper", template_values({"context": given}, schema, context, "org:7")) == expected
 
 
-def test_a_run_without_an_account_or_a_context_reads_its_input_as_in_the_first_release(agent):
+def test_a_run_without_an_account_or_a_context_reads_its_input_as_in_the_first_release(agent, llm):
     run = runs.start(agent("old", instructions="On {{ context.topic }}"), "Go", inputs={"context": {"topic": "tea"}})
     assert run.instructions == "On tea"
 
