@@ -93,6 +93,11 @@ def can_see_context(user: Any) -> bool:
     return bool(user.has_perm(SEE_ALL))
 
 
+def can_see_on_finish_error(user: Any) -> bool:
+    """Whether the user may read why `on_finish` failed. The exception is the host's own, and can hold anything."""
+    return bool(user.has_perm(SEE_ALL))
+
+
 def require(user: Any, *permissions: str) -> None:
     """Raise Forbidden unless the user has at least one of these permissions."""
     if not any(map(user.has_perm, permissions)):

@@ -5,6 +5,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
+from .. import access
 from ..core.jsonvalues import JSONObject
 from ..core.memory import CallStatus
 from ..core.priority import PRIORITIES
@@ -121,7 +122,7 @@ class GuardAction(Shape):
 class OnFinish(Shape):
     status = s.ChoiceField(Callback.Status.values)
     attempts = s.IntegerField()
-    error = OrNull(help_text="Why the last attempt failed.")
+    error = OrNull(help_text="Why the last attempt failed. Null without the permission view_run.")
     next_attempt_at = s.DateTimeField(format="iso-8601", allow_null=True)
 
 
@@ -138,7 +139,10 @@ class RunDetail(RunSummary):
 
     @extend_schema_field(OnFinish(allow_null=True))
     def get_on_finish(self, run: Run) -> JSONObject | None:
-        return OnFinish(callback).data if (callback := callbacks.latest(run)) else None
+        if not (callback := callbacks.latest(run)):
+            return None
+        shown = OnFinish(callback).data
+        return shown if access.can_see_on_finish_error(self.context["request"].user) else {**shown, "error": None}
 
 
 class EarlierAttempt(Shape):

@@ -69,7 +69,7 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
         "cursor": cursor,
         "problem": problem,
         "notice": worker_health.notice(run),
-        "callback": callbacks.latest(run),
+        "callback": callbacks.latest(run) if access.can_see_on_finish_error(user) else None,
         "subject": subjects.describe(request, run),
         "run_context": run.context if access.can_see_context(user) else None,
         "bars": timeline.bars(node),

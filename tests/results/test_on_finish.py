@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from agents_app import ConfigurationError, ToolCallingAgent, delegate_to, runs
 from agents_app.core.agents import AGENTS
-from agents_app.models import Callback, Run
+from agents_app.models import AgentDefinition, Callback, Run
 from agents_app.runtime.control import prune
 from agents_app.runtime.state import callbacks, leases
 from agents_app.testing import ScriptedModel, allow_transaction, use_model
@@ -292,6 +292,28 @@ def test_a_failure_shows_in_the_api_on_the_page_and_in_the_admin_which_retries_i
     assert state() == [("delivered", 2, "")]
     assert "on_finish" not in text_of(admin_client.get(run.get_absolute_url()))
     assert "It has already succeeded." in text_of(admin_client.post(ADMIN, form, follow=True))
+
+
+def test_the_exceptions_message_is_kept_from_the_runs_owner_and_account(listener, problems, client, person, settings):
+    settings.AGENTS = {**settings.AGENTS, "ACCOUNT_HOOK": lambda user: "org:1"}
+    problems.append(ValueError("Another customer's address"))
+    run = runs.run(listener, "Go", user=(owner := person("add_run")))
+    for user, may_read in ((owner, False), (person("view_account_runs"), False), (person("view_run"), True)):
+        client.force_login(user)
+        page, detail = client.get(run.get_absolute_url()), client.get(f"/api/v1/runs/{run.pk}/")
+        assert (page.status_code, detail.json()["on_finish"]["attempts"]) == (200, 1)
+        assert ["Another customer" in each.text for each in (page, detail)] == [may_read, may_read]
+
+
+def test_it_is_called_when_started_by_name_or_by_a_row_that_delegates_to_its_mirror(listener, llm, load, heard):
+    load('[[agents]]\nname = "boss"\nprovider = "openai"\nmodel = "boss"\ndelegations = [{ agent = "listener" }]')
+    assert AgentDefinition.objects.get(name="listener").kind == "python"
+    llm.script(use("listener", task="Help"), "All done.", model="boss")
+    for name in ("listener", "boss"):
+        runs.start(name, "Go")
+    work_off()
+    deliver()
+    assert heard == [("listener", "succeeded", "Done.")] * 2
 
 
 def test_seeing_and_retrying_calls_need_the_permissions_for_everyones_runs(listener, problems, client, person):
