@@ -13,9 +13,11 @@ from django.db import connection, transaction
 from django.http import HttpResponse
 from django.urls import path
 
-from agents_app import accounts, runs, signals
+from agents_app import ToolCallingAgent, accounts, runs, signals
 from agents_app.models import AgentVersion, Attachment, Run
+from agents_app.runtime.control import host_transaction
 from agents_app.runtime.infra import background
+from agents_app.testing import ScriptedModel
 from tests.support.files import GIF
 
 
@@ -83,6 +85,25 @@ def test_files_stay_if_the_commit_worked_and_an_earlier_hook_of_the_hosts_raised
     with suppress(ZeroDivisionError), transaction.atomic():
         transaction.on_commit(lambda: 1 / 0)
         runs.start("helper", "Go", files=[b"Some notes."])
+    assert stored() == [str(Attachment.objects.get().pk)]
+
+
+def test_in_a_test_case_files_outlast_a_replaced_on_commit_and_go_without_a_query(db, stored, monkeypatch, caplog):
+    class Helper(ToolCallingAgent):
+        name, model = "helper", ScriptedModel([])
+
+    monkeypatch.setattr(transaction, "on_commit", lambda hook, **options: None)
+    with transaction.atomic():
+        runs.start(Helper, "Go", files=[b"Some notes."])
+        assert stored() == [str(Attachment.objects.get().pk)]
+        # Another thread's query would fail on Django's default test database, which is in memory.
+        monkeypatch.setattr(host_transaction, "Attachment", None)
+        transaction.set_rollback(True)
+    assert (stored(), caplog.messages) == ([], [])
+
+    runs.start(Helper, "Go", files=[b"Some notes."])
+    while connection.run_on_commit:  # As tests do that act out a commit.
+        connection.run_on_commit.pop()[1]()
     assert stored() == [str(Attachment.objects.get().pk)]
 
 

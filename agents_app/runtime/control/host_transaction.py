@@ -34,9 +34,7 @@ def store_versions_apart(specs: Iterable[AgentSpec]) -> None:
     On PostgreSQL, every start of the same version would otherwise wait for the host's transaction, which holds the
     uncommitted row. A version is only an agent's definition, so it does no harm if that transaction rolls back.
     """
-    if connection.vendor != "postgresql" or transaction.get_autocommit():
-        return
-    if any(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks):
+    if connection.vendor != "postgresql" or transaction.get_autocommit() or _is_in_test_case():
         return
     by_digest = {spec.digest: spec for spec in specs}
     stored = set(AgentVersion.objects.filter(pk__in=by_digest).values_list("pk", flat=True))
@@ -46,6 +44,11 @@ def store_versions_apart(specs: Iterable[AgentSpec]) -> None:
     with suppress(DatabaseError), own_connections.for_upkeep(), transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("SET LOCAL lock_timeout = '1s'")
         pinning.store_versions(spec for digest, spec in by_digest.items() if digest not in stored)
+
+
+def _is_in_test_case() -> bool:
+    """Whether the transaction is a TestCase's, which never commits. Django's `atomic(durable=True)` asks the same."""
+    return any(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
 
 
 def _sees_later_commits() -> bool:
@@ -61,23 +64,28 @@ def delete_on_rollback(files: list[Attachment]) -> None:
     look for the rows when a hook of ours is freed.
     """
     if files and connection.in_atomic_block:
+        can_commit = not _is_in_test_case()
 
         def hook() -> None:
-            pass
+            if not can_commit:  # The test is acting out a commit.
+                check.detach()
 
-        weakref.finalize(hook, _check_apart, files).atexit = False
-        transaction.on_commit(hook)
+        check = weakref.finalize(hook, _check_apart, files, can_commit)
+        check.atexit = False
+        # Not `transaction.on_commit`, which a host's tests often replace with something that lets go at once.
+        connection.on_commit(hook)
 
 
-def _check_apart(files: list[Attachment]) -> None:
+def _check_apart(files: list[Attachment], can_commit: bool) -> None:
     # On a thread, because Django is in the middle of ending the transaction on this thread's connection.
-    background.spawn("rollback", partial(_delete_unless_committed, files)).join(_CLEANUP_SECONDS)
+    background.spawn("rollback", partial(_delete_unless_committed, files, can_commit)).join(_CLEANUP_SECONDS)
 
 
-def _delete_unless_committed(files: list[Attachment]) -> None:
+def _delete_unless_committed(files: list[Attachment], can_commit: bool) -> None:
     try:
         with own_connections.for_upkeep():
-            is_committed = Attachment.objects.filter(pk=files[0].pk).exists()
+            # A test's transaction keeps other threads from reading an in-memory database.
+            is_committed = can_commit and Attachment.objects.filter(pk=files[0].pk).exists()
         for file in [] if is_committed else files:
             file.delete_files()
     except Exception as error:
