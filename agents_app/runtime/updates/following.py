@@ -189,6 +189,7 @@ def _refuse_transaction() -> None:
         raise InvalidRequest(
             "A run cannot be waited for inside a transaction: no worker sees a run before the transaction that "
             "started it commits, and the transaction's locks could stop the worker. Wait after the atomic() block. "
-            "Under ATOMIC_REQUESTS, mark the view with transaction.non_atomic_requests.",
+            "Under ATOMIC_REQUESTS, mark the view with transaction.non_atomic_requests. In a test, execute the run "
+            "first, with runs.finish().",
             code="in_transaction",
         )
