@@ -46,6 +46,11 @@ def listed_runs(user: Any) -> QuerySet[Run]:
     return visible_runs(user).filter(trial=None)
 
 
+def usable_runs(user: Any) -> QuerySet[Run]:
+    """Return the visible runs but those of an account that the user has left, which they may not set to work again."""
+    return visible_runs(user).exclude(account_keys.left_by(user))
+
+
 def visible_trials(user: Any) -> QuerySet[Trial]:
     return Trial.objects.all() if user.has_perm(SEE_ALL) else Trial.objects.filter(owner=user)
 
@@ -59,7 +64,7 @@ def visible_approvals(user: Any) -> QuerySet[Approval]:
 
 
 def decidable_approvals(user: Any) -> QuerySet[Approval]:
-    waiting = visible_approvals(user).filter(decision="")
+    waiting = Approval.objects.filter(run__in=usable_runs(user), decision="")
     return waiting if user.has_perm(DECIDE) else waiting.filter(kind=Approval.Kind.QUESTION, run__owner=user.pk)
 
 
@@ -152,6 +157,7 @@ def require_steer(user: Any, run: Run | Trial) -> None:
 def require_again(user: Any, run: Run, backend: Any = None) -> None:
     """Raise Forbidden unless the user may run this run's agent again, by resuming or branching."""
     require_run(user, run.agent, backend)
+    account_keys.require_not_left(user, run)
     if (run.account or run.about_id or run.context) and not can_steer(user, run):
         # A branch spends the run's account, and its tools get values that the server chose for someone else.
         raise Forbidden(
@@ -173,10 +179,11 @@ def require_resume(user: Any, run: Run) -> None:
 def can_decide(user: Any, approval: Approval) -> bool:
     """Whether a user who can see the run may decide. A run's owner may answer its questions without any permission."""
     own_question = approval.kind == Approval.Kind.QUESTION and approval.run.owner_id == user.pk
-    return bool(own_question or user.has_perm(DECIDE))
+    return bool(own_question or user.has_perm(DECIDE)) and not account_keys.has_left(user, approval.run)
 
 
 def require_decide(user: Any, approval: Approval) -> None:
+    account_keys.require_not_left(user, approval.run)
     if not can_decide(user, approval):
         require(user, DECIDE)
 

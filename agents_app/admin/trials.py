@@ -62,7 +62,7 @@ class TrialForm(forms.Form):
         backends = [*(row.name for row in data["backends"]), *data["others"].replace(",", " ").split()]
         budget = {name: data[name] for name in ("max_cost", "max_tokens") if data[name] is not None}
         chosen = {"delegation": delegation, "runs": data["runs"], "judge": data["judge"], "budget": budget}
-        return setup.plan(access.visible_runs(user), agent, backends, **chosen)
+        return setup.plan(access.usable_runs(user), agent, backends, **chosen)
 
 
 @admin.register(Trial)

@@ -169,7 +169,7 @@ class Trials(View):
         data = self.body(StartTrial)
         access.require(self.request.user, access.START)
         access.require_run(self.request.user, data["agent"])
-        return setup.plan(access.visible_runs(self.request.user), **data)
+        return setup.plan(access.usable_runs(self.request.user), **data)
 
     def _trial(self, pk: str) -> Trial:
         return get_object_or_404(access.visible_trials(self.request.user), pk=pk)

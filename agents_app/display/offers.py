@@ -9,7 +9,7 @@ from ..core.agents import AGENTS
 from ..core.errors import Forbidden
 from ..definitions import lookup
 from ..models import AgentDefinition, Allowance, Run
-from ..runtime.state import budgets
+from ..runtime.state import account_keys, budgets
 from ..runtime.state.policy import policy_of
 from . import values
 
@@ -44,7 +44,7 @@ class Resumption:
 
 
 def may_reply(user: Any, run: Run) -> bool:
-    is_own = bool(run.thread) and run.owner_id == user.pk
+    is_own = bool(run.thread) and run.owner_id == user.pk and not account_keys.has_left(user, run)
     return is_own and access.can_run(user, run.agent) and _is_on(run.agent) and _exists(run.agent)
 
 

@@ -67,6 +67,7 @@ class Run(models.Model):
     request_digest = models.CharField(max_length=64, blank=True)
 
     account = models.CharField(max_length=200, blank=True, **defaulting_to(""), help_text="The host's key of a tenant.")
+    as_member = models.BooleanField(**defaulting_to(False), help_text="Its owner belonged to the account at the start.")
     about_type = models.ForeignKey(ContentType, models.SET_NULL, null=True, related_name="+", db_index=False)
     about_id = models.CharField(max_length=255, blank=True, **defaulting_to(""))
     context = JSONTextField(null=True, help_text="The server's values, for instructions and tools.")

@@ -36,10 +36,9 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
         pinned = pinning.reuse_pins(origin, chosen, limits)
     spec = pinned.specs[origin.agent]
     inputs = start.check_inputs(spec, origin.task, origin.inputs)
-    Scope.of(origin).check_serves(pinned.specs.values())
-    run = start.build_run(
-        spec, chosen, pinned.pins, origin.task, inputs, Scope.of(origin), backend_name=name, owner=owner
-    )
+    scope = Scope.of_branch(origin, owner)
+    scope.check_serves(pinned.specs.values())
+    run = start.build_run(spec, chosen, pinned.pins, origin.task, inputs, scope, backend_name=name, owner=owner)
     run.origin, run.origin_step, run.files = origin, len(steps), origin.files
     # Treat the copied steps as if the run were resumed after them. They count against no limit and do not run again.
     run.resumed_after = len(steps)

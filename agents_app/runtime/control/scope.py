@@ -26,6 +26,7 @@ class Scope:
     """Its fields are columns of `Run`."""
 
     account: str = ""
+    as_member: bool = False
     about_type_id: int | None = None
     about_id: str = ""
     context: JSONObject | None = None
@@ -36,9 +37,13 @@ class Scope:
         last = conversations.last_turn(thread, owner)
         scope = cls.of(last) if last else cls()
         if account is not None:
-            scope = replace(scope, account=account_keys.read(account))
+            key = account_keys.read(account)
+            scope = replace(scope, account=key, as_member=scope.as_member or account_keys.is_member(owner, key))
         elif last is None:
-            scope = replace(scope, account=account_keys.of_user(owner))
+            key = account_keys.of_user(owner)
+            scope = replace(scope, account=key, as_member=bool(key))
+        elif owner:
+            account_keys.require_not_left(owner, last)
         if about is not None:
             scope = replace(scope, **about_columns(about))
         return scope if context is None else replace(scope, context=_read_context(context))
@@ -46,6 +51,11 @@ class Scope:
     @classmethod
     def of(cls, run: Run) -> Self:
         return cls(**{field.name: getattr(run, field.name) for field in fields(cls)})
+
+    @classmethod
+    def of_branch(cls, origin: Run, owner: Any) -> Self:
+        is_kept = origin.as_member and origin.owner_id == getattr(owner, "pk", None)
+        return replace(cls.of(origin), as_member=is_kept or account_keys.is_member(owner, origin.account))
 
     def check_serves(self, specs: Iterable[AgentSpec]) -> None:
         """Refuse a start whose context lacks a value that a tool of these agents takes from it."""

@@ -25,7 +25,7 @@ def last_turn(thread: Any, owner: Any) -> Run | None:
         return None
     if not re.fullmatch(THREAD_ID, thread := str(thread)):
         raise InvalidRequest("A thread's id is 1 to 64 letters, digits or _ . : - characters.")
-    needed = ("turn", "agent", "owner", "account", "about_type", "about_id", "context")
+    needed = ("turn", "agent", "owner", "account", "as_member", "about_type", "about_id", "context")
     last = Run.objects.filter(thread=thread).order_by("turn").only(*needed).last()
     if last and last.owner_id != getattr(owner, "pk", None):
         raise InvalidRequest(f'The thread "{thread}" is not yours.', code="unknown_thread")

@@ -7,7 +7,8 @@ from uuid import UUID
 from django.db.models import Q
 
 from ... import conf, logs
-from ...core.errors import HookFailed, InvalidRequest, shorten
+from ...core.errors import Forbidden, HookFailed, InvalidRequest, shorten
+from ...models import Run
 from ..infra.db import is_outage
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,28 @@ def read(account: Any) -> str:
 def matching(account: str) -> Q:
     # The first condition keeps the empty key from matching anything, and lets SQLite use a partial index.
     return Q(account__gt="", account=account)
+
+
+def is_member(user: Any, account: str) -> bool:
+    return bool(account) and of_user(user) == account
+
+
+def has_left(user: Any, run: Run) -> bool:
+    """Whether the user started the run as a member of its account, and is one no longer.
+
+    Someone who never was a member, such as a tenant's customer, got the account from the server and keeps it.
+    """
+    return bool(run.as_member and run.owner_id == user.pk and not is_member(user, run.account))
+
+
+def left_by(user: Any) -> Q:
+    """Match the runs for which `has_left` is true."""
+    return Q(as_member=True, owner=user.pk) & ~Q(account=of_user(user))
+
+
+def require_not_left(user: Any, run: Run) -> None:
+    if has_left(user, run):
+        raise Forbidden("You are no longer in this run's account, so you can only read or cancel it. Start a new run.")
 
 
 def of_user(user: Any) -> str:
