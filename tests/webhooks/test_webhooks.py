@@ -38,7 +38,7 @@ def test_a_wait_at_any_depth_and_the_roots_end_are_sent_and_verify_with_either_s
     )
     llm.script(use("child", task="x"), "Café \0 done", model="helper")
     llm.script(use("pay", n=1), "Paid.", model="child")
-    run = runs.run(agent(delegations=[delegate_to(child)]), "Go")
+    run = runs.run(agent(delegations=[delegate_to(child)]), "Go", account="org:7")
     runs.decide(approval := open_approvals()[0], "approve")
     runs.finish(run)
     assert receiver.requests == []
@@ -53,6 +53,7 @@ def test_a_wait_at_any_depth_and_the_roots_end_are_sent_and_verify_with_either_s
         str(run.pk),
         "Café \0 done",
     )
+    assert waiting["data"]["account"] == ended["data"]["account"] == "org:7"
     assert set(Delivery.objects.values_list("status", "outcome")) == {("delivered", "HTTP 200")}
 
 
