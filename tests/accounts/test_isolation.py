@@ -7,10 +7,11 @@ from itertools import product
 from urllib.parse import urlencode
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.contrib import admin
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection, transaction
-from django.test import Client
+from django.test import AsyncClient, Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver
 from django.utils import timezone
@@ -49,6 +50,8 @@ RIGHTS += ("view_agentdefinition", "change_agentdefinition", "view_tooldefinitio
 RIGHTS += ("view_accountlimit", "change_accountlimit")
 # Django's own pages, which know nothing of runs or would end the session.
 NOT_OURS = re.compile(r"accounts/|admin/(auth|authtoken|login|logout|password_change|jsi18n|r|autocomplete)/|admin/%")
+STREAM = re.compile("/(events|updates)/$")
+STREAMING = {"Accept": "text/event-stream"}
 # A write to any table but those of sent forms and of definitions, which belong to no account.
 WRITE = re.compile(
     r'(INSERT (OR IGNORE )?INTO|UPDATE|DELETE FROM) "agents_app_'
@@ -129,12 +132,16 @@ def addresses(theirs):
         yield from ((route.name or template, route.callback, path) for path in paths)
 
 
+def as_stream(path):
+    return f"{path}?after=0" if path.startswith("/api/") else f"{path}?after=0&stream=1"
+
+
 def requests(theirs, view, path, ids):
     """Yield the method, the address and the client's options of each request to make there."""
     thread = theirs.finished.thread
     yield "get", path, {}
-    if re.search("/(events|updates)/$", path):
-        yield "get", f"{path}?after=0&stream=1", {"headers": {"Accept": "text/event-stream"}}
+    if STREAM.search(path):
+        yield "get", as_stream(path), {"headers": STREAMING}
     if path.endswith(("/runs/", "/run/", "/approvals/", "/usage/")):
         queries = {"account": ACCOUNT, "q": SECRET, "search": SECRET, "thread": thread, "by": "account"}
         queries |= {"root": theirs.waiting.pk, "trial": theirs.trial.pk}
@@ -212,3 +219,15 @@ def test_the_same_walk_shows_a_member_of_the_account_its_runs(theirs, person):
     found = walk(person(*RIGHTS, last_name=ACCOUNT, is_staff=True), theirs, only=showing | acting)
     assert showing - found.seen == set()
     assert acting - found.changed == set()
+
+
+def test_under_asgi_only_a_member_of_the_account_gets_a_stream(theirs, person):
+    streams = [(name, path) for name, _, path in addresses(theirs) if STREAM.search(path)]
+
+    def answers(account):
+        client = AsyncClient()
+        client.force_login(person(*RIGHTS, last_name=account))
+        return [(name, async_to_sync(client.get)(as_stream(path), headers=STREAMING)) for name, path in streams]
+
+    assert {(each.status_code, each.streaming) for _, each in answers("org:other")} == {(404, False)}
+    assert {name for name, each in answers(ACCOUNT) if each.streaming} == {name for name, _ in streams}
