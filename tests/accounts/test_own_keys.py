@@ -6,7 +6,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from agents_app import OpenAIModel, delegate_to, runs
+from agents_app import OpenAIModel, delegate_to, runs, tool
 from agents_app.checks import check_settings
 from agents_app.core.errors import ConfigurationError
 from agents_app.models import ProviderPace, Run
@@ -15,7 +15,7 @@ from agents_app.trials import running, setup
 from agents_app.workers import inline
 from tests.support.model_server import error
 from tests.support.runs import expire_leases, fresh, work_off
-from tests.support.wire import use
+from tests.support.wire import Say, use
 
 SITE = "openai-test-key"
 
@@ -86,6 +86,27 @@ def test_children_fallbacks_branches_resumes_and_trials_need_no_key_of_the_sites
     assert set(Run.objects.values_list("account", flat=True)) == {"a"}
     with pytest.raises(ConfigurationError, match="has no API key"):
         runs.start(boss, "Hi", account="plain")
+
+
+def test_a_summary_is_written_on_the_key(configure, agent, llm):
+    llm.first(Say(calls=[("echo", {"n": n}) for n in range(20)]), error(400, "prompt is too long"), "Summed up.")
+    run = runs.run(agent(tools=[tool(lambda n: f"{n} " * 200, name="echo")]), "Hi", account="a")
+    assert (run.status, run.steps.filter(kind="summary").count()) == ("succeeded", 1)
+    assert set(keys(llm)) == {"key-of-a-at-openai"}
+
+
+@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
+@pytest.mark.parametrize("has_base_url", [False, True])
+def test_litellm_sends_the_key_and_nothing_of_the_sites(agent, llm, settings, monkeypatch, vendor, has_base_url):
+    for name in ("OPENAI_ORG_ID", "OPENAI_ORGANIZATION", "OPENAI_PROJECT_ID", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.setenv(name, "of-the-site")
+    gateway = {"vendor": "litellm", **({"base_url": llm.url} if has_base_url else {})}
+    settings.AGENTS = {"API_KEY_HOOK": own_key, "PROVIDERS": {"gateway": gateway}}
+    for account in ("a", "b"):
+        assert runs.run(agent(provider="gateway", model=f"{vendor}/m"), "Hi", account=account).output == "Done."
+        sent = str(llm.requests[-1].headers)
+        assert f"key-of-{account}-at-gateway" in sent
+        assert ("of-the-site" in sent, "test-key" in sent) == (False, False), sent
 
 
 class Careless(OpenAIModel):

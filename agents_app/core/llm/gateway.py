@@ -105,7 +105,10 @@ class LiteLLMModel(Model):
             return {"client": _handler(os.getpid())}
         listed = ("openai", "custom_openai", "bigmodel", *litellm.openai_compatible_providers)
         compatible = vendor in listed or JSONProviderRegistry.exists(vendor)
-        if not (url and compatible) or (vendor == "openai" and not self.provider.base_url):
+        if vendor == "openai" and not self.provider.base_url:
+            # The variables are meant for OpenAI itself, but only beside the site's key.
+            url = litellm.OpenAIGPTConfig.get_api_base(url) if self.provider.account else None
+        if not (url and compatible):
             return {}
         host = replace(self.provider, base_url=url, api_key=self.provider.api_key or key or "")
         return {"client": client_for("openai", host)}
