@@ -322,3 +322,76 @@ def test_a_trial_spends_its_sources_account_and_is_stopped_by_its_limit(helper):
 def test_a_bad_limit_is_explained(account, options, said):
     with pytest.raises(InvalidRequest, match=said):
         accounts.set_limit(account, **options)
+
+
+SMALL, LONG_REPLY, LONG_PROMPT = (10, 10), (100, 49_900), (49_900, 100)
+HISTORIES = {"small": [SMALL], "large": [(400_000, 0)]}
+SHAPES = {
+    "long reply": ({}, {"task": "Go"}, LONG_REPLY),
+    "dense prompt": ({"max_tokens": 100}, {"task": "語" * 49_900}, LONG_PROMPT),
+    "file": ({"max_tokens": 100}, {"task": "Go", "files": [b"error " * 30_000]}, LONG_PROMPT),
+}
+
+
+def race(llm, tokens, started):
+    """Let every run ask before any reply comes, and then finish them all."""
+    go_on, before = threading.Event(), len(llm.turns)
+    llm.script(lambda turn: go_on.wait(60) and Say("Done.", tokens=tokens))
+    workers = []
+    try:
+        for run in started:
+            asked = len(llm.turns)
+            workers.append(worker := in_a_worker(run))
+            until(lambda asked=asked, worker=worker: len(llm.turns) > asked or not worker.is_alive())
+    finally:
+        go_on.set()
+        for worker in workers:
+            worker.join()
+    work_off()
+    return len(llm.turns) - before
+
+
+@pytest.mark.parametrize(
+    ("shape", "history", "unit"),
+    [
+        ("long reply", "small", "max_cost"),
+        ("dense prompt", "small", "max_tokens"),
+        ("file", "small", "max_cost"),
+        ("long reply", "large", "max_tokens"),
+    ],
+)
+def test_a_race_overshoots_by_one_request_whatever_the_account_asked_before(llm, agent, helper, shape, history, unit):
+    for tokens in HISTORIES[history]:
+        llm.script(Say("Done.", tokens=tokens))
+        run_now()
+    most = sum(map(sum, HISTORIES[history])) + 150_000
+    accounts.set_limit("org", **{unit: most if unit == "max_tokens" else Decimal(most) / 100_000})
+    options, request, tokens = SHAPES[shape]
+    racer = agent(options=options)
+    started = [runs.start(racer, account="org", **request) for _ in range(6)]
+    assert 3 <= race(llm, tokens, started) <= 4
+    assert {state(run) for run in started} == {"succeeded", "account_limit"}
+
+
+def test_an_inline_run_does_not_wait_for_a_caller_that_died(helper, in_flight):
+    run_now()
+    accounts.set_limit("org", max_cost=2)
+    in_flight(dead := start())
+    [lease] = [each for each in leases.heartbeat._held if each.run_id == dead.pk]
+    lease.lost.set()
+    Run.objects.filter(pk=dead.pk).update(due_at=timezone.now() - timedelta(hours=1))
+    ended = []
+    caller = background.spawn("caller", lambda: ended.append(run_now().status))
+    caller.join(30)
+    assert ended == ["succeeded"]
+
+
+def test_an_urgent_run_does_not_wait_behind_the_accounts_backlog(helper, in_flight):
+    run_now()
+    accounts.set_limit("org", max_cost=2)
+    in_flight(start())
+    waiting = [runs.start(helper, "Go", account="org", priority=each) for each in ["bulk"] * 4 + ["interactive"]]
+    work_off()
+    accounts.set_limit("org", max_cost=9)
+    sweeper.sweep()
+    assert [state(run) for run in waiting] == ["queued"] * 3 + ["account", "queued"]

@@ -77,7 +77,9 @@ class AccountGate:
 
         def take() -> None:
             price = partial(cost_of, profile=request.claimed.profile)
-            reservation = reservations.build(request.attempt.pk, run, standings, request.estimate, price)
+            reservation = reservations.build(
+                request.attempt.pk, run, standings, estimate=request.estimate, at_most=request.at_most, price=price
+            )
             request.reservation = tree.insert(reservation)
 
         return Go(take)

@@ -80,6 +80,16 @@ class ModelRequest(Operation):
         usage = Usage(input_tokens=size // 4, output_tokens=output)
         return replace(usage, cost=cost_of(usage, self.claimed.profile))
 
+    @property
+    def at_most(self) -> Usage:
+        """The usage if every character is a token, any files fill the context, and the reply is as long as allowed."""
+        profile, largest = self.claimed.profile, reservations.LARGEST_REQUEST
+        prompt = self.estimate.input_tokens * 4
+        if any(message.media for message in self.action.request.messages):
+            prompt = max(prompt, self.claimed.agent.context_size or largest.input_tokens)
+        caps = filter(None, [self.options.get("max_tokens"), profile.max_output_tokens])
+        return Usage(input_tokens=prompt, output_tokens=min(caps, default=largest.output_tokens))
+
     def perform(self) -> None:
         if self.not_before:
             release_connections()

@@ -8,12 +8,13 @@ from functools import partial
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Sum, When
 from django.db.models.functions import Now
 from django.utils import timezone
 
 from .... import conf
 from ....core.llm.types import Usage
+from ....core.priority import PRIORITIES
 from ....models import LedgerLine, Reservation, Run
 from ....models.limits import MOST_DOLLARS, MOST_TOKENS
 from ...infra.db import short_transaction
@@ -24,10 +25,11 @@ from . import alerts, standing
 from .locking import lock
 from .standing import Amount, Standing
 
-_LARGEST_REQUEST = Usage(input_tokens=1_000_000, output_tokens=100_000)
+LARGEST_REQUEST = Usage(input_tokens=1_000_000, output_tokens=100_000)
 # Each reply calls this many more, so a line empties quickly, and few runs are woken in vain.
 _CALLED_WHILE_OPEN = 4
 _BATCH = 100
+_URGENCY = Case(*(When(priority=priority, then=place) for place, priority in enumerate(PRIORITIES)))
 
 Price = Callable[[Usage], Decimal | None]
 
@@ -44,10 +46,13 @@ def has_room(standings: list[Standing], in_flight: Amount) -> bool:
     return all(each.percent(in_flight) < 100 for each in standings)
 
 
-def build(request_id: UUID, run: Run, standings: list[Standing], estimate: Usage, price: Price) -> Reservation:
+def build(
+    request_id: UUID, run: Run, standings: list[Standing], *, estimate: Usage, at_most: Usage, price: Price
+) -> Reservation:
     """Return the request's unsaved reservation."""
-    # The estimate sees only the length of the text, so it can be far too low.
-    floor = standings[0].usual or _first_share(standings, price)
+    # A provider can bill for more than it was sent, as for its own searches. Only earlier replies show that.
+    usual = standings[0].usual or _share(standings, LARGEST_REQUEST, price)
+    amounts = [Amount(estimate.tokens, estimate.cost or Decimal(0)), _share(standings, at_most, price), usual]
     prompt = Usage(input_tokens=estimate.input_tokens)
     return Reservation(
         id=request_id,
@@ -55,8 +60,8 @@ def build(request_id: UUID, run: Run, standings: list[Standing], estimate: Usage
         run_id=run.pk,
         epoch=run.epoch,
         day=day_of(timezone.now()),
-        tokens=min(max(estimate.tokens, floor.tokens), MOST_TOKENS),
-        cost=_storable(max(estimate.cost or Decimal(0), floor.cost)),
+        tokens=min(max(each.tokens for each in amounts), MOST_TOKENS),
+        cost=_storable(max(each.cost for each in amounts)),
         prompt_tokens=prompt.tokens,
         prompt_cost=_storable(price(prompt) or Decimal(0)),
     )
@@ -94,7 +99,7 @@ def keep_up() -> None:
 
 def call_line(account: str) -> None:
     """Queue the account's waiting runs if they can go on, or if they must fail. One too many only waits again."""
-    line = _waiting().filter(account=account).order_by("created_at")
+    line = _waiting().filter(account=account).order_by(_URGENCY, "created_at")
     if not (heads := list(line.values_list("pk", "root_id")[:_BATCH])):
         return
     in_flight, standings = held(account), standing.of_account(account)
@@ -110,12 +115,12 @@ def call_line(account: str) -> None:
             wanted -= 1
 
 
-def _first_share(standings: list[Standing], price: Price) -> Amount:
-    """Until a reply shows how large the account's requests are, expect half a limit, or the largest request."""
+def _share(standings: list[Standing], usage: Usage, price: Price) -> Amount:
+    """Return the usage, but at most half a limit, so that an account with a small one can still send two at once."""
     limits = [each.limit for each in standings]
     tokens = [-(-each.max_tokens // 2) for each in limits if each.max_tokens is not None]
     costs = [each.max_cost / 2 for each in limits if each.max_cost is not None]
-    return Amount(min([_LARGEST_REQUEST.tokens, *tokens]), min([price(_LARGEST_REQUEST) or Decimal(0), *costs]))
+    return Amount(min([usage.tokens, *tokens]), min([price(usage) or Decimal(0), *costs]))
 
 
 def _storable(cost: Decimal) -> Decimal:
@@ -133,9 +138,12 @@ def _charge(account: str, reservation: Reservation | None, amount: Amount) -> No
 
 
 def _lost() -> QuerySet[Reservation]:
-    """A cancelled run's worker gets a lease's time to close its request."""
+    """A cancelled run's worker gets a lease's time to close its request.
+
+    So does one whose lease has run out. On a site without workers, no sweep ever takes the run from it.
+    """
     lately = Now() - timedelta(seconds=conf.config().lease_seconds)
-    is_held = Q(status=Run.Status.RUNNING, epoch=OuterRef("epoch"))
+    is_held = Q(status=Run.Status.RUNNING, epoch=OuterRef("epoch"), due_at__gt=lately)
     is_closing = Q(finished_at__gt=lately, epoch=OuterRef("epoch") + 1)
     return Reservation.objects.filter(~Exists(Run.objects.filter(is_held | is_closing, pk=OuterRef("run_id"))))
 
