@@ -10,7 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from agents_app import CodeAgent, InvalidRequest, TooMany, accounts, delegate_to, runs, tool
+from agents_app import CodeAgent, InvalidRequest, TooMany, accounts, delegate_to, guard, runs, tool
 from agents_app.models import AccountLimit, Reservation, Run, Trial
 from agents_app.runtime.control import prune
 from agents_app.runtime.engine import loop
@@ -378,7 +378,7 @@ def test_an_inline_run_does_not_wait_for_a_caller_that_died(helper, in_flight):
     accounts.set_limit("org", max_cost=2)
     in_flight(dead := start())
     [lease] = [each for each in leases.heartbeat._held if each.run_id == dead.pk]
-    lease.lost.set()
+    lease.keep_for(-1)
     Run.objects.filter(pk=dead.pk).update(due_at=timezone.now() - timedelta(hours=1))
     ended = []
     caller = background.spawn("caller", lambda: ended.append(run_now().status))
@@ -395,3 +395,19 @@ def test_an_urgent_run_does_not_wait_behind_the_accounts_backlog(helper, in_flig
     accounts.set_limit("org", max_cost=9)
     sweeper.sweep()
     assert [state(run) for run in waiting] == ["queued"] * 3 + ["account", "queued"]
+
+
+@pytest.mark.parametrize(("most", "verdict", "cost"), [(2, "TooMany", 2), ("2.01", "succeeded", 3)])
+def test_an_answer_guard_that_asks_an_agent_does_not_wait_for_its_own_run(agent, helper, most, verdict, cost):
+    @guard(on="answer")
+    def judged(answer):
+        try:
+            return run_now().status
+        except TooMany:
+            return "TooMany"
+
+    run_now()
+    accounts.set_limit("org", max_cost=most)
+    worker = in_a_worker(run := start(agent("boss", guards=[judged])))
+    worker.join(30)
+    assert (fresh(run).output, spent().cost, Reservation.objects.count()) == (verdict, cost, 0)

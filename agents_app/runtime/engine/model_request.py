@@ -1,12 +1,13 @@
 """One request to the model. A reply becomes a step. A failure leads to a retry, a fallback or a failed run."""
 
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
 from decimal import Decimal
 from functools import cached_property
 from uuid import uuid4
 
+from django.db import Error as DatabaseError
 from django.utils import timezone
 
 from ... import conf
@@ -118,6 +119,15 @@ class ModelRequest(Operation):
         finally:
             self.attempt.seconds = time.monotonic() - started
             self.partial.close()
+            if self.reservation and self.usage is not None and not asking.is_live:
+                self._settle_before_guards(self.reservation, self.usage)
+
+    def _settle_before_guards(self, reservation: Reservation, usage: Usage) -> None:
+        """A guard may ask another agent of the account, whose run would otherwise wait for this reservation."""
+        reported = Amount(usage.input_tokens + usage.output_tokens, usage.cost or Decimal(0))
+        with suppress(DatabaseError):  # The reply must not be lost over this.
+            reservations.settle_early(reservation, reported + self._unreported())
+        release_connections()
 
     def record(self, tree: Tree, run: Run) -> Operation | None:
         if isinstance(self.outcome, ReplyStep):

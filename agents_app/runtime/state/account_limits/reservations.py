@@ -75,10 +75,21 @@ def settle(account: str, reservation: Reservation | None, unreported: Amount) ->
     """Free a request's reservation, once the ledger has its reported usage. Charge what was not reported."""
     lock(account)
     if reservation and not _delete(reservation):
-        unreported += -prompt_of(reservation)  # The sweep gave it up, and charged this.
+        unreported += -prompt_of(reservation)  # The sweep or `settle_early` charged this.
     _charge(account, reservation, unreported)
     alerts.send_due(standing.of_account(account))
     transaction.on_commit(partial(call_line, account), robust=True)
+
+
+def settle_early(reservation: Reservation, used: Amount) -> None:
+    """Free the reservation of a request whose reply cannot be booked yet. Until `settle`, charge what it used."""
+    with short_transaction():
+        lock(reservation.account)
+        if not _delete(reservation):
+            return
+        _charge(reservation.account, reservation, used)
+    reservation.prompt_tokens, reservation.prompt_cost = used.tokens, used.cost
+    call_line(reservation.account)
 
 
 def release(reservation: Reservation) -> None:
