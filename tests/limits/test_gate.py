@@ -1,5 +1,6 @@
 """What a limit lets through, holds back and stops."""
 
+import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -373,12 +374,15 @@ def test_a_race_overshoots_by_one_request_whatever_the_account_asked_before(llm,
     assert {state(run) for run in started} == {"succeeded", "account_limit"}
 
 
-def test_an_inline_run_does_not_wait_for_a_caller_that_died(helper, in_flight):
+def test_an_inline_run_does_not_wait_for_a_caller_that_died(helper):
     run_now()
     accounts.set_limit("org", max_cost=2)
-    in_flight(dead := start())
-    [lease] = [each for each in leases.heartbeat._held if each.run_id == dead.pk]
-    lease.keep_for(-1)
+    dead = start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("agents_app.core.llm.model.Model.generate", lambda *arguments, **options: sys.exit())
+        with pytest.raises(SystemExit):
+            loop.advance(dead.pk)
+    assert (state(dead), Reservation.objects.count()) == ("running", 1)
     Run.objects.filter(pk=dead.pk).update(due_at=timezone.now() - timedelta(hours=1))
     ended = []
     caller = background.spawn("caller", lambda: ended.append(run_now().status))
