@@ -1,5 +1,7 @@
 """What a run is about, and how that and its context reach tools."""
 
+import dataclasses
+import json
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -159,6 +161,22 @@ def test_async_tools_pipelines_and_nested_calls_get_the_scope(agent, llm, order)
     assert {call.name: call.error or call.result for call in calls(run)} == {each.name: SEEN for each in tools}
     assert look().unwrap() == ["", None, {}]
     assert look(context=ToolContext(account="org:7", about=order, values={"org": 7})).unwrap() == SEEN
+
+
+def test_a_context_is_still_a_plain_dataclass(agent, llm):
+    @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+    class Own(ToolContext):
+        extra: int = 1
+
+    @tool(read_only=True)
+    def probe(context: ToolContext) -> list:
+        copied = dataclasses.replace(context)
+        return [copied == context, hash(copied) == hash(context), json.loads(json.dumps(vars(context)))["about"]]
+
+    llm.script(use("probe"), "Done.")
+    assert calls(runs.run(agent(tools=[probe]), "Go"))[0].result == [True, True, None]
+    shorter = Own(extra=2, about="kept").within(1)
+    assert (shorter.extra, shorter.about) == (2, "kept")
 
 
 def test_children_code_branches_and_trials_inherit_the_scope(agent, llm, order):

@@ -31,7 +31,7 @@ class _LoadedOnUse:
     """A dataclass field that is None by default, and may be given an `Unloaded`."""
 
     def __get__(self, context: object, owner: type) -> Any:
-        held = context and vars(context)["about"]
+        held = context and vars(context).get("about")
         return held.value if isinstance(held, Unloaded) else held
 
     def __set__(self, context: object, value: Any) -> None:
@@ -64,7 +64,13 @@ class ToolContext:
 
 def changed(context: ToolContext, **changes: Any) -> ToolContext:
     """Like `replace`, but it leaves `about` unloaded."""
-    return replace(context, about=vars(context)["about"], **changes)
+    return replace(context, about=_held_about(context), **changes)
+
+
+def _held_about(context: ToolContext) -> Any:
+    """Return `about` without loading it."""
+    held = vars(context).get("about")
+    return held if isinstance(held, Unloaded) else context.about
 
 
 @contextmanager
@@ -81,7 +87,7 @@ def implied(timeout: float) -> ToolContext:
     deadline = time.time() + timeout
     if (outer := _current.get()) is None:
         return ToolContext(deadline=deadline)
-    return ToolContext(deadline=deadline, account=outer.account, about=vars(outer)["about"], values=outer.values)
+    return ToolContext(deadline=deadline, account=outer.account, about=_held_about(outer), values=outer.values)
 
 
 def load_before_async(value: Any, context: ToolContext) -> None:

@@ -91,7 +91,7 @@ class Attempt:
             idempotency_key=str(self.call.pk),
             deadline=time.time() + self.timeout,
             account=run.account,
-            about=Unloaded(partial(about.load, run.about_type_id, run.about_id)),
+            about=Unloaded(partial(about.load, run.about_type_id, run.about_id)) if run.about_type_id else None,
             values=deepcopy(run.context or {}),
         )
         calling = Calling(self.tool, self.call.effective_arguments, context, guard_actions=self.guard_actions)
