@@ -86,6 +86,14 @@ def test_without_a_fitting_value_nothing_starts_and_nothing_is_called(helper, ag
     assert not Run.objects.exists()
 
 
+def test_a_parameter_without_a_type_takes_an_integer_as_text(helper, load):
+    load(TICKETS.replace('type = "integer", from_context', "from_context"))
+    tickets = build_tool(find_tool("tickets"))
+    assert tickets.from_context({"org": 7}) == {"tenant_id": "7"}
+    with pytest.raises(ToolError, match="does not fit"):
+        tickets.from_context({"org": True})
+
+
 def test_a_tool_that_is_switched_off_needs_no_value(helper, llm):
     ToolDefinition.objects.update(is_active=False)
     assert runs.run(helper, "Go").status == "succeeded"

@@ -21,6 +21,8 @@ class ContextParameter:
     def value_in(self, context: Mapping[str, Any]) -> Any:
         """Return the value, or raise ToolError. The error leaves the value out, because models and customers see it."""
         value = jsonable(context.get(self.key))
+        if type(value) is int and self.schema.get("type") == "string":  # The default type, and an id is often a number.
+            value = str(value)
         takes = f'The tool "{self.tool}" takes "{self.name}" from the run\'s context'
         if value in (None, "") or (value in ([], {}) and not self.may_be_empty):
             advice = f'Only the server can give that, as in runs.start(..., context={{"{self.key}": ...}}).'
