@@ -1,5 +1,6 @@
 """What a user is told about the object that a run is about. Seeing a run gives no right to see that object."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -38,8 +39,13 @@ def describe(request: HttpRequest, run: Run) -> Subject | None:
     sites = list(all_sites) if apps.is_installed("django.contrib.admin") else []
     for site in sorted(sites, key=lambda site: (site.name != "admin", site.name)):
         if url := admin_page(request, instance, site):
-            return Subject(f"{plain}: {shorten(str(instance), 120)}", url)
+            name = shorten(str(instance), 120)
+            return Subject(name if _words(plain) <= _words(name) else f"{plain}: {name}", url)
     return Subject(plain)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
 
 
 def admin_page(request: HttpRequest, instance: Model, site: AdminSite) -> str:

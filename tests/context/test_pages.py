@@ -52,6 +52,21 @@ def test_a_deleted_object_is_named_as_such(agent, llm, order, admin_client):
     assert f"about order {order.pk} (deleted)" in text_of(admin_client.get(run.get_absolute_url()))
 
 
+@pytest.mark.parametrize(("name", "shown"), [("Order #{}", "Order #{}"), ("Order {}0", "order {0}: Order {0}0")])
+def test_a_name_that_holds_the_type_and_key_stands_alone(agent, llm, order, admin_client, monkeypatch, name, shown):
+    monkeypatch.setattr(Order, "__str__", lambda self: name.format(self.pk))
+    run = runs.start(agent(), "Go", about=order)
+    assert f"about {shown.format(order.pk)}" in text_of(admin_client.get(run.get_absolute_url()))
+
+
+def test_the_inline_gives_each_field_of_an_answer_a_line(agent, llm, order, admin_client):
+    runs.run(agent(), "Go", about=order)
+    Run.objects.update(output={"reply": "Long " * 99, "note": "<i>So</i> [src-bcdfghjk].", **dict.fromkeys("abcd", 1)})
+    [row] = listed(admin_client.get(f"/desk/shop/order/{order.pk}/change/"))
+    reply, *rest = row.select("td")[3].strings
+    assert (reply[:12], len(reply), rest) == ("reply: Long ", 120, ["note: <i>So</i>.", "a: 1", "b: 1", "c: 1", "…"])
+
+
 def test_the_inline_lists_the_latest_visible_runs_with_few_queries(agent, llm, order, person, client, monkeypatch):
     monkeypatch.setattr(RunsInline, "max_shown", 3)
     client.force_login(user := person("view_order", is_staff=True))

@@ -1,7 +1,9 @@
 """An inline that lists the runs about an object. It has no forms, so it cannot get in the way of a save."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, ClassVar
 
 from django import forms
@@ -13,9 +15,13 @@ from django.utils.text import Truncator
 
 from ... import access, runs
 from ...core.jsonvalues import as_text
+from ...core.tools.sources import MARKER
 from ...display import subjects
 from ...models import Run
 from ..base import ReadOnly
+
+_MOST_FIELDS = 5
+_CITATION = re.compile(rf" ?\[(?:{MARKER.pattern}[,; ]*)+\]")
 
 
 @dataclass(frozen=True)
@@ -68,12 +74,20 @@ class _Listing(forms.BaseFormSet[Any]):
 
     def _row(self, run: Run) -> Row:
         url = run.get_absolute_url() or subjects.admin_page(self.request, run, self.inline.admin_site)
-        outcome = run.error_code or ("" if run.output is None else as_text(run.output))
-        return Row(run, url, _short(run.task or as_text(run.inputs)), _short(outcome))
+        return Row(run, url, _short(run.task or run.inputs), _short(run.error_code or run.output))
 
 
-def _short(text: str) -> str:
-    return Truncator(text[:400]).chars(120)
+def _short(value: Any) -> str:
+    """Give an object a line for each field, so that a long one does not hide the rest."""
+    if not isinstance(value, dict):
+        return "" if value is None else _line(as_text(value))
+    lines = [_line(f"{name}: {as_text(item)}") for name, item in islice(value.items(), _MOST_FIELDS)]
+    return "\n".join([*lines, "…"] if len(value) > _MOST_FIELDS else lines)
+
+
+def _line(text: str) -> str:
+    """Leave out sources' markers, which mean nothing without the list."""
+    return Truncator(" ".join(_CITATION.sub("", text[:1000]).split())).chars(120)
 
 
 class RunsInline(ReadOnly, InlineModelAdmin[Run, Any]):
