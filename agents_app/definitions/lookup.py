@@ -33,7 +33,7 @@ def find_agent(agent: str | type[MultiStepAgent]) -> Source:
             # Register it again, so that this class wins over any other with the same name and module.
             AGENTS.add(agent.name, agent.__module__, agent)
         elif agent not in getattr(agent.__base__, "_variants", {}).values():
-            raise ConfigurationError(f"{agent.__name__} needs a name of its own.")
+            raise ConfigurationError(f"{agent.__name__} needs a name of its own. Give the class a `name` attribute.")
         return agent
     found: Source = _find(agent, AgentDefinition, AGENTS)
     return found
