@@ -33,7 +33,7 @@ from .core.tools.function import define_tool, tool
 from .core.tools.lazy import LazyToolResult
 from .core.tools.pipeline import ToolPipeline
 from .core.tools.result import ToolResult
-from .core.tools.sources import Source
+from .core.tools.sources import Source, number_sources
 from .core.tools.tool import Tool, ToolContext
 
 if TYPE_CHECKING:
@@ -105,6 +105,7 @@ __all__ = [
     "final_answer",
     "fluent",
     "guard",
+    "number_sources",
     "redact_cards",
     "redact_emails",
     "redact_ibans",

@@ -18,7 +18,7 @@ from ..models import AgentDefinition, Approval, Run
 register = template.Library()
 register.filter("markdown", markup.markdown)
 register.filter("highlighted", markup.highlighted)
-register.filter("numbered", sources.numbered)
+register.filter("numbered", sources.number_sources)
 register.filter("shown", values.shown)
 register.filter("dollars", values.dollars)
 register.filter("percent", values.percent)

@@ -12,7 +12,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from pydantic import BaseModel
 
-from agents_app import Source, ToolCallingAgent, ToolPipeline, ToolResult, delegate_to, runs, tool
+from agents_app import Source, ToolCallingAgent, ToolPipeline, ToolResult, delegate_to, number_sources, runs, tool
 from agents_app.core.memory import SummaryStep
 from agents_app.core.tools.sources import HOW_TO_CITE, KEEP_MARKERS, cited
 from agents_app.models import ToolCall
@@ -52,6 +52,16 @@ def test_only_cited_sources_are_listed_in_the_answers_order(agent, llm, served):
     before, after = llm.turns
     assert (HOW_TO_CITE in before.text, HOW_TO_CITE in after.results[0]) == (False, True)
     assert all(before.body.get(key) == after.body.get(key) for key in ("tools", "system", "instructions"))
+
+
+def test_a_host_can_number_the_markers(agent, llm):
+    llm.script(use("search"), citing(1, 0, 1))
+    run = runs.run(agent(tools=[search]), "Go")
+    assert number_sources(run.output, run.sources) == "So it is [1]. So it is [2]. So it is [1]."
+    together = run.sources[0].marker.replace("]", ", ") + run.sources[1].marker.lstrip("[")
+    assert number_sources({"reply": [together], "sure": True}, run.sources) == {"reply": ["[1, 2]"], "sure": True}
+    with pytest.raises(TypeError, match="not a Untyped"):
+        number_sources(Untyped(hit=run.output), run.sources)
 
 
 @dataclass

@@ -97,11 +97,13 @@ def test_the_whole_story(desk, llm):
     until(lambda: "Team: billing" in text_of(staff.get(admin_page)), what="on_finish")
     assert run["id"] in staff.get(admin_page).text
 
-    # The other organisation sees none of it.
-    assert runs_seen_by(other_staff) == runs_seen_by(other_customer) == []
-    for client in (other_customer, other_staff):
-        for path in ("/tickets/1/", "/help/1/", f"/ai/runs/{run['id']}/", f"/ai/api/v1/runs/{run['id']}/"):
-            assert client.get(path).status_code == 404, path
+    # The other organisation sees none of it, and no customer gets to a run.
+    assert runs_seen_by(other_staff) == []
+    for path in ("/tickets/1/", "/help/1/"):
+        assert other_customer.get(path).status_code == other_staff.get(path).status_code == 404, path
+    for path in (f"/ai/runs/{run['id']}/", f"/ai/api/v1/runs/{run['id']}/"):
+        assert other_staff.get(path).status_code == 404, path
+        assert other_customer.get(path).url.path == customer.get(path).url.path == "/admin/login/", path
     assert MARKER not in other_staff.get(admin_page).text
     assert "0 tickets" in text_of(other_staff.get("/admin/helpdesk/ticket/"))
 

@@ -1,7 +1,7 @@
 """Sources, which a tool returns so that an answer can cite them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import field
@@ -105,7 +105,9 @@ def cited(answer: str, sources: list[Source]) -> list[Source]:
     return [by_marker[marker] for marker in sorted(places, key=places.__getitem__)]
 
 
-def numbered(answer: Any, sources: list[Source]) -> Any:
-    """Return the answer for a reader, with each of these sources' markers replaced by its place in the list."""
+def number_sources(answer: Any, sources: Iterable[Source]) -> Any:
+    """Return text or JSON data for a reader, with each of these sources' markers replaced by its place in the list."""
+    if not isinstance(answer, str | dict | list | int | float | None):
+        raise TypeError(f"Give number_sources text or run.output, not a {type(answer).__name__}.")
     numbers = {source.marker: str(number) for number, source in enumerate(sources, 1)}
     return map_text(answer, lambda text: MARKER.sub(lambda found: numbers.get(f"[{found[0]}]", found[0]), text))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.contrib.auth.models import User
 from django.db import transaction
 
-from agents_app import Source, runs
+from agents_app import Source, number_sources, runs
 
 from .agents import Triage, Verdict
 from .models import Organisation, Ticket
@@ -40,8 +40,7 @@ def wait_for_triage(ticket: Ticket) -> Outcome:
     if run.status != "succeeded":
         return Outcome()
     verdict, sources = run.parsed_output, tuple(run.sources)
-    for number, source in enumerate(sources, 1):
-        verdict.reply = verdict.reply.replace(source.marker, f"[{number}]")
+    verdict.reply = number_sources(verdict.reply, sources)
     return Outcome(verdict=verdict, sources=sources, model=f"{run.provider}:{run.model}")
 
 
