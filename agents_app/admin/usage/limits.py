@@ -61,6 +61,12 @@ class AccountLimitAdmin(ColumnWidgets, PagesAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return super().has_delete_permission(request) and request.user.has_perm(access.SEE_ALL)
 
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        page: Any = super().get_changelist_instance(request)
+        for found in standing.of_limits(page.result_list):
+            vars(found.limit)["standing"] = found
+        return page
+
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
         if limit := super().get_object(request, object_id, from_field):
             _standing(limit)  # Before an invalid form writes its values onto the instance.
@@ -104,6 +110,6 @@ class AccountLimitAdmin(ColumnWidgets, PagesAdmin):
 def _standing(limit: Any) -> standing.Standing:
     """Read it once for all of a row's columns."""
     if not hasattr(limit, "standing"):
-        [limit.standing] = standing.of_limits(limit.account, [copy(limit)])
+        [limit.standing] = standing.of_limits([copy(limit)])
     found: standing.Standing = limit.standing
     return found

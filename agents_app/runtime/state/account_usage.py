@@ -25,9 +25,9 @@ class AccountUsage:
     known_cost: Decimal
 
 
-def lines(account: str) -> QuerySet[LedgerLine]:
+def lines(*accounts: str) -> QuerySet[LedgerLine]:
     levels = [LedgerLine.Level.ENTRY, LedgerLine.Level.ACCOUNT]
-    return LedgerLine.objects.filter(account=account, level__in=levels)
+    return LedgerLine.objects.filter(account__in=accounts, level__in=levels)
 
 
 def dollars(total: Decimal) -> Decimal:

@@ -64,24 +64,28 @@ class Standing:
 
 
 def of_account(account: str) -> list[Standing]:
-    return of_limits(account, AccountLimit.objects.filter(account=account))
+    return of_limits(AccountLimit.objects.filter(account=account))
 
 
-def of_limits(account: str, limits: Iterable[AccountLimit]) -> list[Standing]:
+def of_limits(limits: Iterable[AccountLimit]) -> list[Standing]:
+    """Return the standing of each, with one query for all of their accounts."""
     if not (limits := list(limits)):
         return []
     today = day_of(timezone.now())
-    lines = account_usage.lines(account).filter(day__gt=today - _LONGEST_PERIOD).values_list("day")
+    by_account: dict[str, list[tuple[date, int, Amount]]] = {limit.account: [] for limit in limits}
+    lines = account_usage.lines(*by_account).filter(day__gt=today - _LONGEST_PERIOD).values_list("account", "day")
     sums = lines.annotate(
         count=Sum("requests"),
         tokens=Sum(F("input_tokens") + F("output_tokens") + F("estimated_tokens")),
         dollars=Sum(F("cost") + F("estimated_cost")),
     )
-    days = [(day, count, Amount(int(tokens), account_usage.dollars(cost))) for day, count, tokens, cost in sums]
-    requests, whole = sum(count for _, count, _ in days), sum((amount for _, _, amount in days), Amount())
-    usual = Amount(whole.tokens // requests, whole.cost / requests) if requests and whole.tokens else None
+    for account, day, count, tokens, cost in sums:
+        by_account[account].append((day, count, Amount(int(tokens), account_usage.dollars(cost))))
     found = []
     for limit in limits:
+        days = by_account[limit.account]
+        requests, whole = sum(count for _, count, _ in days), sum((amount for _, _, amount in days), Amount())
+        usual = Amount(whole.tokens // requests, whole.cost / requests) if requests and whole.tokens else None
         since, resets_on = _period(limit, today)
         spent = sum((amount for day, _, amount in days if day >= since), Amount())
         found.append(Standing(limit=limit, since=since, resets_on=resets_on, spent=spent, usual=usual))
