@@ -11,6 +11,8 @@ from ..core.guards.guard import PLACES, guard
 from ..core.guards.personal_data import Span
 
 _Find = Callable[[str], Iterable[Span]]
+_Lead = Callable[[Any], str]
+"""Gives the words that a key stands for. Its value is searched as if it followed them."""
 
 
 @guard(on=PLACES)
@@ -34,14 +36,15 @@ def redact_emails(value: Any) -> Any:
 @guard(on=PLACES)
 def redact_phones(value: Any) -> Any:
     """Replaces phone numbers."""
-    return _redacted(value, partial(personal_data.phones, regions=conf.config().phone_regions), "[phone number]")
+    find = partial(personal_data.phones, regions=conf.config().phone_regions)
+    return _redacted(value, find, "[phone number]", lambda key: "phone: " if personal_data.is_phone_key(key) else "")
 
 
-def _redacted(value: Any, find: _Find, label: str) -> Any:
+def _redacted(value: Any, find: _Find, label: str, lead_of: _Lead | None = None, lead: str = "") -> Any:
     if isinstance(value, str):
-        return _replaced(value, find(value), label)
+        return _replaced(lead + value, find(lead + value), label).removeprefix(lead)
     if isinstance(value, list | tuple):
-        return [_redacted(item, find, label) for item in value]
+        return [_redacted(item, find, label, lead_of, lead) for item in value]
     if isinstance(value, dict):
         result: dict[Any, Any] = {}
         counts: Counter[str] = Counter()
@@ -51,10 +54,10 @@ def _redacted(value: Any, find: _Find, label: str) -> Any:
             while new != key and (new in result or new in value):
                 counts[base] += 1
                 new = f"{base} {counts[base] + 1}"
-            result[new] = _redacted(item, find, label)
+            result[new] = _redacted(item, find, label, lead_of, lead_of(key) if lead_of else "")
         return result
-    is_long_number = type(value) is int and 10**12 <= value < 10**19
-    return label if is_long_number and any(find(str(value))) else value
+    is_long_number = type(value) is int and 10 ** (7 if lead else 12) <= value < 10**19
+    return label if is_long_number and any(find(f"{lead}{value}")) else value
 
 
 def _replaced(text: str, spans: Iterable[Span], label: str) -> str:

@@ -13,6 +13,7 @@ TYPED = {
         "6011111111111117",
         "4222222222222",
         "41111111 11111111",
+        "4111/1111/1111/1111",
         "41 11 11 11 11 11 11 11",
         "\uff14" + "\uff11" * 15,
     ],
@@ -30,6 +31,10 @@ TYPED = {
         "Ann.O'Neil+shop@mail.example.co.uk",
         "jürgen@müller.de",
         "ann (at) example.com",
+        "ann%40example.com",
+        "ann\\@163.com",
+        "jose\u0301@example.com",
+        "राम@उदाहरण.भारत",
     ],
     (redact_phones, "[phone number]"): [
         "+1 415 555 2671",
@@ -48,6 +53,11 @@ TYPED = {
         "06 12 34 56 78",
         "06.12.34.56.78",
         "0151/23456789",
+        "+55 (11) 91234-5678",
+        "+1.4155552671",
+        "(415) 5552671",
+        "07911123456",
+        "0612345678",
     ],
 }
 ALL = [redact_cards, redact_ibans, redact_emails, redact_phones]
@@ -76,6 +86,9 @@ def test_numbers_beside_one_another_are_told_apart():
         "2026-12-29, 01.02.2026 10:30, 03/04/2026 05/06/2026, 2026-01-02T03:04:05+01:00, 30.01.2024 31.01.2024",
         "41111111-1111-1111-8111-111111111111 and 00000000-0000-4111-1111-111111111111",
         "0.4111111111111111, 1,234,567.89, 1767027415000, 192.168.100.200, 02134-1234, v1.2.3, ISBN 0-306-40615-2",
+        "At +40.712776 -74.005974 or +48.8583701, +2.2944813 with +4915123456.78 for 06/2026-08/2026",
+        "I called about 2125551234, iPhone order 2125551234, call id 4155552671, invoice 0123-456789",
+        "pkg@1.2.3-beta.rc, 10 items @ 3.50.Thanks",
         "DE89 3704 0044 0532 0130 01, logo@2x.png, react@18.2.0, @ann, meet @ noon. Thanks",
     ],
 )
@@ -95,6 +108,25 @@ def test_nested_values_keys_and_numbers_are_covered():
         "[email address] 2": [1, None, True, 2.5],
     }
     assert redact_cards({"card": 4111111111111111, "id": 7}) == {"card": "[card number]", "id": 7}
+
+
+@pytest.mark.parametrize("words", ["My number is ", "Tél. ", "Telefonnummer: ", "Handy "])
+def test_a_word_announces_a_phone_number(words):
+    assert redact_phones(f"{words}4155552671") == f"{words}[phone number]"
+
+
+def test_a_key_announces_a_phone_number():
+    found = {"phone": "4155552671", "homePhone": 4155552671, "phone_numbers": ["02079460958"], "tel": "4155552671 x2"}
+    label = "[phone number]"
+    assert list(redact_phones(found).values()) == [label, label, [label], f"{label} x2"]
+    others = {"phone_verified_at": 1767027415, "hotel": "4155552671", "phone": {"id": 4155552671}, "mobile": "none"}
+    assert redact_phones(others) == others
+
+
+def test_it_is_found_in_json_and_in_a_query_that_come_as_text():
+    for (redact, label), typed in TYPED.items():
+        assert redact(rf'"Ann\n{typed[0]}\n"') == rf'"Ann\n{label}\n"'
+    assert redact_cards("?q=my+card+4111+1111+1111+1111") == "?q=my+card+[card number]"
 
 
 def test_the_setting_says_whose_national_numbers_count(settings):

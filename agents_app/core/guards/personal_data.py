@@ -7,7 +7,7 @@ word, so the time is linear in the length of the text.
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from ..errors import ConfigurationError
@@ -16,14 +16,16 @@ Span = tuple[int, int]
 
 _IDENTIFIER = re.compile(r"(?<![0-9a-f])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,}+)", re.I)
 _GAP = r"[ ._-]{1,3}+"
+_ESCAPE = re.compile(r"(?<=\\)[nrt]")  # In JSON that is passed as text, it would join the next word.
 
 _CARD_SHAPES = [
-    re.compile(rf"(?<![0-9+])(?=({shape})(?![0-9]))".replace("~", _GAP))
+    re.compile(rf"(?<![0-9])(?<!(?<![0-9A-Za-z])\+)(?=({shape})(?![0-9]))".replace("~", _GAP))
     for shape in (
         r"(?<![0-9]\.)[0-9]{13,19}",  # Not the decimals of a number.
         r"[0-9]{4}~[0-9]{4}~[0-9]{4}~[0-9]{1,4}",
         r"[0-9]{4}~[0-9]{4}~[0-9]{4}~[0-9]{4}~[0-9]{3}",
         r"[0-9]{4}~[0-9]{6}~[0-9]{4,5}",
+        r"[0-9]{4}(?:[/+][0-9]{4}){3}",
         # Any other grouping counts only from the start of a row of numbers, and with one kind of separator.
         *(rf"(?<![0-9][ .-])[0-9](?:{gap}?[0-9]){{{more}}}" for gap in " -" for more in (14, 15)),
     )
@@ -36,28 +38,42 @@ _ISSUED = re.compile(
 _IBAN_START = re.compile(r"(?:(?<![a-z0-9])|(?<=iban))([a-z]{2})(?= ?[0-9]{2})", re.I | re.ASCII)
 
 # Scripts that are written without spaces are left out, or an address would take its whole sentence along.
-_LETTER = r"[^\W\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]"
-_LOCAL = rf"(?:{_LETTER}|[.%+'\u2019-])"
+# The second class adds accents and vowel signs that are characters of their own.
+_LETTER = r"(?:[^\W\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]|[\u0300-\u036f\u0900-\u0963])"
+_LOCAL = rf"(?:{_LETTER}|[.+'\u2019-]|%(?!40))"
 _EMAIL = re.compile(
-    rf"(?<!{_LOCAL})[.'\u2019-]*+({_LOCAL}++(?:[@\uff20]|\s?[(\[]at[)\]]\s?|\s@\s)"
+    rf"(?<!{_LOCAL})[.'\u2019-]*+({_LOCAL}++(?:\\?[@\uff20]|%40|\s?[(\[]at[)\]]\s?|\s@\s)"
+    r"(?![0-9]{1,9}\.[0-9])"  # Not a version or a price.
     rf"(?:(?:{_LETTER}|-){{1,63}}+\.){{1,10}}(?!(?:png|jpe?g|gif|svg|webp)\b)(?:(?![\d_]){_LETTER}){{2,63}}+)",
     re.I,
 )
 
-# Dates, times and ZIP+4 codes, which would otherwise be read as parts of phone numbers.
+# Dates, times, ZIP+4 codes and ranges of months, which would otherwise be read as parts of phone numbers.
 _NOT_PHONE = re.compile(
     r"(?<![0-9+])(?<![0-9][./-])(?:(?:19|20)[0-9]{2}([./-])[01]?[0-9]\1[0-3]?[0-9]|[0-3]?[0-9]([./-])[0-3]?[0-9]\2"
-    r"(?:(?:19|20)[0-9]{2}|[0-9]{2})|[0-9]{5}-[0-9]{4}|[0-9]{1,2}[:/][0-9]{2})(?![./-]?[0-9])"
+    r"(?:(?:19|20)[0-9]{2}|[0-9]{2})|[0-9]{5}-[0-9]{4}|[0-9]{1,2}[:/][0-9]{2}"
+    r"|[01][0-9][./-]20[0-9]{2}[ -]{1,3}[01][0-9][./-]20[0-9]{2})(?![./-]?[0-9])"
 )
 _GROUPS = r"[0-9](?:[ ()./-]{0,3}+[0-9]){6,17}+"
-_INTERNATIONAL = re.compile(rf"(?<![0-9a-z])(?:\(?\+ ?|(?<![0-9][ .-])00(?=[1-9][0-9]{{0,2}}[ (.-]))({_GROUPS})", re.I)
+_INTERNATIONAL = re.compile(
+    rf"(?:(?<![0-9a-z])|(?<=tel)|(?<=phone))(?:\(?\+ ?|(?<![0-9][ .-])00(?=[1-9][0-9]{{0,2}}[ (.-]))({_GROUPS})", re.I
+)
+# Signed coordinates and amounts. With more decimals it is the "+49.30901820" that domain registries write.
+_DECIMAL = re.compile(r"\+(?:[0-9]{1,3}\.[0-9]{4,7}|[0-9]{4,12}\.[0-9]{2})(?![.-]?[0-9])")
 _NATIONAL = re.compile(rf"(?<![0-9a-z#+$])(?<![0-9a-z)][./-])\(?({_GROUPS})", re.I)
 _NORTH_AMERICAN = re.compile(
     r"(?<![0-9a-z#+])(?<![0-9a-z][.-])(?:1[ .-]?)?(?:\([2-9][0-9]{2}\)[ .-]?|[2-9][0-9]{2}(?:[ .-]| - ))"
-    r"[0-9]{3}(?:[ .-]| - )[0-9]{4}(?![.-]?[0-9])",
+    r"(?:[0-9]{3}(?:[ .-]| - )|(?:(?<=\))|(?<=\) ))[0-9]{3})[0-9]{4}(?![.-]?[0-9])",
     re.I,
 )
-_PHONE_WORD = re.compile(r"(?:phone|\btel|\bcall|mobile|\bcell|\bfax|whatsapp|\b(?:reach|text) me)[^0-9]{0,20}\Z", re.I)
+_PHONE = r"(?:phone|t[eé]l[eé]fono?|(?<![a-z])(?:t[eé]l|mobile?|cell|fax|handy|portable|whatsapp))"
+_PHONE_WORD = re.compile(
+    rf"(?:{_PHONE}(?:s|n(?:o|r|umber|ummer))?|\bcall(?:ing|back)?|\b(?:reach|text) me|\b(?:my|contact) number)"
+    r"(?![a-z])[^0-9]{0,20}\Z",
+    re.I,
+)
+_PHONE_KEY = re.compile(rf"{_PHONE}[ _-]?(?:no|nr|number|nummer|home|work)?s?[ _-]?[0-9]?\Z", re.I)
+_CODE_WORD = re.compile(r'(?<![a-z])(?:order|invoice|ticket|sku|id|ref)(?:[ _](?:no\.?|number))?[ :"]{1,4}\Z', re.I)
 _GOES_ON = re.compile(r"[./-][0-9]")
 _DIGITS = re.compile(r"[0-9]+")
 
@@ -81,19 +97,28 @@ def ibans(text: str) -> list[Span]:
 
 
 def emails(text: str) -> list[Span]:
-    return [match.span(1) for match in _EMAIL.finditer(text)]
+    return [match.span(1) for match in _EMAIL.finditer(_ESCAPE.sub(" ", text))]
 
 
 def phones(text: str, regions: Iterable[str]) -> list[Span]:
     """Find numbers with a country code, and those without one that are valid in one of these regions."""
     plans = [_numbering_plan(region) for region in regions]
     plain = _plain(text)
-    plain = _without(plain, [*_ibans(plain), *(match.span() for match in _NOT_PHONE.finditer(plain))])
-    found = list(_accepted(_INTERNATIONAL, plain, _international))
+    plain = _without(plain, [*_ibans(plain), *(match.span() for match in _DECIMAL.finditer(plain))])
+    undated = _without(plain, (match.span() for match in _NOT_PHONE.finditer(plain)))
+    # The second search finds numbers whose end looks like a date or a ZIP+4 code, as in +55 11 91234-5678.
+    found = list(_accepted(_INTERNATIONAL, undated, _international))
+    found += _accepted(_INTERNATIONAL, _without(plain, found), partial(_international, only_valid=True))
+    plain = undated
     if any(plan.country_code == 1 for plan in plans):
         found += [match.span() for match in _NORTH_AMERICAN.finditer(plain)]
     plain = _without(plain, found)
     return [*found, *_accepted(_NATIONAL, plain, lambda match: _national(match, plans))]
+
+
+def is_phone_key(key: Any) -> bool:
+    """Whether a value under this key, such as "phone_number", is announced as a phone number."""
+    return isinstance(key, str) and bool(_PHONE_KEY.search(key[-30:]))
 
 
 class _Plain(dict[int, str]):
@@ -116,7 +141,7 @@ class _Plain(dict[int, str]):
 
 def _plain(text: str) -> str:
     """Return text of the same length to search in, with plain separators and without UUIDs and hashes."""
-    plain = text.translate(_Plain())
+    plain = _ESCAPE.sub(" ", text).translate(_Plain())
     return _without(plain, (match.span() for match in _IDENTIFIER.finditer(plain)))
 
 
@@ -173,7 +198,7 @@ def _accepted(pattern: re.Pattern[str], plain: str, end_of: Callable[[re.Match[s
         position = end or match.end()
 
 
-def _international(match: re.Match[str]) -> int:
+def _international(match: re.Match[str], *, only_valid: bool = False) -> int:
     from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, PhoneMetadata
 
     possible, first = 0, _digits(match[1])[:3]
@@ -188,25 +213,37 @@ def _international(match: re.Match[str]) -> int:
         if _is_valid(plan, national):
             return end
         # After a plus, the right length is enough. The library does not know the newest ranges.
-        if "+" in match[0] and len(national) in plan.general_desc.possible_length:
+        if not only_valid and "+" in match[0] and len(national) in plan.general_desc.possible_length:
             possible = possible or end
     return possible
 
 
 def _national(match: re.Match[str], plans: list[Any]) -> int:
-    is_announced = bool(_PHONE_WORD.search(match.string[max(match.start() - 30, 0) : match.start()]))
+    before = match.string[max(match.start() - 40, 0) : match.start()]
+    if _CODE_WORD.search(before):
+        return 0
+    is_announced = bool(_PHONE_WORD.search(before))
     for digits, end in _readings(match):
         written = match.string[match.start(1) : end]
-        # Without a word such as "phone" before it, a number must look like one: grouped, and not part of a code.
+        # Without a word such as "phone" before it, a number must be grouped or a mobile's, and not part of a code.
         is_grouped = not written.isdigit() and written[1].isdigit() and len(digits) >= 9
-        if not is_announced and (not is_grouped or _GOES_ON.match(match.string, end)):
+        if not is_announced and _GOES_ON.match(match.string, end):
             continue
         for plan in plans:
             prefix = plan.national_prefix or ""
-            is_plausible = is_announced or (plan.country_code != 1 and digits.startswith(prefix))
-            if is_plausible and _is_valid(plan, digits.removeprefix(prefix)):
+            national = digits.removeprefix(prefix)
+            has_shape = is_grouped or (written.isdigit() and prefix == "0" and _is_mobile(plan, national))
+            is_plausible = is_announced or (has_shape and plan.country_code != 1 and digits.startswith(prefix))
+            if is_plausible and _is_valid(plan, national):
                 return end
     return 0
+
+
+def _is_mobile(plan: Any, national: str) -> bool:
+    from phonenumbers import PhoneNumber, PhoneNumberType, number_type
+
+    is_possible = len(national) in plan.mobile.possible_length
+    return is_possible and number_type(PhoneNumber(plan.country_code, int(national))) == PhoneNumberType.MOBILE
 
 
 def _is_valid(plan: Any, national: str) -> bool:
