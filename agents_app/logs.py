@@ -30,8 +30,7 @@ def masked(error: BaseException, redact: Callable[[str], str]) -> BaseException:
     whole = "".join(traceback.format_exception(error))
     if redact(whole) == whole:
         return error
-    kind = type(error)
-    copy: BaseException = type(kind.__name__, (Exception,), {"__module__": kind.__module__})(redact(str(error)))
+    copy = _named_like(error, redact(str(error)))
     if cause := error.__cause__ or error.__context__:
         copy.add_note(redact(f"Caused by:\n{''.join(traceback.format_exception(cause))}"))
     frames = None
@@ -40,6 +39,17 @@ def masked(error: BaseException, redact: Callable[[str], str]) -> BaseException:
         if redact(source := linecache.getline(frame.f_code.co_filename, line)) == source:
             frames = TracebackType(frames, frame, -1, line)
     return copy.with_traceback(frames)
+
+
+def without_message(error: BaseException) -> BaseException:
+    """Return a copy with only the type's name and the traceback."""
+    return _named_like(error, "[withheld]").with_traceback(error.__traceback__)
+
+
+def _named_like(error: BaseException, message: str) -> BaseException:
+    kind = type(error)
+    copy: BaseException = type(kind.__name__, (Exception,), {"__module__": kind.__module__})(message)
+    return copy
 
 
 def install() -> None:

@@ -60,6 +60,13 @@ def test_a_refused_result_never_invites_the_model_to_repeat_an_effect(
     assert told in llm.turns[1].results[0]
 
 
+def test_the_log_gets_a_tools_traceback_without_its_unguarded_message(agent, llm, caplog):
+    llm.script(use("work"), "Done.")
+    runs.run(agent(guards=["redact_cards"], tools=[returning(ValueError(f"Declined: {CARD}"))]), "Go")
+    assert "ValueError: Declined: [card number]" in llm.turns[1].results[0]
+    assert ("raise value" in caplog.text, "ValueError" in caplog.text, CARD in caplog.text) == (True, True, False)
+
+
 def test_a_late_outcome_is_guarded(agent, llm):
     go_on = threading.Event()
 

@@ -39,7 +39,8 @@ _FileHook = Callable[[File], File] | None
 def call_tool(tool: Tool, arguments: Any, context: ToolContext, before_storing: _FileHook = None) -> JSONObject:
     """Call the tool, and return `{"result": ...}` or `{"error": {"code", "message"}}` with secrets masked.
 
-    Beside a result that holds sources, "sources" lists their markers.
+    Beside a result that holds sources, "sources" lists their markers. `before_storing` is given if the outcome is
+    going to be guarded. An error's message, which is part of that outcome, then stays out of the log.
     """
     redact, before = conf.secrets().redact, has_time_limit.set(True)
     try:
@@ -56,7 +57,8 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext, before_storing: 
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # Also SystemExit and CancelledError, which must not end the worker.
-        logger.error('The tool "%s" raised in run %s.', tool.name, context.run_id, exc_info=logs.masked(error, redact))
+        shown = logs.masked(logs.without_message(error) if before_storing else error, redact)
+        logger.error('The tool "%s" raised in run %s.', tool.name, context.run_id, exc_info=shown)
         return _error("tool_error", shorten(redact(clean(f"{type(error).__name__}: {error}")), 2000))
     finally:
         has_time_limit.reset(before)
