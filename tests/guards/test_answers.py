@@ -1,10 +1,16 @@
 import json
+import re
 
 import pytest
 from pydantic import BaseModel, field_validator
 
-from agents_app import Blocked, CodeAgent, TryAgain, guard, runs, tool
+from agents_app import Blocked, CodeAgent, ToolCallingAgent, TryAgain, guard, redact_cards, runs, tool
+from agents_app.core.guards.answers import AnswerCheck
+from agents_app.core.guards.checker import Checker
+from agents_app.core.llm.formats import messages, responses
+from agents_app.core.memory import ActionStep
 from agents_app.models import ModelCall, Webhook
+from tests.support import wire
 from tests.support.formats import every_format
 from tests.support.runs import fresh, open_approvals, outcomes
 from tests.support.wire import Say, use
@@ -96,6 +102,7 @@ def test_a_blocked_answer_fails_the_run_which_is_paid_for_and_can_be_resumed(age
     assert (run.input_tokens, run.output_tokens, ModelCall.objects.get().is_booked) == (100, 10, True)
     assert copies_of("lawsuit") == []
     assert runs.finish(runs.resume(run)).output == "Ask a person."
+    assert "Legal matters go to a person." in llm.turns[1].text
 
 
 @every_format
@@ -113,6 +120,21 @@ def test_a_remark_before_a_call_is_checked_and_signed_thinking_goes_back(agent, 
     assert (run.output, copies_of(CARD)) == ("Seen.", [])
     assert "I will look up [card number]." in llm.turns[1].text
     assert "Look first." in llm.turns[1].text
+
+
+@pytest.mark.parametrize(("format", "key"), [("messages", "content"), ("responses", "output")])
+def test_signed_thinking_survives_a_changed_remark_that_comes_in_pieces(format, key):
+    def body(text):
+        return getattr(wire, format)(Say(text, calls=[("look", {})], thinking="Look."), "model", stream=False)
+
+    first = body(f"{CARD} and ")
+    first[key].insert(2, body(CARD)[key][1])
+    reply = {"messages": messages, "responses": responses}[format].read(first)
+    step = ActionStep(text=reply.text, opaque=reply.opaque, stop="pause")
+    checker = Checker([redact_cards], None, str)
+    opaque = AnswerCheck(ToolCallingAgent, checker).reply(step, is_last_chance=False).opaque
+    assert (opaque[0], len(opaque), CARD in str(opaque)) == (reply.opaque[0], 4, False)
+    assert "[card number] and [card number]" in str(opaque[1])
 
 
 @pytest.mark.parametrize(
@@ -174,7 +196,10 @@ def test_the_output_is_exactly_what_the_guard_returned(agent, llm, new):
 @pytest.mark.parametrize(
     ("function", "said"),
     [
-        (lambda answer: int(answer), "failed with ValueError"),
+        (lambda answer: int(answer), "failed with ValueError on a value of type str"),
+        (lambda answer: re.search("A secret", answer), "an object of type Match"),
+        (lambda answer: Blocked("No."), "an object of type Blocked"),
+        (lambda answer: answer.strip, "an object of type builtin_function_or_method"),
         (lambda answer: None, "returned None"),
         (lambda answer: "x" not in answer, "returned True"),
     ],
@@ -207,6 +232,14 @@ def test_code_is_held_back_while_it_runs_and_its_answer_is_changed(coder, llm, p
         assert "withheld" in page
     runs.decide(*open_approvals(), "approve")
     assert (runs.finish(run).output, copies_of(CARD)) == ("paid with [card number]", [])
+
+
+@pytest.mark.parametrize("block", ["<code>\nx = look()\n</code>", "```python\nx = look()\n```"])
+def test_a_remark_beside_code_that_does_not_answer_is_checked(coder, llm, block):
+    llm.script(f"First look.\n{block}", f"It is {CARD}.\n{block}\nOr {CARD}.", "<code>\nfinal_answer(x)\n</code>")
+    run = runs.run(coder(guards=["redact_cards"], tools=[look]), "Help")
+    assert (run.output, record(run), copies_of(CARD)) == ("seen", [("redact_cards", "answer", "remark", "changed")], [])
+    assert "First look." in llm.turns[2].text
 
 
 def test_held_code_is_deleted_if_the_run_is_cancelled(coder, llm):

@@ -1,5 +1,7 @@
 """Rewrites a reply before it is stored, so that it holds no answer that the guards have not passed."""
 
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -7,7 +9,7 @@ from uuid import uuid4
 
 from ..agents import MultiStepAgent
 from ..errors import Failure, ToolError
-from ..jsonvalues import as_text, map_text, same
+from ..jsonvalues import JSONObject, as_text, same
 from ..llm.types import Decision
 from ..memory import WITHHELD, ActionStep, CallStatus, ReplyStep, ToolCall
 from ..reading import loose_json
@@ -18,6 +20,7 @@ from .checker import Checker, is_text
 from .guard import Blocked, TryAgain
 
 _WITHHELD_CODE = f"# {WITHHELD}"
+_BLOCK = re.compile(r"<code>.*</code>|```.*```", re.DOTALL)
 _REFUSED = "The block ended at its answer. What it did to variables is undone, and its calls stay made."
 
 
@@ -32,8 +35,10 @@ class AnswerCheck:
             return step
         if step.code:
             # Only running the code shows its answer, and the step is stored before that.
-            may_answer = FINAL_ANSWER in step.code or is_last_chance
-            return replace(_bare(step), code=_WITHHELD_CODE, held_code=step.code) if may_answer else step
+            if FINAL_ANSWER in step.code or is_last_chance:
+                return replace(_bare(step), code=_WITHHELD_CODE, held_code=step.code)
+            said = _BLOCK.sub("", step.text, count=1).strip()
+            return step if self._remark(said) == said else _with_code(step, step.code)
         if any(call.name == FINAL_ANSWER for call in step.tool_calls):
             return self._answer_call(step)
         if step.tool_calls or step.stop == "pause":
@@ -142,14 +147,22 @@ class AnswerCheck:
     def _with_remark_checked(self, step: ActionStep) -> ActionStep:
         if (text := self._remark(step.text)).strip() == step.text.strip():
             return step
-        # The provider's blocks hold the text too. Keep them if it can be replaced there, as it wants them back.
-        opaque = map_text(step.opaque, lambda each: text if each == step.text else each)
-        return replace(step, text=text, answer_start=0, opaque=None if _has_text(opaque, step.opaque) else opaque)
+        # Blocks that come as a list hold the text too. The provider wants the others back exactly as they were.
+        opaque = _with_text(step.opaque, iter([text])) if isinstance(step.opaque, list) else step.opaque
+        return replace(step, text=text, answer_start=0, opaque=opaque)
 
 
-def _has_text(replaced: Any, original: Any) -> bool:
-    """Whether the blocks still hold the original text, in pieces. Only blocks that come as a list hold text."""
-    return isinstance(original, list) and replaced == original
+def _with_text(blocks: list[JSONObject], texts: Iterator[str]) -> list[JSONObject]:
+    """Return a provider's blocks with other words in those that hold text. Any beyond `texts` are withheld."""
+
+    def rewritten(block: JSONObject) -> JSONObject:
+        if block.get("type") == "message":
+            return {**block, "content": _with_text(block.get("content") or [], texts)}
+        if block.get("type") in ("text", "output_text", "refusal"):
+            return {**block, "refusal" if "refusal" in block else "text": next(texts, WITHHELD)}
+        return block
+
+    return list(map(rewritten, blocks))
 
 
 def _bare(step: ActionStep) -> ActionStep:

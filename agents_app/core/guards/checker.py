@@ -1,6 +1,7 @@
 """Passes a value through guards, and notes what each of them did."""
 
 import logging
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -94,14 +95,20 @@ class Checker:
         try:
             more = {"context": self._context(place, subject)} if guard.takes_context else {}
             # A copy, or a change that is made in place would go unnoticed.
-            new = jsonable(synchronous(guard(deepcopy(value), **more), DEFAULT_TIMEOUT))
+            returned = synchronous(guard(deepcopy(value), **more), DEFAULT_TIMEOUT)
+            new = jsonable(returned)
         except (Blocked, TryAgain, KeyboardInterrupt):
             raise
         except BaseException as error:  # Also SystemExit, which must not end the worker.
             # Leave out the error's message, which often quotes the value.
             kind, frames = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
             logger.error('The guard "%s" raised %s.\n%s', guard.name, kind, self._redact(frames))
-            raise Blocked(f"The guard failed with {kind}. The traceback is in the log.") from None
+            given = type(value).__name__
+            raise Blocked(f"The guard failed with {kind} on a value of type {given}. See the log.") from None
+        # As JSON these would become their repr, and be used as the value.
+        if isinstance(returned, BaseException | re.Match) or callable(returned):
+            kind = type(returned).__name__
+            raise Blocked(f"The guard returned an object of type {kind}. It must return the value to use, or raise.")
         # A forgotten `return`, or a function that was written as a test.
         if (new is None or isinstance(new, bool)) and type(new) is not type(value):
             raise Blocked(f"The guard returned {new}. It must return the value to use.")

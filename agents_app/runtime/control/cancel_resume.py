@@ -7,6 +7,7 @@ from django.db.models import Q
 from ...core.backend import Backend
 from ...core.budget import Budget
 from ...core.errors import Conflict
+from ...core.guards.guard import Blocked, TryAgain
 from ...core.memory import CallStatus
 from ...definitions import model_selection, pinning
 from ...definitions.compile import agent_class, has_guards
@@ -89,6 +90,9 @@ def _resume_note(tree: Tree, note: str) -> str:
         )
     made = side_effects.describe(hidden, only_results_of=tree.root if has_guards(tree.root.version_id) else None)
     parts = [f"Before the run stopped, these calls were made: {made}." if hidden else ""]
+    # The history shows only that the answer was withheld, so the model would give it again.
+    if tree.root.error_code in (Blocked.code, TryAgain.code):
+        parts.append(tree.root.error_message)
     return " ".join(filter(None, [*parts, f"A person resumed the run, and says: {note}" if note.strip() else ""]))
 
 
