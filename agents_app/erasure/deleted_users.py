@@ -36,7 +36,7 @@ def _hold_runs(instance: Model, using: str, **_: Any) -> None:
     lock_rows(type(instance)._base_manager.filter(pk=instance.pk), for_deletion=True)
     # In someone else's trial, the tools act as that person.
     acting = roots.filter(Q(trial=None) | Q(trial__in=trials))
-    acting.filter(Q(finished_at=None) | Q(status=Run.Status.FAILED)).update(owner_was_deleted=True)
+    acting.update(owner_was_deleted=True)
     # Latest turn first, because the end of a turn wakes the next.
     setattr(instance, _UNFINISHED, list(acting.filter(finished_at=None).order_by("-turn").only("root")))
 

@@ -1,12 +1,13 @@
 import threading
 
 import pytest
-from django.contrib.auth.models import User
+from django.contrib.auth.models import AnonymousUser, User
 from django.db import connection
 from django.db.models.signals import pre_delete
 from django.utils import timezone
+from rest_framework.authtoken.models import Token
 
-from agents_app import Conflict, delegate_to, runs, signals, tool
+from agents_app import Conflict, InvalidRequest, delegate_to, runs, signals, tool
 from agents_app.models import LedgerLine, Run, ServedCall
 from agents_app.runtime.infra import background
 from agents_app.runtime.state import call_states
@@ -43,6 +44,7 @@ def test_staff_who_may_only_delete_users_can_delete_one_with_runs(llm, agent, pe
     runs.start("helper", "queued", user=alice)
     others = runs.start("helper", "other", user=person())
     ServedCall.objects.create(owner=alice, tool="echo", arguments={}, deadline=timezone.now())
+    Token.objects.create(user=alice)
     client.force_login(person("delete_user", "view_user", is_staff=True))
 
     assert client.post(f"/admin/auth/user/{alice.pk}/delete/", {"post": "yes"}).status_code == 302
@@ -81,6 +83,16 @@ def test_a_failed_run_is_not_resumed_as_nobody(llm, agent, person, admin_client)
     with pytest.raises(Conflict, match="user has been deleted"):
         runs.resume(run)
     assert runs.finish(runs.branch(run, 1, user=person())).status == "succeeded"
+
+
+def test_their_thread_does_not_pass_to_callers_without_a_user(llm, agent, person):
+    run = runs.run(agent(), "Go", user=(alice := person()), account="org:1")
+
+    alice.delete()
+
+    for nobody in (None, AnonymousUser()):
+        with pytest.raises(InvalidRequest, match="not yours"):
+            runs.start("helper", "What did I say?", thread=run.thread, user=nobody)
 
 
 def test_someone_elses_trial_of_their_runs_goes_on(llm, agent, person):

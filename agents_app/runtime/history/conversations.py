@@ -25,9 +25,11 @@ def last_turn(thread: Any, owner: Any) -> Run | None:
         return None
     if not re.fullmatch(THREAD_ID, thread := str(thread)):
         raise InvalidRequest("A thread's id is 1 to 64 letters, digits or _ . : - characters.")
-    needed = ("turn", "agent", "owner", "account", "as_member", "about_type", "about_id", "context")
+    whose = ("owner", "owner_was_deleted", "account", "as_member")
+    needed = ("turn", "agent", *whose, "about_type", "about_id", "context")
     last = Run.objects.filter(thread=thread).order_by("turn").only(*needed).last()
-    if last and last.owner_id != getattr(owner, "pk", None):
+    # A deleted user's thread has no owner either, but must not pass to whoever starts a run without a user.
+    if last and (last.owner_was_deleted or last.owner_id != getattr(owner, "pk", None)):
         raise InvalidRequest(f'The thread "{thread}" is not yours.', code="unknown_thread")
     return last
 
