@@ -8,14 +8,15 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import connection, connections, transaction
 
-from agents_app import Conflict, Media, runs, tool
+from agents_app import Conflict, Media, accounts, runs, tool
 from agents_app.api import events
-from agents_app.models import LedgerLine, Run
+from agents_app.models import LedgerLine, Reservation, Run
 from agents_app.runtime.control import erase, start, wait
-from agents_app.runtime.engine import loop
+from agents_app.runtime.engine import loop, model_request
 from agents_app.runtime.infra import background, live
 from agents_app.runtime.infra.live import remote
 from agents_app.runtime.state import leases
+from agents_app.runtime.state.account_limits import reservations, standing
 from agents_app.runtime.updates.reader import Reader
 from agents_app.trials import running, setup
 from tests.erasure.conftest import MARKER, totals
@@ -39,6 +40,23 @@ def test_a_reply_that_comes_afterwards_is_booked_and_not_stored(llm, agent, pers
     assert (complaints(), places(), live.channel().written([run.pk])) == ([], set(), [])
     assert (totals()["all_requests"], totals()["all_input_tokens"]) == (1, 100)
     assert set(LedgerLine.objects.values_list("owner", "account")) == {(None, "org:1")}
+
+
+@pytest.mark.parametrize("is_swept_first", [False, True])
+def test_a_request_that_was_never_sent_costs_the_limit_nothing(llm, agent, woken, monkeypatch, is_swept_first):
+    def erased_while_awaiting_its_turn(request):
+        runs.erase(account="org:1")
+        if is_swept_first:
+            reservations.keep_up()
+        raise leases.LeaseLost
+
+    accounts.set_limit("org:1", max_tokens=10**6)
+    monkeypatch.setattr(model_request.ModelRequest, "perform", erased_while_awaiting_its_turn)
+
+    loop.advance(runs.start(agent(), "Go", account="org:1").pk)
+
+    reservations.keep_up()
+    assert (Run.objects.count(), Reservation.objects.count(), standing.of_account("org:1")[0].spent.tokens) == (0, 0, 0)
 
 
 @pytest.mark.parametrize("is_noticed", [False, True])

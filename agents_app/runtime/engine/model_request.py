@@ -149,13 +149,14 @@ class ModelRequest(Operation):
         try:
             self._salvage_in_tree(has_ended=has_ended)
         except Run.DoesNotExist:
-            if has_ended:
-                self._book_erased()
+            self._salvage_erased(has_ended=has_ended)
 
-    def _book_erased(self) -> None:
+    def _salvage_erased(self, *, has_ended: bool) -> None:
         self._note_usage()
         with short_transaction():
-            ledger.book_erased_request(self.claimed.run, self.attempt)
+            if has_ended:
+                ledger.book_erased_request(self.claimed.run, self.attempt)
+            # Also if it was never sent. The sweep charges a reservation whose run is gone, and this takes that back.
             if self.reservation:
                 reservations.settle(self.reservation.account, self.reservation, self._unreported())
 
