@@ -8,7 +8,19 @@ from django.contrib import messages
 from django.db.models import Q, QuerySet
 
 from ..core.memory import CallStatus
-from ..models import Approval, Callback, Delivery, LedgerLine, Revision, Run, ServedCall, Submission, ToolCall, Trial
+from ..models import (
+    Approval,
+    Callback,
+    Delivery,
+    LedgerLine,
+    Observation,
+    Revision,
+    Run,
+    ServedCall,
+    Submission,
+    ToolCall,
+    Trial,
+)
 from ..runtime.infra.db import lock_rows, writing
 from ..runtime.state import approvals
 
@@ -71,13 +83,18 @@ def forget_answers_to_forms() -> None:
 
 
 def _forget_reasons_for_denial(denied: QuerySet[ToolCall]) -> None:
-    """The model was told the note, as the call's error. Branches and trials have copied that."""
+    """The model was told the note, as the call's error or in a block's output. Branches and trials have copied that."""
     calls = list(denied.values_list("pk", "finished_at", "error_message"))
     if not (noted := {(at, message) for _, at, message in calls if message != approvals.DENIED}):
         return
     alike = ToolCall.objects.filter(status=CallStatus.DENIED, finished_at__in=[at for at, _ in noted])
-    copies = [pk for pk, *told in alike.values_list("pk", "finished_at", "error_message") if tuple(told) in noted]
-    ToolCall.objects.filter(Q(pk__in=copies) | Q(replay_of__in=copies)).update(error_message=approvals.DENIED)
+    copies = [pk for pk, *end in alike.values_list("pk", "finished_at", "error_message") if tuple(end) in noted]
+    told = ToolCall.objects.filter(Q(pk__in=copies) | Q(replay_of__in=copies))
+    for step_id, message in told.filter(step__observation__isnull=False).values_list("step", "error_message"):
+        output = Observation.objects.filter(step=step_id)
+        for text in output.values_list("text", flat=True):
+            output.update(text=text.replace(message, approvals.DENIED))
+    told.update(error_message=approvals.DENIED)
 
 
 def _forget_applier(trial: QuerySet[Trial], name: str) -> None:

@@ -357,6 +357,21 @@ def test_a_user_leaves_other_peoples_runs_trials_and_definitions(llm, agent, loa
         assert admin_client.get(page).status_code == 200, page
 
 
+def test_a_note_on_a_denial_leaves_the_output_of_a_block(llm, person, places):
+    pay = tool(lambda: 1, name="pay", requires_approval=True)
+    type("Coder", (CodeAgent,), {"name": "coder", "provider": "openai", "model": "coder", "tools": [pay]})
+    llm.script("```python\nprint('Paying')\npay()\n```", "```python\nfinal_answer('Not paid.')\n```")
+    run = runs.run("coder", "Go", user=person())
+    runs.decide(open_approvals()[0], "deny", user=(boss := person()), note=f'It\'s "odd".\n{MARKER}')
+    runs.finish(runs.branch(runs.finish(run), 2))
+    assert "observation.text" in places()
+
+    runs.erase(user=boss)
+
+    output = runs.memory(run).steps[1].observation
+    assert (places(), "Paying" in output, "A person denied this call." in output) == (set(), True, True)
+
+
 def test_requests_that_an_older_worker_did_not_book_are_booked_first(llm, agent):
     agent()
     runs.run("helper", "Go", thread="one")
