@@ -47,7 +47,8 @@ def select(*, user: Any = None, account: Any = None, thread: Any = None) -> Sele
     if user is not None:
         if not isinstance(user, get_user_model()) or user.pk is None or user._state.adding:
             raise InvalidRequest(
-                f"Only a saved user can be erased, not {shorten(repr(user), 60)}. Erase a user before you delete them."
+                f"Only a saved user can be erased, not {shorten(repr(user), 60)}. Give the user itself, not a name or "
+                "an id, and do so before you delete it."
             )
         # The tools of a trial's runs act as whoever started the trial, so their results are that user's too.
         tried = Q(trial__in=Trial.objects.filter(owner=user.pk))
@@ -55,8 +56,7 @@ def select(*, user: Any = None, account: Any = None, thread: Any = None) -> Sele
     if account is not None:
         if not (key := account_keys.read(account)):
             raise InvalidRequest('The account to erase is empty. Give its key, such as "org:7".')
-        # The first condition lets SQLite use the partial index.
-        of_account = Q(account__gt="", account=key)
+        of_account = account_keys.matching(key)
         return Selection(roots=of_account, served_calls=of_account)
     if not (isinstance(thread, str | UUID) or type(thread) is int) or not re.fullmatch(
         conversations.THREAD_ID, str(thread)
