@@ -95,7 +95,7 @@ def desk(llm, agent):
     @guard(on="answer")
     def no_drafts(answer):
         if answer.startswith("Draft"):
-            raise TryAgain(f"Not {answer}")
+            raise TryAgain(f"Say more on {word[-1]}.")
         return answer
 
     child = agent("child", on_finish=on_finish, guards=[no_drafts])
