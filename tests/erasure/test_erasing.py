@@ -202,7 +202,6 @@ def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person,
         {"thread": "\0"},
         {"account": "org:1", "thread": "one"},
     ],
-    ids=str,
 )
 def test_a_selector_that_names_nobody_is_refused(db, selector):
     with pytest.raises(InvalidRequest):
