@@ -263,7 +263,7 @@ def test_the_migration_books_what_the_runtime_would_have(llm, agent, person, adm
         for name in ("seconds", "slowest") if isinstance(row, tuple) else ():
             row[2][name] = pytest.approx(row[2][name], abs=0.01)
     LedgerLine.objects.all().delete()
-    for name in ("0011_ledger", "0013_ledger_accounts"):
+    for name in ("0011_ledger", "0012_accounts"):
         import_module(f"agents_app.migrations.{name}").fill(apps, connection.schema_editor())
     assert report() == booked
     assert booked[0] == [("authentication", 1)]
