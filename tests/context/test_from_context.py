@@ -35,7 +35,11 @@ parameters = [
 ]
 """
 OURS, ORG = [{"subject": "Ours"}], {"name": "org", "type": "integer", "from_context": "org"}
-SEVEN = ToolContext(values={"org": 7})
+
+
+def seven():
+    """A new context for each call, because its deadline counts from when it is made."""
+    return ToolContext(values={"org": 7})
 
 
 @pytest.fixture
@@ -117,7 +121,7 @@ def test_it_goes_anywhere_in_a_request(service):  # noqa: F811
     places = [{**ORG, "name": place, "in": place} for place in ("query", "header", "body")]
     send, seen = service(method="POST", path="/orgs/{org}", parameters=[ORG, *places, {"name": "text"}])
     assert list(send.tool.input_schema["properties"]) == ["text"]
-    send(text="Hi", context=SEVEN)
+    send(text="Hi", context=seven())
     [request] = seen
     assert (request.path, request.headers["header"]) == ("/v1/orgs/7?query=7", "7")
     assert request.body == {"text": "Hi", "body": 7}
@@ -129,7 +133,7 @@ def test_another_argument_cannot_pose_as_it_and_a_filter_cannot_vanish(service):
     send, seen = service(method="POST", parameters=[ORG, teams, *others])
     for name in ("body", "where"):
         with pytest.raises(ToolError, match=f'Invalid argument "{name}": "org"'):
-            send(**{name: {"org": 9}}, context=SEVEN)
+            send(**{name: {"org": 9}}, context=seven())
     with pytest.raises(ToolError, match='no value for "teams"'):
         send(context=ToolContext(values={"org": 7, "teams": []}))
     assert seen == []
@@ -137,7 +141,7 @@ def test_another_argument_cannot_pose_as_it_and_a_filter_cannot_vanish(service):
 
 def test_a_script_gets_it(declare):  # noqa: F811
     script = declare({"backend": {"base_url": "http://127.0.0.1:9"}}, python="return args", parameters=[ORG])
-    assert script(context=SEVEN) == {"org": 7}
+    assert script(context=seven()) == {"org": 7}
 
 
 def test_it_filters_a_models_rows(declare, order, person):  # noqa: F811

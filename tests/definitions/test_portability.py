@@ -77,7 +77,7 @@ def fill_every_column():
         **{"name": "top", "description": "D", "kind": "code", "instructions": 'a\r\n"""b\\', **SERVED},
         **{"serve_mcp": True, "is_restricted": True, "input_schema": OBJECT, "output_schema": {}, "max_steps": 3},
         **{"max_corrections": 0, "max_repeats": 4, "planning_interval": 2, "priority": "bulk"},
-        **{"budget": {"max_cost": "0.5"}, "delegation_budget": {"max_calls": 0}},
+        **{"budget": {"max_cost": "0.5"}, "delegation_budget": {"max_calls": 0}, "guards": ["redact_cards"]},
     )
     top.tools.set(tools)
     top.groups.add(Group.objects.create(name="night\nshift"))
