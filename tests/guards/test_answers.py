@@ -242,6 +242,20 @@ def test_a_remark_beside_code_that_does_not_answer_is_checked(coder, llm, block)
     assert "First look." in llm.turns[2].text
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"```python\nx = look()\n```\nIt is {CARD}:\n```text\nseen\n```",
+        f'```json\n{{"card": "{CARD}"}}\n```\n<code>\nx = look()\n</code>',
+        f"I use <code></code> for {CARD}.\n<code>\n  x = look()\n  x\n</code>",
+    ],
+    ids=["between fences", "in a fence", "after a tag"],
+)
+def test_a_remark_that_only_looks_like_part_of_the_code_is_checked(coder, llm, reply):
+    llm.script(reply, "<code>\nfinal_answer(x)\n</code>")
+    assert (runs.run(coder(guards=["redact_cards"], tools=[look]), "Help").output, copies_of(CARD)) == ("seen", [])
+
+
 def test_held_code_is_deleted_if_the_run_is_cancelled(coder, llm):
     llm.script(f'<code>\npay()\nfinal_answer("{CARD}")\n</code>')
     runs.cancel(runs.run(coder(guards=["redact_cards"], tools=[pay]), "Pay"))

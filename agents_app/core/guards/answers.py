@@ -20,7 +20,7 @@ from .checker import Checker, is_text
 from .guard import Blocked, TryAgain
 
 _WITHHELD_CODE = f"# {WITHHELD}"
-_BLOCK = re.compile(r"<code>.*</code>|```.*```", re.DOTALL)
+_EMPTY_BLOCK = re.compile(r"<code>\s*</code>|```(?:py|python3?)?\s*```")
 _REFUSED = "The block ended at its answer. What it did to variables is undone, and its calls stay made."
 
 
@@ -37,7 +37,8 @@ class AnswerCheck:
             # Only running the code shows its answer, and the step is stored before that.
             if FINAL_ANSWER in step.code or is_last_chance:
                 return replace(_bare(step), code=_WITHHELD_CODE, held_code=step.code)
-            said = _BLOCK.sub("", step.text, count=1).strip()
+            # If the code was indented, it is not found here, and is checked as part of the remark.
+            said = _EMPTY_BLOCK.sub("", step.text.replace(step.code, "", 1)).strip()
             return step if self._remark(said) == said else _with_code(step, step.code)
         if any(call.name == FINAL_ANSWER for call in step.tool_calls):
             return self._answer_call(step)
