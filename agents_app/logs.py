@@ -10,6 +10,8 @@ from types import TracebackType
 from typing import Any
 
 _current_run: ContextVar[str] = ContextVar("current_run", default="-")
+withholds_messages: ContextVar[bool] = ContextVar("withholds_messages", default=False)
+"""True in a tool call whose outcome is going to be guarded, since an error's message is part of that outcome."""
 
 
 @contextmanager
@@ -27,6 +29,8 @@ def masked(error: BaseException, redact: Callable[[str], str]) -> BaseException:
     If it or one of its causes shows a secret, return a masked copy. The copy keeps the type's name and the traceback,
     by which error trackers group.
     """
+    if withholds_messages.get():
+        error = _named_like(error, "[withheld]").with_traceback(error.__traceback__)
     whole = "".join(traceback.format_exception(error))
     if redact(whole) == whole:
         return error
@@ -39,11 +43,6 @@ def masked(error: BaseException, redact: Callable[[str], str]) -> BaseException:
         if redact(source := linecache.getline(frame.f_code.co_filename, line)) == source:
             frames = TracebackType(frames, frame, -1, line)
     return copy.with_traceback(frames)
-
-
-def without_message(error: BaseException) -> BaseException:
-    """Return a copy with only the type's name and the traceback."""
-    return _named_like(error, "[withheld]").with_traceback(error.__traceback__)
 
 
 def _named_like(error: BaseException, message: str) -> BaseException:

@@ -2,7 +2,19 @@ import threading
 
 import pytest
 
-from agents_app import Blocked, CodeAgent, Media, OutcomeUnknown, ToolError, TryAgain, delegate_to, guard, runs, tool
+from agents_app import (
+    Blocked,
+    CodeAgent,
+    Media,
+    OutcomeUnknown,
+    ToolError,
+    TryAgain,
+    delegate_to,
+    guard,
+    runs,
+    synthesize_from_config,
+    tool,
+)
 from agents_app.models import Run
 from agents_app.runtime.engine import loop
 from tests.support.runs import calls, fresh, open_approvals, outcomes, work_off
@@ -65,6 +77,23 @@ def test_the_log_gets_a_tools_traceback_without_its_unguarded_message(agent, llm
     runs.run(agent(guards=["redact_cards"], tools=[returning(ValueError(f"Declined: {CARD}"))]), "Go")
     assert "ValueError: Declined: [card number]" in llm.turns[1].results[0]
     assert ("raise value" in caplog.text, "ValueError" in caplog.text, CARD in caplog.text) == (True, True, False)
+
+
+def test_nor_does_it_get_the_message_of_a_connector_or_of_a_result_that_cannot_be_read(agent, llm, caplog):
+    class Declining(dict):
+        def items(self):
+            raise ValueError(f"Declined: {CARD}")
+
+    class Connector:
+        def execute(self, sql, params):
+            return Declining().items()
+
+    query = synthesize_from_config({"tools": [{"name": "query", "sql": "SELECT 1"}]}, sql=Connector())["query"]
+    llm.script(use("query"), use("work"), "Done.")
+    runs.run(agent(guards=["redact_cards"], tools=[query, returning(Declining(a=1))]), "Go")
+    assert ["Declined: [card number]" in turn.results[-1] for turn in llm.turns[1:]] == [True, True]
+    assert ["ValueError" in each for each in caplog.text.split("ERROR ")[1:]] == [True, True]
+    assert CARD not in caplog.text
 
 
 def test_a_late_outcome_is_guarded(agent, llm):

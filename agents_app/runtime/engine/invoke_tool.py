@@ -43,6 +43,7 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext, before_storing: 
     going to be guarded. An error's message, which is part of that outcome, then stays out of the log.
     """
     redact, before = conf.secrets().redact, has_time_limit.set(True)
+    withheld = logs.withholds_messages.set(before_storing is not None)
     try:
         with calling_with(context):
             value = _with_references(_read(tool.run(arguments, context)), context, before_storing)
@@ -57,10 +58,10 @@ def call_tool(tool: Tool, arguments: Any, context: ToolContext, before_storing: 
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # Also SystemExit and CancelledError, which must not end the worker.
-        shown = logs.masked(logs.without_message(error) if before_storing else error, redact)
-        logger.error('The tool "%s" raised in run %s.', tool.name, context.run_id, exc_info=shown)
+        logger.error('The tool "%s" raised in run %s.', tool.name, context.run_id, exc_info=logs.masked(error, redact))
         return _error("tool_error", shorten(redact(clean(f"{type(error).__name__}: {error}")), 2000))
     finally:
+        logs.withholds_messages.reset(withheld)
         has_time_limit.reset(before)
 
 
@@ -142,9 +143,10 @@ def _read(value: Any) -> Any:
     return items
 
 
-def _reported(tool: Tool, problem: str, context: ToolContext) -> str:
+def _reported(tool: Tool, problem: str, context: ToolContext, logged: str = "") -> str:
     """Log a result that cannot be used, for the tool's author. Return what to tell the model."""
-    logger.error('The result of the tool "%s" cannot be stored in run %s. %s', tool.name, context.run_id, problem)
+    logged = logged or problem
+    logger.error('The result of the tool "%s" cannot be stored in run %s. %s', tool.name, context.run_id, logged)
     advice = "Do not call it again." if tool.read_only else "What it did stays done, so do not call it again."
     return f"{problem} Only the tool's author can fix this. {advice}"
 
@@ -158,7 +160,8 @@ def _storable(tool: Tool, value: Any, context: ToolContext) -> Any:
         # Report success. The tool has done its work, and an error would make the model call it again.
         problem = str(error) if isinstance(error, UnusableResult) else f"{type(error).__name__}: {error}."
         problem = shorten(conf.secrets().redact(clean(problem)), 2000)
-        return f"{NOT_STORED} {_reported(tool, problem, context)}"
+        is_withheld = logs.withholds_messages.get() and not isinstance(error, UnusableResult)
+        return f"{NOT_STORED} {_reported(tool, problem, context, type(error).__name__ if is_withheld else '')}"
     if len(text := as_text(result)) > MAX_RESULT_CHARACTERS:
         note = f"Cut: these are only the first {MAX_RESULT_CHARACTERS} characters."
         return {"truncated": True, "note": note, "text": text[:MAX_RESULT_CHARACTERS]}
