@@ -58,6 +58,7 @@ TYPED = {
         "(415) 5552671",
         "07911123456",
         "0612345678",
+        "00447911123456",
     ],
 }
 ALL = [redact_cards, redact_ibans, redact_emails, redact_phones]
@@ -88,6 +89,7 @@ def test_numbers_beside_one_another_are_told_apart():
         "0.4111111111111111, 1,234,567.89, 1767027415000, 192.168.100.200, 02134-1234, v1.2.3, ISBN 0-306-40615-2",
         "At +40.712776 -74.005974 or +48.8583701, +2.2944813 with +4915123456.78 for 06/2026-08/2026",
         "I called about 2125551234, iPhone order 2125551234, call id 4155552671, invoice 0123-456789",
+        "Invoice 00447911123456, 0012125551234, 00442079460958, 00447911123457, 00447911123456-1, 00000012345678",
         "pkg@1.2.3-beta.rc, 10 items @ 3.50.Thanks",
         "DE89 3704 0044 0532 0130 01, logo@2x.png, react@18.2.0, @ann, meet @ noon. Thanks",
     ],
@@ -111,8 +113,9 @@ def test_nested_values_keys_and_numbers_are_covered():
 
 
 @pytest.mark.parametrize("words", ["My number is ", "Tél. ", "Telefonnummer: ", "Handy "])
-def test_a_word_announces_a_phone_number(words):
-    assert redact_phones(f"{words}4155552671") == f"{words}[phone number]"
+@pytest.mark.parametrize("number", ["4155552671", "415-5552671", "0034912345678"])
+def test_a_word_announces_a_phone_number(words, number):
+    assert redact_phones(f"{words}{number}") == f"{words}[phone number]"
 
 
 def test_a_key_announces_a_phone_number():

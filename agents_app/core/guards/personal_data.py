@@ -61,6 +61,8 @@ _INTERNATIONAL = re.compile(
 # Signed coordinates and amounts. With more decimals it is the "+49.30901820" that domain registries write.
 _DECIMAL = re.compile(r"\+(?:[0-9]{1,3}\.[0-9]{4,7}|[0-9]{4,12}\.[0-9]{2})(?![.-]?[0-9])")
 _NATIONAL = re.compile(rf"(?<![0-9a-z#+$])(?<![0-9a-z)][./-])\(?({_GROUPS})", re.I)
+# 00 and a country code without a gap, which is also how barcodes and padded ids begin.
+_JOINED = re.compile(r"(?<![0-9a-z#+$])(?<![0-9a-z)][./-])00([1-9][0-9]{8,13})(?![a-z]|[./-]?[0-9])", re.I)
 _NORTH_AMERICAN = re.compile(
     r"(?<![0-9a-z#+])(?<![0-9a-z][.-])(?:1[ .-]?)?(?:\([2-9][0-9]{2}\)[ .-]?|[2-9][0-9]{2}(?:[ .-]| - ))"
     r"(?:[0-9]{3}(?:[ .-]| - )|(?:(?<=\))|(?<=\) ))[0-9]{3})[0-9]{4}(?![.-]?[0-9])",
@@ -110,6 +112,7 @@ def phones(text: str, regions: Iterable[str]) -> list[Span]:
     found = list(_accepted(_INTERNATIONAL, undated, _international))
     found += _accepted(_INTERNATIONAL, _without(plain, found), partial(_international, only_valid=True))
     plain = undated
+    found += _accepted(_JOINED, _without(plain, found), lambda match: _joined(match, plans))
     if any(plan.country_code == 1 for plan in plans):
         found += [match.span() for match in _NORTH_AMERICAN.finditer(plain)]
     plain = _without(plain, found)
@@ -218,8 +221,24 @@ def _international(match: re.Match[str], *, only_valid: bool = False) -> int:
     return possible
 
 
+def _before(match: re.Match[str]) -> str:
+    return match.string[max(match.start() - 40, 0) : match.start()]
+
+
+def _joined(match: re.Match[str], plans: list[Any]) -> int:
+    """Without a word such as "phone" before it, it must be a mobile's in one of the regions, and not a barcode."""
+    from stdnum import ean
+
+    if _CODE_WORD.search(_before(match)):
+        return 0
+    own = [plan for plan in plans if match[1].startswith(str(plan.country_code))]
+    is_mobile = any(_is_mobile(plan, match[1].removeprefix(str(plan.country_code))) for plan in own)
+    is_plausible = _PHONE_WORD.search(_before(match)) or (is_mobile and not ean.is_valid(match[0]))
+    return _international(match) if is_plausible else 0
+
+
 def _national(match: re.Match[str], plans: list[Any]) -> int:
-    before = match.string[max(match.start() - 40, 0) : match.start()]
+    before = _before(match)
     if _CODE_WORD.search(before):
         return 0
     is_announced = bool(_PHONE_WORD.search(before))
