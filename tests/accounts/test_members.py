@@ -120,3 +120,22 @@ def test_a_failing_hook_starts_and_shows_nothing_and_says_why(helper, person, cl
     for response in (*map(client.get, pages), client.post("/runs/", {"agent": "helper", "task": "Hi"})):
         assert (response.status_code, told in response.text) == (500, True)
     assert Run.objects.count() == 1
+
+
+def test_a_hook_that_fails_for_the_sites_staff_stops_only_what_needs_their_account(
+    helper, admin_user, admin_client, person, settings, caplog
+):
+    admin_user.last_name = "acme"
+    former, theirs = (runs.run(helper, "Hi", user=user) for user in (admin_user, person(last_name="acme")))
+    settings.AGENTS = {**settings.AGENTS, "ACCOUNT_HOOK": lambda user: f"org:{user.profile.org_id}"}
+    named = runs.run(helper, "Hi", user=admin_user, account="acme")
+    pages = ["/runs/", "/runs/inbox/", "/admin/agents_app/run/", "/admin/agents_app/usage/"]
+    for path in (*pages, *(run.get_absolute_url() for run in (former, theirs, named))):
+        assert admin_client.get(path).status_code == 200, path
+    assert admin_client.post(f"/runs/{theirs.pk}/steps/1/branch/").status_code == 302
+    replies = [admin_client.post(f"/runs/{run.pk}/reply/", {"task": "More"}) for run in (named, former)]
+    assert [reply.status_code for reply in replies] == [302, 403]
+    assert "ACCOUNT_HOOK" not in caplog.text
+
+    refused = admin_client.post("/runs/", {"agent": "helper", "task": "Hi"})
+    assert (refused.status_code, "raised AttributeError" in refused.text) == (500, True)

@@ -35,7 +35,7 @@ def matching(account: str) -> Q:
 
 
 def is_member(user: Any, account: str) -> bool:
-    return bool(account) and of_user(user) == account
+    return bool(account) and of_user(user, spare_staff=True) == account
 
 
 def has_left(user: Any, run: Run) -> bool:
@@ -48,7 +48,7 @@ def has_left(user: Any, run: Run) -> bool:
 
 def left_by(user: Any) -> Q:
     """Match the runs for which `has_left` is true."""
-    return Q(as_member=True, owner=user.pk) & ~Q(account=of_user(user))
+    return Q(as_member=True, owner=user.pk) & ~Q(account=of_user(user, spare_staff=True))
 
 
 def require_not_left(user: Any, run: Run) -> None:
@@ -56,8 +56,11 @@ def require_not_left(user: Any, run: Run) -> None:
         raise Forbidden("You are no longer in this run's account, so you can only read or cancel it. Start a new run.")
 
 
-def of_user(user: Any) -> str:
-    """Return the account that `ACCOUNT_HOOK` gives this user."""
+def of_user(user: Any, *, spare_staff: bool = False) -> str:
+    """Return the account that `ACCOUNT_HOOK` gives this user.
+
+    A hook often fails for the site's own staff, who have no tenant. With `spare_staff`, they then have no account.
+    """
     setting = conf.config().account_hook
     try:
         hook = conf.hook(setting)
@@ -66,6 +69,8 @@ def of_user(user: Any) -> str:
     except Exception as error:
         if is_outage(error):
             raise
+        if spare_staff and user and user.has_perm("agents_app.view_run"):
+            return ""
         logger.error("%s failed.", _HOOK, exc_info=logs.masked(error, conf.secrets().redact))
         problem = "returned no valid key" if isinstance(error, InvalidRequest) else f"raised {type(error).__name__}"
         raise HookFailed(
