@@ -39,6 +39,12 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        # A live worker locks a run before anything else, so this must too, or they deadlock on PostgreSQL.
+        migrations.AddField(
+            model_name="run",
+            name="about_id",
+            field=models.CharField(blank=True, db_default="", default="", max_length=255),
+        ),
         migrations.CreateModel(
             name="AccountLimit",
             fields=[
@@ -200,11 +206,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="ledgerline", name="estimated_tokens", field=models.BigIntegerField(db_default=0, default=0)
-        ),
-        migrations.AddField(
-            model_name="run",
-            name="about_id",
-            field=models.CharField(blank=True, db_default="", default="", max_length=255),
         ),
         migrations.AddField(
             model_name="run",
