@@ -2,13 +2,16 @@ import base64
 from datetime import timedelta
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 from standardwebhooks import Webhook as Verifier
 
 from agents_app import accounts, runs, webhooks
 from agents_app.models import AccountLimit, Delivery, Webhook
 from agents_app.runtime.control import prune
+from agents_app.runtime.infra import background
+from agents_app.runtime.state.account_limits import reservations, standing
+from tests.support.loopback import until
 from tests.support.runs import work_off
 
 SECRET = f"whsec_{base64.b64encode(b'k' * 32).decode()}"
@@ -57,6 +60,28 @@ def test_a_limit_below_the_spend_alerts_when_it_is_committed(helper, alerts):
     assert alerts == [("month", 80), ("month", 100)]
 
 
+@pytest.mark.parametrize("rolls_back", [False, True])
+def test_a_host_can_set_a_limit_and_cancel_while_an_alert_is_due(helper, alerts, in_flight, caplog, rolls_back):
+    if connection.vendor != "postgresql":
+        pytest.skip("SQLite has one writer at a time.")
+
+    def is_worker_waiting():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT 1 FROM pg_locks WHERE NOT granted")
+            return cursor.fetchone()
+
+    accounts.set_limit("org", max_cost=1)
+    reply = in_flight(run := runs.start(helper, "Go", account="org"))
+    with transaction.atomic():
+        accounts.set_limit("org", max_cost=0)
+        replying = background.spawn("reply", reply)
+        until(is_worker_waiting)
+        runs.cancel(run)
+        transaction.set_rollback(rolls_back)
+    replying.join()
+    assert (alerts, "deadlock" in caplog.text) == ([("month", 80), ("month", 100)], False)
+
+
 @pytest.fixture
 def receiver(loopback, monkeypatch, transactional_db):
     server = loopback(lambda seen: {})
@@ -84,3 +109,14 @@ def test_only_a_webhook_that_asks_gets_alerts_and_they_outlast_the_run(helper, r
     assert client.get(url).status_code == 302
     list(prune.prune(timezone.now()))
     assert not Delivery.objects.exists()
+
+
+def test_a_failure_to_call_the_line_is_only_logged(helper, monkeypatch, caplog):
+    def fail(account):
+        raise RuntimeError("The line is stuck.")
+
+    accounts.set_limit("org", max_cost=1)
+    monkeypatch.setattr(reservations, "call_line", fail)
+    with transaction.atomic():
+        reservations.settle("org", None, standing.Amount())
+    assert "The line is stuck." in caplog.text

@@ -130,7 +130,7 @@ def _delete(batch: list[UUID], before_delete: BeforeDelete) -> dict[str, int]:
         trials.filter(status=Trial.Status.RUNNING).update(due_at=Now())
         # An error in starting a case can quote its inputs.
         trials.filter(status=Trial.Status.FAILED).update(problem="The reason was erased with one of the cases.")
-        transaction.on_commit(partial(_leave_live_channel, roots, members), robust=True)
+        transaction.on_commit(lambda: _leave_live_channel(roots, members), robust=True)
     return counts
 
 

@@ -1,12 +1,10 @@
 """The signal and the webhook that say, once in a period, that a limit is nearly or wholly spent."""
 
-from functools import partial
-
 from django.db import transaction
 
 from .... import signals
 from ....models import AccountLimit
-from ...infra.db import short_transaction
+from ...infra.db import lock_rows, short_transaction
 from .. import outbox
 from . import standing
 from .locking import lock
@@ -36,12 +34,29 @@ def send_due(standings: list[Standing]) -> None:
         sent = latest["percent"] if latest else 0
         if latest and latest["amounts"] != amounts:
             sent = min(sent, reached)  # A raised limit can be reached again.
+        now = {"since": since, "percent": max(sent, reached), "amounts": amounts}
+        if now == latest or not (latest or reached):
+            continue
+        row = AccountLimit.objects.filter(pk=limit.pk)
+        # A host that has changed the limit holds its row, and may go on to wait for a lock that the caller holds.
+        if not row.select_for_update(skip_locked=True).exists():
+            _after_host(limit)
+            continue
+        row.update(alerted=now)
         for percent in PERCENTAGES:
             if sent < percent <= reached:
                 _send(each, percent)
-        now = {"since": since, "percent": max(sent, reached), "amounts": amounts}
-        if now != latest and (latest or reached):
-            AccountLimit.objects.filter(pk=limit.pk).update(alerted=now)
+
+
+def _after_host(limit: AccountLimit) -> None:
+    """Once the caller's locks are gone, wait for the row and look again. A host that rolls back sends nothing."""
+
+    def wait() -> None:
+        with short_transaction():
+            lock_rows(AccountLimit.objects.filter(pk=limit.pk))
+        after_change(limit.account)
+
+    transaction.on_commit(wait, robust=True)
 
 
 def _send(found: Standing, percent: int) -> None:
@@ -57,4 +72,4 @@ def _send(found: Standing, percent: int) -> None:
         "tokens": found.spent.tokens,
     }
     outbox.add_limit_alert(details)
-    transaction.on_commit(partial(signals.limit_alert.send_robust, sender=AccountLimit, **details), robust=True)
+    transaction.on_commit(lambda: signals.limit_alert.send_robust(sender=AccountLimit, **details), robust=True)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
-from functools import partial
 from uuid import UUID
 
 from django.db import transaction
@@ -78,7 +77,7 @@ def settle(account: str, reservation: Reservation | None, unreported: Amount) ->
         unreported += -prompt_of(reservation)  # The sweep or `settle_early` charged this.
     _charge(account, reservation, unreported)
     alerts.send_due(standing.of_account(account))
-    transaction.on_commit(partial(call_line, account), robust=True)
+    transaction.on_commit(lambda: call_line(account), robust=True)
 
 
 def settle_early(reservation: Reservation, used: Amount) -> None:
