@@ -14,11 +14,12 @@ from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
 from .ledger import LedgerLine
 from .limits import AccountLimit, Reservation
 from .pages import Provider, Usage
-from .runs import AgentVersion, Allowance, Attachment, ProviderPace, Run, SandboxState, Worker
+from .runs import AgentVersion, Allowance, Attachment, Run, SandboxState
 from .served_calls import ServedCall
 from .submissions import Submission
 from .trials import Trial, TrialCase
 from .webhooks import Delivery, Webhook
+from .workers import ProviderPace, Worker
 
 __all__ = [
     "AccountLimit",

@@ -1,8 +1,8 @@
-"""One request to the model. A reply becomes a step. A failure leads to a retry, a fallback or a failed run."""
+"""One request to the model. Its reply becomes a step, and what it used is booked."""
 
 import time
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
 from uuid import uuid4
@@ -11,7 +11,6 @@ from django.db import Error as DatabaseError
 from django.utils import timezone
 
 from ... import conf
-from ...core import summaries
 from ...core.actions import AskModel
 from ...core.errors import Failure
 from ...core.jsonvalues import dumps
@@ -22,7 +21,7 @@ from ...core.llm.model import timeout_of
 from ...core.llm.prices import cost_of
 from ...core.llm.types import Decision, ModelError, Reply, Request, Usage
 from ...core.memory import ActionStep, CallStatus, ReplyStep
-from ...models import Event, ModelCall, Reservation, Run
+from ...models import ModelCall, Reservation, Run
 from ..history import attachments
 from ..history.learned import corrections_after
 from ..infra import live
@@ -32,12 +31,10 @@ from ..state.account_limits import reservations
 from ..state.account_limits.standing import Amount
 from ..state.leases import LeaseLost
 from ..state.transaction import Tree, locked
-from . import approval_gate, backoff, middleware
+from . import approval_gate, backoff, failed_request, middleware
 from .claimed_run import ClaimedRun, Operation
 from .middleware.seam import Asking
 
-# A retry delay of up to this many seconds is spent on the worker. A longer one suspends the run.
-_LONGEST_PAUSE = 2.0
 _ASSUMED_OUTPUT_TOKENS = 4096
 _ABANDONED = Failure("abandoned", "The run was stopped or lost its worker while the model was answering.")
 
@@ -139,7 +136,10 @@ class ModelRequest(Operation):
             tree.update(run, is_new=False)
         if isinstance(self.outcome, ReplyStep):
             approval_gate.ask_people(tree, run, self.claimed, self.claimed.calls)
-        return self._after_failure(tree, run, self.outcome) if isinstance(self.outcome, ModelError) else None
+        if not isinstance(self.outcome, ModelError):
+            return None
+        message, retries = self.attempt.error_message, self.options.get("retries")
+        return failed_request.after_failure(tree, run, self.claimed, self.outcome, message=message, retries=retries)
 
     def salvage(self) -> None:
         """Record the request's cost and free its place at the provider, although its reply is dropped."""
@@ -271,54 +271,3 @@ class ModelRequest(Operation):
             pacing.slow_down(tree, provider, model, self.attempt.seconds, self.outcome.retry_after)
         elif isinstance(self.outcome, ReplyStep) and self.usage is not None:
             pacing.speed_up(tree, provider, model)
-
-    def _after_failure(self, tree: Tree, run: Run, error: ModelError) -> Operation | None:
-        claimed = self.claimed
-        if error.code == "context_overflow":
-            claimed.memory.overflows += 1
-            if summaries.can_summarise(claimed.memory):
-                return None
-            claimed.memory.overflows = 0
-        failures, refusals = run.attempts + 1, run.refusals + backoff.is_refusal(error)
-        delay = backoff.delay(error, failures, refusals, self.options.get("retries"), has_fallback=claimed.has_fallback)
-        status = f" with HTTP {error.status}" if error.kind == "http" and error.status else ""
-        problem = f"{run.provider}:{run.model} failed{status}: {self.attempt.error_message}"
-        if error.code == "context_overflow" and (size := claimed.agent.context_size):
-            problem = f"The history does not fit in {size:,} tokens. {problem}"
-        if delay is None and not claimed.has_fallback:
-            run_states.fail(tree, run, Failure(error.code, problem))
-            return None
-        tree.emit(run.pk, Event.Kind.RETRY)
-        if delay is None:
-            return _FallBack(claimed, problem)
-        tree.update(run, attempts=failures, refusals=refusals)
-        if delay <= _LONGEST_PAUSE or claimed.is_inline:
-            return _Pause(claimed, delay)
-        run_states.suspend(tree, run, Run.Wait.RETRY, tree.after(delay))
-        return None
-
-
-class _FallBack(Operation):
-    """Switches to the next backend. That builds the agent again, which is user code."""
-
-    def __init__(self, claimed: ClaimedRun, problem: str) -> None:
-        self.claimed, self.problem = claimed, problem
-
-    def perform(self) -> None:
-        self.claimed.use_backend(self.claimed.fallback + 1)
-
-    def record(self, tree: Tree, run: Run) -> None:
-        provider, model = self.claimed.model.provider.name, self.claimed.model.model_id
-        decision = Decision(action="fallback", subject=f"{provider}:{model}", reason=self.problem)
-        ledger.change_model(tree, run, provider, model)
-        tree.update(run, fallback=self.claimed.fallback, attempts=0, refusals=0)
-        tree.update(run, pending_decisions=[*run.pending_decisions, asdict(decision)])
-
-
-class _Pause(Operation):
-    def __init__(self, claimed: ClaimedRun, seconds: float) -> None:
-        self.lost, self.timeout = claimed.lease.lost, seconds
-
-    def perform(self) -> None:
-        release_connections()
-        self.lost.wait(self.timeout)

@@ -12,7 +12,7 @@ from agents_app import CodeAgent, runs, tasks, tool
 from agents_app.core.llm.types import Media
 from agents_app.core.sandbox.session import Block
 from agents_app.models import Attachment, Run
-from agents_app.runtime.engine import backoff, loop, model_request
+from agents_app.runtime.engine import backoff, failed_request, loop
 from agents_app.runtime.engine.invoke_tool import call_outside_run
 from agents_app.runtime.infra import background, own_connections
 from tests.support.files import PNG
@@ -39,9 +39,9 @@ def test_a_model_request_and_a_slow_tool_hold_none(llm, agent, is_connected):
 
 
 def test_a_pause_before_a_retry_holds_none(llm, agent, is_connected, monkeypatch):
-    seen, pause = [], model_request._Pause.perform
+    seen, pause = [], failed_request._Pause.perform
     monkeypatch.setattr(backoff.random, "uniform", lambda low, high: 0)
-    monkeypatch.setattr(model_request._Pause, "perform", lambda self: pause(self) or seen.append(is_connected()))
+    monkeypatch.setattr(failed_request._Pause, "perform", lambda self: pause(self) or seen.append(is_connected()))
     llm.first(error(503, "Busy."))
     loop.advance((run := runs.start(agent(), "Go")).pk)
     assert (fresh(run).output, seen) == ("Done.", [False])
