@@ -256,6 +256,22 @@ def test_a_remark_that_only_looks_like_part_of_the_code_is_checked(coder, llm, r
     assert (runs.run(coder(guards=["redact_cards"], tools=[look]), "Help").output, copies_of(CARD)) == ("seen", [])
 
 
+@pytest.mark.parametrize("block", ["<code>1</code>", "```python\n1\n```"])
+def test_a_remark_that_contains_the_code_is_checked_whole(coder, llm, block):
+    llm.script(f"It is {CARD}.\n{block}", "<code>\nfinal_answer('Done')\n</code>")
+    run = runs.run(coder(guards=["redact_cards"]), "Help")
+    assert (run.output, record(run), copies_of(CARD)) == ("Done", [("redact_cards", "answer", "remark", "changed")], [])
+
+
+@pytest.mark.parametrize("gap", ["\n", "\n  ", "\r\n"], ids=["plain", "indented", "CRLF"])
+def test_code_is_never_taken_for_a_remark(coder, llm, gap):
+    block = gap.join(["<code>", "x = 1", f'y = "{CARD}"', "</code>"])
+    llm.script(f"First this.\n{block}", "<code>\nfinal_answer(x)\n</code>")
+    run = runs.run(coder(guards=["redact_cards"]), "Help")
+    assert (run.output, record(run)) == (1, [])
+    assert "First this." in llm.turns[1].text
+
+
 def test_held_code_is_deleted_if_the_run_is_cancelled(coder, llm):
     llm.script(f'<code>\npay()\nfinal_answer("{CARD}")\n</code>')
     runs.cancel(runs.run(coder(guards=["redact_cards"], tools=[pay]), "Pay"))

@@ -12,15 +12,25 @@ _MOST_OPENINGS = 30
 
 
 def code_blocks(text: str) -> list[str]:
+    return [code for code, _, _ in _located(text.replace("\r\n", "\n"))]
+
+
+def text_around(text: str, code: str) -> str:
+    """Return the text without the block that holds this code."""
     text = text.replace("\r\n", "\n")
-    blocks: list[str] = []
+    return next((f"{text[:start]}\n{text[end:]}" for found, start, end in _located(text) if found == code), text)
+
+
+def _located(text: str) -> list[tuple[str, int, int]]:
+    """Return each block's code, and where the block starts and ends with its tags or fences."""
+    blocks: list[tuple[str, int, int]] = []
     position = 0
     for _ in range(_MOST_OPENINGS + 1):
         if not (opening := _OPENING.search(text, position)):
             return blocks
         code, position = _tagged(text, opening.end()) if opening[0] == "<code>" else _fenced(text, opening)
         if code.strip():
-            blocks.append(textwrap.dedent(code).strip("\n"))
+            blocks.append((textwrap.dedent(code).strip("\n"), opening.start(), position))
     return []
 
 

@@ -1,6 +1,5 @@
 """Rewrites a reply before it is stored, so that it holds no answer that the guards have not passed."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,6 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from ..agents import MultiStepAgent
+from ..code.blocks import text_around
 from ..errors import Failure, ToolError
 from ..jsonvalues import JSONObject, as_text, same
 from ..llm.types import Decision
@@ -20,7 +20,6 @@ from .checker import Checker, is_text
 from .guard import Blocked, TryAgain
 
 _WITHHELD_CODE = f"# {WITHHELD}"
-_EMPTY_BLOCK = re.compile(r"<code>\s*</code>|```(?:py|python3?)?\s*```")
 _REFUSED = "The block ended at its answer. What it did to variables is undone, and its calls stay made."
 
 
@@ -37,8 +36,7 @@ class AnswerCheck:
             # Only running the code shows its answer, and the step is stored before that.
             if FINAL_ANSWER in step.code or is_last_chance:
                 return replace(_bare(step), code=_WITHHELD_CODE, held_code=step.code)
-            # If the code was indented, it is not found here, and is checked as part of the remark.
-            said = _EMPTY_BLOCK.sub("", step.text.replace(step.code, "", 1)).strip()
+            said = f"{step.text[: step.answer_start]}\n{text_around(step.answer_text, step.code)}".strip()
             return step if self._remark(said) == said else _with_code(step, step.code)
         if any(call.name == FINAL_ANSWER for call in step.tool_calls):
             return self._answer_call(step)
