@@ -55,9 +55,8 @@ _NOT_PHONE = re.compile(
     r"|[01][0-9][./-]20[0-9]{2}[ -]{1,3}[01][0-9][./-]20[0-9]{2})(?![./-]?[0-9])"
 )
 _GROUPS = r"[0-9](?:[ ()./-]{0,3}+[0-9]){6,17}+"
-_INTERNATIONAL = re.compile(
-    rf"(?:(?<![0-9a-z])|(?<=tel)|(?<=phone))(?:\(?\+ ?|(?<![0-9][ .-])00(?=[1-9][0-9]{{0,2}}[ (.-]))({_GROUPS})", re.I
-)
+_DOUBLE_ZERO = r"(?<![0-9][ .-])00 ?(?=[1-9][0-9]{0,2}[ (.-]|[1-9][0-9]{3,5} )"
+_INTERNATIONAL = re.compile(rf"(?:(?<![0-9a-z])|(?<=tel)|(?<=phone))(?:\(?\+ ?|{_DOUBLE_ZERO})({_GROUPS})", re.I)
 # Signed coordinates and amounts. With more decimals it is the "+49.30901820" that domain registries write.
 _DECIMAL = re.compile(r"\+(?:[0-9]{1,3}\.[0-9]{4,7}|[0-9]{4,12}\.[0-9]{2})(?![.-]?[0-9])")
 _NATIONAL = re.compile(rf"(?<![0-9a-z#+$])(?<![0-9a-z)][./-])\(?({_GROUPS})", re.I)
