@@ -31,7 +31,9 @@ def log_in(page):
         page.goto(url)
         page.get_by_label("Username").fill(username)
         page.get_by_label("Password").fill(password)
-        page.get_by_role("button", name="Log in").click()
+        # A click can return before its form is answered, and a `goto` would then abandon the login.
+        with page.expect_navigation():
+            page.get_by_role("button", name="Log in").click()
 
     return log_in
 

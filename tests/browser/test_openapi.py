@@ -45,6 +45,7 @@ def test_from_an_uploaded_file_to_an_agents_first_call(site, llm, loopback, page
     page.get_by_label("Provider:").select_option("openai")
     page.get_by_role("checkbox", name="getOrder").check()
     page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.get_by_text("was added successfully")).to_be_visible()
     page.goto(f"{site.url}/runs/")
     page.get_by_label("Task").fill("What is order 42?")
     page.get_by_role("button", name="Start").click()
