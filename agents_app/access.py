@@ -23,13 +23,14 @@ EDIT_AGENTS = "agents_app.change_agentdefinition"
 def visible_runs(user: Any) -> QuerySet[Run]:
     """Return the runs that a user may see: their own, their account's, or everyone's with `view_run`.
 
-    All runs of a tree, and all turns of a thread, have the same owner and the same account.
+    All runs of a tree, and all turns of a thread, have the same owner and the same account. A chat's runs act as the
+    user who chats, who must still not see inside them.
     """
     if not (user.is_authenticated and user.is_active):
         return Run.objects.none()
     if user.has_perm(SEE_ALL):
         return Run.objects.all()
-    whose = Q(owner=user)
+    whose = Q(owner=user, customer="")
     if account := visible_account(user):
         whose |= account_keys.matching(account)
     # A trial's tools act as whoever started the trial, so seeing its runs also needs the right to see that trial.

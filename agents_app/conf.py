@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -59,6 +60,11 @@ class Config(Checked):
     max_runs_per_tree: Annotated[int, Field(ge=1)] = 200
     max_active_runs: Annotated[int, Field(ge=1)] = 5000
     writes_per_minute: Annotated[int, Field(ge=1)] = 6000
+    chat_view: str = "agents_app.chat.ChatView"
+    chat_messages_per_minute: Annotated[int, Field(ge=1)] = 12
+    chat_messages_per_address: Annotated[int, Field(ge=1)] = 60
+    visitors_daily_cost: Annotated[Decimal, Field(ge=0, le=10**9)] = Decimal(5)
+    visitors_daily_tokens: Annotated[int, Field(ge=0, le=10**15)] = 2_000_000
     phone_regions: tuple[Annotated[str, Field(pattern="^[A-Z]{2}$")], ...] = ("US", "GB", "DE", "FR")
     live_url: str = ""
     worker_command: str = "celery -A <your project> worker"

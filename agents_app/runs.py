@@ -64,7 +64,7 @@ class _Options(TypedDict, total=False):
 def start(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:
     """Queue a run. A worker is woken when the current transaction commits."""
     given: dict[str, Any] = {**dict.fromkeys(_Options.__annotations__), **options}
-    return start_run(agent, task, **given)
+    return start_run(agent, task, message=None, **given)
 
 
 def run(agent: _Agent, task: str = "", **options: Unpack[_Options]) -> Run:

@@ -68,6 +68,7 @@ class MultiStepAgent:
     max_repeats: ClassVar[int] = 5
     planning_interval: ClassVar[int | None] = None
     priority: ClassVar[Priority] = NORMAL
+    chat: ClassVar[str] = ""
     budget: ClassVar[Budget | None] = None
     delegation_budget: ClassVar[Budget | None] = None
 

@@ -37,6 +37,7 @@ class AgentSettings(Checked):
     max_repeats: Annotated[int, Field(ge=3, le=10_000, strict=True)] = 5
     planning_interval: Annotated[int, Field(ge=1, le=10_000, strict=True)] | None = None
     priority: Priority = NORMAL
+    chat: Literal["", "users", "public"] = ""
     budget: Budget | None = None
     delegation_budget: Budget | None = None
 
@@ -123,8 +124,8 @@ class AgentSpec(AgentSettings):
         return self
 
     def to_dict(self) -> JSONObject:
-        """Leave out the priority. It is read only when a run starts, and an older worker would refuse the key."""
-        return {key: value for key, value in super().to_dict().items() if key != "priority"}
+        """Leave out the keys that are read only when a run starts. An older worker would refuse them."""
+        return {key: value for key, value in super().to_dict().items() if key not in ("priority", "chat")}
 
     @property
     def digest(self) -> str:

@@ -9,10 +9,11 @@ from .definitions import (
     ToolDefinition,
 )
 from .erasure import ErasedFile
+from .feedback import Feedback
 from .guards import GuardAction
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
 from .ledger import LedgerLine
-from .limits import AccountLimit, Reservation
+from .limits import AccountLimit, Reservation, VisitorSpend
 from .pages import Provider, Usage
 from .runs import AgentVersion, Allowance, Attachment, Run, SandboxState
 from .served_calls import ServedCall
@@ -35,6 +36,7 @@ __all__ = [
     "Delivery",
     "ErasedFile",
     "Event",
+    "Feedback",
     "GuardAction",
     "LedgerLine",
     "ModelCall",
@@ -54,6 +56,7 @@ __all__ = [
     "Trial",
     "TrialCase",
     "Usage",
+    "VisitorSpend",
     "Webhook",
     "Worker",
 ]

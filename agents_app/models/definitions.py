@@ -116,6 +116,12 @@ class ToolDefinition(Named):
     )
     timeout = models.FloatField(null=True, blank=True, help_text="Seconds. By default it follows the connection's.")
     compatible_with = JSONTextField(default=dict, blank=True, help_text='For example {"providers": ["anthropic"]}')
+    status_line = models.CharField(
+        max_length=200,
+        blank=True,
+        **defaulting_to(""),
+        help_text='What a customer in a chat reads while it runs, such as "Looking up your order".',
+    )
 
     class Meta(Named.Meta):
         verbose_name = "tool"
@@ -185,6 +191,13 @@ class AgentDefinition(Named, Served):
         null=True, blank=True, help_text="Plan first, and again every N steps."
     )
     priority = models.CharField(**PRIORITY, help_text="Which runs go first when workers or a provider are busy.")
+    chat = models.CharField(
+        max_length=16,
+        blank=True,
+        choices=[("users", "Anyone who is logged in"), ("public", "Visitors too")],
+        **defaulting_to(""),
+        help_text="Who may chat with it, with no further permission. They see its answers and none of its work.",
+    )
     budget = JSONTextField(null=True, blank=True, help_text="For a run and everything below it.")
     delegation_budget = JSONTextField(null=True, blank=True, help_text="For all of a run's delegations together.")
 

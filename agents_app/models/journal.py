@@ -178,6 +178,9 @@ class Approval(models.Model):
     note = JSONTextField(default=str)
     decided_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     decided_by_name = models.TextField(blank=True, help_text="Kept in case the user is deleted.")
+    message_key = models.CharField(
+        max_length=100, blank=True, **defaulting_to(""), help_text="Of the chat message that answered it."
+    )
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField(null=True)
     decided_at = models.DateTimeField(null=True)

@@ -66,3 +66,20 @@ class Reservation(models.Model):
 
     def __str__(self) -> str:
         return str(self.id)
+
+
+class VisitorSpend(models.Model):
+    """What all visitors together have spent on one agent in one day. Requests in flight count with their estimates."""
+
+    agent = models.CharField(max_length=64)
+    account = models.CharField(max_length=200, blank=True)
+    day = models.DateField()
+    tokens = models.BigIntegerField(default=0)
+    cost = models.DecimalField(**DOLLARS, default=0)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["day", "agent", "account"], name="agents_visitors_unique")]
+
+    def __str__(self) -> str:
+        return f"{self.agent} {self.day}"

@@ -20,6 +20,8 @@ from ..core.tools.sources import Source
 from .about import load as load_about
 from .fields import DOLLARS, PRIORITY, JSONTextField, defaulting_to
 
+VISITOR = "visitor:"
+"""How `Run.customer` begins for someone who is not logged in."""
 _FAIR_ORDER = ["priority", "lane", "is_new", "created_at"]
 
 
@@ -71,6 +73,11 @@ class Run(models.Model):
     about_type = models.ForeignKey(ContentType, models.SET_NULL, null=True, related_name="+", db_index=False)
     about_id = models.CharField(max_length=255, blank=True, **defaulting_to(""))
     context = JSONTextField(null=True, help_text="The server's values, for instructions and tools.")
+
+    customer = models.CharField(
+        max_length=255, blank=True, **defaulting_to(""), help_text="Who chats with it, and sees only the chat."
+    )
+    message_key = models.CharField(max_length=100, blank=True, **defaulting_to(""), help_text="Of its chat message.")
 
     thread = models.CharField(max_length=64, blank=True, help_text="On a root: its conversation.")
     turn = models.PositiveIntegerField(default=0, help_text="Its place in the thread, from 1.")
@@ -153,6 +160,7 @@ class Run(models.Model):
             models.Index(
                 fields=["about_type", "about_id"], condition=Q(about_type__isnull=False), name="agents_run_about"
             ),
+            models.Index(fields=["customer", "created_at"], condition=Q(customer__gt=""), name="agents_run_customer"),
             models.Index(fields=["owner"], condition=Q(parent=None, finished_at=None), name="agents_run_active"),
             models.Index(fields=["status", "due_at"], condition=Q(due_at__isnull=False), name="agents_run_status_due"),
             models.Index(fields=_FAIR_ORDER, condition=Q(status="queued"), name="agents_run_queue"),
@@ -204,6 +212,10 @@ class Run(models.Model):
         from .citations import cited_by
 
         return cited_by([self], self).get(self.pk, [])
+
+    @property
+    def is_for_visitor(self) -> bool:
+        return self.customer.startswith(VISITOR)
 
     @property
     def is_finished(self) -> bool:

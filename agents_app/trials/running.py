@@ -184,7 +184,7 @@ def _launch(
     # Give it the source's owner, so that it is hidden from anyone who cannot see the source.
     values = {"backend_name": entrant["saved"], "owner_id": source.owner_id, "trial": trial}
     run = start.build_run(
-        spec, without_fallbacks(Backend.build(entrant["backend"])), pins, task, given, Scope.of(source), **values
+        spec, without_fallbacks(Backend.build(entrant["backend"])), pins, task, given, Scope.of_copy(source), **values
     )
     if not inputs:
         run.origin, run.origin_step, run.files = source, 1, source.files

@@ -40,6 +40,7 @@ class Settings(TypedDict, total=False):
     approval_timeout: float
     on_unknown: str
     compatible_with: Compatibility
+    status_line: str
 
 
 class Tool:
@@ -59,6 +60,8 @@ class Tool:
     approval_timeout: float | None = None
     on_unknown: Literal["ask", "tell_model"] = "ask"
     compatible_with: Compatibility = Compatibility()
+    status_line: str = ""
+    """What a customer in a chat reads while the tool runs."""
     origin: str = ""
     """The module or file that defined the tool, if that is not the module of its class."""
     needs_run: ClassVar[bool] = False

@@ -30,12 +30,13 @@ class Scope:
     about_type_id: int | None = None
     about_id: str = ""
     context: JSONObject | None = None
+    customer: str = ""
 
     @classmethod
-    def read(cls, owner: Any, account: Any, about: Any, context: Any, thread: Any = None) -> Self:
+    def read(cls, owner: Any, account: Any, about: Any, context: Any, thread: Any = None, customer: str = "") -> Self:
         """Check the arguments of a start. A later turn of a thread keeps from the last turn what it does not name."""
-        last = conversations.last_turn(thread, owner)
-        scope = cls.of(last) if last else cls()
+        last = conversations.last_turn(thread, owner, customer)
+        scope = cls.of(last) if last else cls(customer=customer)
         if account is not None:
             key = account_keys.read(account)
             scope = replace(scope, account=key, as_member=scope.as_member or account_keys.is_member(owner, key))
@@ -53,9 +54,14 @@ class Scope:
         return cls(**{field.name: getattr(run, field.name) for field in fields(cls)})
 
     @classmethod
+    def of_copy(cls, origin: Run) -> Self:
+        """Return the scope of a branch or a trial's run, which is no part of a customer's chat."""
+        return replace(cls.of(origin), customer="")
+
+    @classmethod
     def of_branch(cls, origin: Run, owner: Any) -> Self:
         is_kept = origin.as_member and origin.owner_id == getattr(owner, "pk", None)
-        return replace(cls.of(origin), as_member=is_kept or account_keys.is_member(owner, origin.account))
+        return replace(cls.of_copy(origin), as_member=is_kept or account_keys.is_member(owner, origin.account))
 
     def check_serves(self, specs: Iterable[AgentSpec]) -> None:
         """Refuse a start whose context lacks a value that a tool of these agents takes from it."""

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -38,6 +39,14 @@ from .scope import Scope
 MAX_REQUEST_CHARACTERS = 1_000_000
 
 
+@dataclass(frozen=True)
+class ChatMessage:
+    """Marks a run as the reply to one message of a customer."""
+
+    customer: str
+    key: str
+
+
 @conf.cached()
 def start_run(
     agent: str | type[MultiStepAgent],
@@ -54,6 +63,7 @@ def start_run(
     account: Any,
     about: Any,
     context: Any,
+    message: ChatMessage | None,
 ) -> Run:
     """Validate the request, pin its agents, and queue a root run. A repeated idempotency key returns the first run."""
     task, inputs = _read_request(task, inputs)
@@ -62,11 +72,14 @@ def start_run(
         raise InvalidRequest(f'Unknown priority "{shorten(str(priority), 40)}". {suggest(priority, PRIORITIES)}')
     uploads = attachments.read_all(files)
     owner = user if getattr(user, "is_authenticated", False) else None
-    scope = Scope.read(owner, account, about, context, thread)
+    scope = Scope.read(owner, account, about, context, thread, message.customer if message else "")
     # A repeat that names no account also matches a run from before the user had one.
     accounts = {scope.account, ""} if account is None else {scope.account}
     identity: dict[str, Any] = {}
-    if idempotency_key:
+    if message:
+        # No caller's key gives this digest, so a repeated start elsewhere never returns a chat's run.
+        identity = {"idempotency_key": _digest({"chat": [thread, message.key]}), "request_digest": ""}
+    elif idempotency_key:
         named = backend.to_dict() if isinstance(backend, Backend) else backend
         identity["idempotency_key"] = _digest([owner.pk if owner else None, idempotency_key])
         contents = [(upload.media_type, upload.content) for upload in uploads]
@@ -93,8 +106,8 @@ def start_run(
         task, inputs = guard_request(checker, spec, task, inputs)
         checked = [check_file(checker, file) for file in attachments.checked(uploads)]
     run = build_run(spec, backend, pinned.pins, task, inputs, scope, backend_name=backend_name, owner=owner, **identity)
-    run.priority = priority or spec.priority
-    place = partial(conversations.next_turn, thread, spec.name, owner, scope.account)
+    run.priority, run.message_key = priority or spec.priority, message.key if message else ""
+    place = partial(conversations.next_turn, thread, spec.name, owner, scope.account, scope.customer)
     try:
         with attachments.uploaded(run.pk, checked) as rows:
             run.files = [attachments.reference(row) for row in rows]

@@ -19,26 +19,26 @@ from ..state import journal
 THREAD_ID = "[A-Za-z0-9_.:-]{1,64}"
 
 
-def last_turn(thread: Any, owner: Any) -> Run | None:
+def last_turn(thread: Any, owner: Any, customer: str) -> Run | None:
     """Return the thread's latest run, if it has one. Raise if the thread is someone else's."""
     if thread is None:
         return None
     if not re.fullmatch(THREAD_ID, thread := str(thread)):
         raise InvalidRequest("A thread's id is 1 to 64 letters, digits or _ . : - characters.")
-    whose = ("owner", "owner_was_deleted", "account", "as_member")
+    whose = ("owner", "owner_was_deleted", "customer", "account", "as_member")
     needed = ("turn", "agent", *whose, "about_type", "about_id", "context")
     last = Run.objects.filter(thread=thread).order_by("turn").only(*needed).last()
     # A deleted user's thread has no owner either, but must not pass to whoever starts a run without a user.
-    if last and (last.owner_was_deleted or last.owner_id != getattr(owner, "pk", None)):
+    if last and (last.owner_was_deleted or (last.owner_id, last.customer) != (getattr(owner, "pk", None), customer)):
         raise InvalidRequest(f'The thread "{thread}" is not yours.', code="unknown_thread")
     return last
 
 
-def next_turn(thread: Any, agent: str, owner: Any, account: str) -> dict[str, Any]:
+def next_turn(thread: Any, agent: str, owner: Any, account: str, customer: str) -> dict[str, Any]:
     """Return the thread and the turn number for a new run. Without a thread, start a new one."""
     if thread is None:
         return {"thread": str(uuid4()), "turn": 1}
-    last = last_turn(thread := str(thread), owner)
+    last = last_turn(thread := str(thread), owner, customer)
     if last and last.account != account:
         raise InvalidRequest(
             f'The thread "{thread}" is not this account\'s. A thread keeps the account of its first run, so begin '

@@ -70,7 +70,7 @@ class FairOrder:
 
 def lane_of(run: Run) -> str:
     # The prefix keeps the account "7" apart from the user 7.
-    return f"account:{run.account}" if run.account else str(run.owner_id or "")
+    return f"account:{run.account}" if run.account else str(run.owner_id or run.customer)
 
 
 def running() -> QuerySet[Run]:

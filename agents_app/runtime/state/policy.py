@@ -40,8 +40,8 @@ class ExecutionPolicy:
         return self.run.owner
 
     def spender_id(self) -> Any:
-        """Return the id of the user whose usage the run adds to."""
-        return self.run.owner_id
+        """Return the id of the user whose usage the run adds to. Users read their usage, so a chat adds to nobody's."""
+        return None if self.run.customer else self.run.owner_id
 
     def pass_to(self, child: Run) -> None:
         """Put a new, unsaved child run under this policy too."""

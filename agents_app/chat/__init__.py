@@ -1,0 +1,1 @@
+"""The chat for a host's customers."""
