@@ -7,6 +7,7 @@ from django.db.models import Model, Q, QuerySet
 
 from .core.agents import AGENTS
 from .core.errors import AgentsError, Forbidden, UnknownName
+from .definitions import lookup
 from .models import AgentDefinition, Approval, Run, ServedCall, Trial
 from .permissions import permission
 from .runtime.state import account_keys
@@ -136,6 +137,20 @@ def require_run(user: Any, agent: str, backend: Any = None) -> None:
 
 def can_run(user: Any, agent: str) -> bool:
     return bool(_runnable(user, {agent}))
+
+
+def chat_audience(agent: str) -> str:
+    """Return the agent's `chat`: "users", "public", or "" if it has no chat or does not exist."""
+    try:
+        return str(lookup.find_agent(agent).chat or "")
+    except UnknownName:
+        return ""
+
+
+def can_chat(user: Any, agent: str, audience: str) -> bool:
+    """Whether the user, who may be a visitor, is in the audience. A limit to groups holds for a chat too."""
+    is_admitted = user.is_active if user.is_authenticated else audience == "public"
+    return bool(audience and is_admitted) and not _closed_to(user).filter(name=agent).exists()
 
 
 def message_for(user: Any, error: AgentsError) -> str:

@@ -18,16 +18,20 @@ _WINDOW = 60
 
 def count_write(user: Any) -> None:
     limit = conf.config().writes_per_minute
+    if wait := wait_after_counting(f"writes:{user.pk}", limit):
+        raise TooMany(f"One user may make {limit:,} writes a minute. Try again in {wait} seconds.", retry_after=wait)
+
+
+def wait_after_counting(name: str, limit: int) -> int:
+    """Count one more in this minute. Return the seconds until the next if that passes the limit, or else 0."""
     window, elapsed = divmod(int(time.time()), _WINDOW)
-    key = f"agents_app:writes:{user.pk}:{window}"
+    key = f"agents_app:{name}:{window}"
     try:
         count = 1 if cache.add(key, 1, 2 * _WINDOW) else cache.incr(key)
     except Exception as error:  # A cache that is down must not keep people from cancelling a run.
         logger.warning("Writes are not being counted, because the cache failed: %s", error)
-        return
-    if count > limit:
-        wait = _WINDOW - elapsed
-        raise TooMany(f"One user may make {limit:,} writes a minute. Try again in {wait} seconds.", retry_after=wait)
+        return 0
+    return _WINDOW - elapsed if count > limit else 0
 
 
 def status_of(error: AgentsError) -> int:

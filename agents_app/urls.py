@@ -1,6 +1,7 @@
 from django.urls import include, path, register_converter
 
 from .api import mcp
+from .chat.view import site_urls
 from .viewer import actions, conversation, feed, pages
 
 app_name = "agents_app"
@@ -20,6 +21,7 @@ urlpatterns = [
     path("runs/<uuid:pk>/cancel/", actions.cancel, name="cancel"),
     path("runs/<uuid:pk>/resume/", actions.resume, name="resume"),
     path("runs/approvals/<uuid:pk>/", actions.decide, name="decide"),
+    *site_urls(),
     path("mcp", mcp.endpoint, name="mcp"),
     path("mcp/", mcp.endpoint),
     path("healthz", pages.health, name="health"),

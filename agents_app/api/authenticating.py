@@ -4,6 +4,7 @@ from typing import Any
 
 from django.apps import apps
 from django.contrib.auth import SESSION_KEY
+from django.http import HttpRequest
 from rest_framework import authentication, exceptions
 
 _WORDS = ("token", "bearer")  # Most MCP clients can send only "Bearer".
@@ -15,13 +16,13 @@ class TokenHeader(authentication.TokenAuthentication):
         if not words:
             return None
         try:
-            return self._read(words)
+            return self.read(words)
         except exceptions.AuthenticationFailed:
             if words[0].lower() != "token" and _is_for_the_host(request):
                 return None
             raise
 
-    def _read(self, words: list[str]) -> Any:
+    def read(self, words: list[str]) -> Any:
         if not apps.is_installed("rest_framework.authtoken"):
             raise exceptions.AuthenticationFailed(
                 'This site takes no tokens: "rest_framework.authtoken" is not installed.'
@@ -36,6 +37,12 @@ class TokenHeader(authentication.TokenAuthentication):
 def _is_for_the_host(request: Any) -> bool:
     """Whether the host's own middleware has read the header, or a proxy added it to a request of one of our pages."""
     http, view = request._request, request.parser_context["view"]
-    if not getattr(getattr(http, "user", None), "is_authenticated", False):
-        return False
-    return SESSION_KEY not in getattr(http, "session", ()) or view.action in view.loaded_by_pages
+    return host_has_read_header(http) or (_has_user(http) and view.action in view.loaded_by_pages)
+
+
+def host_has_read_header(request: HttpRequest) -> bool:
+    return _has_user(request) and SESSION_KEY not in getattr(request, "session", ())
+
+
+def _has_user(request: HttpRequest) -> bool:
+    return getattr(getattr(request, "user", None), "is_authenticated", False)

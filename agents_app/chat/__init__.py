@@ -1,1 +1,5 @@
-"""The chat for a host's customers."""
+"""A chat for the host's customers, who see an agent's answers and none of its work."""
+
+from .view import ChatView
+
+__all__ = ["ChatView"]

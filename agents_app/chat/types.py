@@ -20,7 +20,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class File:
-    id: str
+    id: UUID
     name: str
     media_type: str
 

@@ -10,7 +10,7 @@ from .. import conf
 from ..core.declared.kinds import TOOL_KINDS
 from ..core.errors import ConfigurationError, suggest
 from ..core.llm.providers import VENDORS
-from .fields import DOLLARS, PRIORITY, JSONTextField, validate_name
+from .fields import DOLLARS, PRIORITY, JSONTextField, defaulting_to, validate_name
 
 SERVE_HELP = "Offers it at /mcp, to everyone who may start runs."
 # A "python" row mirrors a tool in code, so that the admin can offer it and switch it off like any other.

@@ -215,7 +215,7 @@ class Run(models.Model):
 
     @property
     def is_for_visitor(self) -> bool:
-        return self.customer.startswith(VISITOR)
+        return bool(self.customer.startswith(VISITOR))
 
     @property
     def is_finished(self) -> bool:

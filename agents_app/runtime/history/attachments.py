@@ -25,6 +25,10 @@ MAX_FILES = 10
 _STORED_FIELDS = ("media_type", "text", "is_cut", "pixels", "pages", "encrypted", "remark", "problem")
 
 
+class BadFile(InvalidRequest):
+    """Its message is about the file alone, so whoever sent the file may read it."""
+
+
 @dataclass(frozen=True)
 class Upload:
     """A file as it came."""
@@ -73,7 +77,7 @@ def checked(uploads: list[Upload]) -> list[tuple[Upload, Prepared]]:
             problem = f"It has more than {MAX_CHARACTERS:,} characters. Send only the part that matters."
         if problem:
             label = f'The file "{upload.name}"' if upload.name else f"File {number}"
-            raise InvalidRequest(f"{label} was refused. {problem}")
+            raise BadFile(f"{label} was refused. {problem}")
         files.append((upload, prepared))
     return files
 

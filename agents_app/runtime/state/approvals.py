@@ -19,7 +19,9 @@ DECISIONS: dict[str, tuple[str, ...]] = {
 }
 
 
-def decide(approval: Approval, decision: str, *, user: Any, arguments: Any, result: Any, note: str) -> Approval:
+def decide(
+    approval: Approval, decision: str, *, user: Any, arguments: Any, result: Any, note: str, message_key: str = ""
+) -> Approval:
     _check_open(Approval.objects.get(pk=approval.pk))
     if approval.kind == Approval.Kind.QUESTION and decision == "approve":
         decision = "resolve"
@@ -37,7 +39,7 @@ def decide(approval: Approval, decision: str, *, user: Any, arguments: Any, resu
         _apply(tree, approval.call, decision, edited, result, note)
         guarding.record(tree, approval.run_id, checker.actions, approval.call.step.number)
         named = {"decided_by": user, "decided_by_name": user.get_username()} if user else {}
-        _close(tree, approval, decision, note=note, **named)
+        _close(tree, approval, decision, note=note, message_key=message_key, **named)
     return approval
 
 

@@ -1,0 +1,1 @@
+"""The chat's page and widget, and the routes that they call."""

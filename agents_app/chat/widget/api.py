@@ -1,0 +1,123 @@
+"""The JSON routes that the widget calls. Each answer holds whole exchanges, so the widget needs no cursor."""
+
+from typing import Any
+from uuid import UUID
+
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpResponseBase
+from django.middleware.csrf import get_token
+from django.utils.translation import gettext as _
+from rest_framework.exceptions import NotFound
+
+from ...api import files
+from ...core.jsonvalues import JSONObject, dumps
+from ...display import markup
+from .. import following, wording
+from ..conversations import Conversation
+from ..handling import Call, Route, json_response
+from ..types import Exchange, State
+
+# Streams end after this long, so that the widget reconnects and its session is checked again.
+_LONGEST_STREAM_SECONDS = 120
+
+
+def _list(call: Call) -> HttpResponseBase:
+    """The widget calls it first, so it also begins a visitor's session and gives out the CSRF token."""
+    found = [{**vars(each), "updated_at": each.updated_at.isoformat()} for each in call.open().recent()]
+    return json_response({"conversations": found, "csrf_token": get_token(call.request)})
+
+
+def _read(call: Call) -> HttpResponseBase:
+    conversation = call.conversation()
+    watch = conversation.watch(_uuid(run) if (run := call.request.GET.get("from")) else None)
+    # Under WSGI an open stream would occupy a thread, so the widget gets JSON and polls.
+    if call.request.GET.get("stream") and isinstance(call.request, ASGIRequest):
+        return following.stream(call.request, watch, _Changes(conversation), seconds=_LONGEST_STREAM_SECONDS)
+    return json_response(_shown(conversation, watch.read()))
+
+
+def _send(call: Call) -> HttpResponseBase:
+    conversation, request = call.conversation(), call.request
+    body: Any = request.POST if request.content_type == "multipart/form-data" else call.json()
+    sent = conversation.send(body.get("id"), body.get("text", ""), request.FILES.getlist("files"))
+    return json_response(_shown(conversation, [sent]))
+
+
+def _stop(call: Call) -> HttpResponseBase:
+    (conversation := call.conversation()).stop()
+    return json_response(_shown(conversation, conversation.exchanges()))
+
+
+def _retry(call: Call) -> HttpResponseBase:
+    conversation = call.conversation()
+    return json_response(_shown(conversation, [conversation.retry()]))
+
+
+def _rate(call: Call) -> HttpResponseBase:
+    conversation, body = call.conversation(), call.json()
+    conversation.rate(_uuid(body.get("run")), body.get("score"), body.get("note", ""))
+    return json_response({})
+
+
+def _file(call: Call) -> HttpResponseBase:
+    try:
+        return files.response(call.conversation().attachment(call.kwargs["file"]), resized="small" in call.request.GET)
+    except NotFound:
+        raise wording.not_found() from None
+
+
+class _Changes:
+    """Sends the exchanges that differ from the last frame's, until none is still to come."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.is_done = False
+        self._conversation = conversation
+        self._sent: set[Exchange] | None = None
+
+    def write(self, exchanges: list[Exchange]) -> str:
+        changed = [each for each in exchanges if each not in (self._sent or ())]
+        is_first, self._sent = self._sent is None, set(exchanges)
+        self.is_done = not any(each.reply.state in (State.WORKING, State.WAITING) for each in exchanges)
+        return f"data: {dumps(_shown(self._conversation, changed))}\n\n" if changed or is_first else ""
+
+    def cut_short(self) -> str:
+        return ""
+
+
+def _shown(conversation: Conversation, exchanges: list[Exchange]) -> JSONObject:
+    return {"id": conversation.id, "exchanges": [_exchange(each) for each in exchanges]}
+
+
+def _exchange(exchange: Exchange) -> JSONObject:
+    reply = exchange.reply
+    return {
+        "id": str(exchange.id),
+        "message_id": exchange.message_id,
+        "run": str(exchange.run),
+        "text": exchange.text,
+        "files": [{**vars(each), "id": str(each.id)} for each in exchange.files],
+        "reply": {
+            **vars(reply),
+            "html": markup.markdown(reply.text),
+            "sources": [vars(each) for each in reply.sources],
+        },
+    }
+
+
+def _uuid(value: Any) -> UUID:
+    try:
+        return UUID(str(value))
+    except ValueError:
+        raise wording.Refusal(400, "invalid", _("That is not the id of a run.")) from None
+
+
+_ONE = "conversations/<str:conversation>/"
+ROUTES = [
+    Route("conversations/", {"GET": _list}, is_from_page=True),
+    Route(_ONE, {"GET": _read}, is_from_page=True),
+    Route(_ONE + "messages/", {"POST": _send}, is_from_page=True),
+    Route(_ONE + "stop/", {"POST": _stop}, is_from_page=True),
+    Route(_ONE + "retry/", {"POST": _retry}, is_from_page=True),
+    Route(_ONE + "feedback/", {"POST": _rate}, is_from_page=True),
+    Route(_ONE + "files/<uuid:file>/", {"GET": _file}, is_from_page=True),
+]
