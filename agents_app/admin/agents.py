@@ -11,8 +11,9 @@ from django.utils.html import format_html
 
 from .. import access
 from ..core.errors import ConfigurationError
-from ..definitions import graph, lookup
+from ..definitions import exposure, graph, lookup
 from ..models import AgentDefinition
+from ..models.definitions import AUDIENCES
 from . import forms, versions
 from .base import MirroringAdmin, admin_url, folded
 from .editing import reach
@@ -32,11 +33,19 @@ def start_page(**query: str) -> str:
         return ""
 
 
+def _chat_page(name: str) -> str:
+    try:
+        return reverse("agents_app:chat", kwargs={"agent": name})
+    except NoReverseMatch:
+        return ""
+
+
 @admin.register(AgentDefinition)
 class AgentAdmin(MirroringAdmin):
     form = AgentForm
-    list_display = ["name", "description", "kind", "provider", "model", "is_active"]
+    list_display = ["name", "description", "kind", "provider", "model", "chat_audience", "is_active"]
     for_code = _ACCESS
+    from_code = ("chat_audience",)
     fieldsets = [
         (None, {"fields": ["name", "description", "kind", "instructions", "provider", "model", "tools", "budget"]}),
         folded("Model options", "options", "fallbacks"),
@@ -44,7 +53,7 @@ class AgentAdmin(MirroringAdmin):
         folded("Guards", "guards"),
         folded("Scheduling", "priority"),
         folded("Limits", "max_steps", "max_corrections", "max_repeats", "planning_interval", "delegation_budget"),
-        folded("Who may run it", *_ACCESS),
+        folded("Who may run it", *_ACCESS, "chat"),
     ]
 
     def get_urls(self) -> list[URLPattern]:
@@ -74,6 +83,10 @@ class AgentAdmin(MirroringAdmin):
 
         return [*self.list_display, *([start] if runnable else [])]
 
+    @admin.display(description="Chat")
+    def chat_audience(self, row: AgentDefinition) -> str:
+        return AUDIENCES.get(lookup.class_or_row(row).chat or "", self.get_empty_value_display())
+
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.many_to_many:
             return db_field.formfield(form_class=forms.Checklist)
@@ -87,11 +100,14 @@ class AgentAdmin(MirroringAdmin):
         if row := kwargs.get("obj") and AgentDefinition.objects.filter(pk=kwargs["obj"].pk).first():
             is_large = len(reach.below(row)) > _MOST_DRAWN
             context |= {"graph_url": admin_url(row, "graph")} if is_large else _drawn(request, row)
+            context["cautions"] = exposure.side_effect_warnings(lookup.class_or_row(row))
         return super().render_change_form(request, context, *args, **kwargs)
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
         url = row.is_active and access.can_run(request.user, row.name) and start_page(agent=row.name)
         found = [("Try it", url, False)] if url else []
+        if row.is_active and lookup.class_or_row(row).chat and (url := _chat_page(row.name)):
+            found.append(("Open the chat", url, False))
         if _can_try_backends(request, row):
             found.append(
                 ("Try other backends", reverse("admin:agents_app_trial_add", query={"target": row.name}), False)

@@ -190,6 +190,8 @@ class NamedAdmin(DefinitionAdmin):
         left_out = ["is not served over MCP"] if getattr(row, "serve_mcp", False) else []
         if isinstance(row, AgentDefinition) and row.granted_groups.exists():
             left_out.append("is granted to no group")
+        if getattr(row, "chat", ""):
+            left_out.append("has no chat")
         unlike = f" Unlike the original, it {' and '.join(left_out)}." if left_out else ""
         self.message_user(request, f'This is a copy of "{row.name}".{unlike}')
         return redirect(admin_url(copy))
@@ -200,6 +202,8 @@ class MirroringAdmin(NamedAdmin):
 
     list_filter = ["kind", "is_active"]
     for_code: tuple[str, ...] = ("is_active", "serve_mcp")
+    from_code: tuple[str, ...] = ()
+    """The admin's methods that show settings which only the code can change."""
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         lookup.mirror_python()
@@ -211,11 +215,11 @@ class MirroringAdmin(NamedAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         if obj and obj.kind == lookup.PYTHON:
-            return [("Defined in Python", {"fields": [*CODE_FIELDS, *self.for_code]})]
+            return [("Defined in Python", {"fields": [*CODE_FIELDS, *self.from_code, *self.for_code]})]
         return super().get_fieldsets(request, obj)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return CODE_FIELDS if obj and obj.kind == lookup.PYTHON else self.readonly_fields
+        return (*CODE_FIELDS, *self.from_code) if obj and obj.kind == lookup.PYTHON else self.readonly_fields
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return super().has_delete_permission(request, obj) and not lookup.is_python(obj)

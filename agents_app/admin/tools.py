@@ -8,8 +8,8 @@ from django.urls import URLPattern
 
 from .. import access
 from ..core.declared.kinds import TOOL_KINDS, DeclaredTool, written_kinds
-from ..core.errors import AgentsError, Conflict
-from ..core.tools.tool import ToolContext
+from ..core.errors import AgentsError, ConfigurationError, Conflict
+from ..core.tools.tool import TOOLS, ToolContext
 from ..definitions import lookup, mcp_import
 from ..models import Connection, ToolDefinition
 from . import forms, openapi, try_out
@@ -19,6 +19,7 @@ from .editing.tool_form import ToolForm
 
 _MCP_KINDS = (Connection.Kind.MCP, Connection.Kind.MCP_STDIO)
 _SAFETY: Any = ("Safety", {"fields": ["requires_approval", "annotations"]})
+_CHAT = folded("In a chat", "status_line")
 _MORE = folded("More", "approval_timeout", "on_unknown", "timeout", "compatible_with", "is_active", "serve_mcp")
 
 
@@ -49,8 +50,10 @@ class ToolAdmin(MirroringAdmin):
         _for_kinds("Arguments", [cls for cls in written_kinds() if cls.takes_parameters], "parameters", "definitions"),
         *(_for_kinds(cls.form_title or cls.label, [cls], *cls.keys) for cls in written_kinds()),
         _SAFETY,
+        _CHAT,
         _MORE,
     ]
+    from_code = ("status_line_in_code",)
 
     def get_urls(self) -> list[URLPattern]:
         return [
@@ -84,7 +87,7 @@ class ToolAdmin(MirroringAdmin):
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         found = super().get_fieldsets(request, obj)
         if imported := _imported_fields(obj):
-            found = [(None, {"fields": ["name", "description", *imported]}), _SAFETY, _MORE]
+            found = [(None, {"fields": ["name", "description", *imported]}), _SAFETY, _CHAT, _MORE]
         if obj and not self.has_change_permission(request, obj):
             # A read-only page has no choice of kind, by which admin.js would hide the other kinds' sections.
             found = [part for part in found if _applies(part[1].get("classes", ()), obj.kind)]
@@ -92,6 +95,13 @@ class ToolAdmin(MirroringAdmin):
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return [*(_imported_fields(obj) or super().get_readonly_fields(request, obj)), "used_by"]
+
+    @admin.display(description="Status line")
+    def status_line_in_code(self, row: ToolDefinition) -> str:
+        try:
+            return str(TOOLS.get(row.name).status_line or self.get_empty_value_display())
+        except ConfigurationError as error:
+            return error.message
 
     def used_by(self, tool: Any) -> str:
         return links(tool.seen_by, tool.agents.all(), "No agent in the admin uses it.")

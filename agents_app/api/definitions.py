@@ -54,11 +54,12 @@ class Agent(_Definition):
     is_active = s.BooleanField()
     input_schema = value()
     output_schema = value()
+    chat = s.ChoiceField(["users", "public"], allow_null=True, help_text="Who may chat with it.")
 
     def to_representation(self, instance: AgentDefinition) -> JSONObject:
         source = lookup.class_or_row(instance)
         contract = {"input_schema": source.input_schema, "output_schema": schema_of(source.output_schema)}
-        return {**super().to_representation(instance), **contract}
+        return {**super().to_representation(instance), **contract, "chat": source.chat or None}
 
 
 class Tool(_Definition):
@@ -66,12 +67,14 @@ class Tool(_Definition):
     is_active = s.BooleanField()
     input_schema = s.DictField(allow_null=True)
     annotations = s.DictField(allow_null=True)
+    status_line = s.CharField(help_text="What a customer in a chat reads while it runs.")
     problem = s.CharField(allow_null=True, help_text="Why it cannot be used.")
 
     def to_representation(self, instance: ToolDefinition) -> JSONObject:
         try:
             tool = build_tool(lookup.find_tool(instance))
             published: JSONObject = {"input_schema": tool.input_schema, "annotations": tool.annotations}
+            published["status_line"] = str(tool.status_line or "")
         except ConfigurationError as error:
             published = {"annotations": None, "problem": error.message}
         return {**super().to_representation(instance), **published}

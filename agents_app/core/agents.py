@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from . import summaries
 from .actions import Action, AskModel, Finish, RunCalls, RunCode, ready_calls, repeats, trailing
+from .audience import Audience, check_needs_no_inputs, read_audience
 from .backend import check_fallbacks
 from .budget import Budget
 from .delegation import Delegation
@@ -68,7 +69,7 @@ class MultiStepAgent:
     max_repeats: ClassVar[int] = 5
     planning_interval: ClassVar[int | None] = None
     priority: ClassVar[Priority] = NORMAL
-    chat: ClassVar[str] = ""
+    chat: ClassVar[Audience | None] = ""
     budget: ClassVar[Budget | None] = None
     delegation_budget: ClassVar[Budget | None] = None
 
@@ -111,6 +112,7 @@ class MultiStepAgent:
             if cls.on_finish is not None and not callable(cls.on_finish):
                 raise ConfigurationError("on_finish must be a method: def on_finish(self, run).")
             check_guards(cls.guards)
+            _check_chat(cls)
             if isinstance(cls.tools, Collection):
                 for item in flatten(cls.tools):
                     if isinstance(item, FunctionTool):
@@ -278,6 +280,16 @@ class MultiStepAgent:
     def _is_parallel(self, call: ToolCall) -> bool:
         tool = self.toolbox[call.name]
         return tool.read_only or isinstance(tool, Delegation)
+
+
+def _check_chat(cls: type[MultiStepAgent]) -> None:
+    giver = next(each for each in cls.__mro__ if "chat" in vars(each))
+    # Building on another agent must not open the new one to that agent's customers.
+    if getattr(giver, "name", "") not in ("", cls.name):
+        cls.chat = ""
+    with blaming("chat"):
+        if read_audience(cls.chat):
+            check_needs_no_inputs(cls.input_schema)
 
 
 def has_on_finish(cls: type[MultiStepAgent] | None) -> bool:

@@ -4,8 +4,9 @@ import hashlib
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from .audience import Audience, check_needs_no_inputs, read_audience
 from .backend import Fallbacks
 from .budget import Budget
 from .declared.connections import AnyConnection, Database, MCPServer, Service
@@ -37,7 +38,7 @@ class AgentSettings(Checked):
     max_repeats: Annotated[int, Field(ge=3, le=10_000, strict=True)] = 5
     planning_interval: Annotated[int, Field(ge=1, le=10_000, strict=True)] | None = None
     priority: Priority = NORMAL
-    chat: Literal["", "users", "public"] = ""
+    chat: Annotated[Audience, BeforeValidator(read_audience)] = ""
     budget: Budget | None = None
     delegation_budget: Budget | None = None
 
@@ -54,6 +55,13 @@ class AgentSettings(Checked):
         if schema is not None and schema.get("type") != "object":
             raise ValueError('inputs are named, so this schema needs "type": "object"')
         return schema
+
+    @field_validator("chat")
+    @classmethod
+    def _can_be_chatted_with(cls, audience: Audience, info: ValidationInfo) -> Audience:
+        if audience:
+            check_needs_no_inputs(info.data.get("input_schema"))
+        return audience
 
 
 class DelegationSettings(Checked):

@@ -54,6 +54,7 @@ def duplicate(row: Any, user: Any) -> Any:
     if hasattr(copy, "serve_mcp"):
         copy.serve_mcp = False
     if isinstance(row, AgentDefinition):
+        copy.chat = ""
         copy.instructions = carrying.under_name(row.instructions, row.name, copy.name)
     copy.save()
     if isinstance(row, AgentDefinition):

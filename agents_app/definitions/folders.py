@@ -1,5 +1,6 @@
 """Saves an agent to a folder, and loads it back. The folder holds only data, and no code."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,11 @@ from ..core.spec import AgentSettings, AgentSpec, DelegationSettings
 from ..core.tools.function import FunctionTool
 from ..core.tools.tool import TOOLS, flatten
 from ..models import AgentDefinition
-from . import lookup, pinning
+from . import exposure, lookup, pinning
 from .compile import KINDS, agent_class, guards_of
 from .exporting import Document, add_agent, add_tools_named
+
+logger = logging.getLogger(__name__)
 
 
 def save(agent: Any, folder: Path, metadata: Mapping[str, Any]) -> Path:
@@ -68,6 +71,9 @@ def load(folder: Path, model: Model | str | None) -> type[MultiStepAgent]:
         for entry in file.agents:  # Link them once all classes exist, because delegations may form a cycle.
             edges = [each for each in entry.delegations if each.agent not in _off(file.agents)]
             classes[entry.name].delegations = [_delegation(each, file, classes) for each in edges]
+    for entry in file.agents:
+        if entry.chat:
+            logger.warning('%s: the agent "%s" %s', folder, entry.name, exposure.describe(entry.chat))
     return classes[file.main_agent]
 
 

@@ -18,9 +18,9 @@ from ..core.jsonvalues import JSONObject
 from ..core.llm.providers import ALIASES
 from ..core.tools.builtin import FINAL_ANSWER
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
-from . import catalog, dependents, from_rows, lookup, model_selection, pinning, revisions
+from . import catalog, dependents, exposure, from_rows, lookup, model_selection, pinning, revisions
 from .instructions import carrying
-from .transfer import profiles, switches
+from .transfer import grants, profiles, switches
 from .transfer.saving import Report as Report
 from .transfer.saving import Saver, named
 
@@ -86,6 +86,8 @@ class _Loader(Saver):
             row = self.save(DelegationBackend, label, from_rows.columns(DelegationBackend, backend), name=backend.name)
             with blaming(label):
                 model_selection.check_saved_backend(backend.name, from_rows.read_backend(row))
+        for entry in self.file.agents:
+            grants.check_chat(self, f'agent "{entry.name}"', entry.name, entry.chat)
         # Create all agents, then link them all, then check them all, so that their order in the file does not matter.
         agents = [
             (entry, self._save_switched(AgentDefinition, "agent", entry, instructions=self._instructions(entry)))
@@ -99,6 +101,7 @@ class _Loader(Saver):
             for entry, row in agents:
                 with blaming(f'agent "{entry.name}"'):
                     self._check(entry, row, rehearsal.problem(row))
+                self.report.warnings += exposure.side_effect_warnings(row)
         return self.report
 
     def _save_switched(self, model: Any, noun: str, entry: FileTool | AgentEntry, **more: Any) -> Any:

@@ -13,7 +13,7 @@ from ..models import AgentDefinition, Connection, DelegationBackend, Revision, T
 from . import exporting, lookup, pinning
 
 # Access settings are left out of revisions, so that restoring one cannot widen access.
-ACCESS = ("groups", "granted_groups", "serve_mcp")
+ACCESS = ("groups", "granted_groups", "serve_mcp", "chat")
 
 
 @transaction.atomic

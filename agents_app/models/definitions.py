@@ -12,6 +12,7 @@ from ..core.errors import ConfigurationError, suggest
 from ..core.llm.providers import VENDORS
 from .fields import DOLLARS, PRIORITY, JSONTextField, defaulting_to, validate_name
 
+AUDIENCES = {"users": "Anyone who is logged in", "public": "Visitors too"}
 SERVE_HELP = "Offers it at /mcp, to everyone who may start runs."
 # A "python" row mirrors a tool in code, so that the admin can offer it and switch it off like any other.
 _TOOL_CHOICES = {
@@ -194,7 +195,7 @@ class AgentDefinition(Named, Served):
     chat = models.CharField(
         max_length=16,
         blank=True,
-        choices=[("users", "Anyone who is logged in"), ("public", "Visitors too")],
+        choices=AUDIENCES,
         **defaulting_to(""),
         help_text="Who may chat with it, with no further permission. They see its answers and none of its work.",
     )

@@ -60,6 +60,7 @@ def fill_every_column():
             **{"parameters": [{"name": "n", "type": "integer"}], "annotations": {"read_only_hint": False}},
             **{"requires_approval": {}, "approval_timeout": 5.0, "on_unknown": "tell_model", "timeout": 2.5},
             **{"compatible_with": {"providers": ["openai"]}, "is_active": False, "serve_mcp": True},
+            status_line="Looking it up…",
         ),
         add(
             **{"name": "http", "kind": "http", "connection": web, "method": "POST", "path": "/a"},
@@ -76,7 +77,7 @@ def fill_every_column():
     top = AgentDefinition.objects.create(
         **{"name": "top", "description": "D", "kind": "code", "instructions": 'a\r\n"""b\\', **SERVED},
         **{"serve_mcp": True, "is_restricted": True, "input_schema": OBJECT, "output_schema": {}, "max_steps": 3},
-        **{"max_corrections": 0, "max_repeats": 4, "planning_interval": 2, "priority": "bulk"},
+        **{"max_corrections": 0, "max_repeats": 4, "planning_interval": 2, "priority": "bulk", "chat": "users"},
         **{"budget": {"max_cost": "0.5"}, "delegation_budget": {"max_calls": 0}, "guards": ["redact_cards"]},
     )
     top.tools.set(tools)

@@ -6,9 +6,11 @@ from django import forms
 from django.utils.html import format_html
 
 from ... import access
+from ...core.audience import is_wider
 from ...core.guards.guard import GUARDS, find_guards
-from ...definitions import from_rows, instructions
+from ...definitions import exposure, from_rows, instructions
 from ...models import AgentDefinition
+from ...models.definitions import AUDIENCES
 from ..forms import ProviderModelForm
 from .choices import Checkboxes
 
@@ -38,6 +40,9 @@ class AgentForm(ProviderModelForm):
             self.fields[name].required = False
         for name in self.fields.keys() & _WHO_MAY_RUN.keys():
             self.fields[name].label, self.fields[name].help_text = _WHO_MAY_RUN[name]
+        if "chat" in self.fields:
+            chat: Any = self.fields["chat"]
+            chat.choices = {"": "Nobody", **AUDIENCES}
         if "guards" in self.fields:
             # A stored guard that this process lacks is offered too, so that saving cannot drop it unnoticed.
             choices = [(name, _guard_label(name)) for name in dict.fromkeys([*self._stored_guards, *GUARDS.names()])]
@@ -71,6 +76,14 @@ class AgentForm(ProviderModelForm):
                     "This agent is limited to groups that you are not in, so you cannot add a group here. Untick it."
                 )
         return chosen
+
+    def clean_chat(self) -> str:
+        audience = str(self.cleaned_data["chat"])
+        if is_wider(audience, self.instance.chat):
+            if not self.user.has_perm(access.START):
+                raise forms.ValidationError('Opening the chat to more people needs the permission "Can start runs".')
+            self.warnings = [f"This agent {exposure.describe(audience)}"]
+        return audience
 
     def clean_priority(self) -> str:
         return str(self.cleaned_data["priority"] or self.instance.priority)

@@ -55,6 +55,7 @@ class ToolEntry(Checked):
     on_unknown: Literal["ask", "tell_model"] = "ask"
     timeout: Seconds | None = None
     compatible_with: JSONObject = {}
+    status_line: Label = ""
 
     @field_validator("method")
     @classmethod

@@ -53,6 +53,7 @@ class DeclaredTool(Tool, register=False):
         self.requires_approval = entry.requires_approval
         self.approval_timeout = entry.approval_timeout
         self.on_unknown = entry.on_unknown
+        self.status_line = entry.status_line
         self.compatible_with = Compatibility.from_dict(entry.compatible_with)
         self.timeout = entry.timeout or self.default_timeout()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from functools import cached_property, partial
 from types import MethodType
-from typing import Any, ClassVar, Literal, TypedDict
+from typing import Any, ClassVar, Literal, Protocol, TypedDict
 
 from ..errors import ConfigurationError, ToolError, blaming, shorten, suggest
 from ..jsonvalues import JSONObject
@@ -25,6 +25,13 @@ logger = logging.getLogger(__name__)
 TOOLS: "Registry[Tool | type[Tool]]" = Registry("tool")
 
 Condition = bool | Mapping[str, JSONObject] | Callable[[JSONObject], bool]
+MAX_STATUS_LINE = 200
+
+
+class LazyText(Protocol):
+    """What Django's `gettext_lazy` returns."""
+
+    def format(self, *args: object, **kwargs: object) -> str: ...
 
 
 class Settings(TypedDict, total=False):
@@ -40,7 +47,7 @@ class Settings(TypedDict, total=False):
     approval_timeout: float
     on_unknown: str
     compatible_with: Compatibility
-    status_line: str
+    status_line: str | LazyText | None
 
 
 class Tool:
@@ -60,7 +67,7 @@ class Tool:
     approval_timeout: float | None = None
     on_unknown: Literal["ask", "tell_model"] = "ask"
     compatible_with: Compatibility = Compatibility()
-    status_line: str = ""
+    status_line: str | LazyText | None = ""
     """What a customer in a chat reads while the tool runs."""
     origin: str = ""
     """The module or file that defined the tool, if that is not the module of its class."""
@@ -207,6 +214,19 @@ class Tool:
             raise ConfigurationError(f'on_unknown must be "ask" or "tell_model", not {self.on_unknown!r}.')
         if not isinstance(self.compatible_with, Compatibility):
             raise ConfigurationError("compatible_with must come from Compatibility.parse().")
+        _check_status_line(self.status_line)
+
+
+def _check_status_line(line: Any) -> None:
+    # A lazy translation cannot be read while apps are loading. It is known by name, since the core has no Django.
+    if line is None or any(each.__name__ == "Promise" for each in type(line).__mro__):
+        return
+    if not isinstance(line, str):
+        raise ConfigurationError(
+            f'status_line must be fixed text, such as "Looking up your order", not {shorten(repr(line), 40)}.'
+        )
+    if len(line) > MAX_STATUS_LINE:
+        raise ConfigurationError(f"status_line may have at most {MAX_STATUS_LINE} characters, and has {len(line):,}.")
 
 
 def _readings(value: Any) -> list[Any]:

@@ -7,9 +7,11 @@ from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 from django.db.models import QuerySet
 
+from ...core.audience import is_wider
 from ...core.errors import Forbidden
 from ...models import AgentDefinition, Run
 from ...permissions import permission
+from .. import exposure
 from .saving import Saver
 
 
@@ -27,6 +29,14 @@ def check(saver: Saver, label: str, row: AgentDefinition, wanted: set[Group]) ->
                 f'{label} is granted to the group "{group.name}", which has {count} member{"s" if count > 1 else ""} '
                 "here. Its members need no permission to run it, with all its tools and sub-agents."
             )
+
+
+def check_chat(saver: Saver, label: str, name: str, audience: str) -> None:
+    """Refuse to open a chat to more people unless the user may, and report it. Call it before saving the agent."""
+    if is_wider(audience, AgentDefinition.objects.filter(name=name).values_list("chat", flat=True).first() or ""):
+        if not saver.may("add", Run):
+            raise Forbidden(f'Opening "{name}" to chat needs the permission {permission("add", Run)}. Leave out chat.')
+        saver.report.warnings.append(f"{label} {exposure.describe(audience)}")
 
 
 def _is_let_in(user: Any, groups: Iterable[Group]) -> bool:
