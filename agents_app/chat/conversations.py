@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import Max, QuerySet
+from django.db.models.functions import Coalesce
 from django.utils.crypto import salted_hmac
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
@@ -75,8 +76,9 @@ class Chat:
         return Conversation(self, name)
 
     def recent(self) -> list[Summary]:
-        threads = self.turns.values_list("thread").annotate(at=Max("created_at")).order_by("-at")
-        times = dict(threads[:LISTED])
+        """Return the latest conversations. An answer that came after a wait brings its conversation to the top."""
+        threads = self.turns.values_list("thread").annotate(at=Max(Coalesce("finished_at", "created_at")))
+        times = dict(threads.order_by("-at")[:LISTED])
         turns = self.turns.filter(thread__in=times)
         titles = dict(turns.filter(turn=1).values_list("thread", "task"))
         unfinished = set(turns.filter(finished_at=None).values_list("thread", flat=True))

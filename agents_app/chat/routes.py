@@ -1,7 +1,7 @@
 """Every route that a customer can call."""
 
 from . import protocols
-from .widget import api
+from .widget import api, page
 
-OF_A_CHAT = [*api.ROUTES, *protocols.OF_A_CHAT]
+OF_A_CHAT = [page.ROUTE, *api.ROUTES, *protocols.OF_A_CHAT]
 OF_OPENAI = protocols.OF_OPENAI

@@ -11,6 +11,7 @@ from django.utils import dateformat, timezone
 from django.utils.html import format_html
 
 from .. import access, finding
+from ..chat.widget import embedding
 from ..core.tools import sources
 from ..display import markup, offers, values
 from ..models import AgentDefinition, Approval, Run
@@ -97,3 +98,24 @@ def admin_url(context: template.Context) -> str:
             if site.has_permission(request) and (found := site.get_app_list(request, "agents_app")):
                 return str(found[0]["app_url"])
     return ""
+
+
+@register.simple_tag(takes_context=True)
+def agent_chat(
+    context: template.Context,
+    agent: str,
+    *,
+    url: str = "",
+    title: str = "",
+    greeting: str | None = None,
+    layout: str = "launcher",
+    theme: str = "",
+) -> str:
+    """Put the customers' chat with an agent in the page."""
+    request = getattr(context, "request", None) or context.get("request")
+    return embedding.widget(request, agent, url=str(url), title=title, greeting=greeting, layout=layout, theme=theme)
+
+
+@register.simple_tag(takes_context=True)
+def agent_chat_nonce(context: template.Context) -> str:
+    return embedding.nonce_of(getattr(context, "request", None))

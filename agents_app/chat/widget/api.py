@@ -6,6 +6,7 @@ from uuid import UUID
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponseBase
 from django.middleware.csrf import get_token
+from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 from rest_framework.exceptions import NotFound
 
@@ -13,7 +14,7 @@ from ...api import files
 from ...core.jsonvalues import JSONObject, dumps
 from ...display import markup
 from .. import following, wording
-from ..conversations import Conversation
+from ..conversations import Chat, Conversation
 from ..handling import Call, Route, json_response
 from ..types import Exchange, State
 
@@ -23,8 +24,15 @@ _LONGEST_STREAM_SECONDS = 120
 
 def _list(call: Call) -> HttpResponseBase:
     """The widget calls it first, so it also begins a visitor's session and gives out the CSRF token."""
-    found = [{**vars(each), "updated_at": each.updated_at.isoformat()} for each in call.open().recent()]
-    return json_response({"conversations": found, "csrf_token": get_token(call.request)})
+    chat = call.open()
+    found = [{**vars(each), "updated_at": each.updated_at.isoformat()} for each in chat.recent()]
+    customer = {"owner": _owner(chat), "is_visitor": chat.customer.user is None}
+    return json_response({"conversations": found, "csrf_token": get_token(call.request), **customer})
+
+
+def _owner(chat: Chat) -> str:
+    """Return an opaque name for the customer, by which the widget notices that someone else has logged in."""
+    return salted_hmac("agents_app.chat.owner", chat.customer.key, algorithm="sha256").hexdigest()[:32]
 
 
 def _read(call: Call) -> HttpResponseBase:
@@ -39,6 +47,9 @@ def _read(call: Call) -> HttpResponseBase:
 def _send(call: Call) -> HttpResponseBase:
     conversation, request = call.conversation(), call.request
     body: Any = request.POST if request.content_type == "multipart/form-data" else call.json()
+    # A message can wait in the browser for a long time. It must not be sent as whoever is logged in by then.
+    if body.get("owner") not in (None, _owner(conversation.chat)):
+        raise wording.Refusal(409, "session_changed", _("Your session has changed. Please send your message again."))
     sent = conversation.send(body.get("id"), body.get("text", ""), request.FILES.getlist("files"))
     return json_response(_shown(conversation, [sent]))
 
