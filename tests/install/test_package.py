@@ -68,7 +68,12 @@ def visit(site, paths, username, password):
 def test_the_wheel_holds_the_app_and_the_site_but_not_the_example(wheel):
     with zipfile.ZipFile(wheel) as archive:
         folders = {name.partition("/")[0] for name in archive.namelist() if ".dist-info/" not in name}
+        packed = set(archive.namelist())
     assert folders == {"agents_app", "agentsite"}
+    assets = [
+        path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".html", ".css", ".js")
+    ]
+    assert {str(path.relative_to(ROOT)) for path in assets} - packed == set()
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

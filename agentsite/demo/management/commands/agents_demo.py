@@ -64,6 +64,7 @@ class Command(AgentsCommand):
             self.say(f"Model:        {run.provider}:{run.model}{scripted if run.provider == 'scripted' else ''}")
         except AgentsError as error:  # Keep serving, because the admin is where the user can fix this.
             self.say(f"\nThe sample run could not start: {error}")
+        self.say(f"The shop:     {url}/shop/, with the chat that its customers see")
         self.say(f'Approvals:    {url}/runs/inbox/, after you ask it "Please refund order 43."')
         self.say(f"A trial:      {url}/admin/agents_app/trial/add/, on shop_small and shop_tiny")
         self.say(f"Admin:        {url}/admin/")
