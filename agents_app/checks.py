@@ -11,6 +11,7 @@ from django.core import checks
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.shortcuts import resolve_url
 from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, reverse
+from django.utils.module_loading import import_string
 
 from . import conf
 from .core.errors import ConfigurationError
@@ -39,6 +40,7 @@ def _settings() -> Problems:
         yield from _context_sizes()
         yield from _hook("ACCOUNT_HOOK", conf.config().account_hook, "user")
         yield from _hook("API_KEY_HOOK", conf.config().api_key_hook, "account", "provider")
+        yield from _chat_view()
     if not settings.USE_TZ:
         yield "E002", "Leases compare times across hosts. Set USE_TZ = True."
     if not apps.is_installed("rest_framework.authtoken"):
@@ -75,6 +77,27 @@ def _hook(name: str, setting: Any, *parameters: str) -> Problems:
     else:
         if inspect.iscoroutinefunction(hook):
             yield "E006", f"{wanted}. It cannot be async."
+
+
+def chat_view() -> Any:
+    """Return the class that `CHAT_VIEW` names, or raise ConfigurationError."""
+    wanted = 'AGENTS["CHAT_VIEW"] must be the dotted path of a subclass of agents_app.chat.ChatView'
+    try:
+        view = import_string(name := conf.config().chat_view)
+    except ImportError as error:
+        raise ConfigurationError(f"{wanted}: {error}.") from None
+    if not (isinstance(view, type) and issubclass(view, import_string(conf.DEFAULT_CHAT_VIEW))):
+        raise ConfigurationError(f"{wanted}, which {name} is not.")
+    if view.agent:  # type: ignore[attr-defined]
+        raise ConfigurationError(f"{wanted} that names no agent, because it serves them all. Mount {name} with urls().")
+    return view
+
+
+def _chat_view() -> Problems:
+    try:
+        chat_view()
+    except ConfigurationError as error:
+        yield "E007", error.message
 
 
 def _context_sizes() -> Problems:

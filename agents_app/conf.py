@@ -22,7 +22,9 @@ from .core.validation import Checked, Seconds
 
 _FROM_ENVIRONMENT: tuple[str, ...] = ("DEFAULT_MODEL", "FAST_MODEL", "ALLOWED_SECRETS", "LEASE_SECONDS", "ROUTING")
 _FROM_ENVIRONMENT += ("ALLOWED_NETWORKS", "DATABASE_ALIASES", "MAX_ACTIVE_RUNS", "WRITES_PER_MINUTE")
-_FROM_ENVIRONMENT += ("DEPLOY_WAIT_SECONDS", "TOOL_CONNECTIONS")
+_FROM_ENVIRONMENT += ("DEPLOY_WAIT_SECONDS", "TOOL_CONNECTIONS", "VISITORS_DAILY_COST", "VISITORS_DAILY_TOKENS")
+_FROM_ENVIRONMENT += ("CHAT_VIEW", "CHAT_MESSAGES_PER_MINUTE", "CHAT_MESSAGES_PER_ADDRESS")
+DEFAULT_CHAT_VIEW = "agents_app.chat.ChatView"
 
 
 class Program(Checked):
@@ -60,7 +62,7 @@ class Config(Checked):
     max_runs_per_tree: Annotated[int, Field(ge=1)] = 200
     max_active_runs: Annotated[int, Field(ge=1)] = 5000
     writes_per_minute: Annotated[int, Field(ge=1)] = 6000
-    chat_view: str = "agents_app.chat.ChatView"
+    chat_view: str = DEFAULT_CHAT_VIEW
     chat_messages_per_minute: Annotated[int, Field(ge=1)] = 12
     chat_messages_per_address: Annotated[int, Field(ge=1)] = 60
     visitors_daily_cost: Annotated[Decimal, Field(ge=0, le=10**9)] = Decimal(5)

@@ -1,5 +1,6 @@
 """Settings from the environment and a `.env` file. With none set: SQLite and an embedded worker."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +109,19 @@ LOGGING = {
     "root": {"handlers": ["console"], "level": "WARNING"},
     "loggers": {"django": {"level": "ERROR"}},
 }
+
+if env.str("REDIS_URL", "").startswith(("redis://", "rediss://")):
+    # Rate limits are counted in the cache, so all web processes must share it. They go on without it if it is down.
+    CACHES = {
+        "default": {
+            "BACKEND": "django.core.cache.backends.redis.RedisCache",
+            # Celery's manual writes CERT_NONE where redis-py takes only "none".
+            "LOCATION": [
+                re.sub(r"(?<=ssl_cert_reqs=)CERT_(\w+)", lambda found: found[1].lower(), env.str("REDIS_URL"))
+            ],
+            "OPTIONS": {"socket_connect_timeout": 1, "socket_timeout": 1, "retry": None},
+        }
+    }
 
 CELERY_BROKER_URL = env.str("REDIS_URL", "") or "memory://localhost/"
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None

@@ -5,10 +5,15 @@ from celery import current_app
 from django.db import connection
 
 from agents_app import runs, tool
+from agents_app.chat import ChatView
 from agents_app.checks import check_settings
 from tests.support.wire import use
 
 urlpatterns = []
+
+
+class OneAgent(ChatView):
+    agent = "helper"
 
 
 class Replicas:
@@ -24,6 +29,10 @@ def codes():
     ("name", "value", "code"),
     [
         ("AGENTS", {"QUEU": "x"}, "E001"),
+        ("AGENTS", {"CHAT_VIEW": "nowhere.Chat"}, "E007"),
+        ("AGENTS", {"CHAT_VIEW": ""}, "E007"),
+        ("AGENTS", {"CHAT_VIEW": "django.views.View"}, "E007"),
+        ("AGENTS", {"CHAT_VIEW": f"{__name__}.OneAgent"}, "E007"),
         ("USE_TZ", False, "E002"),
         ("DATABASE_ROUTERS", [Replicas()], "E003"),
         ("ROOT_URLCONF", __name__, "W005"),

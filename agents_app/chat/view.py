@@ -12,13 +12,12 @@ from django.http import Http404, HttpRequest, HttpResponseBase
 from django.http.multipartparser import MultiPartParserError
 from django.urls import URLPattern, URLResolver, get_resolver, include, path
 from django.utils.cache import patch_cache_control
-from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 from django.views import View
 from django.views.decorators.csrf import csrf_exempt
 
-from .. import access, conf, logs
-from ..core.errors import AgentsError
+from .. import access, checks, conf, logs
+from ..core.errors import AgentsError, ConfigurationError
 from ..limits import MAX_UPLOAD_BYTES
 from ..models import Run
 from ..runtime.state import account_keys
@@ -116,7 +115,12 @@ class ChatView(View):
 
 def site_urls() -> list[URLResolver]:
     """Return `/chat/` and `/openai/v1/`, served by the class that `CHAT_VIEW` names."""
-    view: type[ChatView] = import_string(conf.config().chat_view)
+    try:
+        view: type[ChatView] = checks.chat_view()
+    except ConfigurationError as error:
+        # Raising here would take the host's other pages down, and hide the system check behind a traceback.
+        logger.error("The chat is not served. %s", error.message)
+        return []
     of_openai = [path(route.path, view.as_view(route=route)) for route in routes.OF_OPENAI]
     return [path("chat/<slug:agent>/", include(view.urls("chat"))), path("", include(of_openai))]
 

@@ -43,7 +43,8 @@ def refusal_of(error: AgentsError) -> Refusal:
     """Reword an error of the runtime. Its own message goes to the log, since the site's staff may have to act."""
     if (kind := kind_of(error.code)) == "blocked":
         return Refusal(400, kind, FAILURES[kind])
-    logger.warning("A chat message was refused: %s", error.message)
+    if error.code != "visitor_limit":  # That is logged once a day, and not for each message of a flood.
+        logger.warning("A chat message was refused: %s", error.message)
     if isinstance(error, TooMany):
         return Refusal(429, "limit", FAILURES["limit"], error.retry_after)
     return Refusal(503, "unavailable", FAILURES["limit"])

@@ -11,6 +11,7 @@ from ..definitions import lookup
 from ..models import AgentDefinition, Allowance, Run
 from ..runtime.state import account_keys, budgets
 from ..runtime.state.policy import policy_of
+from ..runtime.state.visitors import Visitors
 from . import values
 
 # The label of each limit's field, the step between its values, and how an amount is written.
@@ -41,6 +42,8 @@ class Resumption:
     needs_larger_budget: bool
     limits: list[Limit] = field(default_factory=list)
     """Empty unless the user may raise them."""
+    obstacle: str = ""
+    """Why nobody can resume it for now."""
 
 
 def may_reply(user: Any, run: Run) -> bool:
@@ -67,6 +70,8 @@ def resumption(user: Any, run: Run, posted: Mapping[str, Any]) -> Resumption | N
     is_spent = any(each.is_reached for each in limits)
     if _refusal(access.require_resume, user, run):
         return Resumption(False, is_spent)
+    if run.is_for_visitor and (failure := (visitors := Visitors.of(run)).refusal(visitors.today())):
+        return Resumption(False, is_spent, obstacle=failure.message)
     if not user.has_perm(access.STEER_ALL):
         return Resumption(not is_spent, is_spent)
     return Resumption(True, is_spent, limits if is_spent or run.error_code == budgets.EXCEEDED else [])

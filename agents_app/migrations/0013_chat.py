@@ -44,6 +44,10 @@ class Migration(migrations.Migration):
                 ("day", models.DateField()),
                 ("tokens", models.BigIntegerField(default=0)),
                 ("cost", models.DecimalField(decimal_places=10, default=0, max_digits=20)),
+                (
+                    "is_logged",
+                    models.BooleanField(default=False, help_text="Whether the log has said that the day is spent."),
+                ),
             ],
             options={"default_permissions": ()},
         ),

@@ -1,4 +1,4 @@
-"""Limits on an account's spend. What it has spent is in the ledger."""
+"""Limits on the spend of an account, which the ledger holds, and on that of an agent's visitors."""
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -48,7 +48,10 @@ class AccountLimit(models.Model):
 
 
 class Reservation(models.Model):
-    """What a request in flight holds of its account's limits. Its id is that of the request's `ModelCall`."""
+    """What a request in flight holds of its account's limits. Its id is that of the request's `ModelCall`.
+
+    A visitor's request has a second one for the visitors' limit, with an id and an `account` of its own.
+    """
 
     id = models.UUIDField(primary_key=True, editable=False)
     account = models.CharField(max_length=200, db_index=True)
@@ -76,6 +79,7 @@ class VisitorSpend(models.Model):
     day = models.DateField()
     tokens = models.BigIntegerField(default=0)
     cost = models.DecimalField(**DOLLARS, default=0)
+    is_logged = models.BooleanField(default=False, help_text="Whether the log has said that the day is spent.")
 
     class Meta:
         default_permissions = ()

@@ -16,6 +16,7 @@ from ..state import budgets, guarding, journal, ledger, run_states, side_effects
 from ..state.account_limits import standing
 from ..state.policy import policy_of
 from ..state.transaction import Tree, locked
+from ..state.visitors import Visitors
 from . import start
 
 
@@ -39,6 +40,8 @@ def resume(run: Run, budget: Any, note: str) -> None:
     check_resumable(run)
     start.check_active_run_limit(run.owner)
     standing.check_not_spent(run.account)
+    if run.is_for_visitor:
+        Visitors.of(run).check_open()
     backend = Backend.build(run.backend)
     pinned = pinning.reuse_pins(run, backend, limits)
     model = model_selection.select(agent_class(pinned.specs[run.agent]), backend, pinned.pins).model

@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from ...models import Attachment, Callback, Delivery, Run, ServedCall, Trial, TrialCase
 from ..history import erased_files
+from ..state import visitors
 from . import ledger_totals
 
 BATCH = 100
@@ -16,6 +17,7 @@ BATCH = 100
 def prune(before: datetime) -> Iterator[int]:
     """Delete the trials and conversations that ended before this time. Yield the number of trees in each batch."""
     ledger_totals.settle()
+    visitors.forget_past_days()
     Delivery.objects.filter(run=None, due_at=None, created_at__lt=before).delete()
     old = Trial.objects.filter(created_at__lt=before).exclude(status=Trial.Status.RUNNING)
     for trial in old.exclude(Exists(Run.objects.filter(_recent(before), trial=OuterRef("pk")))):

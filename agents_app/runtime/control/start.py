@@ -26,6 +26,7 @@ from ...definitions import instructions, lookup, model_selection, pinning
 from ...definitions.compile import agent_class
 from ...definitions.instructions.values import template_values
 from ...models import AgentDefinition, Allowance, Attachment, Run, Step
+from ...models.runs import VISITOR
 from ..history import attachments, conversations
 from ..history.guarded_files import check_file
 from ..infra import wakeups
@@ -33,6 +34,7 @@ from ..infra.db import short_transaction
 from ..state import budgets, fair_order, guarding, journal, ledger, run_states
 from ..state.account_limits import standing
 from ..state.transaction import Tree, locked
+from ..state.visitors import Visitors
 from . import host_transaction
 from .scope import Scope
 
@@ -70,9 +72,9 @@ def start_run(
     limits = None if budget is None else Budget.parse(budget, "budget")
     if priority not in (None, *PRIORITIES):
         raise InvalidRequest(f'Unknown priority "{shorten(str(priority), 40)}". {suggest(priority, PRIORITIES)}')
-    uploads = attachments.read_all(files)
     owner = user if getattr(user, "is_authenticated", False) else None
     scope = Scope.read(owner, account, about, context, thread, message.customer if message else "")
+    uploads = _admit_files(files, agent, scope)
     # A repeat that names no account also matches a run from before the user had one.
     accounts = {scope.account, ""} if account is None else {scope.account}
     identity: dict[str, Any] = {}
@@ -119,6 +121,17 @@ def start_run(
         if identity and (earlier := _earlier_run(accounts, **identity)):
             return earlier
         raise
+
+
+def _admit_files(files: Any, agent: str | type[MultiStepAgent], scope: Scope) -> list[attachments.Upload]:
+    """Read the files. Refuse a visitor's message first if the day is spent, and else charge it by its size."""
+    if not scope.customer.startswith(VISITOR):
+        return attachments.read_all(files)
+    visitors = Visitors(agent if isinstance(agent, str) else agent.name, scope.account)
+    visitors.check_open()
+    uploads = attachments.read_all(files)
+    visitors.charge_message(sum(len(upload.content) for upload in uploads))
+    return uploads
 
 
 def _create_turn(run: Run, next_turn: Callable[[], JSONObject], create: Callable[[], Run]) -> Run:

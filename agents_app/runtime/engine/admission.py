@@ -9,15 +9,18 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Protocol
 
+from ... import conf
 from ...core.errors import Failure
 from ...core.llm.prices import cost_of
 from ...models import Run
 from ..state import budgets, pacing, run_states
 from ..state.account_limits import alerts, locking, reservations, standing
 from ..state.transaction import Tree
+from ..state.visitors import Visitors
 from . import backoff
 from .claimed_run import ClaimedRun
 from .model_request import ModelRequest
+from .visitor_bill import VisitorBill
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,7 @@ class AccountGate:
             return Go()
         alerts.send_due(standings)
         if failure := self._refusal(standings, request):
-            # The ancestors must not delegate again. Each fails once its running calls have ended.
-            for ancestor in tree.lineage(run)[1:]:
-                tree.update(ancestor, stopping=ancestor.stopping or vars(failure))
-            return Fail(failure)
+            return _fail_with_ancestors(tree, run, failure)
         if not reservations.has_room(standings, in_flight):
             return Wait(Run.Wait.ACCOUNT)
 
@@ -94,6 +94,32 @@ class AccountGate:
                 f"of {request.attempt} is unknown. Add a model profile with its prices in the admin, or limit tokens.",
             )
         return None
+
+
+class VisitorGate:
+    def may_apply(self, tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
+        return run.is_for_visitor
+
+    def check(self, tree: Tree, run: Run, request: ModelRequest) -> Go | Wait | Fail:
+        visitors = Visitors.of(tree.root)
+        visitors.lock()
+        if failure := visitors.refusal(spend := visitors.today()):
+            return _fail_with_ancestors(tree, run, failure)
+        if not visitors.has_room(spend):
+            # Each request that is settled calls the line. The time limit covers those that never are.
+            return Wait(Run.Wait.BUDGET, until=tree.after(conf.config().lease_seconds))
+
+        def take() -> None:
+            request.visitor_bill = VisitorBill(
+                visitors,
+                spend,
+                run,
+                estimate=request.estimate,
+                at_most=request.at_most,
+                profile=request.claimed.profile,
+            )
+
+        return Go(take)
 
 
 class PacingGate:
@@ -123,7 +149,7 @@ class PacingGate:
 
 
 # The order is also that of their locks.
-GATES: list[Gate] = [BudgetGate(), AccountGate(), PacingGate()]
+GATES: list[Gate] = [BudgetGate(), AccountGate(), VisitorGate(), PacingGate()]
 
 
 def is_open(tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
@@ -146,3 +172,10 @@ def admit(tree: Tree, run: Run, request: ModelRequest) -> bool:
     for take in passed:
         take()
     return True
+
+
+def _fail_with_ancestors(tree: Tree, run: Run, failure: Failure) -> Fail:
+    # The ancestors must not delegate again. Each fails once its running calls have ended.
+    for ancestor in tree.lineage(run)[1:]:
+        tree.update(ancestor, stopping=ancestor.stopping or vars(failure))
+    return Fail(failure)

@@ -34,6 +34,7 @@ from ..state.transaction import Tree, locked
 from . import approval_gate, backoff, failed_request, middleware
 from .claimed_run import ClaimedRun, Operation
 from .middleware.seam import Asking
+from .visitor_bill import Ending, VisitorBill
 
 _ASSUMED_OUTPUT_TOKENS = 4096
 _ABANDONED = Failure("abandoned", "The run was stopped or lost its worker while the model was answering.")
@@ -66,6 +67,7 @@ class ModelRequest(Operation):
         """What it was charged in advance against the provider's `tokens_per_minute`."""
         self.reservation: Reservation | None = None
         """What it holds of its account's limits."""
+        self.visitor_bill: VisitorBill | None = None
 
     @cached_property
     def estimate(self) -> Usage:
@@ -104,6 +106,8 @@ class ModelRequest(Operation):
         try:
             request = asking.action.request
             request = replace(request, messages=attachments.with_file_contents(self.claimed.run, request.messages))
+            if self.visitor_bill:
+                self.visitor_bill.sending(request)
             return self._read(self._generate(request), request)
         except ModelError as error:
             self.attempt.error_code = error.code[:64]
@@ -144,7 +148,7 @@ class ModelRequest(Operation):
     def salvage(self) -> None:
         """Record the request's cost and free its place at the provider, although its reply is dropped."""
         has_ended = self.outcome is not None or self.usage is not None or self._is_abandoned
-        if not (has_ended or self.not_before or self.reservation):
+        if not (has_ended or self.not_before or self.reservation or self.visitor_bill):
             return
         try:
             self._salvage_in_tree(has_ended=has_ended)
@@ -159,6 +163,7 @@ class ModelRequest(Operation):
             # Also if it was never sent. The sweep charges a reservation whose run is gone, and this takes that back.
             if self.reservation:
                 reservations.settle(self.reservation.account, self.reservation, self._unreported())
+            self._settle_visitors(has_ended=has_ended)
 
     def _salvage_in_tree(self, *, has_ended: bool) -> None:
         with locked(self.claimed.lease.root_id) as tree:
@@ -169,8 +174,10 @@ class ModelRequest(Operation):
             if has_ended and not ModelCall.objects.filter(pk=self.attempt.pk).exists():
                 self.attempt.step = None
                 self._record_attempt(tree, run)
-            elif self.reservation:
+                return
+            if self.reservation:
                 reservations.release(self.reservation)
+            self._settle_visitors(has_ended=False)
 
     @property
     def _is_abandoned(self) -> bool:
@@ -196,6 +203,8 @@ class ModelRequest(Operation):
         return replace(reply, decisions=corrections.merged(learned, (*reply.decisions, *claimed.decisions)))
 
     def _on_text(self, text: str) -> None:
+        if self.visitor_bill and text:
+            self.visitor_bill.has_text = True
         if self.claimed.lease.lost.is_set():
             self.attempt.error_code, self.attempt.error_message = _ABANDONED.code, _ABANDONED.message
             raise LeaseLost
@@ -249,10 +258,18 @@ class ModelRequest(Operation):
         ledger.book_request(tree, run, self.attempt)
         if self.reservation or tree.has_account_limit:
             reservations.settle(run.account, self.reservation, self._unreported())
+        self._settle_visitors(has_ended=True)
         # If a reply reports no usage, or was not read to its end, the estimate stands.
         if self.token_seconds and not self._is_abandoned and (self.usage is None or self.usage.tokens):
             pacing.correct_tokens(tree, self.pace_name, self.token_seconds, self.usage or Usage())
         tree.insert(self.attempt)
+
+    def _settle_visitors(self, *, has_ended: bool) -> None:
+        if self.visitor_bill and has_ended:
+            error = self.outcome if isinstance(self.outcome, ModelError) else None
+            self.visitor_bill.settle(Ending(self.usage, error, self._is_abandoned, self.attempt.seconds or 0))
+        elif self.visitor_bill:
+            self.visitor_bill.release()
 
     def _unreported(self) -> Amount:
         """Return what counts against the account's limits, beyond the usage in the ledger."""

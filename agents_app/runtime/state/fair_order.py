@@ -1,10 +1,11 @@
 """The order in which waiting runs are served, whether they wait for a worker or for a turn at a provider.
 
 Priority comes first. Within a priority the lanes take turns, and a lane is one account's runs, or one user's that have
-no account. Within a lane, trees that are under way come before new ones, and then the oldest first. Each query is a
-single step in an index, so the length of the queue does not matter.
+no account, or those of an agent's visitors. Within a lane, trees that are under way come before new ones, and then the
+oldest first. Each query is a single step in an index, so the length of the queue does not matter.
 """
 
+import hashlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -69,8 +70,15 @@ class FairOrder:
 
 
 def lane_of(run: Run) -> str:
+    if run.is_for_visitor:
+        return lane_of_visitors(run.agent, run.account)
     # The prefix keeps the account "7" apart from the user 7.
-    return f"account:{run.account}" if run.account else str(run.owner_id or run.customer)
+    return f"account:{run.account}" if run.account else str(run.owner_id or "")
+
+
+def lane_of_visitors(agent: str, account: str) -> str:
+    """Visitors share a lane, because anyone can become a thousand of them. It is not their account's users' lane."""
+    return f"visitors:{agent}:{hashlib.sha256(account.encode()).hexdigest()[:32]}"
 
 
 def running() -> QuerySet[Run]:

@@ -100,9 +100,12 @@ def used_up(standings: list[Standing]) -> Standing | None:
 def check_not_spent(account: str) -> None:
     """Refuse new work for an account that has spent a limit."""
     if account and (spent := used_up(of_account(account))):
-        turn = datetime.combine(spent.resets_on, time(), timezone.get_default_timezone())
-        seconds = math.ceil(turn.timestamp() - timezone.now().timestamp())
-        raise TooMany(spent.failure.message, code=CODE, retry_after=max(seconds, 1))
+        raise TooMany(spent.failure.message, code=CODE, retry_after=seconds_until(spent.resets_on))
+
+
+def seconds_until(day: date) -> int:
+    turn = datetime.combine(day, time(), timezone.get_default_timezone())
+    return max(math.ceil(turn.timestamp() - timezone.now().timestamp()), 1)
 
 
 def _period(limit: AccountLimit, today: date) -> tuple[date, date]:
