@@ -147,6 +147,12 @@ def chat_audience(agent: str) -> str:
         return ""
 
 
+def chat_agents() -> list[str]:
+    """Return the names of the agents that have a chat, for any audience."""
+    in_code = [name for name, found in AGENTS.entries.items() if any(each.chat for each in found.values())]
+    return sorted({*in_code, *AgentDefinition.objects.exclude(chat="").values_list("name", flat=True)})
+
+
 def can_chat(user: Any, agent: str, audience: str) -> bool:
     """Whether the user, who may be a visitor, is in the audience. A limit to groups holds for a chat too."""
     is_admitted = user.is_active if user.is_authenticated else audience == "public"

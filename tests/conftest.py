@@ -35,7 +35,7 @@ def pytest_collection_modifyitems(items):
         # Some tests ask for a database server by a parameter.
         named = [each for each in getattr(getattr(item, "callspec", None), "params", {}).values() if type(each) is str]
         needs = {*item.fixturenames, *named}
-        if needs & {"postgres", "mariadb", "mysql", "redis", "page", "install", "reference_servers"}:
+        if needs & {"postgres", "mariadb", "mysql", "redis", "page", "install", "reference_servers", "npm_clients"}:
             item.add_marker("services")
             item.add_marker("slow")
         elif "site" in needs:

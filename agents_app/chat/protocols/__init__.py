@@ -1,6 +1,6 @@
 """Encoders of a customer's view, in the protocols that front ends already speak."""
 
-from ..handling import Route
+from . import ag_ui, ai_sdk, completions
 
-OF_A_CHAT: list[Route] = []
-OF_OPENAI: list[Route] = []
+OF_A_CHAT = [*ai_sdk.ROUTES, *ag_ui.ROUTES]
+OF_OPENAI = completions.ROUTES
