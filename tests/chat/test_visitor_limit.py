@@ -19,7 +19,7 @@ from agents_app.runtime.engine import backoff, loop
 from agents_app.runtime.state import leases, visitors
 from agents_app.workers import sweeper
 from tests.support.loopback import until
-from tests.support.model_server import error, slowly
+from tests.support.model_server import error, slowly, stream
 from tests.support.runs import expire_leases, fresh, in_a_worker, work_off
 from tests.support.wire import Say
 
@@ -238,6 +238,13 @@ def test_errors_of_the_provider_cost_nothing(llm, helper, visitor):
     llm.first(error(500, "Down."), error(401, "No."))
     assert finished(visitor()).status == "failed"
     assert (len(llm.turns), spent().tokens, spent().cost, Reservation.objects.count()) == (2, MESSAGE, 0, 0)
+
+
+@pytest.mark.parametrize(("events", "is_charged"), [(0, False), (2, True)])
+def test_a_stream_that_breaks_off_is_charged_only_if_it_had_begun(llm, helper, visitor, events, is_charged):
+    llm.first(lambda turn: stream([*turn.events(DONE)[:events], {"error": {"message": "Overloaded."}}]))
+    assert finished(visitor()).status == "succeeded"
+    assert (len(llm.turns), spent().cost > 1, Reservation.objects.count()) == (2, is_charged, 0)
 
 
 def test_a_provider_that_reports_no_usage_is_not_free(llm, helper, visitor, limit):

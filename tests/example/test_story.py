@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import sqlite3
+import threading
 from contextlib import ExitStack, closing
 
 import httpx2
@@ -69,8 +70,27 @@ def triaged(client, response):
     return until(lambda: "Refresh" not in (page := client.get(path)).headers and page, what="the triage")
 
 
-def runs_seen_by(client):
-    return client.get("/ai/api/v1/runs/").raise_for_status().json()["results"]
+def chat_on(page):
+    """The address of the chat that the page's widget talks to."""
+    return json.loads(BeautifulSoup(page.text, "html.parser").find("agent-chat")["data-config"])["url"]
+
+
+def say(client, chat, text):
+    headers = {"X-CSRFToken": client.cookies["csrftoken"]}
+    return client.post(f"{chat}conversations/first/messages/", json={"id": text, "text": text}, headers=headers)
+
+
+def exchanges(client, chat):
+    return client.get(f"{chat}conversations/first/").raise_for_status().json()["exchanges"]
+
+
+def ask(client, chat, text):
+    say(client, chat, text).raise_for_status()
+    return until(lambda: (reply := exchanges(client, chat)[-1]["reply"])["state"] != "working" and reply)
+
+
+def runs_seen_by(client, agent="triage"):
+    return client.get("/ai/api/v1/runs/", params={"agent": agent}).raise_for_status().json()["results"]
 
 
 def test_the_whole_story(desk, llm):
@@ -113,6 +133,30 @@ def test_the_whole_story(desk, llm):
     assert "Sent to the billing team." in first
     assert "support team as urgent" in text_of(triaged(customer, post(customer, "/", text="It arrived broken.")))
 
+    # The chat cites the organisation's articles, and on a ticket's page it knows the ticket.
+    chat, ticket_chat = chat_on(customer.get("/")), chat_on(customer.get("/tickets/1/"))
+    reply = ask(customer, chat, f"Why was {CARD} charged? {MARKER}")
+    assert "within three days. [1]" in reply["text"]
+    assert reply["sources"] == [{"number": 1, "title": "Double charges", "url": "/help/1/"}]
+    assert "I found nothing" in ask(customer, chat, "Any news?")["text"]
+    assert "Ticket 1 is with the <strong>billing</strong> team" in ask(customer, ticket_chat, "Any news?")["html"]
+    assert (len(exchanges(customer, chat)), len(exchanges(customer, ticket_chat))) == (2, 1)
+    assert "Sent to the billing team." in text_of(customer.get("/tickets/1/"))
+    assert CARD not in desk.dump()
+
+    # The same address and conversation's name give the other organisation a chat of its own.
+    assert exchanges(other_customer, chat) == []
+    assert [each["title"] for each in ask(other_customer, chat, "Why was I charged?")["sources"]] == ["Invoices"]
+    assert other_customer.get(f"{ticket_chat}conversations/").status_code == 404
+    assert say(other_customer, ticket_chat, "Any news?").status_code == 404
+    assert [len(runs_seen_by(each, "assistant")) for each in (staff, other_staff)] == [3, 1]
+    run_id = exchanges(customer, ticket_chat)[0]["run"]
+    assert run_id in staff.get(admin_page).text
+    for path in (f"/ai/runs/{run_id}/", f"/ai/api/v1/runs/{run_id}/steps/"):
+        assert (staff.get(path).status_code, other_staff.get(path).status_code) == (200, 404), path
+        assert customer.get(path).url.path == "/admin/login/", path
+    assert staff.get("/ai/chat/assistant/").status_code == 404
+
     # Its small limit is soon spent. The ticket that is refused is rolled back.
     for number in range(20):
         response = post(other_customer, "/", text=f"Where is invoice no. {number}?")
@@ -123,6 +167,7 @@ def test_the_whole_story(desk, llm):
     assert len(runs_seen_by(other_staff)) == number + 1
     assert f"{number + 1} ticket" in text_of(other_staff.get("/admin/helpdesk/ticket/"))
     until(lambda: "Globex has used 100% of its allowance" in desk.process.log.read_text(), what="the alert")
+    assert say(other_customer, chat, "Is anyone there?").status_code == 429
 
     # A second start keeps the data and the sessions. Acme now has a key of its own, and so a real model.
     desk.stop()
@@ -139,10 +184,21 @@ def test_the_whole_story(desk, llm):
     assert MARKER in llm.turns[-1].text
     assert "Why was I charged?" not in llm.turns[-1].text
 
+    # While the model works, the customer reads the tool's status line.
+    go_on = threading.Event()
+    llm.first(use("search_help", query="broken"), lambda turn: go_on.wait(60) and "Please send a photo.")
+    try:
+        say(customer, chat, "It is broken.")
+        until(lambda: exchanges(customer, chat)[-1]["reply"]["notice"] == "Searching the help articles")
+    finally:
+        go_on.set()
+    until(lambda: exchanges(customer, chat)[-1]["reply"]["text"] == "Please send a photo.")
+    assert "You chat with a customer of Acme." in llm.turns[-1].text
+
     # Erasure leaves nothing of the customer, and all of the others.
     assert post(staff, "/erase/").status_code == 403
     assert "have been erased" in text_of(post(customer, "/erase/"))
-    assert runs_seen_by(staff) == []
+    assert runs_seen_by(staff) == runs_seen_by(staff, "assistant") == []
     stored = desk.dump()
     assert [each for each in (MARKER, "acme-customer", "key-of-acme") if each in stored] == []
     assert len(runs_seen_by(other_staff)) == number + 1

@@ -1,4 +1,4 @@
-"""The triage agent, with its tools and its guard."""
+"""The agent that triages tickets and the one that chats, with their tools and a guard."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from agents_app import Run, Source, ToolCallingAgent, ToolCollection, ToolContex
 from .models import Article, Ticket
 
 
-@tool(read_only=True)
+@tool(read_only=True, status_line="Searching the help articles")
 def search_help(context: ToolContext, query: str) -> list[Source]:
     """Search the organisation's help articles by keywords."""
     words = set(re.findall(r"\w{5,}", query.lower()))
@@ -49,3 +49,22 @@ class Triage(ToolCallingAgent):
         if run.status == "succeeded" and (ticket := run.about):
             verdict = run.parsed_output
             Ticket.objects.filter(pk=ticket.pk).update(team=verdict.team, urgent=verdict.urgent)
+
+
+@tool(read_only=True, status_line="Looking at your ticket")
+def ticket_in_view(context: ToolContext) -> dict[str, Any] | None:
+    """Return the ticket on whose page the customer is writing, if there is one."""
+    if not (ticket := context.about):
+        return None
+    return {"id": ticket.pk, "text": ticket.text, "team": ticket.team, "urgent": ticket.urgent}
+
+
+class Assistant(ToolCallingAgent):
+    name = "assistant"
+    chat = "users"
+    instructions = (
+        "You chat with a customer of {{ context.org_name }}. Answer from the help articles, and cite them. "
+        "If they do not help, suggest filing a ticket."
+    )
+    tools = [search_help, ticket_in_view]
+    guards = ["redact_cards"]

@@ -1,7 +1,8 @@
-"""A script that stands in for a language model, so that the example runs offline. A real project has no such file."""
+"""Scripts that stand in for a language model, so that the example runs offline. A real project has no such file."""
 
 import json
 import re
+import time
 from typing import Any
 
 from agents_app import CallRequest, Request
@@ -34,3 +35,25 @@ def answer(request: Request, ending: str = "") -> CallRequest:
         "reply": " ".join([*cited, ending or "A person will decide what happens next."]),
     }
     return call("final_answer", answer=verdict)
+
+
+class ScriptedAssistant(ScriptedModel):
+    def __init__(self, model_id: str, **options: Any) -> None:
+        super().__init__(chat, model_id=model_id, **options)
+
+
+def chat(request: Request) -> list[CallRequest] | str:
+    last = request.messages[-1]
+    if last.role == "user":
+        if re.search(r"ticket|status|news", last.text, re.IGNORECASE):
+            return [call("ticket_in_view")]
+        return [call("search_help", query=last.text)]
+    time.sleep(0.8)  # Long enough to read the tool's status line.
+    found = json.JSONDecoder().raw_decode(last.text)[0]
+    if not found:
+        said = "I found nothing on that. Please file a ticket, or ask on the page of the one that you mean."
+    elif isinstance(found, dict):
+        said = f"Ticket {found['id']} is with the **{found['team'] or 'triage'}** team."
+    else:
+        said = " ".join(f"{article['text']} {article['cite_as']}" for article in found)
+    return f"{said}\n\n*Written by a script, and not a real model.*"

@@ -78,7 +78,10 @@ LOGGING = {
 AGENTS = {
     "ACCOUNT_HOOK": "helpdesk.tenants.account_of",
     "API_KEY_HOOK": "helpdesk.tenants.key_of",
-    # The script answers only while no real provider has a key.
-    "PROVIDERS": {"scripted": {"model_class": "helpdesk.scripted.ScriptedTriage"}},
-    "OFFLINE_PROVIDERS": {"triage": "scripted"},
+    # The scripts answer only while no real provider has a key.
+    "PROVIDERS": {
+        "scripted": {"model_class": "helpdesk.scripted.ScriptedTriage"},
+        "scripted_chat": {"model_class": "helpdesk.scripted.ScriptedAssistant"},
+    },
+    "OFFLINE_PROVIDERS": {"triage": "scripted", "assistant": "scripted_chat"},
 }

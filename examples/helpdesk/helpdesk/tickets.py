@@ -31,7 +31,7 @@ class Outcome:
 
 
 def wait_for_triage(ticket: Ticket) -> Outcome:
-    if not (latest := runs.about(ticket).first()):
+    if not (latest := runs.about(ticket).filter(agent=Triage.name).first()):
         return Outcome()
     try:
         run = runs.result(latest, timeout=3)

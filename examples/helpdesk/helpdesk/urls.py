@@ -3,6 +3,7 @@ from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import include, path
 
 from . import views
+from .chat import HelpChat
 
 urlpatterns = [
     path("", views.tickets, name="tickets"),
@@ -13,4 +14,8 @@ urlpatterns = [
     path("logout/", LogoutView.as_view(), name="logout"),
     path("admin/", admin.site.urls),
     path("ai/", include("agents_app.urls")),
+]
+urlpatterns += [
+    path("chat/", include(HelpChat.urls("chat"))),
+    path("tickets/<int:pk>/chat/", include(HelpChat.urls("ticket-chat"))),
 ]

@@ -61,5 +61,5 @@ def erase(request: LoggedInRequest) -> HttpResponse:
         return render(request, "helpdesk/erase.html")
     erase_customer(request.user)
     auth.logout(request)
-    messages.success(request, "Your login, your tickets and their triage have been erased.")
+    messages.success(request, "Your login, your tickets, their triage and your chats have been erased.")
     return redirect("login")
