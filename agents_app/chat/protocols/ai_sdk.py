@@ -124,5 +124,7 @@ def _refuse(request: HttpRequest, refusal: Refusal) -> HttpResponse:
 ROUTES = [
     Route("ai-sdk/", {"POST": _send}, refuse=_refuse),
     Route("ai-sdk/<str:conversation>/stream", {"GET": _resume}, refuse=_refuse),
+    # Older releases of the SDK add a slash to the one that ends their `api`.
+    Route("ai-sdk//<str:conversation>/stream", {"GET": _resume}, refuse=_refuse),
     Route("ai-sdk/<str:conversation>/messages", {"GET": _history}, refuse=_refuse),
 ]

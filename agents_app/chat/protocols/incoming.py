@@ -1,10 +1,10 @@
 """Reads a client's request. Of the whole history that it holds, only the customer's last message is taken."""
 
 import base64
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote_to_bytes
 from uuid import uuid4
 
 from django.core.exceptions import RequestDataTooBig
@@ -19,12 +19,13 @@ from ...limits import MAX_UPLOAD_BYTES
 from ..wording import Refusal
 
 _MAX_JSON_VALUES = 500_000
+_DATA_URL = re.compile(r"\Adata:[^,]{0,500};base64,")
 
 
 @dataclass(frozen=True)
 class InlineFile:
     data: Any
-    """A data URL, or base64."""
+    """Base64, alone or in a data URL."""
     name: Any = ""
 
     def decoded(self) -> ContentFile:  # type: ignore[type-arg]
@@ -32,13 +33,10 @@ class InlineFile:
         try:
             if not (isinstance(self.data, str) and self.data):
                 raise ValueError
-            header, _comma, data = self.data.partition(",") if self.data.startswith("data:") else ("", "", self.data)
-            if header and not header.endswith(";base64"):
-                content = unquote_to_bytes(data)
-            else:
-                content = base64.b64decode(data.replace("\r", "").replace("\n", ""), validate=True)
+            data = _DATA_URL.sub("", self.data).replace("\r", "").replace("\n", "")
+            content = base64.b64decode(data, validate=True)
         except ValueError:
-            message = _("A file must be in the message itself, as a data URL or as base64. Links are not fetched.")
+            message = _("A file must be in the message itself, as base64 or a base64 data URL. Links are not fetched.")
             raise Refusal(400, "invalid_file", message) from None
         return ContentFile(content, name=plain_name(self.name))
 

@@ -6,7 +6,7 @@ from tests.support.model_server import error
 from tests.support.runs import open_approvals, work_off
 from tests.support.wire import use
 
-from .conftest import citing, events
+from .conftest import citing, data_url, events
 
 
 def said(content, id="m1"):
@@ -85,7 +85,11 @@ def test_a_stopped_run_is_cancelled_for_clients_that_know_that_outcome(shop, vis
     "part",
     [
         {"type": "document", "source": {"type": "data", "value": "T3JkZXIgQTc="}, "metadata": {"filename": "a.txt"}},
-        {"type": "document", "source": {"type": "url", "value": "data:,Order%20A7"}, "metadata": {"filename": "a.txt"}},
+        {
+            "type": "document",
+            "source": {"type": "url", "value": data_url(b"Order A7")},
+            "metadata": {"filename": "a.txt"},
+        },
         {"type": "binary", "data": "T3JkZXIgQTc=", "filename": "a.txt"},
     ],
 )

@@ -96,7 +96,7 @@ def test_a_reload_picks_up_mid_answer_and_a_disconnect_cancels_nothing(llm, shop
     worker.join()
 
     assert (text(chunks), len(of("text-start", chunks))) == ("One two three four", 1)
-    assert customer.get("ai-sdk/first/stream").status_code == 204
+    assert [customer.get(f"{api}/first/stream").status_code for api in ("ai-sdk", "ai-sdk/")] == [204, 204]
 
 
 @pytest.mark.parametrize(("query", "between"), [("", "finish-step"), ("?reset-step", "reset-step")])

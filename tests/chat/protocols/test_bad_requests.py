@@ -41,7 +41,10 @@ def test_a_malformed_request_is_refused_and_runs_nothing(post, path):
         *(body(role=role) for role in ("assistant", "system", "tool", None, ["user"])),
         *(body(content) for content in (None, 7, "", " ", "x" * 8001, [], ["Hi"], [{}], [{"type": ["text"]}], TEXT)),
         *(body([part]) for part in ({"type": "text"}, {"type": "text", "text": 7}, {"type": "audio"})),
-        *(body([TEXT, file(url)]) for url in (None, 7, "", "data:image/png;base64,é", "data:;base64,AAAA", "data:")),
+        *(
+            body([TEXT, file(url)])
+            for url in (None, 7, "", "data:image/png;base64,é", "data:;base64,AAAA", "data:,%41")
+        ),
     ]
     assert [each for each in bad if post(each).status_code != 400] == []
     assert not Run.objects.exists()
@@ -56,7 +59,7 @@ def test_a_link_is_never_fetched(post, path, loopback):
 
 
 def test_too_many_bytes_values_or_files_are_refused(post, path, monkeypatch):
-    assert post(body([PROTOCOLS[path][1]("data:,Hi")] * 6)).status_code == 413
+    assert post(body([PROTOCOLS[path][1]("data:;base64,SGk=")] * 6)).status_code == 413
     assert post(body(padding=[0] * 500_000)).status_code == 413
     monkeypatch.setattr(incoming, "MAX_UPLOAD_BYTES", 1000)
     assert post(body(padding="x" * 1000)).status_code == 413
