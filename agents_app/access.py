@@ -8,7 +8,7 @@ from django.db.models import Model, Q, QuerySet
 from .core.agents import AGENTS
 from .core.errors import AgentsError, Forbidden, UnknownName
 from .definitions import lookup
-from .models import AgentDefinition, Approval, Run, ServedCall, Trial
+from .models import AgentDefinition, Approval, Feedback, Run, ServedCall, Trial
 from .permissions import permission
 from .runtime.state import account_keys
 
@@ -61,12 +61,24 @@ def visible_served_calls(user: Any) -> QuerySet[ServedCall]:
     return ServedCall.objects.all() if user.has_perm(SEE_ALL) else ServedCall.objects.filter(owner=user)
 
 
+def visible_feedback(user: Any) -> QuerySet[Feedback]:
+    """Return the feedback that a user may read on runs that they see. An owner does not get staff's notes."""
+    if user.has_perm(SEE_ALL):
+        return Feedback.objects.all()
+    whose = Q(user=user.pk)
+    if account := visible_account(user):
+        whose |= Q(run__account=account)
+    return Feedback.objects.filter(whose)
+
+
 def visible_approvals(user: Any) -> QuerySet[Approval]:
     return Approval.objects.filter(run__in=visible_runs(user))
 
 
 def decidable_approvals(user: Any) -> QuerySet[Approval]:
     waiting = Approval.objects.filter(run__in=usable_runs(user), decision="")
+    # A chat's questions wait for its customer. Many are never answered, and would bury what staff have to decide.
+    waiting = waiting.exclude(kind=Approval.Kind.QUESTION, run__customer__gt="")
     return waiting if user.has_perm(DECIDE) else waiting.filter(kind=Approval.Kind.QUESTION, run__owner=user.pk)
 
 

@@ -1,4 +1,4 @@
-"""Finds runs by id, words, error, model and time. The admin, the run pages and the API share it."""
+"""Finds runs by id, words, error, model, time and feedback. The admin, the run pages and the API share it."""
 
 import json
 import re
@@ -10,11 +10,14 @@ from django import forms
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from .models import ModelCall, Run
+from .models import Feedback, ModelCall, Run
+from .models.runs import VISITOR, VISITOR_TAG
 from .runtime.state import account_keys
 
 LONGEST_SEARCH = 500
+FEEDBACK = {"good": Q(score=1), "bad": Q(score=-1), "corrected": Q(correction__isnull=False), "any": Q(), "none": Q()}
 _MOST_WORDS = 10
+_VISITOR = re.compile(rf"visitor[ :]([0-9a-f]{{{VISITOR_TAG},}})")
 # An id or at least its first 8 digits, also after the agent's name as lists show it, or inside a link.
 _ID = re.compile(r"(?<![\w-])[0-9a-f]{8}(?:-?[0-9a-f]){0,24}(?!-?\w)", re.IGNORECASE)
 # A quote opens a phrase only at the start of a word, so that an apostrophe does not.
@@ -22,11 +25,13 @@ _WORD = re.compile(r"""(["'])(.+?)\1(?!\S)|(\S+)""")
 
 
 def search(runs: QuerySet[Run], text: str) -> QuerySet[Run]:
-    """Return the runs with this id or thread. If there are none, return those that contain each word or "phrase"."""
+    """Return the runs with this id, thread or visitor, or else those that contain each word or "phrase"."""
     text = text.replace("\0", "").strip()[:LONGEST_SEARCH]
     if not text:
         return runs
     named = Q(thread=text)
+    if visitor := _VISITOR.fullmatch(text):
+        named |= Q(customer__gt="", customer__startswith=VISITOR + visitor[1])
     for found in _ID.findall(text):
         digits = found.replace("-", "")
         named |= Q(pk__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
@@ -65,6 +70,14 @@ def narrow(
     if since or until:
         runs = runs.filter(_within("created_at", since, until) | _within("finished_at", since, until))
     return runs
+
+
+def with_feedback(runs: QuerySet[Run], kind: str, readable: QuerySet[Feedback]) -> QuerySet[Run]:
+    """Filter runs by one of `FEEDBACK`, going only by the feedback that the user may read."""
+    if kind not in FEEDBACK:
+        return runs.none() if kind else runs
+    rated = Exists(readable.filter(FEEDBACK[kind], run=OuterRef("pk")))
+    return runs.filter(~rated if kind == "none" else rated)
 
 
 def error_codes(runs: QuerySet[Run]) -> list[str]:

@@ -13,9 +13,9 @@ from .core.budget import Budget
 from .core.memory import AgentMemory
 from .core.priority import Priority
 from .erasure import erasing
-from .models import Approval, Run
+from .models import Approval, Feedback, Run
 from .models import about as about_keys
-from .runtime.control import cancel_resume
+from .runtime.control import cancel_resume, rating
 from .runtime.control.branch import branch_run
 from .runtime.control.start import start_run
 from .runtime.state import approvals, journal
@@ -34,6 +34,7 @@ __all__ = [
     "erase",
     "finish",
     "memory",
+    "rate",
     "result",
     "resume",
     "run",
@@ -140,6 +141,11 @@ def decide(
     """Decide an approval with "approve", "deny", "retry" or "resolve"."""
     found = approval if isinstance(approval, Approval) else Approval.objects.get(pk=approval)
     return approvals.decide(found, decision, user=user, arguments=arguments, result=result, note=note)
+
+
+def rate(run: _Run, score: int, *, note: str = "", correction: Any = None, user: Any = None) -> Feedback:
+    """Store a score of 1 or -1, and what the answer should have been. It replaces this user's earlier feedback."""
+    return rating.rate(_load(run), score, note=note, correction=correction, user=user)
 
 
 def erase(*, user: Any = None, account: str | None = None, thread: str | None = None) -> erasing.Erased:

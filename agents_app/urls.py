@@ -20,6 +20,7 @@ urlpatterns = [
     path("runs/<uuid:pk>/reply/", actions.reply, name="reply"),
     path("runs/<uuid:pk>/cancel/", actions.cancel, name="cancel"),
     path("runs/<uuid:pk>/resume/", actions.resume, name="resume"),
+    path("runs/<uuid:pk>/feedback/", actions.rate, name="feedback"),
     path("runs/approvals/<uuid:pk>/", actions.decide, name="decide"),
     *site_urls(),
     path("mcp", mcp.endpoint, name="mcp"),

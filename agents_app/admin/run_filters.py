@@ -31,6 +31,17 @@ def by_name(label: str, column: str, model: Any) -> type[admin.SimpleListFilter]
     return Filter
 
 
+class ByFeedback(admin.SimpleListFilter):
+    title = parameter_name = "feedback"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Any:
+        return [(kind, kind.capitalize()) for kind in finding.FEEDBACK]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        kind = self.value()
+        return finding.with_feedback(queryset, kind, access.visible_feedback(request.user)) if kind else queryset
+
+
 class ErrorModelAndTime(admin.ListFilter):
     title = "error, model, account and time"
     template = "agents_app/admin/run_filter.html"

@@ -10,19 +10,19 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.formats import date_format
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 
 from .. import access, finding, runs
 from ..core.errors import Conflict
 from ..core.jsonvalues import as_text
-from ..display import subjects, values
+from ..display import feedback, subjects, values
 from ..models import AgentDefinition, DelegationBackend, Run
 from ..runtime.control.cancel_resume import check_resumable
 from ..runtime.infra import worker_health
 from .base import PagesAdmin, ReadOnly
 from .bulk import BulkAction
-from .run_filters import ErrorModelAndTime, by_name
+from .run_filters import ByFeedback, ErrorModelAndTime, by_name
 from .usage_links import UsageFilter
 
 
@@ -32,6 +32,10 @@ def short_time(moment: datetime) -> str:
 
 def _task(run: Run) -> str:
     return Truncator(run.task[:200] or as_text(run.inputs)).chars(60)
+
+
+def _whose(run: Run) -> str:
+    return f"chat with {run.customer_name}" if run.customer else str(run.owner or "")
 
 
 def _account_link(account: str) -> str:
@@ -92,6 +96,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         UsageFilter,
         ErrorModelAndTime,
         "status",
+        ByFeedback,
         by_name("agent", "agent", AgentDefinition),
         by_name("backend", "backend_name", DelegationBackend),
         "waiting_for",
@@ -118,6 +123,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         "context_text",
         "output_text",
         "error_text",
+        "feedback_text",
         "provider",
         "model",
         "backend_name",
@@ -138,6 +144,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         shown: dict[Any, Any] = {
             "version_link": access.can_view(request.user, AgentDefinition),
             "subject": getattr(obj, "shown_subject", None),
+            "feedback_text": getattr(obj, "shown_feedback", None),
             "context_text": obj and obj.context and access.can_see_context(request.user),
         }
         return [name for name in self.fields if shown.get(name, True)]
@@ -145,6 +152,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
         if run := super().get_object(request, object_id, from_field):
             run.shown_subject = subjects.describe(request, run)  # The admin gives a read-only field no request.
+            run.shown_feedback = feedback.panels(request.user, [run])[run.pk].rows
         return run
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
@@ -214,12 +222,12 @@ class RunAdmin(ReadOnly, PagesAdmin):
         same = urlencode({"hour": finding.hour_of(run.created_at)})
         when = short_time(run.created_at)
         cell = '<a href="?{}" title="The runs of this hour">{}</a> <span>{}</span> {}'
-        return format_html(cell, same, when, run.owner or "", _account_link(run.account))
+        return format_html(cell, same, when, _whose(run), _account_link(run.account))
 
     @admin.display(description="User")
     def user(self, run: Run) -> str:
         """Plain text, because the stock field links to the user's page, which few may open."""
-        return str(run.owner or "")
+        return _whose(run)
 
     @admin.display(description="Task")
     def task_text(self, run: Run) -> str:
@@ -237,6 +245,15 @@ class RunAdmin(ReadOnly, PagesAdmin):
     @admin.display(description="Output")
     def output_text(self, run: Run) -> str:
         return "" if run.output is None else as_text(run.output)
+
+    @admin.display(description="Feedback")
+    def feedback_text(self, run: Any) -> str:
+        lines = []
+        for each in run.shown_feedback:
+            lines.append(f"{each}, by {each.rater_name}. {each.note}")
+            if each.correction is not None:
+                lines.append(f"Correction: {values.text_of(each.correction, values.LONGEST_TEXT)}")
+        return format_html_join("", "<div>{}</div>", ([line] for line in lines))
 
     @admin.display(description="Error")
     def error_text(self, run: Run) -> str:

@@ -30,4 +30,5 @@ class Approvals(View):
         return Response(outputs.ApprovalDetail(decided).data)
 
     def _visible(self) -> Any:
-        return access.visible_approvals(self.request.user).select_related("call")
+        found = access.visible_approvals(self.request.user).select_related("call", "run__owner")
+        return found.defer("run__pins", "run__instructions", "run__task", "run__inputs", "run__output")

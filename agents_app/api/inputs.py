@@ -9,7 +9,7 @@ from ..core.budget import Budget
 from ..core.errors import suggest
 from ..core.llm.options import PORTABLE
 from ..core.priority import PRIORITIES
-from ..finding import LONGEST_SEARCH
+from ..finding import FEEDBACK, LONGEST_SEARCH
 from ..models import Run
 
 _LONGEST_NOTE = 10_000
@@ -86,6 +86,17 @@ class Decide(Input):
     note = note()
 
 
+class Score(s.ChoiceField):
+    def to_internal_value(self, data: Any) -> Any:
+        return data  # `runs.rate` checks it. DRF would take "1" for 1.
+
+
+class Rate(Input):
+    score = Score([1, -1], help_text="1 is good, and -1 is bad.")
+    note = note()
+    correction = s.JSONField(default=None, allow_null=True, help_text="What the answer should have been.")
+
+
 class Filters(s.Serializer[Any]):
     """Query parameters that filter a list. Each field's `source` is an ORM lookup."""
 
@@ -98,6 +109,8 @@ class RunFilters(Filters):
     root = s.UUIDField(required=False)  # type: ignore[assignment]
     thread = s.CharField(required=False)
     account = s.CharField(required=False, max_length=200)
+    customer = s.CharField(required=False, max_length=255, help_text="The id of a chat's customer.")
+    feedback = s.ChoiceField(list(FEEDBACK), required=False, help_text="Goes by the feedback that you may read.")
     backend = s.CharField(source="backend_name", required=False)
     trial = s.UUIDField(required=False, help_text="A trial's runs are listed only when asked for.")
     top = s.BooleanField(source="parent__isnull", required=False, help_text="True leaves out sub-agents' runs.")
@@ -115,6 +128,7 @@ class RunFilters(Filters):
 
 
 class ThreadFilters(Filters):
+    customer = s.CharField(required=False, max_length=255, help_text="The id of a chat's customer.")
     agent = s.CharField(required=False)
 
 

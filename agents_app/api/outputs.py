@@ -10,7 +10,7 @@ from ..core.jsonvalues import JSONObject
 from ..core.memory import CallStatus
 from ..core.priority import PRIORITIES
 from ..display import subjects
-from ..models import Approval, Callback, Event, ModelCall, Run, ServedCall, Step, ToolCall
+from ..models import Approval, Callback, Event, Feedback, ModelCall, Run, ServedCall, Step, ToolCall
 from ..runtime.infra import worker_health
 from ..runtime.state import callbacks
 
@@ -70,6 +70,28 @@ class CitedSource(Shape):
     text = s.CharField()
 
 
+class Customer(Shape):
+    """Who chats with the agent. Null outside a chat."""
+
+    id = s.CharField(source="customer", help_text="user:ID, or visitor: and a random key.")
+    name = s.CharField(source="customer_name", help_text='A username, or "visitor" and a short tag.')
+
+    def to_representation(self, instance: Run) -> Any:
+        return super().to_representation(instance) if instance.customer else None
+
+
+class Rating(Shape):
+    score = s.IntegerField(help_text="1 or -1.")
+    note = s.CharField(allow_blank=True)
+    correction = value()
+    by = s.SerializerMethodField(help_text="customer (in a chat), user or site.")
+    user = s.CharField(source="user.get_username", allow_null=True)
+    rated_at = s.DateTimeField(format="iso-8601")
+
+    def get_by(self, feedback: Feedback) -> str:
+        return feedback.rater.partition(":")[0] or "site"
+
+
 class RunSummary(Shape):
     id = s.UUIDField()
     agent = s.CharField()
@@ -89,6 +111,7 @@ class RunSummary(Shape):
     root = s.UUIDField(source="root_id")  # type: ignore[assignment]
     thread = OrNull(help_text="Null for a child.")
     account = OrNull(help_text="The server chooses it. Null if the run has none.")
+    customer = Customer(source="*", allow_null=True)
     about = s.SerializerMethodField(help_text="Null without view_run or the permission to view that model.")
     origin = s.UUIDField(source="origin_id", allow_null=True, help_text="The run that it branches or tries again.")
     trial = s.UUIDField(source="trial_id", allow_null=True)
@@ -130,9 +153,15 @@ class RunDetail(RunSummary):
     on_finish = s.SerializerMethodField(help_text="The call of its agent's on_finish, once the run has ended.")
     sources = CitedSource(many=True, help_text="Those that the output cites.")
     guard_actions = GuardAction(many=True)
+    feedback = s.SerializerMethodField(help_text="An owner without further permissions gets only their own.")
     notice = s.SerializerMethodField(
         help_text="What holds it up: an outage, missing code, a rate limit or a long queue."
     )
+
+    @extend_schema_field(Rating(many=True))
+    def get_feedback(self, run: Run) -> Any:
+        readable = access.visible_feedback(self.context["request"].user)
+        return Rating(readable.filter(run=run).select_related("user"), many=True).data
 
     def get_notice(self, run: Run) -> str | None:
         return worker_health.notice(run) or None
@@ -223,6 +252,7 @@ class TreeEvent(Shape):
 class ApprovalDetail(Shape):
     id = s.UUIDField()
     run = s.UUIDField(source="run_id")
+    customer = Customer(source="run", allow_null=True)
     call = s.UUIDField(source="call_id")
     kind = s.ChoiceField(Approval.Kind.values)
     tool = s.CharField(source="call.name")
@@ -242,6 +272,7 @@ class Thread(Shape):
 
     id = s.CharField(source="thread")
     agent = s.CharField()
+    customer = Customer(source="*", allow_null=True)
     turns = s.IntegerField(source="turn")
     status = s.ChoiceField(Run.Status.values, help_text="Of its latest run.")
     latest_run = s.UUIDField(source="id")

@@ -37,8 +37,11 @@ class Runs(View):
         found = (access.visible_runs if about_one else access.listed_runs)(request.user)
         named = {name: filters.pop(name, "") for name in ("model", "account")}
         found = finding.narrow(found, error_code=filters.pop("error", ""), **named)
+        if feedback := filters.pop("feedback", ""):
+            found = finding.with_feedback(found, feedback, access.visible_feedback(request.user))
         found = finding.search(found, filters.pop("search", "")).filter(**filters)
-        return self.page(found.defer("pins", "instructions"), outputs.RunSummary, "-created_at")
+        found = found.select_related("owner").defer("pins", "instructions")
+        return self.page(found, outputs.RunSummary, "-created_at")
 
     @route(
         "Start a run",
@@ -133,6 +136,17 @@ class Runs(View):
         access.require_run(request.user, run.agent, data["backend"])
         return self._show(runs.branch(run, **data, user=request.user), 202)
 
+    @route(
+        "Rate a run. It replaces your earlier feedback",
+        {200: outputs.Rating},
+        ID,
+        body=inputs.Rate,
+        example={"score": -1, "note": "The order had shipped.", "correction": "It arrives on Monday."},
+    )
+    @action(detail=True, methods=["post"], parser_classes=[JSONParser])
+    def feedback(self, request: Request, pk: str) -> Response:
+        return Response(outputs.Rating(runs.rate(self._run(pk), **self.body(inputs.Rate), user=request.user)).data)
+
     def _run(self, pk: str) -> Run:
         return get_object_or_404(access.visible_runs(self.request.user), pk=pk)
 
@@ -159,4 +173,6 @@ class Threads(View):
     def _latest(self) -> Any:
         later = Run.objects.filter(thread=OuterRef("thread"), turn__gt=OuterRef("turn"))
         latest = access.visible_runs(self.request.user).filter(~Exists(later), turn__gt=0)
-        return latest.only("thread", "agent", "turn", "status", "created_at")
+        return latest.select_related("owner").only(
+            "thread", "agent", "turn", "status", "created_at", "customer", "owner"
+        )

@@ -47,6 +47,8 @@ class Resumption:
 
 
 def may_reply(user: Any, run: Run) -> bool:
+    if run.customer:
+        return False
     is_own = bool(run.thread) and run.owner_id == user.pk and not account_keys.has_left(user, run)
     return is_own and access.can_run(user, run.agent) and _is_on(run.agent) and _exists(run.agent)
 

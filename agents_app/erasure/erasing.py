@@ -31,6 +31,8 @@ class Erased:
     served_calls: int = 0
     decisions: int = 0
     """The user's decisions on other people's runs, which lost their name and note."""
+    feedback: int = 0
+    """The user's ratings of other people's runs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +79,7 @@ def erase(selection: Selection) -> Erased:
         counts["served_calls"] = mentions.delete_served_calls(selection.served_calls)
     if user is not None:
         counts["decisions"] = mentions.forget_decisions(user)
+        counts["feedback"] = mentions.delete_feedback(user)
         mentions.forget_user(user)
     mentions.forget_answers_to_forms()
     # An error must not escape from the caller's commit, where it would skip their own callbacks.

@@ -12,6 +12,7 @@ from ..models import (
     Approval,
     Callback,
     Delivery,
+    Feedback,
     LedgerLine,
     Observation,
     Revision,
@@ -55,6 +56,10 @@ def forget_decisions(user: Any) -> int:
             _forget_reasons_for_denial(ToolCall.objects.filter(approvals__in=batch.filter(decision="deny")))
             count += batch.update(decided_by=None, decided_by_name="", note="")
     return count
+
+
+def delete_feedback(user: Any) -> int:
+    return sum(batch.delete()[0] for batch in _batches(Feedback.objects.filter(user=user.pk)))
 
 
 def forget_user(user: Any) -> None:

@@ -29,3 +29,15 @@ class Feedback(models.Model):
 
     def __str__(self) -> str:
         return self.get_score_display()
+
+    @property
+    def is_by_customer(self) -> bool:
+        return self.rater == self.CUSTOMER
+
+    @property
+    def rater_name(self) -> str:
+        if self.is_by_customer:
+            return "the customer"
+        if self.user:
+            return self.user.get_username()
+        return "a deleted user" if self.rater else "the site"

@@ -22,6 +22,7 @@ from .fields import DOLLARS, PRIORITY, JSONTextField, defaulting_to
 
 VISITOR = "visitor:"
 """How `Run.customer` begins for someone who is not logged in."""
+VISITOR_TAG = 6
 _FAIR_ORDER = ["priority", "lane", "is_new", "created_at"]
 
 
@@ -216,6 +217,15 @@ class Run(models.Model):
     @property
     def is_for_visitor(self) -> bool:
         return bool(self.customer.startswith(VISITOR))
+
+    @property
+    def customer_name(self) -> str:
+        """What staff call the customer: a username, or "visitor" with a short tag. Empty outside a chat."""
+        if self.is_for_visitor:
+            return f"visitor {self.customer.removeprefix(VISITOR)[:VISITOR_TAG]}"
+        if not self.customer:
+            return ""
+        return self.owner.get_username() if self.owner else "a deleted user"
 
     @property
     def is_finished(self) -> bool:

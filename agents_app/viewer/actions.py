@@ -13,12 +13,12 @@ from django.urls import reverse
 
 from .. import access, limits, runs
 from ..core.errors import AgentsError, Forbidden, InvalidRequest
-from ..display import offers
+from ..display import feedback, offers
 from ..models import Run, ToolCall
 from ..runtime.history import conversations
 from ..runtime.state import journal
-from . import conversation_page, guards, list_page, pages
-from .forms import BranchForm, DecisionForm, MessageForm, ResumeForm, StartForm
+from . import conversation_page, guards, list_page, pages, turns
+from .forms import BranchForm, DecisionForm, FeedbackForm, MessageForm, ResumeForm, StartForm
 
 
 @guards.form(has_page=True)
@@ -43,6 +43,8 @@ def reply(request: HttpRequest, pk: UUID) -> HttpResponse:
 
 def send_message(request: HttpRequest, run: Run) -> Run:
     """Start the next turn of this run's conversation, with the posted message."""
+    if run.customer:
+        raise Forbidden("This is a customer's chat, and can be continued only there.")
     access.require_run(request.user, run.agent)
     if not run.thread or run.owner_id != request.user.pk:
         raise Forbidden("Only the person who began a conversation can continue it.")
@@ -75,6 +77,22 @@ def resume(request: HttpRequest, pk: UUID) -> HttpResponse:
         return _next_page(request, runs.resume(run, note=data["note"], budget=budget or None))
 
     return act(request, submit, _same_page(request, run))
+
+
+@guards.form()
+def rate(request: HttpRequest, pk: UUID) -> HttpResponse:
+    run = _visible(request, pk)
+
+    def submit() -> str:
+        data = _valid(FeedbackForm(feedback.panels(request.user, [run])[run.pk], request.POST))
+        runs.rate(run, data["score"], note=data["remark"], correction=data["correction"], user=request.user)
+        if not (thread := _thread_asked_for(request, run)):
+            return f"{run.get_absolute_url()}#feedback"
+        query = {"until": run.root.turn} if turns.is_far_back(run.root) else {}
+        return reverse("agents_app:conversation", args=[thread], query=query, fragment=f"turn-{run.root_id}")
+
+    # A refusal is shown on the run's page, because the conversation's latest turns may not include this one.
+    return act(request, submit, partial(pages.run_page, request, run))
 
 
 @guards.form()

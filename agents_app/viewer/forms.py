@@ -10,6 +10,7 @@ from .. import access
 from ..core.files.preparing import MAX_BYTES
 from ..core.jsonvalues import JSONObject
 from ..definitions import lookup
+from ..display.feedback import Panel
 from ..display.form_json import parse_json
 from ..limits import MAX_UPLOAD_BYTES
 from ..models import Approval, DelegationBackend
@@ -126,6 +127,22 @@ class ResumeForm(forms.Form):
     max_cost = forms.DecimalField(label="Total dollars", required=False, min_value=0)
     max_calls = forms.IntegerField(label="Total tool calls", required=False, min_value=1)
     max_duration = forms.FloatField(label="Total seconds", required=False, min_value=0)
+
+
+class FeedbackForm(forms.Form):
+    score = forms.TypedChoiceField(choices=[(1, "Good"), (-1, "Bad")], coerce=int)
+    remark = forms.CharField(required=False)
+    correction = forms.CharField(required=False)
+
+    def __init__(self, panel: Panel, posted: Any) -> None:
+        super().__init__(posted)
+        self.panel = panel
+
+    def clean_remark(self) -> str:
+        return str(self.cleaned_data["remark"]).replace("\r\n", "\n")
+
+    def clean_correction(self) -> Any:
+        return self.panel.read_correction(self.cleaned_data["correction"].replace("\r\n", "\n"))
 
 
 class BranchForm(forms.Form):

@@ -34,6 +34,7 @@ FILE_LIMITS = (
     f"of at most {MAX_BYTES // 10**6} MB each and {MAX_UPLOAD_BYTES // 10**6} MB together."
 )
 _TYPED = {"task": "Message", "inputs": "Inputs", "arguments": "Arguments", "result": "Answer", "note": "Note"}
+_TYPED |= {"remark": "Remark", "correction": "Correction"}
 
 
 def show(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:

@@ -23,9 +23,12 @@ def render(request: HttpRequest, form: StartForm | None = None, problem: str = "
     listed, filters = access.listed_runs(request.user), finding.Filters(request.GET)
     chosen = {name: text for name in ("agent", "status") if (text := request.GET.get(name, "")).isprintable() and text}
     words = request.GET.get("q", "").replace("\0", "").strip()
-    is_search = bool(words) or not filters.is_valid() or any(filters.cleaned_data.values())
+    feedback = request.GET.get("feedback", "")
+    is_search = bool(words or feedback) or not filters.is_valid() or any(filters.cleaned_data.values())
     # A search reaches sub-agents too, because a parent may have survived what happened to them.
     found = finding.search(filters.apply(listed), words) if is_search else listed.filter(parent=None)
+    if feedback:
+        found = finding.with_feedback(found, feedback, access.visible_feedback(request.user))
     if chosen.get("status") in Run.UNFINISHED:
         found = found.filter(finished_at=None)  # The same runs, but an index has these.
     after = _place(request)
@@ -38,6 +41,8 @@ def render(request: HttpRequest, form: StartForm | None = None, problem: str = "
         "chosen": chosen,
         "statuses": Run.Status.values,
         "words": words,
+        "feedback": feedback,
+        "feedback_kinds": list(finding.FEEDBACK),
         "filters": filters,
         "is_search": is_search,
         "period": _period(filters),

@@ -10,7 +10,7 @@ from operator import or_
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Count, Max, Min, Q, QuerySet, Sum
+from django.db.models import Count, Max, Min, Q, QuerySet, Sum, prefetch_related_objects
 from django.db.models.functions import Coalesce
 from django.urls import reverse
 
@@ -21,6 +21,7 @@ _BATCH = 500
 _COLUMNS = (
     *("root", "parent", "thread", "turn", "origin", "agent", "task", "inputs", "provider", "model"),
     *("status", "waiting_for", "error_code", "error_message", "total_cost", "created_at", "account"),
+    *("customer", "owner"),
 )
 
 
@@ -121,6 +122,7 @@ def _rows(found: QuerySet[Run], hits: list[_Hit], is_filtered: bool) -> list[Row
     ends = [Q(thread__in=threads, turn=turn) for turn, threads in threads_by_turn.items()]
     named = Q(pk__in=[pk for hit in hits for pk in (hit.root, hit.place.run)])
     runs = {run.pk: run for run in Run.objects.filter(reduce(or_, ends, named)).order_by().only(*_COLUMNS)}
+    prefetch_related_objects([run for run in runs.values() if run.customer], "owner")
     turns = {(run.thread, run.turn): run for run in runs.values()}
     counts = _counts(found, hits) if is_filtered else {}
     # A sub-agent is newer than the turn that called it. If both match, the turn says more.

@@ -16,7 +16,7 @@ from django.views.decorators.cache import never_cache
 from .. import access
 from ..core.errors import AgentsError, shorten
 from ..core.jsonvalues import map_text
-from ..display import offers, subjects, values
+from ..display import feedback, offers, subjects, values
 from ..models import Approval, Run
 from ..runtime.history import attachments, conversations, rebuild_request
 from ..runtime.infra import worker_health
@@ -24,7 +24,7 @@ from ..runtime.state import budgets, callbacks
 from . import guards, timeline, trace
 from .forms import MessageForm
 from .guards import show
-from .turns import PAGE as TURNS_ON_A_PAGE
+from .turns import is_far_back
 
 _LISTED = 50
 _TURNS_SHOWN = 10
@@ -80,6 +80,8 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
         "later_page": None if node.is_at_end else node.last_shown + trace.PAGE,
         "first_page": trace.PAGE,
         "may_branch": not offers.branch_refusal(user, run),
+        "ratings": feedback.panels(user, [run])[run.pk],
+        "posted_rating": request.POST if "score" in request.POST else None,
         **_conversation(request, run),
     }
     return show(request, "run", context, status)
@@ -129,6 +131,6 @@ def _conversation(request: HttpRequest, run: Run) -> dict[str, Any]:
         "is_summarised": conversations.has_earlier_summary(run),
         "sees_origin": run.origin_id in visible,
         "following": following,
-        "is_far_back": Run.objects.filter(thread=run.root.thread, turn__gte=run.root.turn + TURNS_ON_A_PAGE).exists(),
+        "is_far_back": is_far_back(run.root),
         "form": MessageForm(request.POST or None, auto_id=False) if may_continue else None,
     }

@@ -15,6 +15,7 @@ from django.http import Http404
 from .. import access
 from ..core.memory import CallStatus, references
 from ..core.tools.sources import Source
+from ..display import feedback
 from ..models import Approval, Attachment, Run, ToolCall, citations
 from ..runtime.history import attachments, conversations
 
@@ -36,6 +37,7 @@ class Turn:
     waits: list[Approval] = field(default_factory=list)
     running: list[str] = field(default_factory=list)
     """The names of the tools that are running."""
+    ratings: feedback.Panel | None = None
 
     @property
     def is_inherited(self) -> bool:
@@ -60,6 +62,11 @@ def latest(user: Any, thread: str) -> Run:
     return run
 
 
+def is_far_back(root: Run) -> bool:
+    """Whether the turn is not among those that its conversation's page opens with."""
+    return Run.objects.filter(thread=root.thread, turn__gte=root.turn + PAGE).exists()
+
+
 def nearest(last: Run, position: int) -> int:
     """Return the position that is nearest to this one and has a turn."""
     return min(position, last.turn) if position > 0 else max(position, 1 - len(_inherited_ids(last)))
@@ -76,6 +83,8 @@ def window(user: Any, last: Run, first: int, until: int) -> Window:
     _add_waits(by_run)
     for pk, cited in citations.cited_by([turn.run for turn in found.turns], last).items():
         by_run[pk].sources = cited
+    for pk, panel in feedback.panels(user, [turn.run for turn in found.turns]).items():
+        by_run[pk].ratings = panel
     return found
 
 

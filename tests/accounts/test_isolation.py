@@ -22,7 +22,9 @@ from agents_app import accounts, runs
 from agents_app.models import Approval, Callback, Run, ServedCall, Webhook
 from agents_app.trials import running, setup
 from agents_app.workers import inline
+from tests.chat.conftest import Customer
 from tests.support.model_server import error
+from tests.support.runs import work_off
 from tests.support.wire import use
 
 SECRET = "hushhush"
@@ -42,6 +44,7 @@ name = "boss"
 provider = "openai"
 model = "boss"
 serve_mcp = true
+chat = "users"
 delegations = [{ agent = "clerk" }]
 """
 # Every right over runs but view_run, and the right to open the pages that mention runs.
@@ -61,28 +64,37 @@ WRITE = re.compile(
 
 @dataclass
 class Belongings:
-    """What the account has: a tree that waits for approval, a failed and a finished run, a trial and a served call."""
+    """What the account has: a waiting tree, a failed and a finished run, a trial, a served call and a chat."""
 
     waiting: Run
     failed: Run
     finished: Run
     trial: object
     call: ServedCall
+    chat: Run
 
     @cached_property
     def ids(self):
         rows = [self.waiting, self.waiting.children.get(), self.failed, self.finished, self.trial, self.call]
-        rows += [self.trial.runs.first(), Approval.objects.get(decision="")]
-        return [*(str(row.pk) for row in rows), self.finished.thread]
+        rows += [self.trial.runs.first(), Approval.objects.get(decision=""), self.chat]
+        return [*(str(row.pk) for row in rows), self.finished.thread, self.chat.thread]
 
     def values_of(self, parameter, route):
         """Return what to put into a route for this parameter. A new parameter fails here until it is listed."""
         model = next((each for each in admin.site._registry if f"/{each._meta.model_name}/" in route), None)
         if model and parameter in ("pk", "object_id"):
             return list(model.objects.values_list("pk", flat=True)[:6]) or [1, *self.ids[:1]]
+        if route.startswith(("chat/", "openai/")):
+            # A chat takes any other text as the name of a new conversation of the caller's own.
+            return {
+                **dict.fromkeys(["agent", "model"], ("boss",)),
+                "conversation": [self.chat.thread],
+                "run": [self.chat.pk, self.finished.pk],
+                "file": [self.finished.files[0]["attachment"]],
+            }[parameter]
         return {
             "pk": self.ids,
-            "thread": [self.waiting.thread, self.finished.thread],
+            "thread": [self.waiting.thread, self.finished.thread, self.chat.thread],
             "number": [2],
             "attachment": [self.finished.files[0]["attachment"]],
             "digest": [self.finished.version_id],
@@ -110,7 +122,10 @@ def theirs(load, llm, person, settings):
     call = ServedCall.objects.create(owner=owner, tool="pay", arguments={"to": SECRET}, deadline=timezone.now())
     accounts.set_limit(ACCOUNT, max_tokens=10**9, period="month")
     Callback.objects.create(run=finished, ended_at=finished.finished_at, status="failed", error=SECRET)
-    return Belongings(waiting, failed, finished, trial, call)
+    runs.rate(finished, -1, note=SECRET, correction=SECRET)
+    chat = Run.objects.get(thread=Customer("/chat/boss/", owner).send(SECRET).json()["id"])
+    work_off()
+    return Belongings(waiting, failed, finished, trial, call, chat)
 
 
 def routes(resolver, prefix=""):
@@ -144,7 +159,8 @@ def requests(theirs, view, path, ids):
         yield "get", as_stream(path), {"headers": STREAMING}
     if path.endswith(("/runs/", "/run/", "/approvals/", "/usage/")):
         queries = {"account": ACCOUNT, "q": SECRET, "search": SECRET, "thread": thread, "by": "account"}
-        queries |= {"root": theirs.waiting.pk, "trial": theirs.trial.pk}
+        queries |= {"root": theirs.waiting.pk, "trial": theirs.trial.pk, "feedback": "bad"}
+        queries |= {"customer": theirs.chat.customer}
         yield from (("get", f"{path}?{urlencode([each])}", {}) for each in queries.items())
     if path.startswith("/mcp"):
         call = {"name": "boss", "arguments": {"task": "Hi", "thread": thread, "account": ACCOUNT}}
@@ -152,15 +168,17 @@ def requests(theirs, view, path, ids):
         bodies += [{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}]
     elif path.startswith("/api/"):
         start = {"agent": "boss", "task": "Hi"}
-        bodies = [{}, {"step": 1}, {"decision": "approve"}, {"backend": "openai:boss"}]
+        bodies = [{}, {"step": 1}, {"decision": "approve"}, {"backend": "openai:boss"}, {"score": 1}]
         bodies += [
             {**start, "thread": thread},
             {**start, "account": ACCOUNT},
             {"agent": "boss", "backends": ["openai"]},
         ]
         bodies = bodies if "post" in getattr(view, "actions", ()) else bodies[:1]
+    elif path.startswith(("/chat/", "/openai/")):
+        bodies = [{"id": "1", "text": "Hi", "score": 1}] if theirs.chat.thread in path else [{}]
     else:
-        form = {"task": "Hi", "decision": "approve", "target": "boss", "others": "openai:boss", "runs": 5}
+        form = {"score": 1, "task": "Hi", "decision": "approve", "target": "boss", "others": "openai:boss", "runs": 5}
         actions = ("cancel", "resume") if path.endswith("/run/") else ("",)
         for action in actions:
             yield (
@@ -215,7 +233,7 @@ def test_the_same_walk_shows_a_member_of_the_account_its_runs(theirs, person):
     showing |= {"runs", "run", "run-updates", "request", "inbox", "conversation", "conversation-updates"}
     showing |= {f"agents_app_{each}" for each in ("run_changelist", "run_change", "delivery_change", "version")}
     acting = {"api-run-cancel", "api-run-resume", "api-run-branch", "api-approval-detail", "api-trial-list"}
-    acting |= {"cancel", "resume", "branch", "decide", "agents_app_run_changelist"}
+    acting |= {"cancel", "resume", "branch", "decide", "agents_app_run_changelist", "feedback", "api-run-feedback"}
     found = walk(person(*RIGHTS, last_name=ACCOUNT, is_staff=True), theirs, only=showing | acting)
     assert showing - found.seen == set()
     assert acting - found.changed == set()
@@ -223,6 +241,8 @@ def test_the_same_walk_shows_a_member_of_the_account_its_runs(theirs, person):
 
 def test_under_asgi_only_a_member_of_the_account_gets_a_stream(theirs, person):
     streams = [(name, path) for name, _, path in addresses(theirs) if STREAM.search(path)]
+    # A chat's own stream is its customer's alone, even within the account.
+    of_staff = {name for name, path in streams if not path.startswith("/chat/")}
 
     def answers(account):
         client = AsyncClient()
@@ -230,4 +250,4 @@ def test_under_asgi_only_a_member_of_the_account_gets_a_stream(theirs, person):
         return [(name, async_to_sync(client.get)(as_stream(path), headers=STREAMING)) for name, path in streams]
 
     assert {(each.status_code, each.streaming) for _, each in answers("org:other")} == {(404, False)}
-    assert {name for name, each in answers(ACCOUNT) if each.streaming} == {name for name, _ in streams}
+    assert {name for name, each in answers(ACCOUNT) if each.streaming} == of_staff

@@ -131,7 +131,7 @@ def desk(llm, agent):
         files = [said.encode(), sideways_photo()]
         first = runs.run("helper", said, files=files, context={"name": said}, **scope)
         runs.decide(open_approvals()[0], "approve", user=user, note=said)
-        runs.finish(first)
+        runs.rate(runs.finish(first), -1, note=said, correction={"answer": said})
         runs.run("helper", f"More on {said}", thread=first.thread, **scope)
         return fresh(first)
 
@@ -155,7 +155,7 @@ def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person,
         LogEntry.objects.log_actions(admin_user.pk, [row], CHANGE, MARKER)
     Submission.objects.create(key="sent", answer={"location": f"/admin/?q={MARKER}", "messages": []})
     expected = {
-        "guardaction.reason",
+        *("guardaction.reason", "feedback.note", "feedback.correction"),
         *("run.task", "run.inputs", "run.output", "run.context", "run.instructions", "run.resume_note", "step.text"),
         *("toolcall.arguments", "toolcall.result", "attachment.name", "attachment.prepared", "storage"),
         *("approval.note", "delivery.body", "callback.error", "django_admin_log.change_message", "submission.answer"),
@@ -165,6 +165,8 @@ def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person,
         runs.run("coder", "Work", user=alice)
         served_call.call_on_record(tool(lambda text: text, name="echo"), {"text": MARKER}, alice)
         expected |= {"sandboxstate.data", "observation.text", "modelcall.error_message", "servedcall.result"}
+    if by == "user":
+        runs.rate(kept, 1, note=MARKER, correction=MARKER, user=alice)
     assert expected - places() == set()
     assert Attachment.objects.filter(run=first).exclude(resized="").exists()
     assert trial.cases.exclude(judge_run=None).exists()
@@ -179,6 +181,7 @@ def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person,
     assert runs.memory(kept).steps[-1].output == "The answer is innocent."
     assert (totals(), accounts.usage("org:1")) == before
     assert (erased.served_calls, erased.cancelled > 0) == (int(by != "thread"), True)
+    assert (erased.feedback, kept.feedback.get().note) == (int(by == "user"), "innocent")
     assert LedgerLine.objects.filter(owner=alice).exists() == (by != "user")
 
 

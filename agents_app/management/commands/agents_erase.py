@@ -15,6 +15,7 @@ _LABELS = {
     "deliveries": "Deliveries deleted",
     "served_calls": "Calls at /mcp deleted",
     "decisions": "Decisions on other runs made anonymous",
+    "feedback": "Ratings of other runs deleted",
 }
 
 

@@ -44,7 +44,8 @@ def _add_deliveries(tree: Tree, run: Run, wanted: Q, event: str, details: JSONOb
     if hooks := list(Webhook.objects.filter(wanted, is_active=True)):
         about = {"run": str(root.pk), "agent": root.agent, "thread": root.thread, "path": root.get_absolute_url()}
         status = root.status if event == FINISHED else Run.Status.WAITING
-        details = {"account": root.account or None, **details}
+        customer = {"id": root.customer, "name": root.customer_name} if root.customer else None
+        details = {"account": root.account or None, "customer": customer, **details}
         body = json.dumps(
             {"type": event, "timestamp": tree.now.isoformat(), "data": {**about, "status": status, **details}}
         )
