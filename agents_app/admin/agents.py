@@ -33,13 +33,6 @@ def start_page(**query: str) -> str:
         return ""
 
 
-def _chat_page(name: str) -> str:
-    try:
-        return reverse("agents_app:chat", kwargs={"agent": name})
-    except NoReverseMatch:
-        return ""
-
-
 @admin.register(AgentDefinition)
 class AgentAdmin(MirroringAdmin):
     form = AgentForm
@@ -100,14 +93,15 @@ class AgentAdmin(MirroringAdmin):
         if row := kwargs.get("obj") and AgentDefinition.objects.filter(pk=kwargs["obj"].pk).first():
             is_large = len(reach.below(row)) > _MOST_DRAWN
             context |= {"graph_url": admin_url(row, "graph")} if is_large else _drawn(request, row)
-            context["cautions"] = exposure.side_effect_warnings(lookup.class_or_row(row))
+            source = lookup.class_or_row(row)
+            context["cautions"] = exposure.side_effect_warnings(source)
+            if row.is_active and source.chat and access.can_chat(request.user, row.name, source.chat):
+                context["chat_agent"] = row.name
         return super().render_change_form(request, context, *args, **kwargs)
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
         url = row.is_active and access.can_run(request.user, row.name) and start_page(agent=row.name)
         found = [("Try it", url, False)] if url else []
-        if row.is_active and lookup.class_or_row(row).chat and (url := _chat_page(row.name)):
-            found.append(("Open the chat", url, False))
         if _can_try_backends(request, row):
             found.append(
                 ("Try other backends", reverse("admin:agents_app_trial_add", query={"target": row.name}), False)

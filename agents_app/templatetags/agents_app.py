@@ -11,6 +11,7 @@ from django.utils import dateformat, timezone
 from django.utils.html import format_html
 
 from .. import access, finding
+from ..chat.view import claimed_agents
 from ..chat.widget import embedding
 from ..core.tools import sources
 from ..display import markup, offers, values
@@ -97,6 +98,15 @@ def admin_url(context: template.Context) -> str:
         with suppress(NoReverseMatch):
             if site.has_permission(request) and (found := site.get_app_list(request, "agents_app")):
                 return str(found[0]["app_url"])
+    return ""
+
+
+@register.simple_tag(takes_context=True)
+def site_chat_url(context: template.Context, agent: str) -> str:
+    """Return the agent's page under /chat/, unless that is not mounted or the host's own view serves the agent."""
+    if agent not in claimed_agents(context["request"]):
+        with suppress(NoReverseMatch):
+            return reverse("agents_app:chat", kwargs={"agent": agent})
     return ""
 
 

@@ -36,7 +36,7 @@ SHOP = """
 backend.base_url = "http://127.0.0.1:1"
 tools = [{ name = "pay%s", method = "POST", path = "/", requires_approval = true }]
 delegation_backends = [{ name = "cheap%s", model = "clerk" }]
-agents = [{ name = "clerk%s", provider = "openai", tools = ["pay%s"] }]
+agents = [{ name = "clerk%s", provider = "openai", tools = ["pay%s"], chat = "users" }]
 """
 BOSS = '[[agents]]\nname = "boss"\nprovider = "openai"\nmodel = "boss"\ntools = [%s]\ndelegations = [%s]'
 IN = "login"
@@ -52,6 +52,7 @@ ROUTES = [
     ("api-run-cancel", "post", 404, 200, 200),
     ("api-run-resume", "post", 404, 409, 409),
     ("api-run-branch", "post", 404, 400, 400),
+    ("api-run-feedback", "post", 404, 400, 400),
     ("api-trial-list", "get", 200, 200, 200),
     ("api-trial-list", "post", 403, 403, 400),
     ("api-trial-estimate", "post", 403, 403, 400),
@@ -95,6 +96,8 @@ ROUTES = [
     ("cancel", "post", 404, 302, 302),
     ("resume", "post", 404, 409, 409),
     ("decide", "post", 404, 403, 400),
+    ("feedback", "post", 404, 400, 400),
+    ("chat", "get", 200, 200, 200),
 ]
 
 
@@ -135,7 +138,7 @@ def address(name, run):
         "api-mcp-call-detail": [ServedCall.objects.first().pk],
         "api-thread-detail|conversation.*": [run.thread],
         "api-approval-detail|decide": [approval],
-        "api-agent-detail": ["clerk0"],
+        "api-agent-detail|chat": ["clerk0"],
         "api-tool-detail": ["pay0"],
         "api-backend-detail": ["cheap0"],
         "api-docs-asset": ["swagger-ui.css"],

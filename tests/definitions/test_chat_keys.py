@@ -143,7 +143,8 @@ def test_the_admin_edits_both_keys_and_warns(load, admin_client):
     admin_client.post(pay, {**as_shown(admin_client, pay), "status_line": "Paying"})
     saved = admin_client.post(page, {**as_shown(admin_client, page), "chat": "public"}, follow=True)
     assert OPENED in text_of(saved)
-    assert "need no approval: pay." in text_of(admin_client.get(page))
+    assert "need no approval: pay." in text_of(shown := admin_client.get(page))
+    assert '<a href="/chat/clerk/">Open the chat</a>' in shown.text
 
     admin_client.post(page, {key: value for key, value in as_shown(admin_client, page).items() if key != "chat"})
     assert (stored().chat, ToolDefinition.objects.get(name="pay").status_line) == ("public", "Paying")

@@ -88,7 +88,7 @@ def test_only_those_who_see_the_runs_see_the_page_and_only_the_owner_continues(c
     assert client.post(PAGE, {"task": "Hi"}).status_code == 404
     client.force_login(person("add_run", "view_run"))
     assert [client.get(path).status_code for path in paths] == [200] * 3
-    assert soup(client.get(PAGE)).select("main form") == []
+    assert [form["action"] for form in soup(client.get(PAGE)).select("main form")] == [f"/runs/{run.pk}/feedback/"]
     refused = client.post(PAGE, {"task": "Let me in"})
     assert (refused.status_code, Run.objects.count(), texts(soup(refused), "#typed p")) == (403, 1, ["Let me in"])
 
