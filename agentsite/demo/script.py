@@ -103,9 +103,8 @@ def _support(task: str, number: int, results: dict[str, Any], tools: set[str]) -
 
 def _answer(order: dict[str, Any], label: Any, refund: Any) -> str:
     get = order.get
-    parts = [
-        f"Order {get('id')} for {get('customer')} ({get('item')}, total {get('total')}) is marked {get('status')}."
-    ]
+    total = f"{order['total']:.2f}" if isinstance(get("total"), float) else get("total")
+    parts = [f"Order {get('id')} for {get('customer')} ({get('item')}, total {total}) is marked {get('status')}."]
     if isinstance(label, dict) and "category" in label:
         parts.append(
             f'We have filed your message under "{label["category"]}"{", as urgent" if label["urgent"] else ""}.'

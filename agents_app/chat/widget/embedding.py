@@ -50,7 +50,7 @@ def widget(
         "greeting": strings["greeting"] if greeting is None else greeting,
         "layout": layout,
         "theme": theme,
-        "language": get_language(),
+        "language": (get_language() or settings.LANGUAGE_CODE).partition("@")[0],
         "nonce": nonce_of(request),
     }
     # Without the request, because the host's context processors might read the session.

@@ -22,7 +22,7 @@ export class Chat {
   #isDelivering = false;
   #following = new AbortController();
 
-  // `page` has changed(), giveBack(message) and forgetTyped(). `lifetime` aborts when the widget is removed.
+  // `page` has changed(), giveBack(message) and forget(options). `lifetime` aborts when the widget is removed.
   constructor(server, memory, page, lifetime) {
     Object.assign(this, { server, memory, page, lifetime });
     this.tabs = new BroadcastChannel(memory.key);
@@ -52,7 +52,7 @@ export class Chat {
   send(text, files) {
     // A refused message may have been stored after all, so it keeps its id. With other text it counts as new.
     const id = this.#refusedId ?? newId();
-    this.pending = { id, text, files, conversation: this.conversation, failures: 0, isTypedHere: true };
+    this.pending = { id, text, files, conversation: this.conversation, failures: 0, isFresh: true };
     this.problem = this.#refusedId = null;
     this.#changed();
     this.#deliver();
@@ -137,7 +137,7 @@ export class Chat {
           if (error.status === 401) break; // It is sent if the same customer logs in again.
           this.#takeBack(message, error);
         } else {
-          message.failures += 1;
+          Object.assign(message, { failures: message.failures + 1, isFresh: false });
           this.#changed();
           await pause(backOff(message.failures), this.lifetime);
         }
@@ -151,7 +151,7 @@ export class Chat {
     const isStillTheirs = this.pending === message;
     if (isStillTheirs) this.pending = null;
     // After a change of session, only whoever has just pressed Send gets their words back.
-    if (isStillTheirs || (message.isTypedHere && !message.failures && refusal.code === "session_changed")) {
+    if (isStillTheirs || (message.isFresh && refusal.code === "session_changed")) {
       this.#refusedId = message.id;
       this.page.giveBack(message);
     }
@@ -167,8 +167,9 @@ export class Chat {
     const kept = this.memory.read();
     if (this.#owner) {
       if (this.exchanges.length) this.problem = { message: this.server.words.session_ended };
-      if (!this.#isVisitor) this.page.forgetTyped();
-      else if (this.pending?.failures) this.page.giveBack(this.pending);
+      // A visitor has most likely logged in, and still wants to send what they wrote.
+      this.page.forget({ keepsTyped: this.#isVisitor });
+      if (this.#isVisitor && this.pending?.failures) this.page.giveBack(this.pending);
       this.pending = null;
       this.#select(latest ?? newId());
     } else if (this.pending) {
@@ -277,7 +278,7 @@ export class Chat {
     this.problem = error instanceof Refusal ? error : { message: this.server.words.failed };
     if (error.status !== 401) return;
     Object.assign(this, { conversations: [], exchanges: [], isLoaded: false });
-    if (this.pending) this.pending.isTypedHere = false;
+    if (this.pending) this.pending.isFresh = false;
   }
 
   #changed() {

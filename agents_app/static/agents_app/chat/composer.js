@@ -30,7 +30,8 @@ export class Composer {
       event.preventDefault();
       this.#attach(event.clipboardData.files);
     });
-    part("stop").addEventListener("click", () => chat.stop());
+    // Stop takes the place of Send, so the second click of a double click could land on it.
+    part("stop").addEventListener("click", (event) => event.detail < 2 && chat.stop());
     part("attach").addEventListener("click", () => part("picker").click());
     part("picker").addEventListener("change", ({ target }) => {
       this.#attach(target.files);

@@ -8,7 +8,7 @@ import { Server } from "./server.js";
 import { Transcript } from "./transcript.js";
 
 const PHONE = matchMedia("(max-width: 520px), (max-height: 480px)");
-const ANNOUNCEMENTS_KEPT = 5;
+const ANNOUNCEMENTS_KEPT = 10;
 
 class Widget {
   #hasStarted = false;
@@ -67,8 +67,8 @@ class Widget {
     this.composer.giveBack(message);
   }
 
-  forgetTyped() {
-    this.composer.clear();
+  forget({ keepsTyped }) {
+    if (!keepsTyped) this.composer.clear();
     this.part("announcements").replaceChildren();
   }
 

@@ -12,12 +12,18 @@ export class Refusal extends Error {
 
 export class Server {
   token = "";
+  #listing = null;
 
   constructor(config, language) {
     Object.assign(this, { base: `${config.url}conversations/`, words: config.words, language });
   }
 
-  async list() {
+  // Callers share a request, because two at once would each begin a session for a new visitor.
+  list() {
+    return (this.#listing ??= this.#list().finally(() => (this.#listing = null)));
+  }
+
+  async #list() {
     const listed = await (await this.#fetch("", { signal: AbortSignal.timeout(ANSWER_MS) })).json();
     this.token = listed.csrf_token;
     return listed;

@@ -98,7 +98,9 @@ export class Transcript {
     part(".rating").hidden = state !== "answered";
     for (const [selector, value] of Object.entries(THUMBS)) part(selector).setAttribute("aria-pressed", score === value);
 
-    this.#announce(row, exchange.failures ? this.words.unsent : line);
+    // "Working on it" is news only when the work begins, and not between two status lines.
+    const news = state === before?.reply.state ? notice : line;
+    this.#announce(row, exchange.failures ? this.words.unsent : news);
   }
 
   #announce(row, line) {
