@@ -104,7 +104,7 @@ def test_a_reader_who_arrives_mid_answer_gets_what_has_been_written(llm, agent, 
         assert told(customer) == [("Hi", "working", "The first half,")]
     finally:
         go_on.set()
-        worker.result(30)
+        worker.join(30)
     assert told(customer) == [("Hi", "answered", "The first half, the second half")]
 
 
@@ -284,7 +284,7 @@ def test_a_customer_alone_gets_their_file_back(llm, agent, visitor):
     assert code(visitor().get(f"conversations/first/files/{file['id']}/")) == (404, "not_found")
 
 
-def test_bad_files_are_refused_with_the_cause(agent, visitor):
+def test_bad_files_are_refused_with_the_cause(llm, agent, visitor):
     agent(chat="public")
     customer = visitor()
 

@@ -50,7 +50,7 @@ def test_ordinary_markdown_is_shown_as_it_comes():
     assert shown_of(text)[-1] == text.replace("[src-cccccccc]", "[1]")
 
 
-WORDS = [*KNOWN, "[src-dddddddd]", "[src-bbbbbbbb, src-cccccccc]", "src-bbbbbbbb", "[a](b)", "so", "is", " ", "\n", "."]
+WORDS = [*KNOWN, "[src-dddddddd]", "[src-bbbbbbbb, src-cccccccc]", " src-bbbbbbbb", "[a](b)", "so", "is", " ", "\n", "."]
 
 
 @given(st.lists(st.sampled_from([*WORDS, "{", "f(x)", "Action:", "to=", "["]), max_size=8).map("".join))
