@@ -39,12 +39,15 @@ class ChatView(View):
     route: Route | None = None
 
     def get_account(self) -> Any:
+        """Return the key of the account that pays. This and the next two may raise Http404 or PermissionDenied."""
         return account_keys.of_user(self.request.user, spare_staff=True)
 
     def get_context(self) -> Mapping[str, Any] | None:
+        """Return the values that the next turn's instructions and tools get."""
         return None
 
     def get_about(self) -> Any:
+        """Return the model instance that the conversations are about."""
         return None
 
     def get_address(self) -> str:

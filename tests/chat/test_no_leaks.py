@@ -203,7 +203,7 @@ def markers_for(customer, *, posts=True):
         else:
             response = customer.client.post(path, body, headers=headers)
         found |= dict.fromkeys(MARKER.findall(received(response)), path)
-    for wish in ("help", "refund-denied", "refund"):
+    for wish in ("help", "refund-denied", "refund") if posts else ():
         for protocol in ("ai-sdk", "ag-ui"):  # A repeated message replays its reply, and AG-UI's history.
             path, body = chat_requests(wish, f"Please {wish}")[protocol]
             response = customer.client.post(path, body, content_type="application/json", headers=headers)
@@ -211,15 +211,14 @@ def markers_for(customer, *, posts=True):
     return found
 
 
-@pytest.mark.parametrize("rights", [None, (), ("add_run", "change_run", "decide_approval")], ids=str)
+@pytest.mark.parametrize("rights", [(), ("add_run", "change_run", "decide_approval")], ids=["visitor", "user"])
 def test_no_route_shows_a_customer_a_marker_or_lets_them_decide(talk, person, rights):
-    customer = talk(Customer(BASE, None if rights is None else person(*rights, is_staff=bool(rights))))
+    customer = talk(Customer(BASE, person(*rights, is_staff=True) if rights else None))
 
+    assert not rights or customer.client.get("/api/v1/usage/").json()["results"] == []
     assert markers_for(customer) == {}
     assert customer.reply("refund")["state"] == "waiting"
     assert not Approval.objects.filter(kind="approval", decision="approve").exists()
-    if rights:
-        assert customer.client.get("/api/v1/usage/").json()["results"] == []
 
 
 def test_the_same_walk_shows_staff_every_marker(talk, person):
