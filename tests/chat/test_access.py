@@ -80,7 +80,9 @@ def test_an_agent_that_is_switched_off_can_be_read_and_not_written_to(llm, agent
     assert customer.reply()["text"] == "Done."
 
 
-@pytest.mark.parametrize("pair", [("visitor", "visitor"), ("visitor", "member"), ("member", "visitor"), ("member",) * 2])
+@pytest.mark.parametrize(
+    "pair", [("visitor", "visitor"), ("visitor", "member"), ("member", "visitor"), ("member",) * 2]
+)
 def test_customers_never_meet_even_under_one_name(llm, agent, visitor, member, pair):
     agent(chat="public")
     one, other = (visitor() if kind == "visitor" else member(name=f"user{n}") for n, kind in enumerate(pair))
@@ -145,7 +147,9 @@ def test_a_wrong_token_never_falls_back_to_a_visitor(agent, visitor):
     assert code(response) == (401, "authentication_failed")
 
 
-def test_messages_are_rate_limited_by_customer_and_visitors_by_address(llm, agent, visitor, member, settings, monkeypatch):
+def test_messages_are_rate_limited_by_customer_and_visitors_by_address(
+    llm, agent, visitor, member, settings, monkeypatch
+):
     monkeypatch.setattr("agents_app.limits._WINDOW", 10**9)
     settings.AGENTS = {**settings.AGENTS, "CHAT_MESSAGES_PER_MINUTE": 2, "CHAT_MESSAGES_PER_ADDRESS": 3}
     agent(chat="public")

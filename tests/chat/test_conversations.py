@@ -288,7 +288,7 @@ def test_bad_files_are_refused_with_the_cause(llm, agent, visitor):
     agent(chat="public")
     customer = visitor()
 
-    assert "a.txt\" was refused. It is empty." in upload(customer, ("a.txt", b"")).json()["error"]["message"]
+    assert 'a.txt" was refused. It is empty.' in upload(customer, ("a.txt", b"")).json()["error"]["message"]
     assert code(upload(customer, *[("a.txt", b"a")] * 6)) == (413, "too_large")
     assert code(upload(customer, ("a.txt", b"a" * 10_000_001))) == (413, "too_large")
     assert not Run.objects.exists()

@@ -50,13 +50,25 @@ def test_ordinary_markdown_is_shown_as_it_comes():
     assert shown_of(text)[-1] == text.replace("[src-cccccccc]", "[1]")
 
 
-WORDS = [*KNOWN, "[src-dddddddd]", "[src-bbbbbbbb, src-cccccccc]", " src-bbbbbbbb", "[a](b)", "so", "is", " ", "\n", "."]
+WORDS = [
+    *KNOWN,
+    "[src-dddddddd]",
+    "[src-bbbbbbbb, src-cccccccc]",
+    " src-bbbbbbbb",
+    "[a](b)",
+    "so",
+    "is",
+    " ",
+    "\n",
+    ".",
+]
 
 
 @given(st.lists(st.sampled_from([*WORDS, "{", "f(x)", "Action:", "to=", "["]), max_size=8).map("".join))
 def test_what_is_shown_only_grows_and_begins_the_answer(text):
     answer, last = numbered(text, KNOWN)[0], ""
     for each in shown_of(text):
-        assert each.startswith(last) and answer.startswith(each)
+        assert each.startswith(last)
+        assert answer.startswith(each)
         assert "src-" not in each
         last = each

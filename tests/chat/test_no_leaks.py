@@ -23,7 +23,9 @@ from tests.support.wire import Say, sse, use
 
 from .conftest import Customer
 
-PLACES = "instructions thinking inline argument written result source file exception refusal task answer note correction"
+PLACES = (
+    "instructions thinking inline argument written result source file exception refusal task answer note correction"
+)
 MARKER = re.compile(r"hush-(\w+)")
 BASE = "/chat/helper/"
 
@@ -40,6 +42,26 @@ def word_by_word(say):
         yield sse([each for each in rest if not (each["choices"] and "content" in each["choices"][0]["delta"])])
 
     return lambda turn: Raw(parts(turn), content_type="text/event-stream")
+
+
+def reply(turn):
+    messages = turn.body["messages"]
+    asked = max(n for n, each in enumerate(messages) if each["role"] == "user" and "Please" in str(each["content"]))
+    wish, replies = str(messages[asked]["content"]), sum(each["role"] == "assistant" for each in messages[asked:])
+    calls = [("look", {"key": "hush-argument"}), ("export", {}), ("crash", {"how": "politely"})]
+    calls += [("crash", {"how": "rudely"}), ("coder", {"task": "hush-task"})]
+    if replies == 0:
+        return word_by_word(Say("<think> hush-inline so </think>", calls, thinking="hush-thinking"))(turn)
+    if replies == 1:
+        return word_by_word(Say('One moment. <tool_call> {"name": "look", "arguments": {"key": "hush-written"}}'))(turn)
+    if "fail" in wish:
+        return error(400, "hush-refusal")
+    if replies == 2 and "refund" in wish:
+        return use("refund", to="hush-argument")
+    if replies == 2 and "ask" in wish:
+        return use("ask_user", question="Which order?")
+    cited = re.search(r"\[src-[a-z]{8}\]", turn.text)[0]
+    return word_by_word(Say(f"It is all done {cited}", thinking="hush-thinking"))(turn)
 
 
 @pytest.fixture
@@ -68,25 +90,6 @@ def shop(llm, agent):
 
     class Coder(CodeAgent):
         name, provider, model, instructions = "coder", "openai", "coder", "hush-instructions"
-
-    def reply(turn):
-        messages = turn.body["messages"]
-        asked = max(n for n, each in enumerate(messages) if each["role"] == "user" and "Please" in str(each["content"]))
-        wish, replies = str(messages[asked]["content"]), sum(each["role"] == "assistant" for each in messages[asked:])
-        calls = [("look", {"key": "hush-argument"}), ("export", {}), ("crash", {"how": "politely"})]
-        calls += [("crash", {"how": "rudely"}), ("coder", {"task": "hush-task"})]
-        if replies == 0:
-            return word_by_word(Say("<think> hush-inline so </think>", calls, thinking="hush-thinking"))(turn)
-        if replies == 1:
-            return word_by_word(Say('One moment. <tool_call> {"name": "look", "arguments": {"key": "hush-written"}}'))(turn)
-        if "fail" in wish:
-            return error(400, "hush-refusal")
-        if replies == 2 and "refund" in wish:
-            return use("refund", to="hush-argument")
-        if replies == 2 and "ask" in wish:
-            return use("ask_user", question="Which order?")
-        cited = re.search(r"\[src-[a-z]{8}\]", turn.text)[0]
-        return word_by_word(Say(f"It is all done {cited}", thinking="hush-thinking"))(turn)
 
     tools = [look, export, crash, refund, ask_user]
     agent(chat="public", instructions="hush-instructions", tools=tools, delegations=[delegate_to(Coder)])
@@ -120,7 +123,10 @@ def chat_requests(name, text):
     message = {"id": text, "role": "user", "content": text}
     completion = {"model": "helper", "messages": [message], "user": name}
     return {
-        "ai-sdk": (BASE + "ai-sdk/", {"id": name, "messages": [{**message, "parts": [{"type": "text", "text": text}]}]}),
+        "ai-sdk": (
+            BASE + "ai-sdk/",
+            {"id": name, "messages": [{**message, "parts": [{"type": "text", "text": text}]}]},
+        ),
         "ag-ui": (BASE + "ag-ui/", {"threadId": name, "runId": "one", "messages": [message]}),
         "streamed": ("/openai/v1/chat/completions", {**completion, "stream": True}),
         "whole": ("/openai/v1/chat/completions", completion),
