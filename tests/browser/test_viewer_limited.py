@@ -58,3 +58,13 @@ def test_a_granted_user_asks_and_branches_and_a_reviewer_decides(site, llm, loop
     page.get_by_role("link", name="Agent runs").click()
     expect(page.locator("#runs li")).to_have_count(2)
     inspect("limited-list")
+
+    page.goto(address)
+    page.get_by_text("Rate or correct this").click()
+    page.get_by_label("Remark").fill("It paid less than I asked.")
+    page.get_by_label("Correction").fill("Paid 5 of 500.")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Rate as bad").click()
+    expect(page.locator(".rating")).to_contain_text("Paid 5 of 500.")
+    page.get_by_text("Change your rating").click()
+    inspect("run-rated")
