@@ -8,7 +8,6 @@ import hashlib
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
-from uuid import uuid4
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -53,13 +52,16 @@ def deliver(chat: Chat, transcript: Transcript) -> tuple[Conversation, Exchange]
     prefix = _digest(transcript.end_user, [*transcript.earlier_texts, message.text])
     # Files are not in the prefix, since clients drop them from earlier turns. They do tell a repeat from a new message.
     request = f"{prefix}-{_digest(transcript.last_answer, [each.data for each in message.inline])[:12]}"
-    message_id = f"{request}-{_digest(key or uuid4().hex)}"
     # Look for the conversation first. If this request's twin moves it on meanwhile, the twin is found below.
     continued = _continued(chat, transcript)
     if key:
-        repeated = _latest(chat, chat.turns, message_id)
+        message_id = f"{request}-{_digest(key)}"
+        repeated = _latest(chat, message_id)
     else:
-        repeated = _repeated(chat, request, continued, is_retry=transcript.is_retry)
+        previous = _latest(chat, request)
+        # Not a random id. Twins that arrive together get the same one, and so run once.
+        message_id = f"{request}-{_digest(previous and previous[1].id)}"
+        repeated = previous and _repeated(*previous, continued, is_retry=transcript.is_retry)
     if repeated:
         return repeated
     if continued:
@@ -73,34 +75,40 @@ def _continued(chat: Chat, transcript: Transcript) -> Conversation | None:
     if not (texts := transcript.earlier_texts):
         return None
     prefix, answer = _digest(transcript.end_user, texts), transcript.last_answer
+    possible = None
     for thread in _threads(chat.turns, prefix):
         conversation = Conversation(chat, thread)
-        for last in reversed(conversation.exchanges()):
-            if last.message_id.startswith(prefix) and _could_have_read(last.reply, answer):
-                return conversation
-            if last.reply.state != State.FAILED:  # Many clients drop a message that failed.
-                break
+        if not (reply := _last_reply(conversation, prefix)):
+            continue
+        # The client holds part of a draft, an error or nothing. That fits any answer, so look for a better match.
+        is_unknown = reply.state in (State.WORKING, State.FAILED, State.STOPPED)
+        if not is_unknown and answer.endswith(words_of(reply)):  # A stream may have sent a withdrawn draft first.
+            return conversation
+        if is_unknown or answer.endswith(str(wording.WAITING)):  # Staff may have decided since.
+            possible = possible or conversation
+    return possible
+
+
+def _last_reply(conversation: Conversation, prefix: str) -> Reply | None:
+    """Return the reply to the message whose id begins so, unless the conversation has gone on since."""
+    for last in reversed(conversation.exchanges()):
+        if last.message_id.startswith(prefix):
+            return last.reply
+        if last.reply.state not in (State.FAILED, State.STOPPED):  # Many clients drop a message without an answer.
+            break
     return None
 
 
-def _could_have_read(reply: Reply, answer: str) -> bool:
-    if reply.state in (State.WORKING, State.FAILED, State.STOPPED):
-        return True  # The client holds part of a draft, an error, or nothing.
-    # A stream may have sent a withdrawn draft first. Staff may have decided since the client was told to wait.
-    return answer.endswith((words_of(reply), str(wording.WAITING)))
-
-
 def _repeated(
-    chat: Chat, request: str, continued: Conversation | None, *, is_retry: bool
+    conversation: Conversation, exchange: Exchange, continued: Conversation | None, *, is_retry: bool
 ) -> tuple[Conversation, Exchange] | None:
-    """Return the exchange that a request without an Idempotency-Key repeats. The same words may also be meant anew."""
-    recent = chat.turns.filter(Q(finished_at=None) | Q(finished_at__gte=timezone.now() - _REPEAT_WINDOW))
-    if not (found := _latest(chat, recent, request)):
+    """Return the exchange if a request without an Idempotency-Key repeats it. The same words may also be meant anew."""
+    is_recent = Q(finished_at=None) | Q(finished_at__gte=timezone.now() - _REPEAT_WINDOW)
+    if not conversation.turns.filter(is_recent, pk=exchange.run).exists():
         return None
-    conversation, exchange = found
     if is_retry or exchange.reply.state in (State.WORKING, State.WAITING):
-        return found
-    if continued and continued.id != conversation.id:
+        return conversation, exchange
+    if exchange.reply.state == State.STOPPED or (continued and continued.id != conversation.id):
         return None
     exchanges = conversation.exchanges()
     if exchange.reply.state == State.FAILED and exchange in exchanges[-1:]:
@@ -110,13 +118,13 @@ def _repeated(
             if refusal.code != "conflict":
                 raise
     # A first message begins a new conversation. A later one is being "regenerated", and its tools must not run again.
-    return None if exchange in exchanges[:1] else found
+    return None if exchange in exchanges[:1] else (conversation, exchange)
 
 
-def _latest(chat: Chat, turns: QuerySet[Run], prefix: str) -> tuple[Conversation, Exchange] | None:
-    for thread in _threads(turns, prefix):
+def _latest(chat: Chat, prefix: str) -> tuple[Conversation, Exchange] | None:
+    for thread in _threads(chat.turns, prefix):
         conversation = Conversation(chat, thread)
-        for each in conversation.exchanges():
+        for each in reversed(conversation.exchanges()):
             if each.message_id.startswith(prefix):
                 return conversation, each
     return None

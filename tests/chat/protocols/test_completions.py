@@ -1,11 +1,15 @@
 """The openai SDK, against a WSGI server."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import openai
 import pytest
 from django.contrib.auth.models import User
 from rest_framework.authtoken.models import Token
 
 from agents_app import runs
+from agents_app.chat.conversations import Conversation
 from agents_app.chat.protocols import completions
 from agents_app.models import AgentDefinition, Run
 from tests.support.loopback import until
@@ -179,3 +183,42 @@ def test_the_same_words_with_another_file_are_another_message(llm, shop, worker,
         file = {"type": "file", "file": {"filename": "a.txt", "file_data": data_url(content)}}
         complete(sdk, [{"type": "text", "text": "See"}, file], extra_headers=retried)
         assert content.decode() in llm.turns[-1].text
+
+
+@pytest.mark.parametrize("earlier", [(), ("Hi", "Done.")], ids=["first", "later"])
+def test_two_copies_of_a_request_that_arrive_together_run_once(llm, shop, worker, connect, monkeypatch, earlier):
+    complete(sdk := connect(), "Hi")
+    llm.script(use("refund"))
+    barrier, send = threading.Barrier(2), Conversation.send
+
+    def send_together(*arguments):
+        barrier.wait(20)
+        return send(*arguments)
+
+    monkeypatch.setattr(Conversation, "send", send_together)
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(lambda _: complete(sdk, *earlier, "Refund it"), range(2))
+
+    assert (one.id, Run.objects.count()) == (other.id, 2)
+
+
+def test_the_conversation_with_the_same_answer_wins_over_a_later_one_without_any(llm, shop, worker, connect):
+    answered = complete(sdk := connect(), "Hi")
+    llm.first(error(400, "SECRET"))
+    with pytest.raises(openai.InternalServerError):
+        complete(sdk, "Hi")
+
+    assert complete(sdk, "Hi", "Done.", "More").chat["conversation"] == answered.chat["conversation"]
+
+
+def test_a_stopped_message_can_be_sent_again(llm, shop, worker, connect):
+    llm.script("Hello.", use("ask_user", question="Which order?"))
+    complete(sdk := connect(), "Hi")
+    asking = complete(sdk, "Hi", "Hello.", "Refund it")
+    runs.cancel(asking.chat["run"])
+    llm.script("Here again.")
+
+    again = complete(sdk, "Hi", "Hello.", "Refund it")
+
+    assert (words(again), again.chat["conversation"]) == ("Here again.", asking.chat["conversation"])
+    assert complete(sdk, "Hi", "Hello.", "Refund it").id == again.id
