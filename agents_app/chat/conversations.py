@@ -19,7 +19,7 @@ from ..core.jsonvalues import clean, dumps
 from ..models import Approval, Attachment, Feedback, Run
 from ..runtime.control import cancel_resume, rating
 from ..runtime.control.scope import about_columns
-from ..runtime.control.start import ChatMessage, start_run
+from ..runtime.control.start import ChatMessage, check_active, start_run
 from ..runtime.history.attachments import BadFile
 from ..runtime.state import approvals, run_states
 from ..runtime.state.transaction import locked
@@ -138,6 +138,7 @@ class Conversation:
             raise wording.not_found()
         if last.status == Run.Status.FAILED:
             self.chat.customer.count_message()
+            check_active(self.chat.agent)
             try:
                 cancel_resume.resume(last, None, "")
             except Conflict:
@@ -179,6 +180,7 @@ class Conversation:
     def _answer(self, question: Approval, key: str, text: str, files: Sequence[Any]) -> None:
         if files:
             raise Refusal(400, "invalid", _("Please answer the question in words. You can send files afterwards."))
+        check_active(self.chat.agent)
         try:
             approvals.decide(
                 question, "resolve", user=self.chat.customer.user, arguments=None, result=text, note="", message_key=key

@@ -19,14 +19,19 @@ from ..runtime.infra.db import release_pooled_connection
 from ..runtime.updates.following import off_the_loop
 from ..runtime.updates.reader import Batch, Reader, present
 from ..runtime.updates.types import DraftEnded, TextAdded
-from . import projection
+from . import drafts, projection
 from .types import Exchange
 
 logger = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 10
-_POLL_SECONDS = 0.15
-_HEADERS = {"Cache-Control": "no-cache, no-store, no-transform", "X-Accel-Buffering": "no"}
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.15, 1.0
+_HEADERS = {
+    "Cache-Control": "no-cache, no-store, no-transform",
+    "X-Accel-Buffering": "no",
+    # Otherwise Django's GZipMiddleware holds the frames back until the stream ends.
+    "Content-Encoding": "identity",
+}
 
 
 class Encoder(Protocol):
@@ -53,6 +58,8 @@ class Watch:
         self._stored: list[Exchange] | None = None
         self._draft: TextAdded | None = None
         self._text = self._model = ""
+        self._notes: dict[str, str] = {}
+        """By reply, the last characters of what it wrote that is not its answer."""
         self._markers: set[str] = set()
         live.channel()  # The first call imports Redis's client, which must not happen on an event loop.
 
@@ -60,6 +67,17 @@ class Watch:
         if self._hear(self._reader.read()):
             self._load()
         return self._shown()
+
+    def poll(self) -> Iterator[list[Exchange]]:
+        """Yield the exchanges again and again. The longer nothing changes, the longer the pause between two reads."""
+        last, changed_at = None, time.monotonic()
+        while True:
+            exchanges = self.read()
+            release_pooled_connection()
+            yield exchanges
+            if exchanges != last:
+                last, changed_at = exchanges, time.monotonic()
+            time.sleep(min(max((time.monotonic() - changed_at) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
     async def follow(self) -> AsyncIterator[list[Exchange]]:
         """Yield the exchanges whenever they may have changed, and at least every few seconds."""
@@ -78,6 +96,9 @@ class Watch:
                     is_same = self._draft and self._draft.draft == update.draft
                     self._draft, self._text = update, (self._text if is_same else "") + update.text
                     is_stale = is_stale or not is_same
+                elif update.source.is_root:
+                    reply = _reply_of(update)
+                    self._notes[reply] = (self._notes.get(reply, "") + update.text)[-len(drafts.END_OF_THINKING) :]
                 continue
             is_stale = True
             if isinstance(update, DraftEnded) and update.source.is_root:
@@ -95,11 +116,19 @@ class Watch:
             self._markers = {marker for own in calls.values_list("source_markers", flat=True) for marker in own}
 
     def _shown(self) -> list[Exchange]:
-        writing = self._draft and self._draft.source.run
+        if not (draft := self._draft):
+            return list(self._stored or ())
+        has_thought = self._notes.get(_reply_of(draft)) == drafts.END_OF_THINKING
+        text = drafts.showable(self._text, self._model, has_thought=has_thought)
         return [
-            projection.with_draft(each, self._text, self._model, self._markers) if each.run == writing else each
+            projection.with_draft(each, text, self._markers) if each.run == draft.source.run else each
             for each in self._stored or ()
         ]
+
+
+def _reply_of(update: TextAdded) -> str:
+    """Return what the ids of one reply's drafts have in common."""
+    return update.draft.rpartition("-")[0]
 
 
 def stream(
@@ -137,14 +166,11 @@ class _Writer:
 
     def poll(self, watch: Watch) -> Iterator[str]:
         try:
-            while True:
-                frames = self._frames(watch.read())
-                release_pooled_connection()
-                if frames:
+            for exchanges in watch.poll():
+                if frames := self._frames(exchanges):
                     yield frames
                 if self._has_ended:
                     return
-                time.sleep(_POLL_SECONDS)
         except Exception:
             yield self._break_off()
 

@@ -55,10 +55,11 @@ def open_question(turns: QuerySet[Run]) -> Approval | None:
     return asked.filter(decision="").order_by("created_at", "call__position").first()
 
 
-def with_draft(exchange: Exchange, draft: str, model: str, markers: Collection[str]) -> Exchange:
+def with_draft(exchange: Exchange, draft: str, markers: Collection[str]) -> Exchange:
+    """Put the showable part of a draft in a reply that is being worked on."""
     if exchange.reply.state != State.WORKING:
         return exchange
-    text = drafts.numbered(drafts.showable(draft, model), markers)[0]
+    text = drafts.numbered(draft, markers)[0]
     return replace(exchange, reply=Reply(state=State.WORKING, text=text)) if text else exchange
 
 

@@ -77,6 +77,8 @@ class ChatView(View):
                 response = route.refuse(request, refusal := _refusal_of(error))
                 if refusal.retry_after:
                     response["Retry-After"] = refusal.retry_after
+                if refusal.status == 405:
+                    response["Allow"] = ", ".join(route.handlers)
             patch_cache_control(response, private=True, no_store=True)
             return response
 

@@ -16,6 +16,7 @@ from agents_app import InvalidRequest, ToolContext, accounts, runs, tool
 from agents_app.chat import ChatView
 from agents_app.definitions import lookup
 from agents_app.models import AgentDefinition, Run
+from tests.support.model_server import error
 from tests.support.runs import work_off
 from tests.support.wire import use
 
@@ -78,6 +79,28 @@ def test_an_agent_that_is_switched_off_can_be_read_and_not_written_to(llm, agent
 
     assert code(customer.send("Again")) == (503, "unavailable")
     assert customer.reply()["text"] == "Done."
+
+
+@pytest.mark.parametrize("state", ["asking", "failed"])
+def test_an_agent_that_is_switched_off_takes_no_answer_and_no_retry(llm, agent, visitor, state):
+    agent(chat="public", tools=["ask_user"])
+    llm.script(use("ask_user", question="Which order?") if state == "asking" else error(400, "No."))
+    customer = visitor()
+    customer.send("Hi")
+    work_off()
+    lookup.mirror_python()
+    AgentDefinition.objects.update(is_active=False)
+
+    response = customer.send("Seven") if state == "asking" else customer.post("conversations/first/retry/")
+
+    assert (response.status_code, customer.reply()["state"]) == (503, state)
+
+
+def test_a_wrong_method_is_told_the_right_one(agent, visitor):
+    agent(chat="public")
+    response = visitor().get("ai-sdk/")
+
+    assert (response.status_code, response["Allow"]) == (405, "POST")
 
 
 @pytest.mark.parametrize(

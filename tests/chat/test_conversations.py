@@ -108,6 +108,22 @@ def test_a_reader_who_arrives_mid_answer_gets_what_has_been_written(llm, agent, 
     assert told(customer) == [("Hi", "answered", "The first half, the second half")]
 
 
+def test_a_model_that_may_think_unannounced_has_drafts_after_its_announced_thinking(llm, agent, visitor):
+    agent(chat="public", model="qwen3")
+    llm.script(
+        slowly("<think>hush</think> The first half, and then, after a long wait, the rest", go_on := threading.Event())
+    )
+    customer = visitor()
+    customer.send("Hi")
+    worker = in_a_worker(Run.objects.get())
+    try:
+        assert until(lambda: customer.reply()["text"], 10).startswith("The first half")
+        assert customer.reply()["state"] == "working"
+    finally:
+        go_on.set()
+        worker.join(30)
+
+
 def test_the_status_line_is_that_of_a_running_tool_even_a_sub_agents(llm, agent, visitor):
     @tool(read_only=True, status_line="Looking up your order")
     def find() -> str:

@@ -23,6 +23,7 @@ def shown_of(text, model="gpt-4o"):
         "[pay(to='hush')]",
         "pay(to='hush')",
         "Action: pay\nAction Input: hush",
+        "Thought: hush\nAction: pay",
         "[TOOL_CALLS]pay[ARGS]hush",
         "[THINK]hush[/THINK]",
         "◁think▷hush",
@@ -50,6 +51,11 @@ def test_ordinary_markdown_is_shown_as_it_comes():
     assert shown_of(text)[-1] == text.replace("[src-cccccccc]", "[1]")
 
 
+@pytest.mark.parametrize("text", ["Your item(s) will come in < 5 days, or <=3 by air <3.", "退款(约三天)已处理"])
+def test_brackets_that_cannot_begin_a_call_do_not_pause_a_draft(text):
+    assert shown_of(text)[-1] == text
+
+
 WORDS = [
     *KNOWN,
     "[src-dddddddd]",
@@ -64,7 +70,7 @@ WORDS = [
 ]
 
 
-@given(st.lists(st.sampled_from([*WORDS, "{", "f(x)", "Action:", "to=", "["]), max_size=8).map("".join))
+@given(st.lists(st.sampled_from([*WORDS, "{", "f(x)", "Action:", "to=", "[", "<", "f(", ")"]), max_size=8).map("".join))
 def test_what_is_shown_only_grows_and_begins_the_answer(text):
     answer, last = numbered(text, KNOWN)[0], ""
     for each in shown_of(text):

@@ -9,7 +9,6 @@ from django.utils.translation import gettext as _
 
 from ... import access
 from ...core.jsonvalues import JSONObject
-from ...runtime.infra.db import release_pooled_connection
 from .. import wording
 from ..conversations import Conversation
 from ..handling import Call, Route, json_response
@@ -20,8 +19,7 @@ from .encoding import NOT_READY, Events, ReplyEncoder, details_of, words_of
 from .incoming import field
 
 LONGEST_WAIT_SECONDS = 300
-_POLL_SECONDS = 0.15
-_FAILURE_STATUSES = {"failed": 500, "blocked": 400, "limit": 429, "not_ready": 504}
+_FAILURE_STATUSES = {"failed": 500, "blocked": 400, "not_found": 404, "limit": 429, "not_ready": 504}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _WORTH_RETRYING = ("throttled", "conflict", "not_ready")
 
@@ -64,14 +62,14 @@ def _complete(call: Call) -> HttpResponseBase:
 
 def _awaited(conversation: Conversation, exchange: Exchange) -> Exchange:
     """Wait in the request's thread, because the response's status depends on the outcome."""
-    watch, deadline = conversation.watch(exchange.run), time.monotonic() + LONGEST_WAIT_SECONDS
-    while found := next((each for each in watch.read() if each.id == exchange.id), None):
+    deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+    for exchanges in conversation.watch(exchange.run).poll():
+        if not (found := next((each for each in exchanges if each.id == exchange.id), None)):
+            break
         if found.reply.state != State.WORKING:
             return found
         if time.monotonic() > deadline:
             raise _failure("not_ready", str(NOT_READY))
-        release_pooled_connection()
-        time.sleep(_POLL_SECONDS)
     raise wording.not_found()
 
 

@@ -7,7 +7,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.translation import gettext_lazy
 
 from ...core.jsonvalues import JSONObject, dumps
-from .. import following
+from .. import following, wording
 from ..conversations import Conversation
 from ..types import Exchange, Reply, State
 
@@ -46,7 +46,8 @@ class ReplyEncoder(ABC):
         """What was sent since the last withdrawal."""
         self._status = ""
         self._has_begun = False
-        self._not_ready = str(NOT_READY)  # The request's language is no longer active while the response streams.
+        # Translate them now. The request's language is no longer active while the response streams.
+        self._errors = {"not_ready": str(NOT_READY), "not_found": str(wording.not_found().message)}
 
     @abstractmethod
     def begin(self) -> Events: ...
@@ -78,13 +79,16 @@ class ReplyEncoder(ABC):
     def write(self, exchanges: list[Exchange]) -> str:
         found = next((each for each in exchanges if each.id == self.exchange.id), None)
         if not found:  # It was erased meanwhile.
-            return self.cut_short()
+            return self._end_with("not_found")
         self.exchange, self.is_done = found, found.reply.state != State.WORKING
         return frames(self._changes(found.reply)) + (self.last_frame if self.is_done else "")
 
     def cut_short(self) -> str:
+        return self._end_with("not_ready")
+
+    def _end_with(self, code: str) -> str:
         self.is_done = True
-        return frames([*self._begin_once(), *self.fail("not_ready", self._not_ready)]) + self.last_frame
+        return frames([*self._begin_once(), *self.fail(code, self._errors[code])]) + self.last_frame
 
     def _begin_once(self) -> Iterator[JSONObject]:
         if not self._has_begun:

@@ -100,3 +100,11 @@ def test_a_file_is_attached_and_the_snapshot_links_to_it(llm, shop, visitor, par
     assert Attachment.objects.get().name == "a.txt"
     assert customer.client.get(message["content"][1]["source"]["value"]).getvalue() == b"Order A7"
     assert (text(run(customer, message)), Run.objects.count()) == ("Done.", 1)
+
+
+def test_a_hosts_compression_does_not_hold_a_stream_back(shop, visitor, settings):
+    settings.MIDDLEWARE = ["django.middleware.gzip.GZipMiddleware", *settings.MIDDLEWARE]
+    body = {"threadId": "first", "runId": "one", "messages": [{"id": "one", "role": "user", "content": "Hi"}]}
+    response = visitor(HTTP_ACCEPT_ENCODING="gzip").post("ag-ui/", body)
+
+    assert b"RUN_STARTED" in next(iter(response.streaming_content))

@@ -45,5 +45,5 @@ def test_the_answer_is_neither_lost_nor_doubled(drafts, sent):
 
 def test_a_stream_whose_conversation_is_erased_ends_with_an_error():
     writer = encoder()
-    assert chunks(writer.write([]))[-1]["error"]["code"] == "not_ready"
+    assert chunks(writer.write([]))[-1]["error"]["code"] == "not_found"
     assert writer.is_done
