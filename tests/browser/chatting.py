@@ -2,12 +2,29 @@
 
 import os
 import re
+import threading
 from pathlib import Path
+from urllib.parse import urljoin
 
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from .conftest import LOOKS
+
+
+class Gate(threading.Event):
+    """Holds an answer for as long as the test takes, which on a busy machine is over the usual minute."""
+
+    def wait(self, timeout=None):
+        return super().wait(600)
+
+
+class Outage:
+    """Breaks the requests that match, while `is_on`. A route that is removed can leave its request hanging."""
+
+    def __init__(self, page, pattern, fail=lambda route: route.abort()):
+        self.is_on = True
+        page.route(pattern, lambda route: fail(route) if self.is_on else route.continue_())
 
 
 class Widget:
@@ -47,6 +64,10 @@ class Widget:
 
     def stored(self):
         return self.page.evaluate("JSON.stringify([{...sessionStorage}, {...localStorage}])")
+
+    def set_cookie(self, name, value):
+        """Spoil one cookie. To clear one, Playwright clears them all for a moment."""
+        self.page.context.add_cookies([{"name": name, "value": value, "url": urljoin(self.page.url, "/")}])
 
     def set_hidden(self, is_hidden):
         """Say that the tab is hidden, which a headless browser's never is."""

@@ -1,10 +1,10 @@
 """The chat's widget in a host's pages. The tests share a server, and each is another visitor."""
 
 import base64
+import itertools
 import re
 import shutil
 import struct
-import threading
 
 import pytest
 from django.utils import translation
@@ -18,7 +18,10 @@ from tests.support.model_server import ModelServer, error, slowly
 from tests.support.site import Site
 from tests.support.wire import use
 
-from .chatting import Widget, forgive_failed_requests
+from .chatting import Gate, Outage, Widget, forgive_failed_requests
+
+# The first test also sets up the server, and axe is slow on a busy machine.
+pytestmark = pytest.mark.timeout(420)
 
 MEMBERS = """
 from django.contrib.auth.models import User
@@ -47,6 +50,10 @@ LOOK = """(root) => [...root.querySelectorAll("#root, #root *")].map((each) => {
     const names = [...style].filter((name) => !name.startsWith("--"));
     return [each.id || each.tagName, ...names.map((name) => `${name}: ${style.getPropertyValue(name)}`)];
 })"""
+AT_THE_END = "log.scrollHeight - log.scrollTop - log.clientHeight < 2"
+IS_AS_WRITTEN = """(widget, html) => {
+    return widget.isEqualNode(new DOMParser().parseFromString(html, "text/html").querySelector("agent-chat"));
+}"""
 GIVE_FILE = """(target, [type, name, data]) => {
     const files = new DataTransfer();
     files.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], name));
@@ -82,7 +89,7 @@ def shared(tmp_path_factory):
     host = host_in(tmp_path_factory.mktemp("host"), model)
     host.model = model
     try:
-        host.set_up()
+        host.manage("migrate")
         host.manage("shell", "-c", MEMBERS)
         write_catalogue(host.folder / "data/locale/he/LC_MESSAGES")
         shutil.copytree(host.folder / "data", host.folder / "unused")
@@ -103,7 +110,7 @@ def model(shared):
 
 @pytest.fixture
 def go_on():
-    yield (event := threading.Event())
+    yield (event := Gate())
     event.set()
 
 
@@ -172,9 +179,23 @@ def test_what_a_model_or_a_customer_writes_stays_text(visit, page, model, loopba
     assert (page.evaluate("window.hit"), elsewhere.requests) == (None, [])
 
 
+def test_the_log_follows_an_answer_until_the_reader_scrolls_up_by_any_amount(visit, model, go_on):
+    model.first(slowly("A line.\n\n" * 80 + "The end.", go_on))
+    chat = visit("/chat/shop/")
+    chat.say("Tell me everything.")
+    until(lambda: chat.log.evaluate("(log) => log.scrollTop > 100 && " + AT_THE_END))
+    top = chat.log.evaluate("(log) => log.scrollTop -= 10")
+    expect(latest := chat.button("Go to the latest message")).to_be_visible()
+    go_on.set()
+    chat.expect_answer("The end.")
+    assert chat.log.evaluate("(log) => log.scrollTop") == top
+    latest.click()
+    until(lambda: chat.log.evaluate("(log) => " + AT_THE_END))
+
+
 def test_a_conversation_by_keyboard(visit, page, model, shared, go_on):
     model.first(
-        use("search_help"), lambda turn: go_on.wait(60) and use("ask_user", question="Which size?"), "Large it is."
+        use("search_help"), lambda turn: go_on.wait() and use("ask_user", question="Which size?"), "Large it is."
     )
     chat = visit("/host/plain/")
     page.evaluate("addEventListener('keydown', (event) => event.key === '/' && event.preventDefault())")
@@ -248,8 +269,11 @@ def test_files_stop_and_retry(visit, page, model, go_on):
     expect(chat.log).to_contain_text("Stopped.")
     expect(chat.field).to_be_focused()
 
-    chat.button("Try again").click()
+    downloads = []
+    page.on("request", lambda request: re.search(r"/files/[^/]+/$", request.url) and downloads.append(request.url))
+    chat.button("Try again").evaluate("(button) => { button.click(); button.click(); }")
     expect(chat.log).to_contain_text("Something went wrong")
+    assert len(downloads) == 2  # Each file once.
     assert chat.findings("failed", ["light", "dark"]) == []
     chat.button("Try again").click()
     chat.expect_answer("It is a teapot.")
@@ -268,22 +292,22 @@ def test_a_message_runs_once_whatever_happens_to_its_request(visit, page, model)
     model.first("One.", "Two.", "Three.", "Four.")
     chat = visit("/chat/shop/")
 
-    page.route("**/messages/", lambda route: route.abort())
+    outage = Outage(page, "**/messages/")
     page.route("**/messages/", lambda route: route.fetch() and route.abort(), times=1)  # Only its answer is lost.
     chat.say("First")
     expect(chat.log.locator(".unsent")).to_be_visible()
     page.reload()
     expect(chat.log.locator(".unsent")).to_be_visible()
-    page.unroute_all(behavior="wait")
+    outage.is_on = False
     chat.expect_answer("One.")
 
-    page.context.clear_cookies(name="csrftoken")
+    chat.set_cookie("csrftoken", "x" * 32)
     chat.ask("Second", "Two.")
     expect(chat.said).to_have_text(["First", "Second"])
     assert len(model.turns) == 2
     assert not re.search("First|Second|One|Two", chat.stored())
 
-    page.route("**/messages/", lambda route: route.abort())
+    outage.is_on = True
     page.locator("#picker").set_input_files([{"name": "a.txt", "mimeType": "text/plain", "buffer": b"Notes"}])
     chat.say("Third")
     expect(chat.log.locator(".unsent").last).to_be_visible()
@@ -291,14 +315,51 @@ def test_a_message_runs_once_whatever_happens_to_its_request(visit, page, model)
     expect(chat.problem).to_contain_text("Please attach its files again.")
     expect(chat.field).to_have_value("Third")
     expect(chat.said).to_have_count(2)
-    page.unroute_all(behavior="wait")
+    outage.is_on = False
 
-    page.context.clear_cookies(name="sessionid")
+    chat.set_cookie("sessionid", "x" * 32)
     chat.field.press("Enter")
     expect(chat.problem).to_contain_text("Your session has changed")
     expect(chat.said).to_have_count(0)
     expect(chat.field).to_have_value("Third")
     chat.ask("Third", "Three.")
+    forgive_failed_requests(page)
+
+
+def test_a_proxy_without_a_server_loses_neither_the_conversation_nor_a_message(visit, page, model):
+    model.first("One.", "Two.")
+    chat = visit("/chat/shop/")
+    chat.ask("First", "One.")
+    statuses = itertools.cycle([404, 404, 502])
+    outage = Outage(page, "**/conversations/**", lambda route: route.fulfill(status=next(statuses), body="No server"))
+    chat.set_hidden(False)
+    chat.say("Second")
+    expect(chat.log.locator(".unsent").last).to_be_visible()
+    expect(page.locator("#offline")).to_be_visible()
+    outage.is_on = False
+    chat.expect_answer("Two.")
+    expect(chat.said).to_have_text(["First", "Second"])
+    forgive_failed_requests(page)
+
+
+def test_widgets_that_are_inserted_later_share_a_session_and_outlive_a_morph(visit, page, shared, model):
+    chat = visit("/host/plain/")
+    inline = page.request.get(f"{shared.url}/host/plain/?layout=inline").text()
+    html = re.search("<agent-chat.*</agent-chat>", inline, re.S)[0]
+    owners = []
+    page.on("response", lambda response: response.url.endswith("/conversations/") and owners.append(response))
+    page.locator("main").evaluate("(main, html) => { main.innerHTML = html + html; }", html)
+    expect(chat.field).to_have_count(2)
+    until(lambda: page.evaluate("true") and len(owners) >= 2)
+    assert owners[0].json()["owner"] == owners[1].json()["owner"]
+
+    page.locator("agent-chat").last.evaluate("(widget) => widget.remove()")
+    chat.ask("Hello", "Done.")
+    # A library that morphs a page makes each element what the server wrote, so it must be that already.
+    assert page.locator("agent-chat").evaluate(IS_AS_WRITTEN, html)
+    page.locator("agent-chat").evaluate("({ dataset }) => dataset.config = dataset.config.replace('shop', 'members')")
+    expect(chat.problem).to_contain_text("Please log in to chat.")
+    expect(chat.said).to_have_count(0)
     forgive_failed_requests(page)
 
 
@@ -315,12 +376,12 @@ def test_an_unsent_message_waits_for_its_writer_and_for_nobody_else(visit, page,
     expect(chat.answers).to_have_count(2)
     chat.expect_answer("Done.")
 
-    page.route("**/messages/", lambda route: route.abort())
+    outage = Outage(page, "**/messages/")
     chat.say("Ann's secret")
     expect(chat.log.locator(".unsent").last).to_be_visible()
     assert "secret" in chat.stored()
     page.goto("about:blank")
-    page.unroute_all(behavior="wait")
+    outage.is_on = False
     page.context.clear_cookies()
     log_in(url, "bob", "member-password")
     expect(chat.field).to_be_visible()

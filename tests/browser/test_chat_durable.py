@@ -1,14 +1,14 @@
 """The chat across closed tabs, reloads and killed processes, on PostgreSQL and Redis with real workers."""
 
-import threading
-
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.model_server import slowly
 from tests.support.wire import use
 
-from .chatting import Widget
+from .chatting import Gate, Widget
+
+pytestmark = pytest.mark.timeout(420)  # Each test starts several processes, one after the other.
 
 AGENT = """
 backend.base_url = "%s"
@@ -30,13 +30,6 @@ def tab(page, cluster):
     profile = page.context.browser.new_context()
     profile.on("weberror", lambda problem: page.errors.append(problem.error))
     return lambda: Widget(profile.new_page(), f"{cluster.url}/chat/shop/")
-
-
-class Gate(threading.Event):
-    """Holds an answer for as long as the test takes, which on a busy machine is over the usual minute."""
-
-    def wait(self, timeout=None):
-        return super().wait(600)
 
 
 @pytest.fixture

@@ -108,6 +108,12 @@ def test_a_message_written_by_one_customer_is_not_sent_as_the_next(agent, llm, v
     assert first.post("conversations/first/messages/", body).status_code == 200
 
 
+def test_a_line_break_in_a_form_is_one_character(agent, llm, client):
+    agent(chat="public")
+    sent = client.post("/ai/chat/helper/conversations/first/messages/", {"id": "1", "text": "One\r\nTwo"})
+    assert sent.json()["exchanges"][0]["text"] == "One\nTwo"
+
+
 def test_a_site_that_has_not_run_the_demo_has_no_shop(client, settings, tmp_path, db):
     settings.ROOT_URLCONF, settings.DATA_DIR = "agentsite.urls", tmp_path
     assert client.get("/shop/").status_code == 404

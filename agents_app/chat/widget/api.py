@@ -46,7 +46,12 @@ def _read(call: Call) -> HttpResponseBase:
 
 def _send(call: Call) -> HttpResponseBase:
     conversation, request = call.conversation(), call.request
-    body: Any = request.POST if request.content_type == "multipart/form-data" else call.json()
+    body: Any
+    if request.content_type == "multipart/form-data":
+        # A browser sends each line break of a form as two characters.
+        body = {**request.POST.dict(), "text": request.POST.get("text", "").replace("\r\n", "\n")}
+    else:
+        body = call.json()
     # A message can wait in the browser for a long time. It must not be sent as whoever is logged in by then.
     if body.get("owner") not in (None, _owner(conversation.chat)):
         raise wording.Refusal(409, "session_changed", _("Your session has changed. Please send your message again."))

@@ -9,6 +9,7 @@ from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
+from django.http.request import HttpHeaders
 from django.shortcuts import resolve_url
 from django.template.loader import render_to_string
 from django.urls import NoReverseMatch, reverse
@@ -40,6 +41,7 @@ def widget(
     config = {
         "url": url,
         "loginUrl": _login_url(),
+        "csrfHeader": HttpHeaders.parse_header_name(settings.CSRF_HEADER_NAME),
         "limits": {"characters": MAX_CHARACTERS, "files": MAX_FILES, "fileBytes": MAX_FILE_BYTES},
         "words": strings,
     }

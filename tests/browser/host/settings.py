@@ -7,5 +7,6 @@ INSTALLED_APPS += ["tests.browser.host"]
 MIDDLEWARE.insert(
     MIDDLEWARE.index("django.middleware.common.CommonMiddleware"), "django.middleware.locale.LocaleMiddleware"
 )
+CSRF_HEADER_NAME = "HTTP_X_XSRF_TOKEN"
 LOCALE_PATHS = [DATA_DIR / "locale"]
 ROOT_URLCONF = "tests.browser.host.urls"

@@ -20,6 +20,8 @@ export class Chat {
   #isVisitor = false;
   #refusedId = null;
   #isDelivering = false;
+  #isRetrying = false;
+  #news = { frame: "", at: 0 }; // The last frame that differed from the one before it.
   #following = new AbortController();
 
   // `page` has changed(), giveBack(message) and forget(options). `lifetime` aborts when the widget is removed.
@@ -28,7 +30,7 @@ export class Chat {
     this.tabs = new BroadcastChannel(memory.key);
     this.tabs.onmessage = ({ data }) => data === this.conversation && this.#follow();
     lifetime.addEventListener("abort", () => {
-      this.tabs.onmessage = null;
+      this.tabs.close();
       this.#following.abort();
     });
   }
@@ -63,14 +65,17 @@ export class Chat {
   }
 
   // Resume a failed turn. A stopped one has ended for good, so send its message again.
-  retry(exchange) {
-    if (exchange.reply.state === "failed") return this.#act(() => this.#post(this.conversation, "retry"));
+  async retry(exchange) {
+    if (this.#isRetrying) return; // A second click would send the message twice.
+    this.#isRetrying = true;
     const { conversation } = this;
-    const { text, files } = this.exchanges.find((each) => each.run === exchange.run);
-    return this.#act(async () => {
+    await this.#act(async () => {
+      if (exchange.reply.state === "failed") return this.#post(conversation, "retry");
+      const { text, files } = this.exchanges.find((each) => each.run === exchange.run);
       const copies = await Promise.all(files.map((file) => this.server.download(conversation, file)));
       if (!this.pending && conversation === this.conversation) this.send(text, copies);
     });
+    this.#isRetrying = false;
   }
 
   rate(exchange, score, note = "") {
@@ -109,7 +114,7 @@ export class Chat {
       if (error.code !== "csrf_failed") throw error;
       answer = await this.server.post(conversation, action, fields, files);
     }
-    this.tabs.postMessage(answer.id ?? conversation);
+    if (!this.lifetime.aborted) this.tabs.postMessage(answer.id ?? conversation);
     return answer;
   }
 
@@ -132,6 +137,7 @@ export class Chat {
         }
         this.#follow();
       } catch (error) {
+        if (this.lifetime.aborted) break; // The next widget finds the message in the tab's memory.
         if (error instanceof Refusal) {
           this.#report(error);
           if (error.status === 401) break; // It is sent if the same customer logs in again.
@@ -232,7 +238,7 @@ export class Chat {
         const first = this.exchanges.find((each) => isToCome(each) || each.reply.state === "asking");
         if (!this.exchanges.some(isToCome)) return;
         from = first.run;
-        await pause(this.isWorking ? POLL_MS.working : POLL_MS.waiting, signal);
+        await pause(this.#pollInterval(), signal);
       } catch (error) {
         if (signal.aborted) return;
         from = null;
@@ -250,11 +256,19 @@ export class Chat {
     }
   }
 
+  // Slow down while nothing changes, or every customer in a long queue would add to the load that caused it.
+  #pollInterval() {
+    if (!this.isWorking) return POLL_MS.waiting;
+    return Math.min(Math.max((performance.now() - this.#news.at) / 10, POLL_MS.working), POLL_MS.waiting);
+  }
+
   #read(from, signal) {
     const { conversation } = this;
     let isWhole = !from;
     return this.server.read(conversation, from, signal, (frame) => {
       if (signal.aborted || conversation !== this.conversation) return;
+      const text = JSON.stringify(frame);
+      if (text !== this.#news.frame) this.#news = { frame: text, at: performance.now() };
       if (isWhole) this.exchanges = [];
       isWhole = this.isOffline = false;
       this.#merge(frame.exchanges);

@@ -186,22 +186,35 @@ class Widget {
 }
 
 class AgentChat extends HTMLElement {
+  static observedAttributes = ["data-config"];
   #lifetime;
 
   async connectedCallback() {
     const { signal } = (this.#lifetime = new AbortController());
     const root = this.shadowRoot ?? this.attachShadow({ mode: "open" });
-    this.hidden = true;
-    root.replaceChildren(document.importNode(this.querySelector("template").content, true));
+    // Change nothing outside the shadow tree, because a library that morphs the page would undo it.
+    const content = document.importNode(this.querySelector("template").content, true);
+    const sheets = [...content.querySelectorAll("link")];
+    root.replaceChildren(...sheets);
     const loaded = (sheet) => new Promise((resolve) => sheet.addEventListener("load", resolve));
-    await Promise.all([...root.querySelectorAll("link")].map(loaded));
+    await Promise.all(sheets.map(loaded));
     if (signal.aborted) return;
-    this.hidden = false;
+    root.append(content);
     new Widget(root, JSON.parse(this.dataset.config), signal);
   }
 
   disconnectedCallback() {
     this.#lifetime.abort();
+  }
+
+  // A morph has made this another chat, such as the next order's. Start again once it has changed the template too.
+  attributeChangedCallback(name, before, now) {
+    if (before === null || before === now) return;
+    queueMicrotask(() => {
+      if (!this.isConnected) return;
+      this.disconnectedCallback();
+      this.connectedCallback();
+    });
   }
 }
 

@@ -3,6 +3,8 @@
 const ANSWER_MS = 30_000; // A stream has a heartbeat, so one that is silent for this long is dead.
 const UPLOAD_MS = 600_000;
 
+let lastListing = Promise.resolve(); // Of any widget in the page.
+
 export class Refusal extends Error {
   constructor(status, code, message) {
     super(message);
@@ -15,12 +17,16 @@ export class Server {
   #listing = null;
 
   constructor(config, language) {
-    Object.assign(this, { base: `${config.url}conversations/`, words: config.words, language });
+    Object.assign(this, { base: `${config.url}conversations/`, words: config.words, csrfHeader: config.csrfHeader, language });
   }
 
-  // Callers share a request, because two at once would each begin a session for a new visitor.
+  // Callers share a request, and widgets take turns, because two at once would each begin a session for a new visitor.
   list() {
-    return (this.#listing ??= this.#list().finally(() => (this.#listing = null)));
+    if (!this.#listing) {
+      this.#listing = lastListing.then(() => this.#list()).finally(() => (this.#listing = null));
+      lastListing = this.#listing.catch(() => {});
+    }
+    return this.#listing;
   }
 
   async #list() {
@@ -30,7 +36,7 @@ export class Server {
   }
 
   async post(conversation, action, fields = {}, files = []) {
-    const headers = { "X-CSRFToken": this.token };
+    const headers = { [this.csrfHeader]: this.token };
     let body = JSON.stringify(fields);
     if (files.length) {
       body = new FormData();
@@ -86,8 +92,9 @@ export class Server {
     if (response.type === "opaqueredirect") throw new Refusal(401, "not_authenticated", this.words.logged_out);
     const { status } = response;
     const error = (await response.json().catch(() => null))?.error;
-    if (error?.message) throw new Refusal(status, error.code, error.message);
-    if (status >= 500 || status === 408) throw new Error(`A proxy answered ${status}.`);
+    if (typeof error?.code === "string" && error.message) throw new Refusal(status, error.code, error.message);
+    // Some proxies answer 404 while a deploy leaves them without a server. Before any answer, it means a wrong URL.
+    if (status >= 500 || status === 408 || (status === 404 && this.token)) throw new Error(`A proxy answered ${status}.`);
     throw new Refusal(status, "", status === 413 ? this.words.too_large : this.words.failed);
   }
 }

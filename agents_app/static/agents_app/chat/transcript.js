@@ -3,38 +3,42 @@
 import { copyOf, link, setMarkdown, setText } from "./dom.js";
 
 const NEAR_THE_END_PX = 40;
+const ROUNDING_PX = 2;
 const THUMBS = { ".good": 1, ".bad": -1 };
 
 export class Transcript {
   #rows = new Map();
   #isAtEnd = true;
+  #top = 0;
 
   // `page` has announce(text) and replied().
   constructor(root, chat, words, page) {
     Object.assign(this, { root, chat, words, page });
     this.log = root.getElementById("log");
     this.headingLevel = root.querySelector("h1") ? 2 : 3;
-    const latest = root.getElementById("latest");
-    let top = 0;
+    this.latest = root.getElementById("latest");
     this.log.addEventListener("scroll", () => {
       const { scrollHeight, scrollTop, clientHeight } = this.log;
       // Text that grows also moves the end away. Only scrolling up means that the reader has left it.
-      this.#isAtEnd = scrollHeight - scrollTop - clientHeight < NEAR_THE_END_PX || (this.#isAtEnd && scrollTop >= top);
-      top = scrollTop;
-      latest.hidden = this.#isAtEnd;
+      const below = scrollHeight - scrollTop - clientHeight;
+      this.#isAtEnd = scrollTop < this.#top ? below < ROUNDING_PX : this.#isAtEnd || below < NEAR_THE_END_PX;
+      this.#top = scrollTop;
+      this.latest.hidden = this.#isAtEnd;
     });
-    latest.addEventListener("click", () => {
+    this.latest.addEventListener("click", () => {
       this.log.focus();
       this.goToEnd();
     });
     const sizes = new ResizeObserver(() => this.#isAtEnd && this.goToEnd());
     for (const each of [this.log, this.log.firstElementChild]) sizes.observe(each);
+    chat.lifetime.addEventListener("abort", () => sizes.disconnect());
   }
 
   goToEnd() {
     this.#isAtEnd = true;
-    this.root.getElementById("latest").hidden = true;
+    this.latest.hidden = true;
     this.log.scrollTop = this.log.scrollHeight;
+    this.#top = this.log.scrollTop; // If the text has shrunk, the scroll event must not look like the reader's.
   }
 
   render() {
