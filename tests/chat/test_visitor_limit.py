@@ -11,7 +11,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from agents_app import TooMany, accounts, conf, delegate_to, guard, runs, tool
+from agents_app import Blocked, TooMany, accounts, conf, delegate_to, guard, runs, tool
 from agents_app.chat import ChatView
 from agents_app.models import Attachment, LedgerLine, ModelProfile, Reservation, Run, VisitorSpend
 from agents_app.runtime.control import prune
@@ -163,13 +163,13 @@ def test_each_account_has_its_own_day_beside_its_own_limit(helper, visitor, limi
     assert Reservation.objects.count() == 0
 
 
-def test_a_spent_day_refuses_before_files_are_read_and_guards_run(agent, visitor, limit, monkeypatch):
+def test_a_spent_day_refuses_before_files_are_read_and_guards_run(agent, visitor, limit, monkeypatch, caplog):
     seen = []
     agent(chat="public", guards=[guard(on="input", name="note")(lambda text: seen.append(text) or text)])
     monkeypatch.setattr("agents_app.runtime.history.attachments.read", seen.append)
     limit(cost=0)
     assert send_file(visitor(), b"Notes.").status_code == 429
-    assert seen == []
+    assert (seen, caplog.text.count("being refused")) == ([], 1)
 
 
 def test_messages_that_never_reach_a_model_cannot_fill_the_storage(llm, helper, visitor, limit, settings, tmp_path):
@@ -195,6 +195,40 @@ def test_a_run_waits_while_others_could_spend_the_rest(helper, visitor, limit, i
     assert state(late) == "queued"
     work_off()
     assert (state(late), Reservation.objects.count()) == (ending, 0)
+
+
+def test_estimates_of_requests_in_flight_do_not_spend_the_day(agent, helper, visitor, limit, in_flight, caplog):
+    limit(cost=2)
+    ModelProfile.objects.update(max_output_tokens=300_000)
+    agent(chat="public", options={"max_tokens": 300_000})  # An estimate of $3, for a reply that costs $1.
+    reply, late = in_flight(sent(visitor())), sent(visitor())
+    loop.advance(late.pk)
+    assert (state(late), "being refused" in caplog.text) == ("budget", False)
+    reply()
+    work_off()
+    assert (state(late), spent().cost, caplog.text.count("being refused")) == ("succeeded", 2, 1)
+
+
+@pytest.mark.parametrize("words", ["answer", "note"])
+def test_answers_and_notes_count_as_messages_because_guards_read_them(llm, agent, visitor, limit, woken, words):
+    def check(text):
+        if text == "Rude":
+            seen.append(text)
+            raise Blocked("No.")
+        return text
+
+    def say():
+        if words == "answer":
+            return customer.send("Rude").status_code
+        rating = {"run": str(run.pk), "score": 1, "note": "Rude"}
+        return customer.post("conversations/first/feedback/", rating).status_code
+
+    seen = []
+    agent(chat="public", tools=["ask_user"], guards=[guard(on="input")(check)])
+    llm.script(Say(calls=[("ask_user", {"question": "Which?"})]) if words == "answer" else "Done.")
+    run = finished(customer := visitor())
+    limit(tokens=spent().tokens + 2 * MESSAGE)
+    assert ([say() for _ in range(3)], len(seen)) == ([400, 400, 429], 2)
 
 
 @pytest.mark.parametrize("loss", ["crash", "stop", "erasure"])

@@ -5,7 +5,7 @@ from typing import Any
 from ...core.errors import InvalidRequest, shorten
 from ...core.jsonvalues import clean, dumps, jsonable
 from ...models import Feedback, Run
-from ..state import guarding
+from ..state import guarding, visitors
 from ..state.transaction import locked
 
 LONGEST_NOTE = 10_000
@@ -22,6 +22,8 @@ def rate(run: Run, score: Any, *, note: Any, correction: Any, user: Any, rater: 
         rater = f"user:{user.pk}" if user else ""
     actions = []
     if note:  # A bare score needs no guards, so it works in a process that lacks their code.
+        if rater == Feedback.CUSTOMER:
+            visitors.admit_words(run)
         with guarding.checking_person(run) as checker:
             note, actions = checker.check_text("note", note), checker.actions
     # The lock makes ratings take turns, and keeps an erasure from deleting the run under this one.

@@ -7,7 +7,7 @@ from ...core.jsonvalues import JSONObject, jsonable
 from ...core.memory import CallStatus
 from ...definitions.compile import agent_class, pinned_spec
 from ...models import Approval, ToolCall
-from . import call_states, guarding, run_states
+from . import call_states, guarding, run_states, visitors
 from .transaction import Tree, locked
 
 NOTHING: Any = object()
@@ -27,6 +27,8 @@ def decide(
         decision = "resolve"
     _check_fits(approval, decision, arguments, result)
     edited = None if arguments is None else _edited_arguments(approval, arguments)
+    if message_key:
+        visitors.admit_words(approval.run)
     with guarding.checking_person(approval.run) as checker:
         note = checker.check_text("note", note)
         if decision == "resolve" and result is not NOTHING:

@@ -68,13 +68,18 @@ class Visitors:
         return self._days.filter(day=day).first() or VisitorSpend(agent=self.agent, account=self.account, day=day)
 
     def refusal(self, spend: VisitorSpend) -> Failure | None:
-        """Say why nothing more may be spent on that day, if so."""
+        """Say why nothing more may be spent on that day, if so.
+
+        While requests are in flight the spend includes their estimates, which may be far too high. Runs then wait.
+        """
         limit = _limit()
         if spend.cost >= limit.cost:
             amount, setting = f"${limit.cost.normalize():,f}", "VISITORS_DAILY_COST"
         elif spend.tokens >= limit.tokens:
             amount, setting = f"{limit.tokens:,} tokens", "VISITORS_DAILY_TOKENS"
         else:
+            return None
+        if Reservation.objects.filter(account=self._key).exists():
             return None
         where = f' in the account "{self.account}"' if self.account else ""
         return Failure(
@@ -86,6 +91,8 @@ class Visitors:
     def check_open(self) -> None:
         """Refuse new work if the day is spent, or if too much is waiting already."""
         if failure := self.refusal(spend := self.today()):
+            if not spend.is_logged:  # The limit was lowered, or the last request was lost.
+                self._charge(Amount())
             raise TooMany(failure.message, code=CODE, retry_after=seconds_until(spend.day + timedelta(days=1)))
         # A turn behind an approval can wait for days. Counting those would let a few visitors close the chat.
         waiting = Run.objects.filter(owner=None, parent=None, finished_at=None, lane=self._lane, is_new=True)
@@ -93,10 +100,8 @@ class Visitors:
             message = f'{MAX_WAITING} messages of the visitors of "{self.agent}" are waiting already.'
             raise TooMany(message, code="too_many_runs", retry_after=30)
 
-    def charge_message(self, file_bytes: int) -> None:
-        with short_transaction():
-            self.lock()
-            self._add(self.today(), Amount(TOKENS_PER_MESSAGE + file_bytes // BYTES_PER_TOKEN))
+    def charge_message(self, file_bytes: int = 0) -> None:
+        self._charge(Amount(TOKENS_PER_MESSAGE + file_bytes // BYTES_PER_TOKEN))
 
     def has_room(self, spend: VisitorSpend) -> bool:
         """False if the requests in flight could use all that is left."""
@@ -106,7 +111,6 @@ class Visitors:
     def charge_request(self, spend: VisitorSpend, run: Run, *, estimate: Amount, at_most: Amount) -> Charge:
         """Call it under the lock that `spend` was read with."""
         limit = _limit()
-        self._add(spend, estimate)
         # At most half the limit, so that two requests can be in flight. The sweep deletes it if nobody settles it.
         reservation = Reservation.objects.create(
             id=uuid4(),
@@ -119,6 +123,7 @@ class Visitors:
             prompt_tokens=0,
             prompt_cost=0,
         )
+        self._add(spend, estimate)
         return Charge(spend.day, estimate, reservation.pk)
 
     def settle(self, charge: Charge, used: Amount, *, only_if_reserved: bool = False) -> None:
@@ -128,6 +133,11 @@ class Visitors:
         if (was_reserved or not only_if_reserved) and (spend := self._days.filter(day=charge.day).first()):
             self._add(spend, used + -charge.amount)
         transaction.on_commit(self._call_line, robust=True)
+
+    def _charge(self, amount: Amount) -> None:
+        with short_transaction():
+            self.lock()
+            self._add(self.today(), amount)
 
     def _add(self, spend: VisitorSpend, amount: Amount) -> None:
         if spend.pk is None:
@@ -165,6 +175,14 @@ class Visitors:
     def _key(self) -> str:
         """Stands for an account in locks and reservations. No real account's key begins with a space."""
         return f" {self._lane}"
+
+
+def admit_words(run: Run) -> None:
+    """Count a visitor's answer or note as a message, or refuse it. Call it before the guards, which may cost money."""
+    if run.is_for_visitor:
+        visitors = Visitors.of(run.root)
+        visitors.check_open()
+        visitors.charge_message()
 
 
 def forget_past_days() -> None:
