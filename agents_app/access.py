@@ -6,6 +6,7 @@ from django.contrib.auth.models import Group
 from django.db.models import Model, Q, QuerySet
 
 from .core.agents import AGENTS
+from .core.audience import audience_of
 from .core.errors import AgentsError, Forbidden, UnknownName
 from .definitions import lookup
 from .models import AgentDefinition, Approval, Feedback, Run, ServedCall, Trial
@@ -154,14 +155,14 @@ def can_run(user: Any, agent: str) -> bool:
 def chat_audience(agent: str) -> str:
     """Return the agent's `chat`: "users", "public", or "" if it has no chat or does not exist."""
     try:
-        return str(lookup.find_agent(agent).chat or "")
+        return audience_of(lookup.find_agent(agent))
     except UnknownName:
         return ""
 
 
 def chat_agents() -> list[str]:
     """Return the names of the agents that have a chat, for any audience."""
-    in_code = [name for name, found in AGENTS.entries.items() if any(each.chat for each in found.values())]
+    in_code = [name for name, found in AGENTS.entries.items() if any(map(audience_of, found.values()))]
     return sorted({*in_code, *AgentDefinition.objects.exclude(chat="").values_list("name", flat=True)})
 
 

@@ -10,6 +10,7 @@ from django.urls import NoReverseMatch, URLPattern, reverse
 from django.utils.html import format_html
 
 from .. import access
+from ..core.audience import audience_of
 from ..core.errors import ConfigurationError
 from ..definitions import exposure, graph, lookup
 from ..models import AgentDefinition
@@ -78,7 +79,7 @@ class AgentAdmin(MirroringAdmin):
 
     @admin.display(description="Chat")
     def chat_audience(self, row: AgentDefinition) -> str:
-        return AUDIENCES.get(lookup.class_or_row(row).chat or "", self.get_empty_value_display())
+        return AUDIENCES.get(audience_of(lookup.class_or_row(row)), self.get_empty_value_display())
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.many_to_many:
@@ -95,7 +96,7 @@ class AgentAdmin(MirroringAdmin):
             context |= {"graph_url": admin_url(row, "graph")} if is_large else _drawn(request, row)
             source = lookup.class_or_row(row)
             context["cautions"] = exposure.side_effect_warnings(source)
-            if row.is_active and source.chat and access.can_chat(request.user, row.name, source.chat):
+            if row.is_active and access.can_chat(request.user, row.name, audience_of(source)):
                 context["chat_agent"] = row.name
         return super().render_change_form(request, context, *args, **kwargs)
 

@@ -9,7 +9,7 @@ from django.urls import URLPattern
 from .. import access
 from ..core.declared.kinds import TOOL_KINDS, DeclaredTool, written_kinds
 from ..core.errors import AgentsError, ConfigurationError, Conflict
-from ..core.tools.tool import TOOLS, ToolContext
+from ..core.tools.tool import TOOLS, ToolContext, status_line_of
 from ..definitions import lookup, mcp_import
 from ..models import Connection, ToolDefinition
 from . import forms, openapi, try_out
@@ -99,7 +99,7 @@ class ToolAdmin(MirroringAdmin):
     @admin.display(description="Status line")
     def status_line_in_code(self, row: ToolDefinition) -> str:
         try:
-            return str(TOOLS.get(row.name).status_line or self.get_empty_value_display())
+            return str(status_line_of(TOOLS.get(row.name)) or self.get_empty_value_display())
         except ConfigurationError as error:
             return error.message
 

@@ -16,10 +16,12 @@ from rest_framework.response import Response
 
 from .. import access
 from ..connectors.tools import build_tool
+from ..core.audience import audience_of
 from ..core.definition_files import AgentEntry, BackendEntry, FileTool
 from ..core.errors import ConfigurationError, Conflict, InvalidRequest, suggest
 from ..core.jsonvalues import JSONObject, dumps
 from ..core.schemas.output_models import schema_of
+from ..core.tools.tool import status_line_of
 from ..definitions import dependents, editing, exporting, importing, lookup, stamps
 from ..definitions.transfer import switches
 from ..models import AgentDefinition, Connection, DelegationBackend, ToolDefinition
@@ -59,7 +61,7 @@ class Agent(_Definition):
     def to_representation(self, instance: AgentDefinition) -> JSONObject:
         source = lookup.class_or_row(instance)
         contract = {"input_schema": source.input_schema, "output_schema": schema_of(source.output_schema)}
-        return {**super().to_representation(instance), **contract, "chat": source.chat or None}
+        return {**super().to_representation(instance), **contract, "chat": audience_of(source) or None}
 
 
 class Tool(_Definition):
@@ -74,7 +76,7 @@ class Tool(_Definition):
         try:
             tool = build_tool(lookup.find_tool(instance))
             published: JSONObject = {"input_schema": tool.input_schema, "annotations": tool.annotations}
-            published["status_line"] = str(tool.status_line or "")
+            published["status_line"] = status_line_of(tool)
         except ConfigurationError as error:
             published = {"annotations": None, "problem": error.message}
         return {**super().to_representation(instance), **published}

@@ -14,6 +14,7 @@ from ..core.errors import AgentsError
 from ..core.jsonvalues import as_text
 from ..core.memory import CallStatus, references
 from ..core.tools.sources import Source
+from ..core.tools.tool import status_line_of
 from ..definitions.compile import agent_class, pinned_spec
 from ..models import Approval, Attachment, Feedback, Run, ToolCall
 from ..models.citations import cited_by
@@ -125,6 +126,6 @@ def _status_line(root: Run, since: datetime) -> str:
     for version, name, _ in [*(call for call in calls if call[2] == CallStatus.RUNNING), *calls[:1]]:
         with suppress(AgentsError):  # During a deploy, this process may lack the tool's code.
             for tool in agent_class(pinned_spec(version)).tools:
-                if tool.name == name and tool.status_line:
-                    return gettext(str(tool.status_line))
+                if tool.name == name and (line := status_line_of(tool)):
+                    return gettext(line)
     return ""

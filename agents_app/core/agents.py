@@ -31,7 +31,7 @@ from .tools.builtin import FINAL_ANSWER, FinalAnswer
 from .tools.function import FunctionTool
 from .tools.sources import KEEP_MARKERS, MARKER
 from .tools.tool import as_tool, flatten
-from .validation import check_name
+from .validation import check_name, is_own_member
 
 AGENTS: "Registry[type[MultiStepAgent]]" = Registry("agent")
 PROMPTS = ("code", "planning", "replanning", "summary", "last_chance", "repeat", "answer_again")
@@ -283,9 +283,11 @@ class MultiStepAgent:
 
 
 def _check_chat(cls: type[MultiStepAgent]) -> None:
+    if is_own_member(cls, "chat"):
+        return
     giver = next(each for each in cls.__mro__ if "chat" in vars(each))
     # Building on another agent must not open the new one to that agent's customers.
-    if getattr(giver, "name", "") not in ("", cls.name):
+    if any(giver in each.__mro__ and getattr(each, "name", "") not in ("", cls.name) for each in cls.__mro__):
         cls.chat = ""
     with blaming("chat"):
         if read_audience(cls.chat):

@@ -20,6 +20,11 @@ def read_audience(value: Any) -> Any:
     return value or ""
 
 
+def audience_of(agent: Any) -> str:
+    """Return the `chat` of a class or a row. A class may have a method of that name, and then has no chat."""
+    return agent.chat if isinstance(agent.chat, str) else ""
+
+
 def check_needs_no_inputs(input_schema: JSONObject | None) -> None:
     if input_schema is None:
         return

@@ -85,3 +85,8 @@ def explain(error: ValidationError, where: str = "") -> str:
         problem = "must be a table of keys and values"
     message = ": ".join(part for part in (shorten(where, 500), path.lstrip("."), problem) if part)
     return message if message.endswith((".", "?")) else f"{message}."
+
+
+def is_own_member(cls: type, name: str) -> bool:
+    """Whether the class uses a setting's name for a method or an object, as one written before the setting may."""
+    return not isinstance(getattr(cls, name), str | int | float | list | tuple | dict | None)

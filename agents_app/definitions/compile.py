@@ -14,6 +14,7 @@ from ..core.schemas import output_models
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings, DelegationSpec
 from ..core.tool_calling import ToolCallingAgent
 from ..core.tools.tool import TOOLS, as_tool, flatten
+from ..core.validation import is_own_member
 from ..models import AgentVersion
 
 KINDS: dict[str, type[MultiStepAgent]] = {"tool_calling": ToolCallingAgent, "code": CodeAgent}
@@ -93,6 +94,8 @@ def _compile(
 ) -> type[MultiStepAgent]:
     spec = key.spec
     body = {name: getattr(spec, name) for name in AgentSettings.model_fields}
+    if is_own_member(base, "chat"):
+        del body["chat"]
     body |= {f"{name}_prompt": text for name, text in spec.prompts.items()}
     body |= {
         "__module__": base.__module__,

@@ -7,6 +7,7 @@ from django.db.models import Q
 
 from .. import conf
 from ..core.agents import AGENTS, MultiStepAgent, has_on_finish
+from ..core.audience import audience_of
 from ..core.backend import Backend
 from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError, UnknownName, blaming, shorten, suggest
@@ -183,6 +184,7 @@ def _class_values(cls: type[MultiStepAgent]) -> dict[str, Any]:
     own_model = isinstance(cls.model, Model)
     values = {name: getattr(cls, name) for name in AgentSettings.model_fields}
     values |= {"provider": cls.provider or "", "model": "" if own_model else cls.model or ""}
+    values["chat"] = audience_of(cls)
     with blaming(f'Agent "{cls.name}"'):
         values |= {"output_schema": output_models.schema_of(cls.output_schema), "has_on_finish": has_on_finish(cls)}
     values["guards"] = names_of(cls.guards)

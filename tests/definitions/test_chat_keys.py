@@ -2,12 +2,23 @@ import pytest
 from django.utils import translation
 from django.utils.translation import gettext_lazy
 
-from agents_app import Backend, ConfigurationError, MultiStepAgent, Tool, ToolCallingAgent, access, delegate_to, tool
+from agents_app import (
+    Backend,
+    ConfigurationError,
+    MultiStepAgent,
+    Tool,
+    ToolCallingAgent,
+    access,
+    delegate_to,
+    runs,
+    tool,
+)
 from agents_app.definitions import editing, exposure, lookup
 from agents_app.definitions.compile import agent_class
-from agents_app.models import AgentDefinition, ToolDefinition
+from agents_app.models import AgentDefinition, ToolCall, ToolDefinition
 from tests.api.conftest import api  # noqa: F401
 from tests.support.forms import as_shown, text_of
+from tests.support.wire import Say
 
 SHOP = """
 backend.base_url = "http://127.0.0.1:1"
@@ -65,6 +76,47 @@ def test_a_subclass_of_a_chat_agent_has_no_chat_but_a_variant_is_the_same_agent(
         "",
         "users",
     ]
+
+
+def test_a_chat_from_a_nameless_base_stops_at_the_first_agent(agent):
+    shop = type("Shop", (type("Open", (), {"chat": "public"}), ToolCallingAgent), {"name": "shop"})
+    type("Internal", (shop,), {"name": "internal"})
+
+    assert [access.chat_audience(name) for name in ("shop", "internal")] == ["public", ""]
+
+
+def test_classes_keep_their_own_methods_named_chat_and_status_line(llm, transactional_db, admin_client):
+    class Ping(Tool):
+        name = "ping"
+
+        def status_line(self):
+            return "HTTP/1.1 200 OK"
+
+        def execute(self):
+            return self.status_line()
+
+    class Base(ToolCallingAgent):
+        name, provider, model = "base", "openai", "base"
+
+        def chat(self):
+            return "Opened."
+
+        @tool
+        def greet(self):
+            return self.chat()
+
+        tools = [Ping, greet]
+
+    own = type("Own", (Base,), {"name": "own"})
+    llm.script(Say(calls=[("ping", {}), ("greet", {})]), "Done.")
+
+    assert runs.run(own, "Go").output == "Done."
+    assert sorted(ToolCall.objects.values_list("result", flat=True)) == ["HTTP/1.1 200 OK", "Opened."]
+    assert (access.chat_audience("own"), access.chat_agents()) == ("", [])
+    assert admin_client.get("/chat/own/").status_code == 404
+    assert admin_client.get("/api/v1/agents/own/").json()["chat"] is None
+    assert admin_client.get("/api/v1/tools/ping/").json()["status_line"] == ""
+    assert "Open the chat" not in admin_client.get(page_of(stored("own"))).text
 
 
 def test_an_import_warns_when_it_opens_a_chat_and_leaving_the_key_out_closes_it(load, llm):

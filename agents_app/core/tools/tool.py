@@ -13,7 +13,7 @@ from ..jsonvalues import JSONObject
 from ..llm.types import ToolSchema
 from ..registry import Registry
 from ..schemas import check_closed, check_schema, fits, problems
-from ..validation import YEAR, check_name
+from ..validation import YEAR, check_name, is_own_member
 from .capture import capture
 from .compatibility import Compatibility
 from .context import DEFAULT_TIMEOUT, calling_with, implied, load_before_async
@@ -214,12 +214,23 @@ class Tool:
             raise ConfigurationError(f'on_unknown must be "ask" or "tell_model", not {self.on_unknown!r}.')
         if not isinstance(self.compatible_with, Compatibility):
             raise ConfigurationError("compatible_with must come from Compatibility.parse().")
-        _check_status_line(self.status_line)
+        if not is_own_member(type(self), "status_line"):
+            _check_status_line(self.status_line)
+
+
+def status_line_of(tool: Tool | type[Tool]) -> str:
+    """Return the tool's status line. A method or a property of that name is the class's own, and is never shown."""
+    line = inspect.getattr_static(tool, "status_line")
+    return str(line) if isinstance(line, str) or _is_lazy_text(line) else ""
+
+
+def _is_lazy_text(value: Any) -> bool:
+    """Django's lazy translations are known by name, since the core has no Django."""
+    return any(each.__name__ == "Promise" for each in type(value).__mro__)
 
 
 def _check_status_line(line: Any) -> None:
-    # A lazy translation cannot be read while apps are loading. It is known by name, since the core has no Django.
-    if line is None or any(each.__name__ == "Promise" for each in type(line).__mro__):
+    if line is None or _is_lazy_text(line):  # A translation cannot be read while apps are loading.
         return
     if not isinstance(line, str):
         raise ConfigurationError(
