@@ -252,7 +252,11 @@ def test_a_lost_request_stays_charged_until_its_reply_corrects_that(helper, visi
     assert (spent().cost, spent().tokens) == (2, 200_000 + 3 * MESSAGE)
 
 
-def test_stopping_a_reply_before_its_usage_does_not_make_a_file_free(llm, helper, visitor, settings, tmp_path):
+def test_stopping_a_reply_before_its_usage_is_neither_free_nor_the_whole_day(
+    llm, agent, helper, visitor, settings, tmp_path
+):
+    ModelProfile.objects.update(max_output_tokens=500_000)
+    agent(chat="public", options={"max_tokens": 500_000})
     settings.MEDIA_ROOT = tmp_path
     llm.script(slowly("A long answer.", go_on := threading.Event()))
     send_file(customer := visitor(), "語".encode() * 20_000)
@@ -265,7 +269,7 @@ def test_stopping_a_reply_before_its_usage_does_not_make_a_file_free(llm, helper
     worker.join()
     assert (state(run), fresh(run).input_tokens, Reservation.objects.count()) == ("cancelled", 0, 0)
     assert spent().tokens > 20_000 + 4096
-    assert spent().cost > Decimal("0.24")
+    assert Decimal("0.24") < spent().cost < 1
 
 
 def test_errors_of_the_provider_cost_nothing(llm, helper, visitor):

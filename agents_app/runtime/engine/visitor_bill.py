@@ -16,6 +16,7 @@ from ..state.account_limits.standing import Amount
 from ..state.visitors import Visitors
 
 _TOKENS_A_SECOND = 200
+_STOPPED_REPLY_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,10 @@ class VisitorBill:
         if usage.tokens and not (ending.is_abandoned or broke_off or kind == "timeout"):
             return self._priced(usage)
         written = min(round(ending.seconds * _TOKENS_A_SECOND), self.at_most.output_tokens)
-        output = max(self.estimate.output_tokens, written, usage.output_tokens)
+        least = self.estimate.output_tokens
+        if ending.is_abandoned:  # With a large `max_tokens`, a few presses of Stop would otherwise spend the day.
+            least = min(least, _STOPPED_REPLY_TOKENS)
+        output = max(least, written, usage.output_tokens)
         return self._priced(Usage(input_tokens=usage.input_tokens or self.prompt_tokens, output_tokens=output))
 
     def _priced(self, usage: Usage) -> Amount:
