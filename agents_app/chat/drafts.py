@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection
 
+from ..core.llm.formats import inline_thinking
 from ..core.tools.sources import MARKER
 
 END_OF_THINKING = "</think>"
 # Until a reply is whole, what follows one of these could be thinking, or a tool call that the model wrote as text.
 _MAY_BE_PRIVATE = re.compile(
-    r"[{◁]|<(?![\s\d=])|```|~~~|(?<=\[)(?:TOOL_|THINK)|(?<=Action):|(?<=Thought):|(?<=\bto)="
+    r"[{◁]|<(?![\s=]|\d+[^\w-])|```|~~~|(?<=\[)(?:TOOL_|THINK)|(?<=Action):|(?<=Thought):|(?<=\bto)="
     r"|(?<=[A-Za-z0-9_])\((?![a-z]{1,3}\))"  # Not "item(s)", which has no arguments.
 )
 # Servers can put the opening <think> of these models in the prompt. Their thinking then looks like an answer.
@@ -23,7 +24,8 @@ def showable(draft: str, model: str, *, has_thought: bool = False) -> str:
     `has_thought` is whether the reply began with thinking in tags, which is not part of the draft.
     """
     if _MAY_THINK_UNANNOUNCED.search(model) and not has_thought:
-        draft = draft.partition(END_OF_THINKING)[2].lstrip()
+        start = inline_thinking.split(draft, is_asked_for=lambda tag: False)[1]
+        draft = draft[start:] if start else ""
     if risk := _MAY_BE_PRIVATE.search(draft):
         draft = draft[: risk.start()]
     # A source's marker is about to become a number, so its first half must not be shown.

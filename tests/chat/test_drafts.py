@@ -29,6 +29,7 @@ def shown_of(text, model="gpt-4o"):
         "◁think▷hush",
         "to=functions.pay hush",
         "<think>hush</think>",
+        '<2fa code="hush">',
     ],
 )
 def test_a_call_or_a_thought_after_prose_is_held_back(call):
@@ -41,6 +42,13 @@ def test_a_call_or_a_thought_after_prose_is_held_back(call):
 @pytest.mark.parametrize("model", ["deepseek-r1:7b", "Qwen/Qwen3-30B-A3B-Thinking-2507", "qwq", "GLM-4.6"])
 def test_thinking_with_no_opening_tag_is_held_back(model):
     shown = shown_of("They want hush.\n</think>\n\nHello.", model)
+
+    assert (shown[-1], any("hush" in each for each in shown)) == ("Hello.", False)
+
+
+@pytest.mark.parametrize("mention", ['They wrote "</think>".', "They wrote `</think>`.", "They wrote </think> to me."])
+def test_thinking_that_mentions_its_closing_tag_has_not_ended(mention):
+    shown = shown_of(f"{mention} I must keep hush.\n</think>\n\nHello.", "qwq")
 
     assert (shown[-1], any("hush" in each for each in shown)) == ("Hello.", False)
 
