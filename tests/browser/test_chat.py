@@ -418,11 +418,30 @@ def test_under_wsgi_it_polls(page, shared, model, tmp_path, go_on):
     shutil.copytree(shared.folder / "unused", tmp_path / "data")
     host, types = host_in(tmp_path, model), set()
     page.on("response", lambda response: "stream=1" in response.url and types.add(response.headers["content-type"]))
+    between_draft_and_answer, shown = [], []
+
+    def poll(route):
+        if not between_draft_and_answer:
+            return route.continue_()
+        blank = between_draft_and_answer[0]
+        shown.append(chat.log.inner_text())
+        return route.fulfill(json=blank)
+
+    page.route("**/?stream=1*", poll)
     try:
         host.serve("runserver")
         chat = Widget(page, f"{host.url}/chat/shop/")
         chat.say("Where is my parcel?")
         expect(chat.answers).to_have_text(["Your parcel left us"])
+
+        # One poll without the draft leaves it on the page. A second means that it was withdrawn.
+        base = f"{host.url}/chat/shop/conversations/"
+        frame = page.request.get(f"{base}{page.request.get(base).json()['conversations'][0]['id']}/").json()
+        frame["exchanges"][0]["reply"] |= {"text": "", "html": ""}
+        between_draft_and_answer.append(frame)
+        expect(chat.log).not_to_contain_text("Your parcel left us")
+        between_draft_and_answer.clear()
+        assert ["Your parcel left us" in each for each in shown[:2]] == [True, True]
         go_on.set()
         chat.expect_answer("comes on Monday")
         page.goto("about:blank")

@@ -21,6 +21,7 @@ export class Chat {
   #refusedId = null;
   #isDelivering = false;
   #isRetrying = false;
+  #hasSkippedPoll = false;
   #news = { frame: "", at: 0 }; // The last frame that differed from the one before it.
   #following = new AbortController();
 
@@ -265,8 +266,11 @@ export class Chat {
   #read(from, signal) {
     const { conversation } = this;
     let isWhole = !from;
-    return this.server.read(conversation, from, signal, (frame) => {
+    return this.server.read(conversation, from, signal, (frame, { isPoll = false } = {}) => {
       if (signal.aborted || conversation !== this.conversation) return;
+      // A poll can fall between the end of a draft and its stored answer. If the next has neither, it was withdrawn.
+      this.#hasSkippedPoll = isPoll && !this.#hasSkippedPoll && frame.exchanges.some((each) => this.#blanksDraft(each));
+      if (this.#hasSkippedPoll) return;
       const text = JSON.stringify(frame);
       if (text !== this.#news.frame) this.#news = { frame: text, at: performance.now() };
       if (isWhole) this.exchanges = [];
@@ -275,6 +279,11 @@ export class Chat {
       this.#changed();
       this.isLoaded = true;
     });
+  }
+
+  #blanksDraft({ id, reply }) {
+    const shown = this.exchanges.find((each) => each.id === id)?.reply;
+    return reply.state === "working" && !reply.text && shown?.state === "working" && shown.text !== "";
   }
 
   #merge(exchanges) {

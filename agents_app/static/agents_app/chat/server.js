@@ -70,7 +70,8 @@ export class Server {
       expectMore();
       const path = `${conversation}/?stream=1${from ? `&from=${from}` : ""}`;
       const response = await this.#fetch(path, { signal: AbortSignal.any([signal, silence.signal]) });
-      if (!response.headers.get("Content-Type")?.startsWith("text/event-stream")) return receive(await response.json());
+      const isPoll = !response.headers.get("Content-Type")?.startsWith("text/event-stream");
+      if (isPoll) return receive(await response.json(), { isPoll });
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
       let rest = "";
       for (let part = await reader.read(); !part.done; part = await reader.read()) {
