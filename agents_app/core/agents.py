@@ -31,7 +31,7 @@ from .tools.builtin import FINAL_ANSWER, FinalAnswer
 from .tools.function import FunctionTool
 from .tools.sources import KEEP_MARKERS, MARKER
 from .tools.tool import as_tool, flatten
-from .validation import check_name, is_own_member
+from .validation import check_name, is_own_member, uncover_member
 
 AGENTS: "Registry[type[MultiStepAgent]]" = Registry("agent")
 PROMPTS = ("code", "planning", "replanning", "summary", "last_chance", "repeat", "answer_again")
@@ -283,6 +283,7 @@ class MultiStepAgent:
 
 
 def _check_chat(cls: type[MultiStepAgent]) -> None:
+    uncover_member(cls, MultiStepAgent, "chat")
     if is_own_member(cls, "chat"):
         return
     giver = next(each for each in cls.__mro__ if "chat" in vars(each))

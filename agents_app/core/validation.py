@@ -90,3 +90,10 @@ def explain(error: ValidationError, where: str = "") -> str:
 def is_own_member(cls: type, name: str) -> bool:
     """Whether the class uses a setting's name for a method or an object, as one written before the setting may."""
     return not isinstance(getattr(cls, name), str | int | float | list | tuple | dict | None)
+
+
+def uncover_member(cls: type, base: type, name: str) -> None:
+    """Give the class back a mixin's method that only the default of a newer setting in `base` hides."""
+    givers = [each for each in cls.__mro__ if name in vars(each)]
+    if len(givers) > 1 and givers[0] is base and is_own_member(givers[1], name):
+        setattr(cls, name, vars(givers[1])[name])

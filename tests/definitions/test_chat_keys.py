@@ -119,6 +119,22 @@ def test_classes_keep_their_own_methods_named_chat_and_status_line(llm, transact
     assert "Open the chat" not in admin_client.get(page_of(stored("own"))).text
 
 
+def test_a_later_mixin_keeps_its_methods_of_those_names():
+    class Talkative:
+        def chat(self):
+            return "Hello."
+
+        status_line = chat
+
+    class Greeter(ToolCallingAgent, Talkative):
+        pass
+
+    class Ping(Tool, Talkative):
+        pass
+
+    assert (Greeter().chat(), Ping().status_line()) == ("Hello.", "Hello.")
+
+
 def test_an_import_warns_when_it_opens_a_chat_and_leaving_the_key_out_closes_it(load, llm):
     opened, risky = load(SHOP).warnings
     assert f'agent "clerk" {OPENED}' in opened

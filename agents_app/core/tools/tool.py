@@ -13,7 +13,7 @@ from ..jsonvalues import JSONObject
 from ..llm.types import ToolSchema
 from ..registry import Registry
 from ..schemas import check_closed, check_schema, fits, problems
-from ..validation import YEAR, check_name, is_own_member
+from ..validation import YEAR, check_name, is_own_member, uncover_member
 from .capture import capture
 from .compatibility import Compatibility
 from .context import DEFAULT_TIMEOUT, calling_with, implied, load_before_async
@@ -80,6 +80,7 @@ class Tool:
 
     def __init_subclass__(cls, *, register: bool = True) -> None:
         super().__init_subclass__()
+        uncover_member(cls, Tool, "status_line")
         condition = vars(cls).get("requires_approval")
         # A condition with one parameter takes the arguments and no `self`, so keep Python from binding it.
         if inspect.isfunction(condition) and len(inspect.signature(condition).parameters) == 1:
