@@ -33,10 +33,11 @@ def double_click(page):
                 dropped[0].start()
             route.continue_()
 
+        expect(button := page.get_by_role("button", name=name, exact=True)).to_be_visible()
         page.route("**/admin/**", send_twice)
         page.wait_for_load_state()
         with page.expect_event("load"):  # A form that notes its edits in the history would count as a navigation.
-            page.get_by_role("button", name=name, exact=True).dblclick()
+            button.dblclick()
         dropped[0].join()
         page.unroute("**/admin/**")
 
@@ -116,6 +117,7 @@ def test_trials_and_actions_on_runs(demo, page, visit, double_click, inspect):
         page.locator(f"[value='{run}']").check()
     page.get_by_label("Action:").select_option("cancel")
     page.get_by_role("button", name="Go").click()
+    expect(page.get_by_role("button", name="Yes, cancel 1 run")).to_be_visible()
     inspect("bulk")
     double_click("Yes, cancel 1 run")
     expect(page.get_by_text("Cancelled: 1 of 1.")).to_be_visible()

@@ -45,6 +45,7 @@ def test_the_viewer(demo, page, inspect):
     expect(page.locator(".live-responses-table")).to_contain_text("Who spent the most?")
     page.goto(f"{demo.url}/runs/")
     page.get_by_role("button", name="Log out").click()
+    expect(page.get_by_label("Username")).to_be_visible()
     inspect("login")
 
 

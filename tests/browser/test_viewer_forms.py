@@ -131,7 +131,8 @@ def test_a_form_from_before_a_second_login_gets_a_page_with_its_text(served, pag
     again.goto(f"{served.url}/accounts/login/")
     again.get_by_label("Username").fill("admin")
     again.get_by_label("Password").fill("admin-password")
-    again.get_by_role("button", name="Log in").click()
+    with again.expect_navigation():
+        again.get_by_role("button", name="Log in").click()
     old.get_by_role("button", name="Start a run").click()
 
     expect(old.get_by_role("alert")).to_contain_text("Nothing was done, because the page was out of date")
