@@ -32,7 +32,8 @@ def visible_runs(user: Any) -> QuerySet[Run]:
         return Run.objects.none()
     if user.has_perm(SEE_ALL):
         return Run.objects.all()
-    whose = Q(owner=user, customer="")
+    # An audit may be of a chat, so its owner does not see it.
+    whose = Q(owner=user, customer="") & ~Q(shadow=Run.Shadow.AUDIT)
     if account := visible_account(user):
         whose |= account_keys.matching(account)
     # A trial's tools act as whoever started the trial, so seeing its runs also needs the right to see that trial.
@@ -45,8 +46,8 @@ def visible_account(user: Any) -> str:
 
 
 def listed_runs(user: Any) -> QuerySet[Run]:
-    """Return the visible runs for lists and usage figures, which leave out the runs of trials."""
-    return visible_runs(user).filter(trial=None)
+    """Return the visible runs for lists and usage figures, which leave out the runs of trials and audits."""
+    return visible_runs(user).filter(trial=None).exclude(shadow=Run.Shadow.AUDIT)
 
 
 def usable_runs(user: Any) -> QuerySet[Run]:

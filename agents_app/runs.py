@@ -160,8 +160,8 @@ def memory(run: _Run) -> AgentMemory:
 
 
 def about(instance: Model) -> QuerySet[Run]:
-    """The runs that were started about this instance, newest first, without sub-agents' runs and trials."""
-    return Run.objects.filter(**about_keys.columns(instance), parent=None, trial=None)
+    """The runs that were started about this instance, newest first, without sub-agents' runs, trials and audits."""
+    return Run.objects.filter(**about_keys.columns(instance), parent=None, trial=None, shadow="")
 
 
 def _load(run: _Run) -> Run:

@@ -13,3 +13,6 @@ approval_requested = Signal()
 
 limit_alert = Signal()
 """With `account`, `percent` (80 or 100), `period` and the amounts, when an account has spent that much of a limit."""
+
+cascade_stood_aside = Signal()
+"""With `agent`, `backend`, `audits`, `agreed` and `min_agreement`, when its audits have stopped a cascade."""

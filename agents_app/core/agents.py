@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from . import summaries
 from .actions import Action, AskModel, Finish, RunCalls, RunCode, ready_calls, repeats, trailing
 from .audience import Audience, check_needs_no_inputs, read_audience
-from .backend import check_fallbacks
+from .backend import Backend, check_fallbacks
 from .budget import Budget
 from .delegation import Delegation
 from .errors import ConfigurationError, Failure, blaming
@@ -59,6 +59,7 @@ class MultiStepAgent:
     model: str | Model | None = None
     options: Mapping[str, Any] = {}
     fallbacks: Sequence[Any] = ()
+    default_backend: ClassVar[Backend | Mapping[str, Any] | str | None] = None
     tools: ClassVar[Iterable[Any]] = ()
     delegations: ClassVar[Sequence[Delegation]] = ()
     guards: ClassVar[Sequence[Guard | str]] = ()

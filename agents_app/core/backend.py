@@ -1,5 +1,7 @@
 """Serving an agent from another provider or model, without changing the agent."""
 
+import hashlib
+import json
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import AfterValidator
 
-from .errors import ConfigurationError, shorten
+from .cascade import Cascade
+from .errors import ConfigurationError, blaming, shorten
 from .jsonvalues import JSONObject
 from .llm.model import Model
 from .llm.options import check_options, portable
@@ -24,14 +27,19 @@ _building = threading.Lock()
 
 @dataclass(frozen=True, init=False)
 class Backend:
-    """A provider and options that override an agent's own. `model` and `fallbacks` count as options."""
+    """A provider and options that override an agent's own. `model` and `fallbacks` count as options.
+
+    With a `cascade`, cheaper backends draft first, and this one serves only the calls whose drafts are not accepted.
+    """
 
     provider: str | None
     options: Mapping[str, Any]
+    cascade: Cascade | None
 
     def __init__(self, provider: str | None = None, options: Mapping[str, Any] | None = None, **more: Any) -> None:
         """Options may also be given as keywords, which win over those in `options`."""
         options = {**(options or {}), **more}
+        object.__setattr__(self, "cascade", read_cascade(options.pop("cascade", None)))
         if len(options) > MAX_OPTIONS:
             raise ConfigurationError(f"A backend may have at most {MAX_OPTIONS} options.")
         named = {"model": options.pop("model", None), "fallbacks": options.pop("fallbacks", None)}
@@ -57,10 +65,26 @@ class Backend:
 
     @property
     def overrides(self) -> bool:
-        return bool(self.provider or self.options)
+        return bool(self.provider or self.options or self.cascade)
+
+    @property
+    def drafts(self) -> list["Backend"]:
+        """The backends that draft. One that names no provider uses this one's, and none has the agent's fallbacks."""
+        first = self.cascade.first if self.cascade else []
+        return [
+            Backend.build({"provider": self.provider, "fallbacks": [], **Backend.build(x).to_dict()}) for x in first
+        ]
+
+    @property
+    def digest(self) -> str:
+        """Identifies a cascade to its audits. Auditing more or less often makes no new cascade."""
+        values = self.to_dict()
+        values.get("cascade", {}).pop("audit", None)
+        return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
     def to_dict(self) -> JSONObject:
-        return {**({"provider": self.provider} if self.provider else {}), **self.options}
+        cascade = {"cascade": self.cascade.to_dict()} if self.cascade else {}
+        return {**({"provider": self.provider} if self.provider else {}), **self.options, **cascade}
 
     def agent_class_for(self, cls: type[Agent]) -> type[Agent]:
         """Return a subclass of `cls` that uses this backend's provider, or `cls` itself if it names none."""
@@ -106,7 +130,38 @@ def check_fallbacks(fallbacks: Any) -> list[JSONObject]:
     backends = [Backend.build(item) for item in listed]
     if any("fallbacks" in backend.options or not backend.overrides for backend in backends):
         raise ConfigurationError("Each fallback names a provider or a model, and has no fallbacks of its own.")
+    if any(backend.cascade for backend in backends):
+        raise ConfigurationError("A fallback cannot be a cascade.")
     return [backend.to_dict() for backend in backends]
+
+
+def read_cascade(given: Any) -> Cascade | None:
+    if given is None:
+        return None
+    cascade = Cascade.parse(given, "cascade")
+    with blaming("cascade: first"):
+        return cascade.model_copy(update={"first": [_check_draft(each) for each in cascade.first]})
+
+
+def _check_draft(draft: Any) -> JSONObject | str:
+    # Refuse it before building it, which would recurse as deep as the input goes.
+    if (isinstance(draft, Mapping) and "cascade" in draft) or (isinstance(draft, Backend) and draft.cascade):
+        raise ConfigurationError("A draft's backend cannot itself be a cascade.")
+    backend = Backend.build(draft)
+    if backend.cascade or not backend.overrides:
+        raise ConfigurationError("Each draft names a saved backend, a provider, a model or an option.")
+    return draft if isinstance(draft, str) else backend.to_dict()
+
+
+def check_reference(given: Any) -> JSONObject | str | None:
+    """Return a backend as JSON: a name as it is, and anything else as a table."""
+    backend = Backend.build(given)
+    return (given if isinstance(given, str) else backend.to_dict()) or None
+
+
+def _check_cascade(given: Any) -> JSONObject | None:
+    cascade = read_cascade(given)
+    return cascade.to_dict() if cascade else None
 
 
 def _check_backend_options(options: JSONObject) -> JSONObject:
@@ -115,6 +170,8 @@ def _check_backend_options(options: JSONObject) -> JSONObject:
     return {**named, **check_options({key: value for key, value in options.items() if key not in named})}
 
 
+BackendReference = Annotated[Any, AfterValidator(check_reference)]
+CascadeTable = Annotated[Any, AfterValidator(_check_cascade)]
 Fallbacks = Annotated[list[Any], AfterValidator(check_fallbacks)]
 BackendOptions = Annotated[JSONObject, AfterValidator(_check_backend_options)]
 """Options that may also hold a model and fallbacks, as those of a backend in the admin may."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, StrictBool
 
-from .backend import BackendOptions, Fallbacks
+from .backend import BackendOptions, CascadeTable, Fallbacks
 from .declared.connections import AnyConnection, Database, Service, parse_connection
 from .declared.entry import DEFAULT_MAX_LENGTH, ToolEntry
 from .declared.installation import GroupEntry, ProfileEntry, PythonAgentEntry, PythonToolEntry
@@ -74,6 +74,7 @@ class BackendEntry(Checked):
     model: Label = ""
     options: BackendOptions = {}
     fallbacks: Fallbacks = []
+    cascade: CascadeTable = None
 
 
 class DelegationEntry(DelegationSettings):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from .audience import Audience, check_needs_no_inputs, read_audience
-from .backend import Fallbacks
+from .backend import BackendReference, Fallbacks
 from .budget import Budget
 from .declared.connections import AnyConnection, Database, MCPServer, Service
 from .declared.entry import ToolEntry
@@ -30,6 +30,7 @@ class AgentSettings(Checked):
     model: Label = ""
     options: Options = {}
     fallbacks: Fallbacks = []
+    default_backend: BackendReference = None
     guards: list[Name] = []
     input_schema: Schema | None = None
     output_schema: Schema | None = None
@@ -133,7 +134,8 @@ class AgentSpec(AgentSettings):
 
     def to_dict(self) -> JSONObject:
         """Leave out the keys that are read only when a run starts. An older worker would refuse them."""
-        return {key: value for key, value in super().to_dict().items() if key not in ("priority", "chat")}
+        unpinned = ("priority", "chat", "default_backend")
+        return {key: value for key, value in super().to_dict().items() if key not in unpinned}
 
     @property
     def digest(self) -> str:

@@ -136,7 +136,7 @@ def entry_of(row: AgentDefinition | ToolDefinition | DelegationBackend) -> JSONO
 
 
 def _backend(row: DelegationBackend) -> JSONObject:
-    return _non_empty(row, "name", "description", "provider", "model", "options", "fallbacks")
+    return _non_empty(row, "name", "description", "provider", "model", "options", "fallbacks", "cascade")
 
 
 def agent_entry(row: AgentDefinition) -> JSONObject:

@@ -33,7 +33,7 @@ def read_tool(row: ToolDefinition) -> ToolSpec:
 
 
 def read_backend(row: DelegationBackend) -> Backend:
-    named = {"provider": row.provider, "model": row.model, "fallbacks": row.fallbacks}
+    named = {"provider": row.provider, "model": row.model, "fallbacks": row.fallbacks, "cascade": row.cascade}
     if not isinstance(row.options, dict):
         raise ConfigurationError("options must be a JSON object.")
     return Backend.build({"options": row.options, **{key: value for key, value in named.items() if value}})

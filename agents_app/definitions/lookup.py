@@ -5,26 +5,25 @@ from typing import Any
 
 from django.db.models import Q
 
-from .. import conf
 from ..core.agents import AGENTS, MultiStepAgent, has_on_finish
 from ..core.audience import audience_of
 from ..core.backend import Backend
 from ..core.delegation import Delegation
-from ..core.errors import ConfigurationError, UnknownName, blaming, shorten, suggest
+from ..core.errors import ConfigurationError, UnknownName, blaming, shorten
 from ..core.guards.guard import names_of
 from ..core.llm.model import Model
-from ..core.llm.providers import ALIASES
 from ..core.registry import Registry
 from ..core.schemas import output_models
 from ..core.spec import AgentSettings, AgentSpec, DelegationSpec, ToolSpec
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.tool import TOOLS, Tool, as_tool, flatten
 from ..core.validation import check_name
-from ..models import AgentDefinition, DelegationBackend, ToolDefinition
-from . import catalog, from_rows, instructions
+from ..models import AgentDefinition, ToolDefinition
+from . import backends, catalog, from_rows, instructions
 
 Source = AgentDefinition | type[MultiStepAgent]
 PYTHON = "python"
+find_backend = backends.find
 spec_prefetches = catalog.spec_prefetches
 
 
@@ -52,25 +51,13 @@ def find_tool(tool: str | Tool | type[Tool] | ToolDefinition) -> ToolSpec:
     return ToolSpec(name=instance.name, module=instance.module)
 
 
-def find_backend(backend: Any) -> tuple[Backend, str]:
-    """Resolve a saved backend's name, "provider:model", or anything that `Backend.build` takes.
-
-    Return the backend, and its saved name or "".
-    """
-    if (
-        isinstance(backend, str)
-        and backend.isprintable()
-        and (row := DelegationBackend.objects.filter(name=backend).first())
-    ):
-        return from_rows.read_backend(row), row.name
-    if isinstance(backend, str) and ":" in backend:
-        backend = dict(zip(("provider", "model"), backend.split(":", 1), strict=True))
-    if backend and isinstance(backend, str) and backend not in (providers := [*conf.providers(), *ALIASES]):
-        known = [*DelegationBackend.objects.values_list("name", flat=True), *providers]
-        raise ConfigurationError(
-            f'Unknown backend or provider "{shorten(backend, 80)}". {suggest(backend, known)}', code="unknown_provider"
-        )
-    return Backend.build(backend), ""
+def backend_for(source: Source, chosen: Any = None) -> tuple[Backend, str]:
+    """Return the backend that was chosen, or else the agent's default one, with its saved name or ""."""
+    backend, name = find_backend(chosen)
+    if name or backend.overrides or not source.default_backend:
+        return backend, name
+    with blaming(f'Agent "{source.name}": default_backend'):
+        return find_backend(source.default_backend)
 
 
 def is_python(row: Any) -> bool:
@@ -117,12 +104,16 @@ def delegation_spec(delegation: Delegation, row: AgentDefinition | None = None) 
     target: Source = _row_or_code(row, AGENTS) if row else find_agent(delegation.agent)
     delegation.accept(target.input_schema)
     delegation.check()
+    if name := delegation.backend_name:
+        backend = backends.resolved(delegation.backend)
+    else:
+        backend, name = backend_for(target, delegation.backend)
     spec = DelegationSpec(
         agent=target.name,
         tool_name=delegation.name,
         description=delegation.description or target.description or f'Hand a task to the agent "{target.name}".',
-        backend=delegation.backend.to_dict(),
-        backend_name=delegation.backend_name,
+        backend=backend.to_dict(),
+        backend_name=name,
         input_schema=target.input_schema,
         inputs=delegation.fixed_inputs,
         budget=delegation.budget,

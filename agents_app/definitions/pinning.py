@@ -16,6 +16,7 @@ from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject, dumps
 from ..core.llm.prices import is_priced
 from ..core.llm.types import Request
+from ..core.schemas import output_models
 from ..core.spec import AgentSpec
 from ..models import AgentDefinition, AgentVersion, Run, ToolDefinition
 from . import catalog, lookup, model_selection
@@ -109,7 +110,8 @@ class Rehearsal:
                 # A class that shares its name with another class can be started only as a class.
                 if isinstance(source, AgentDefinition) or len(AGENTS.entries[source.name]) == 1:
                     source = lookup.find_agent(source.name)
-                for spec, backend, priced in _served(reachable(source, self._read), source.name, Backend(), None):
+                specs, default = reachable(source, self._read), lookup.backend_for(source)[0]
+                for spec, backend, priced in _served(specs, source.name, default, None):
                     if (problem := self._check(spec, backend, priced)) or not with_sub_agents:
                         return problem
         except ConfigurationError as error:
@@ -158,17 +160,22 @@ def _served(
 def _check_models(
     cls: type[MultiStepAgent], backend: Backend, priced: bool, pins: JSONObject, account: str = ""
 ) -> None:
-    for number, each in enumerate(model_selection.with_fallbacks(cls, backend)):
-        _check_model(model_selection.select(cls, each, pins, account), priced, number)
+    if backend.cascade:
+        with blaming(f'Agent "{cls.name}": cascade'):
+            backend.cascade.check_fields(output_models.schema_of(cls.output_schema))
+    for draft, served_by in enumerate([backend, *backend.drafts]):
+        for fallback, each in enumerate(model_selection.with_fallbacks(cls, served_by)):
+            which = (f", draft {draft}" if draft else "") + (f", fallback {fallback}" if fallback else "")
+            _check_model(model_selection.select(cls, each, pins, account), priced, which)
 
 
 def _limits_cost(budget: Budget | None) -> bool:
     return budget is not None and budget.max_cost is not None
 
 
-def _check_model(selection: model_selection.Selection, needs_price: bool, fallback: int) -> None:
+def _check_model(selection: model_selection.Selection, needs_price: bool, which: str) -> None:
     model = selection.model
-    with blaming(f'Agent "{selection.agent.name}"' + (f", fallback {fallback}" if fallback else "")):
+    with blaming(f'Agent "{selection.agent.name}"{which}'):
         model.check()
         model.fit(Request(messages=(), options=dict(selection.agent.options)), profile=selection.profile)
         if needs_price and not is_priced(selection.profile):

@@ -16,7 +16,7 @@ from ..models import LedgerLine
 Level = LedgerLine.Level
 Purpose = LedgerLine.Purpose
 # No agent can have these names.
-OWN_LINES = {Purpose.TRIAL: "(trials)", Purpose.TRY_OUT: "(try-outs)"}
+OWN_LINES = {Purpose.TRIAL: "(trials)", Purpose.TRY_OUT: "(try-outs)", Purpose.AUDIT: "(audits)"}
 _SMALLEST_COST = Decimal("1e-10")
 
 

@@ -1,4 +1,6 @@
 from .callbacks import Callback
+from .cascades import CascadeCall, CascadePause
+from .cases import Case, CaseSet
 from .definitions import (
     AgentDefinition,
     Connection,
@@ -30,6 +32,10 @@ __all__ = [
     "Approval",
     "Attachment",
     "Callback",
+    "CascadeCall",
+    "CascadePause",
+    "Case",
+    "CaseSet",
     "Connection",
     "Delegation",
     "DelegationBackend",

@@ -147,6 +147,8 @@ class Served(models.Model):
 
 
 class DelegationBackend(Named, Served):
+    cascade = JSONTextField(null=True, blank=True, help_text="Cheaper backends that draft before this one is asked.")
+
     class Meta(Named.Meta):
         verbose_name = "backend"
 
@@ -180,6 +182,9 @@ class AgentDefinition(Named, Served):
     instructions = models.TextField(
         blank=True,
         help_text="{{ name }} inserts an input. If empty, the template agents/NAME/instructions.txt is used.",
+    )
+    default_backend = JSONTextField(
+        null=True, blank=True, help_text="Serves the runs and delegations that name no backend."
     )
     tools = models.ManyToManyField(ToolDefinition, blank=True, related_name="agents")
     guards = JSONTextField(null=True, blank=True, help_text="They check its inputs, its tools' results or its answers.")

@@ -29,6 +29,7 @@ class LedgerLine(models.Model):
         RUN = "run"
         TRIAL = "trial"
         TRY_OUT = "try_out"
+        AUDIT = "audit"
 
     KEY = ("owner_id", "account", "day", "purpose", "agent", "backend", "model", "error_code")
     LEFT_OUT: dict[Level, dict[str, str | None]] = {

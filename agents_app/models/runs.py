@@ -57,6 +57,10 @@ class Run(models.Model):
         PACING = "pacing", "its turn under the provider's rate limit"
         ACCOUNT = "account", "other requests under its account's limit to settle"
 
+    class Shadow(models.TextChoices):
+        DRAFT = "draft"
+        AUDIT = "audit"
+
     UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.WAITING)
 
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
@@ -88,6 +92,14 @@ class Run(models.Model):
     )
     origin_step = models.PositiveIntegerField(default=0, help_text="The last step that the two share.")
     trial = models.ForeignKey("Trial", models.CASCADE, null=True, related_name="runs")
+    shadow = models.CharField(
+        max_length=8,
+        choices=Shadow,
+        blank=True,
+        **defaulting_to(""),
+        help_text="Set on a cascade's draft or audit, and on the runs below it. They have no side effects.",
+    )
+    cascade = JSONTextField(null=True, help_text="The outcome of its backend's cascade, and the reason.")
 
     agent = models.CharField(max_length=64)
     version = models.ForeignKey(AgentVersion, models.PROTECT, related_name="runs")
@@ -188,7 +200,8 @@ class Run(models.Model):
             ),
             models.CheckConstraint(
                 condition=Q(parent=None, parent_call=None, root=F("id"))
-                | Q(parent__isnull=False, parent_call__isnull=False),
+                | Q(parent__isnull=False, parent_call__isnull=False)
+                | Q(parent__isnull=False, shadow="draft"),
                 name="agents_run_lineage",
             ),
         ]
@@ -213,6 +226,20 @@ class Run(models.Model):
         from .citations import cited_by
 
         return cited_by([self], self).get(self.pk, [])
+
+    @property
+    def is_draft(self) -> bool:
+        """Whether a cascade started it. A draft's own sub-agents are not drafts."""
+        return self.parent_id is not None and self.parent_call_id is None
+
+    @property
+    def is_audit(self) -> bool:
+        return self.parent_id is None and self.shadow == self.Shadow.AUDIT
+
+    @property
+    def drafts(self) -> "models.QuerySet[Run]":
+        """Its cascade's drafts, in the order of `first`. If they are accepted, the first gives the answer."""
+        return Run.objects.filter(parent=self, parent_call=None).order_by("created_at")
 
     @property
     def is_for_visitor(self) -> bool:

@@ -49,10 +49,11 @@ class Trial(models.Model):
 
 
 class TrialCase(models.Model):
-    """One recorded run on one candidate."""
+    """One recorded run, or one saved case, on one candidate."""
 
     trial = models.ForeignKey(Trial, models.CASCADE, related_name="cases", db_index=False)
-    source = models.ForeignKey(Run, models.CASCADE, related_name="+")
+    source = models.ForeignKey(Run, models.CASCADE, null=True, related_name="+")
+    case = models.ForeignKey("Case", models.CASCADE, null=True, related_name="+")
     candidate = models.PositiveSmallIntegerField()
     run = models.OneToOneField(Run, models.CASCADE, null=True, related_name="+")
     judge_run = models.OneToOneField(Run, models.CASCADE, null=True, related_name="+")

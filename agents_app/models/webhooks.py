@@ -19,6 +19,7 @@ class Webhook(models.Model):
     on_limit = models.BooleanField(
         "when an account nears or reaches its limit", **defaulting_to(False), help_text="Whichever agent spent it."
     )
+    on_cascade = models.BooleanField("when a cascade stands aside", **defaulting_to(False))
     agent = models.ForeignKey(
         "AgentDefinition",
         models.PROTECT,

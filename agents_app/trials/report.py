@@ -10,11 +10,12 @@ from typing import Any
 from django.db.models import QuerySet, Sum
 
 from ..core.jsonvalues import same
+from ..core.llm.prices import total_cost
 from ..core.tools.builtin import FINAL_ANSWER, OFF_SCHEMA
 from ..models import ModelCall, Run, Step, ToolCall, Trial, TrialCase
-from ..runtime.engine.replay import DIVERGED, RecordedCalls
+from ..runtime.engine.replay import RecordedCalls
+from ..runtime.state.policy import DIVERGED
 from . import running, scoring
-from .setup import total_cost
 
 _ABSENT = object()
 

@@ -11,7 +11,7 @@ from ..core.backend import Backend
 from ..core.budget import Budget
 from ..core.errors import InvalidRequest, suggest
 from ..core.jsonvalues import JSONObject, as_text, dumps
-from ..core.llm.prices import cost_of
+from ..core.llm.prices import cost_of, total_cost
 from ..core.llm.types import Usage
 from ..core.spec import AgentSpec
 from ..definitions import lookup, model_selection, pinning
@@ -87,7 +87,7 @@ def plan(
         raise InvalidRequest(f"A trial takes from 1 to {MAX_CANDIDATES} backends.")
     subject, edge_budget = _subject(agent, delegation)
     start.check_active(subject.name)
-    found = visible.filter(agent=subject.name, status=Run.Status.SUCCEEDED, trial=None, origin=None)
+    found = visible.filter(agent=subject.name, status=Run.Status.SUCCEEDED, trial=None, origin=None, shadow="")
     if delegation:
         found = found.filter(parent__agent=agent, parent_call__name=delegation)
     if not (sources := list(found.defer("pins", "instructions")[:runs])):
@@ -108,11 +108,7 @@ def plan(
 
 def without_fallbacks(backend: Backend) -> Backend:
     """Remove the backend's fallbacks, whose answers would be credited to the candidate."""
-    return Backend(backend.provider, {**backend.options, "fallbacks": []})
-
-
-def total_cost(costs: Sequence[Decimal | None]) -> Decimal | None:
-    return None if None in costs else sum(filter(None, costs), Decimal(0))
+    return Backend(backend.provider, backend.options, fallbacks=[], cascade=backend.cascade)
 
 
 def _limits(budget: Any) -> Budget | None:

@@ -20,7 +20,7 @@ from ..models import Run
 from ..runtime.control import ledger_totals
 from ..runtime.engine import loop
 from ..runtime.history import conversations
-from ..runtime.infra import background, wakeups
+from ..runtime.infra import background, wakeups, worker_health
 from ..runtime.infra.db import release_pooled_connection, threads_share_data
 from ..runtime.state.account_limits import reservations
 from . import callbacks, sweeper
@@ -55,6 +55,15 @@ def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None
                 # A site that only executes runs inline has no worker to do this.
                 ledger_totals.keep_up()
         callbacks.call_here(root_id)
+    _audit_without_workers(root_id)
+
+
+def _audit_without_workers(root_id: UUID) -> None:
+    """Execute the tree's audits here if there is no worker, or a cascade that has turned bad would never be stopped."""
+    audits = Run.objects.filter(origin__root=root_id, shadow=Run.Shadow.AUDIT, status=Run.Status.QUEUED)
+    for audit_id in list(audits.values_list("pk", flat=True)):
+        if not worker_health.worker_alive():
+            drive(audit_id)
 
 
 @contextmanager

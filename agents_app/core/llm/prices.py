@@ -1,5 +1,6 @@
 """What a reply cost, in US dollars. An unknown price is None, never zero."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
@@ -66,3 +67,7 @@ def _listed(usage: Usage, profile: Profile) -> "PriceCalculation | None":
         return genai_prices.calc_price(counts, model, provider_id=_NAMES.get(seller, seller))
     except (LookupError, ValueError):
         return None
+
+
+def total_cost(costs: Sequence[Decimal | None]) -> Decimal | None:
+    return None if None in costs else sum(filter(None, costs), Decimal(0))

@@ -9,7 +9,7 @@ from ...core.backend import Backend
 from ...core.budget import Budget
 from ...core.errors import Conflict, InvalidRequest
 from ...definitions import lookup, pinning
-from ...models import Event, Observation, Run, Step, ToolCall
+from ...models import Run, Step
 from ..history import conversations
 from ..state import guarding, journal
 from ..state.account_limits import standing
@@ -51,7 +51,7 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     keep_reasoning = run.version_id == origin.version_id
 
     def fill(tree: Tree) -> None:
-        _copy(tree, steps[1:], keep_reasoning)
+        journal.copy_steps(tree, tree.root, steps[1:], keep_reasoning=keep_reasoning)
         guarding.record(tree, run.pk, checker.actions)
 
     try:
@@ -71,25 +71,3 @@ def _shared_steps(origin: Run, step: Any) -> list[Step]:
     if type(step) is not int or not 1 <= step <= len(steps):
         raise InvalidRequest(f"The step must be a number from 1 to {len(steps)}.")
     return [each for each in steps[:step] if each.kind != Step.Kind.FINAL_ANSWER]
-
-
-def _copy(tree: Tree, steps: list[Step], keep_reasoning: bool) -> None:
-    run = tree.root
-    copies = Step.objects.bulk_create(
-        _copy_of(step, id=uuid4(), run_id=run.pk, opaque=step.opaque if keep_reasoning else None) for step in steps
-    )
-    pairs = list(zip(steps, copies, strict=True))
-    # The copied calls have no attempts, because this run did not make them.
-    unmade = {"run_id": run.pk, "attempts": 0, "started_at": None}
-    ToolCall.objects.bulk_create(
-        _copy_of(call, id=uuid4(), step_id=copy.pk, **unmade) for step, copy in pairs for call in step.tool_calls.all()
-    )
-    Observation.objects.bulk_create(
-        _copy_of(step.observation, step_id=copy.pk) for step, copy in pairs if hasattr(step, "observation")
-    )
-    for step in steps:
-        tree.emit(run.pk, Event.Kind.STEP, step_number=step.number)
-
-
-def _copy_of(row: Any, **changes: Any) -> Any:
-    return type(row)(**{**{field.attname: getattr(row, field.attname) for field in row._meta.fields}, **changes})

@@ -92,7 +92,7 @@ def _book_unbooked() -> int:
     """Book a batch of the requests that workers of the first release have made since the migration. Count them."""
     with writing(LedgerLine):
         attempts = list(_take(_unbooked()).defer("error_message")[:BATCH])
-        needed = ("owner", "account", "trial", "agent", "backend_name", "provider", "model", "created_at")
+        needed = ("owner", "account", "trial", "shadow", "agent", "backend_name", "provider", "model", "created_at")
         runs = Run.objects.only(*needed).in_bulk({attempt.run_id for attempt in attempts})
         LedgerLine.objects.bulk_create(ledger.request_entry(runs[attempt.run_id], attempt) for attempt in attempts)
         ModelCall.objects.filter(pk__in=[attempt.pk for attempt in attempts]).update(is_booked=True)

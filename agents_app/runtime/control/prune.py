@@ -54,7 +54,8 @@ def _finished(before: datetime) -> QuerySet[Run]:
     thread = OuterRef("thread")
     return Run.objects.filter(
         ~Exists(Run.objects.filter(_recent(before), thread=thread)),
-        ~Exists(Run.objects.filter(origin__root__thread=thread)),
+        # An audit that has ended is deleted with the run that it checks.
+        ~Exists(Run.objects.filter(Q(shadow="") | Q(finished_at=None), origin__root__thread=thread)),
         ~Exists(TrialCase.objects.filter(source__root__thread=thread)),
         ~Exists(Delivery.objects.filter(run__thread=thread, due_at__isnull=False)),
         ~Exists(Callback.objects.filter(run__root__thread=thread, due_at__isnull=False)),
@@ -65,8 +66,10 @@ def _finished(before: datetime) -> QuerySet[Run]:
 
 def _delete(roots: QuerySet[Run]) -> int:
     ids = list(roots.values_list("pk", flat=True))
-    files = list(Attachment.objects.filter(run__root__in=ids).only("file", "resized"))
-    Run.objects.filter(root__in=ids).only("pk").delete()
+    audits = Run.objects.filter(origin__root__in=ids, shadow=Run.Shadow.AUDIT)
+    trees = [*ids, *audits.values_list("pk", flat=True)]
+    files = list(Attachment.objects.filter(run__root__in=trees).only("file", "resized"))
+    Run.objects.filter(root__in=trees).only("pk").delete()
     # Delete the files before the commit. A failure then leaves rows to retry from, and never an orphan file.
     for file in files:
         file.delete_files()

@@ -33,6 +33,7 @@ from ..infra import wakeups
 from ..infra.db import short_transaction
 from ..state import budgets, fair_order, guarding, journal, ledger, run_states
 from ..state.account_limits import standing
+from ..state.policy import policy_of
 from ..state.transaction import Tree, locked
 from ..state.visitors import Visitors
 from . import host_transaction
@@ -99,7 +100,7 @@ def start_run(
     standing.check_not_spent(scope.account)
     source = lookup.find_agent(agent)
     check_active(source.name)
-    backend, backend_name = lookup.find_backend(backend)
+    backend, backend_name = lookup.backend_for(source, backend)
     pinned = pinning.pin(source, backend, limits, scope.account)
     spec = pinned.specs[source.name]
     inputs = check_inputs(spec, task, inputs)
@@ -148,7 +149,7 @@ def _create_turn(run: Run, next_turn: Callable[[], JSONObject], create: Callable
 
 def check_active_run_limit(owner: Any) -> None:
     limit = conf.config().max_active_runs
-    if owner and Run.objects.filter(owner=owner, parent=None, finished_at=None, trial=None).count() >= limit:
+    if owner and Run.objects.filter(owner=owner, parent=None, finished_at=None, trial=None, shadow="").count() >= limit:
         raise TooMany(f"One user may have {limit:,} unfinished runs. Wait, or cancel some.", code="too_many_runs")
 
 
@@ -178,6 +179,14 @@ def create_root(
                 fill(tree)
         run.refresh_from_db()
     return run
+
+
+def save_child(tree: Tree, parent: Run, child: Run, *, depth: int) -> None:
+    """Save a run from `build_run` below its parent, whose owner, place in the queue and policy it takes."""
+    child.root, child.parent, child.depth, child.owner_id = tree.root, parent, depth, parent.owner_id
+    child.priority, child.lane, child.is_new = parent.priority, parent.lane, False
+    policy_of(parent).pass_to(child)
+    child.save(force_insert=True)
 
 
 def _save(files: list[Attachment], actions: list[Action], tree: Tree) -> None:
@@ -214,7 +223,12 @@ def queue_new_run(tree: Tree, run: Run, spec: AgentSpec, inherited: list[int], r
     """Open the run's budgets, add its task step, and queue it. `inherited` holds its ancestors' allowances."""
     own = budgets.open_allowance(tree, run, spec.budget, Allowance.RUN, "agent", f'the agent "{spec.name}"')
     own += budgets.open_allowance(tree, run, requested, Allowance.RUN, "request", "this run")
-    run_states.queue(tree, run, allowances=[*inherited, *(allowance.pk for allowance in own)])
+    queue_with(tree, run, [*inherited, *(allowance.pk for allowance in own)])
+
+
+def queue_with(tree: Tree, run: Run, allowances: list[int]) -> None:
+    """Add a new run's task step, and queue it under exactly these allowances."""
+    run_states.queue(tree, run, allowances=allowances)
     journal.add_marker(tree, run, 1, Step.Kind.TASK)
     ledger.book_start(tree, run)
 

@@ -129,7 +129,7 @@ class PacingGate:
     def check(self, tree: Tree, run: Run, request: ModelRequest) -> Go | Wait:
         now, model = tree.now.timestamp(), request.claimed.model
         paces = pacing.lock_paces(tree, model.provider.pace_name, model.model_id)
-        if request.claimed.has_fallback:
+        if request.claimed.has_stand_in:
             # Rather than sit out a long slowdown, be refused and fall back.
             paces = [
                 each for each in paces if each.limits or each.next_turn < now + backoff.LONGEST_WAIT_BEFORE_FALLBACK

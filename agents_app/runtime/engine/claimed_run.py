@@ -107,6 +107,11 @@ class ClaimedRun:
     def has_fallback(self) -> bool:
         return self.fallback + 1 < len(self.backends)
 
+    @property
+    def has_stand_in(self) -> bool:
+        """Whether another model takes over if this one fails, so that long retries would only delay the answer."""
+        return self.has_fallback or self.run.is_draft
+
     @cached_property
     def user(self) -> Any:
         """The user that tools act as."""

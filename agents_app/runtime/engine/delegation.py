@@ -64,11 +64,8 @@ def start_child(
         call_states.fail(tree, call, child)
         return
     spec = pinned_spec(child.version_id)
-    child.root, child.parent, child.parent_call = tree.root, parent, call
-    child.depth, child.owner_id = parent.depth + 1, parent.owner_id
-    child.priority, child.lane, child.is_new = parent.priority, parent.lane, False
-    claimed.policy.pass_to(child)
-    child.save(force_insert=True)
+    child.parent_call = call
+    start.save_child(tree, parent, child, depth=parent.depth + 1)
     budgets.count_call(tree, shared)
     call_states.start(tree, call)
     own = [*shared, *_timeout_allowance(tree, parent, call, shared)]

@@ -26,7 +26,7 @@ def after_failure(
             return None
         claimed.memory.overflows = 0
     failures, refusals = run.attempts + 1, run.refusals + backoff.is_refusal(error)
-    delay = backoff.delay(error, failures, refusals, retries, has_fallback=claimed.has_fallback)
+    delay = backoff.delay(error, failures, refusals, retries, has_fallback=claimed.has_stand_in)
     status = f" with HTTP {error.status}" if error.kind == "http" and error.status else ""
     problem = f"{run.provider}:{run.model} failed{status}: {message}"
     if error.code == "context_overflow" and (size := claimed.agent.context_size):

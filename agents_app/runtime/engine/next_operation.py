@@ -8,7 +8,7 @@ from ...models import Run, ToolCall
 from ..history import conversations
 from ..state import budgets, call_states, guarding, run_states
 from ..state.transaction import Tree
-from . import admission, delegation, replay, switched_off, tool_batch, tool_threads
+from . import admission, cascade, delegation, replay, switched_off, tool_batch, tool_threads
 from .ask_agent import AskAgent, PrepareCalls, Prepared, unprepared
 from .claimed_run import ClaimedRun, Operation
 from .code_block import CodeBlock
@@ -33,29 +33,37 @@ def choose(tree: Tree, run: Run, claimed: ClaimedRun) -> Operation | None:
         _await_turn(tree, run)
     operation: Operation | None = None
     while run.status == Run.Status.RUNNING and operation is None:
-        if checking := child_results.next_to_check(tree, claimed):
-            claimed.decided = None
-            return checking
-        claimed.update_memory()
-        action, claimed.decided = claimed.decided or claimed.agent.obvious_action(claimed.memory), None
-        found = budgets.exhausted(tree, budgets.covering(tree, run))
-        if action is None:
-            may_go_on = not (found or run.stopping or claimed.gives_way)
-            operation = AskAgent(claimed, is_unchecked=may_go_on and admission.is_open(tree, run, claimed))
-        elif isinstance(action, Finish):
-            _finish(tree, run, claimed, action)
-        elif found or run.stopping:
-            _wind_down(tree, run, claimed, found)
-        elif claimed.gives_way:
-            run_states.queue(tree, run)
-        elif isinstance(action, RunCode):
-            operation = CodeBlock(claimed)
-        elif isinstance(action, AskModel):
-            request = ModelRequest(claimed, action)
-            operation = request if admission.admit(tree, run, request) else None
+        if cascade.is_undecided(run, claimed):
+            operation = cascade.advance(tree, run, claimed)
         else:
-            operation = _start_calls(tree, run, claimed, action)
+            operation = _follow_agent(tree, run, claimed)
     return operation
+
+
+def _follow_agent(tree: Tree, run: Run, claimed: ClaimedRun) -> Operation | None:
+    if checking := child_results.next_to_check(tree, claimed):
+        claimed.decided = None
+        return checking
+    claimed.update_memory()
+    action, claimed.decided = claimed.decided or claimed.agent.obvious_action(claimed.memory), None
+    found = budgets.exhausted(tree, budgets.covering(tree, run))
+    if action is None:
+        may_go_on = not (found or run.stopping or claimed.gives_way)
+        return AskAgent(claimed, is_unchecked=may_go_on and admission.is_open(tree, run, claimed))
+    if isinstance(action, Finish):
+        _finish(tree, run, claimed, action)
+    elif found or run.stopping:
+        _wind_down(tree, run, claimed, found)
+    elif claimed.gives_way:
+        run_states.queue(tree, run)
+    elif isinstance(action, RunCode):
+        return CodeBlock(claimed)
+    elif isinstance(action, AskModel):
+        request = ModelRequest(claimed, action)
+        return request if admission.admit(tree, run, request) else None
+    else:
+        return _start_calls(tree, run, claimed, action)
+    return None
 
 
 def _await_turn(tree: Tree, run: Run) -> None:
@@ -114,7 +122,7 @@ def _start_call(tree: Tree, run: Run, claimed: ClaimedRun, call: ToolCall) -> to
             return None
         budgets.count_call(tree, limits)
     prepared: Prepared = claimed.prepared.get(call.pk, Prepared())
-    if prepared.match and replay.intercept(tree, call, prepared.match):
+    if prepared.match and replay.intercept(tree, run, call, prepared.match):
         return None
     if isinstance(tool, Delegation) and prepared.child:
         delegation.start_child(tree, run, claimed, call, tool, prepared.child)

@@ -1,4 +1,4 @@
-"""Handles the tool calls of a run that must not have side effects, such as a trial's.
+"""Handles the tool calls of a run that must not have side effects, such as a trial's or a draft.
 
 A call gets the outcome that the original run recorded. Failing that, it runs only if it is harmless.
 """
@@ -15,10 +15,10 @@ from ...core.jsonvalues import same
 from ...core.memory import CallStatus
 from ...core.tools.tool import Tool
 from ...models import Run, ToolCall
-from ..state import call_states
+from ..state import call_states, run_states
+from ..state.policy import DIVERGED, policy_of
 from ..state.transaction import Tree
 
-DIVERGED = "diverged"
 _ANSWERED = (CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.DENIED)
 
 
@@ -60,7 +60,7 @@ def match(run: Run, call: ToolCall, tool: Tool) -> Match:
     harmless = isinstance(tool, Delegation) or (tool.read_only and not tool.needs_run)
     # Assume that a condition function needs approval, since it may have effects of its own.
     harmless = harmless and not (callable(tool.requires_approval) or tool.needs_approval(call.arguments))
-    if (source := run.root.origin) is None:
+    if not policy_of(run).replays or (source := run.root.origin) is None:
         return Match(RecordedCalls([]), [], harmless)
     record = RecordedCalls([source])
     found = ToolCall.objects.filter(run__root=source.root_id, name=call.name, status__in=_ANSWERED)
@@ -72,16 +72,22 @@ def match(run: Run, call: ToolCall, tool: Tool) -> Match:
     return Match(record, alike, harmless)
 
 
-def intercept(tree: Tree, call: ToolCall, found: Match) -> bool:
+def intercept(tree: Tree, run: Run, call: ToolCall, found: Match) -> bool:
     """Replay or refuse the call and return True, or return False if it may run for real."""
     if recorded := _first_unused(tree, found):
         values = {name: getattr(recorded, name) for name in ("result", "error_code", "error_message", "resolved")}
         values |= {"edited_arguments": recorded.edited_arguments, "source_markers": recorded.source_markers}
         call_states.move(tree, call, CallStatus(recorded.status), replay_of=recorded.pk, finished_at=tree.now, **values)
         return True
-    if not found.is_harmless:
+    if found.is_harmless:
+        return False
+    if not policy_of(run).gives_up:
         call_states.fail(tree, call, Failure(DIVERGED, "This call cannot be made now. Carry on without it."))
-    return not found.is_harmless
+        return True
+    failure = Failure(DIVERGED, f'It wanted to call "{call.name}", which may have side effects or need a person.')
+    call_states.fail(tree, call, failure)
+    run_states.cancel(tree, next(each for each in tree.lineage(run) if each.parent_call_id is None), failure)
+    return True
 
 
 def _first_unused(tree: Tree, found: Match) -> ToolCall | None:

@@ -77,7 +77,7 @@ def ancestry(run: Run) -> tuple[list[QuerySet[Run]], list[Run]]:
     """
     before: list[QuerySet[Run]] = []
     origins: list[Run] = []
-    at: Run | None = run
+    at: Run | None = run.parent if run.is_draft else run
     while at:
         first = at
         if at.turn > 1:

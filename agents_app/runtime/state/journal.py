@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
+from uuid import uuid4
 
 from django.db.models import Max, QuerySet
 
 from ...core import memory
 from ...core.llm.types import Decision, Usage
 from ...definitions.compile import has_guards
-from ...models import Event, Run, Step, ToolCall
+from ...models import Event, Observation, Run, Step, ToolCall
 from ..infra.batched_sql import CompiledQuery
 from .transaction import Tree
 
@@ -65,6 +66,28 @@ def add_calls(
         for position, call in enumerate(calls, first)
     ]
     return [tree.insert(row) for row in rows]
+
+
+def copy_steps(tree: Tree, run: Run, steps: list[Step], *, keep_reasoning: bool) -> None:
+    """Add another run's steps to this one's history."""
+    copies = Step.objects.bulk_create(
+        _copy_of(step, id=uuid4(), run_id=run.pk, opaque=step.opaque if keep_reasoning else None) for step in steps
+    )
+    pairs = list(zip(steps, copies, strict=True))
+    # The copied calls have no attempts, because this run did not make them.
+    unmade = {"run_id": run.pk, "attempts": 0, "started_at": None}
+    ToolCall.objects.bulk_create(
+        _copy_of(call, id=uuid4(), step_id=copy.pk, **unmade) for step, copy in pairs for call in step.tool_calls.all()
+    )
+    Observation.objects.bulk_create(
+        _copy_of(step.observation, step_id=copy.pk) for step, copy in pairs if hasattr(step, "observation")
+    )
+    for step in steps:
+        tree.emit(run.pk, Event.Kind.STEP, step_number=step.number)
+
+
+def _copy_of(row: Any, **changes: Any) -> Any:
+    return type(row)(**{**{field.attname: getattr(row, field.attname) for field in row._meta.fields}, **changes})
 
 
 def read_steps(run: Run) -> list[Step]:

@@ -14,7 +14,7 @@ from .policy import policy_of
 from .transaction import Tree
 
 FINISHED, WAITING = "run.finished", "approval.requested"
-LIMIT_ALERT = "account.limit_alert"
+LIMIT_ALERT, CASCADE_ALERT = "account.limit_alert", "cascade.stood_aside"
 
 
 def add_run_finished(tree: Tree, run: Run) -> None:
@@ -30,10 +30,18 @@ def add_approval_requested(tree: Tree, approval: Approval) -> None:
 
 
 def add_limit_alert(details: dict[str, Any]) -> None:
-    message = {"type": LIMIT_ALERT, "timestamp": timezone.now().isoformat(), "data": details}
+    _add_alert(Q(on_limit=True), LIMIT_ALERT, details)
+
+
+def add_cascade_alert(details: dict[str, Any]) -> None:
+    _add_alert(Q(on_cascade=True) & (Q(agent=None) | Q(agent__name=details["agent"])), CASCADE_ALERT, details)
+
+
+def _add_alert(wanted: Q, event: str, details: dict[str, Any]) -> None:
+    message = {"type": event, "timestamp": timezone.now().isoformat(), "data": details}
     body = json.dumps(message, default=lambda value: float(value) if isinstance(value, Decimal) else str(value))
-    hooks = Webhook.objects.filter(on_limit=True, is_active=True)
-    Delivery.objects.bulk_create(Delivery(webhook=hook, event=LIMIT_ALERT, body=body, due_at=Now()) for hook in hooks)
+    hooks = Webhook.objects.filter(wanted, is_active=True)
+    Delivery.objects.bulk_create(Delivery(webhook=hook, event=event, body=body, due_at=Now()) for hook in hooks)
 
 
 def _add_deliveries(tree: Tree, run: Run, wanted: Q, event: str, details: JSONObject) -> None:

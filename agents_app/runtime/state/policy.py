@@ -10,12 +10,22 @@ from typing import Any
 from ... import conf
 from ...models import LedgerLine, Run, Trial
 
+DIVERGED = "diverged"
+"""The error of a call that a run's policy forbids."""
+
 
 class ExecutionPolicy:
     """The policy of an ordinary run, which may do everything."""
 
     allows_side_effects = True
     """If false, every tool call goes through `engine.replay`, which lets only harmless ones run."""
+    gives_up = False
+    """Whether the run ends at a call that it may not make. Otherwise its model is told, and goes on."""
+    replays = False
+    """Whether its calls are answered from those of its tree's origin."""
+    uses_cascades = True
+    is_audited = True
+    """Whether a cascade that serves it counts it in its figures, and may audit it."""
     asks_people = True
     """Whether a call may wait for an approval or an answer."""
     notifies = True
@@ -50,12 +60,22 @@ class ExecutionPolicy:
         """Called in the transaction that ends the run."""
 
 
-class TrialPolicy(ExecutionPolicy):
-    """A trial repeats a recorded run on another model, so it must change nothing and disturb nobody."""
+class HarmlessPolicy(ExecutionPolicy):
+    """The base for runs that must change nothing and disturb nobody."""
 
     allows_side_effects = False
+    is_audited = False
     asks_people = False
     notifies = False  # A signal's or a webhook's receiver may have side effects.
+
+    def pass_to(self, child: Run) -> None:
+        child.trial_id, child.shadow = self.run.trial_id, child.shadow or self.run.shadow
+
+
+class TrialPolicy(HarmlessPolicy):
+    """A trial repeats a recorded run or a saved case on another model."""
+
+    replays = True
     resume_refusal = "A trial's run cannot be resumed. Start another trial instead."
     branch_refusal = "A trial's run cannot be branched, because its calls were not real."
     purpose = LedgerLine.Purpose.TRIAL
@@ -68,9 +88,6 @@ class TrialPolicy(ExecutionPolicy):
         """Return the trial's owner. The people whose runs are repeated did not ask for it."""
         return Trial.objects.filter(runs=self.run).values_list("owner", flat=True).first()
 
-    def pass_to(self, child: Run) -> None:
-        child.trial_id = self.run.trial_id
-
     def on_finish(self, now: datetime) -> None:
         """Mark the trial as due, so that the sweep starts its next cases."""
         if self.run.parent_id is None and self.run.trial_id:
@@ -79,5 +96,35 @@ class TrialPolicy(ExecutionPolicy):
             Trial.objects.filter(pk=self.run.trial_id, status=Trial.Status.RUNNING).update(due_at=now + delay)
 
 
+class DraftPolicy(HarmlessPolicy):
+    """A cascade's draft may only read. Anything else is left to the full model."""
+
+    gives_up = True
+    replays = False
+    branch_refusal = "A draft cannot be branched. Branch the run that it drafted for."
+
+
+class TrialDraftPolicy(DraftPolicy, TrialPolicy):
+    """A draft inside a trial, whose tools act as the trial's owner."""
+
+
+class AuditPolicy(HarmlessPolicy):
+    """An audit gives an accepted call to the full model. It is shown the results that the draft read."""
+
+    gives_up = True
+    replays = True
+    uses_cascades = False
+    resume_refusal = "An audit cannot be resumed."
+    branch_refusal = "An audit cannot be branched. Branch the run that it checks."
+    purpose = LedgerLine.Purpose.AUDIT
+
+    def spender_id(self) -> None:
+        """Return nobody, because the run's owner did not ask for the audit."""
+
+
 def policy_of(run: Run) -> ExecutionPolicy:
+    if run.shadow == Run.Shadow.AUDIT:
+        return AuditPolicy(run)
+    if run.shadow == Run.Shadow.DRAFT:
+        return TrialDraftPolicy(run) if run.trial_id else DraftPolicy(run)
     return TrialPolicy(run) if run.trial_id else ExecutionPolicy(run)

@@ -13,7 +13,7 @@ from ...core.errors import Failure, shorten
 from ...core.jsonvalues import JSONObject
 from ...definitions.compile import has_guards, pinned_outline
 from ...models import Event, Run, SandboxState, Step, ToolCall
-from . import call_states, callbacks, journal, ledger, outbox, side_effects
+from . import audits, call_states, callbacks, journal, ledger, outbox, side_effects
 from .policy import policy_of
 from .transaction import Tree, locked
 
@@ -65,8 +65,8 @@ def stop(tree: Tree, run: Run, failure: Failure) -> None:
             stop(tree, child, failure)
 
 
-def cancel(tree: Tree, run: Run) -> None:
-    _finish(tree, run, Status.CANCELLED, None, None)
+def cancel(tree: Tree, run: Run, reason: Failure | None = None) -> None:
+    _finish(tree, run, Status.CANCELLED, None, reason)
 
 
 def release_reservation(tree: Tree, run: Run) -> None:
@@ -109,9 +109,18 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
         SandboxState.objects.filter(run=run).delete()
     if run.thread:
         transaction.on_commit(lambda: _wake_thread(run.thread), robust=True)
-    if run.parent_id and not (parent := tree.run(run.parent_id)).is_finished:
-        _report_to_parent(tree, parent, run, output)
-        requeue_if_waiting(tree, parent)
+    if run.parent_id:
+        _wake_parent(tree, tree.run(run.parent_id), run, output)
+
+
+def _wake_parent(tree: Tree, parent: Run, child: Run, output: Any) -> None:
+    if parent.is_finished:
+        return
+    if not child.is_draft:
+        _report_to_parent(tree, parent, child, output)
+    elif tree.runs(parent=parent, status__in=Run.UNFINISHED):
+        return  # A cascade decides once all of its drafts have ended.
+    requeue_if_waiting(tree, parent)
 
 
 def _log_failure(run: Run) -> None:
@@ -130,6 +139,8 @@ def _notify_of_end(tree: Tree, run: Run) -> None:
     tree.send_signal(signals.run_finished, run=run)
     outbox.add_run_finished(tree, run)
     callbacks.add(tree, run)
+    if run.is_audit:
+        audits.score(run)
     policy_of(run).on_finish(tree.now)
 
 
