@@ -4,6 +4,7 @@ import textwrap
 import pytest
 from django.contrib.auth.models import Permission, User
 from django.core.cache import cache
+from django.dispatch import Signal
 from hypothesis import settings as hypothesis_settings
 
 from agents_app import ToolCallingAgent, signals
@@ -100,7 +101,7 @@ def _own_registries(monkeypatch, request):
             name: {m: item for m, item in found.items() if is_shared(m)} for name, found in registry.entries.items()
         }
         monkeypatch.setattr(registry, "entries", {name: found for name, found in kept.items() if found})
-    for signal in (signals.run_started, signals.approval_requested, signals.run_finished, signals.limit_alert):
+    for signal in (each for each in vars(signals).values() if isinstance(each, Signal)):
         monkeypatch.setattr(signal, "receivers", list(signal.receivers))
 
 

@@ -1,42 +1,14 @@
 """A crash at every commit of a delegating run, just before it and just after."""
 
-import threading
 from collections import Counter
-from contextlib import contextmanager
 
 import pytest
-from django.db.backends.base.base import BaseDatabaseWrapper
 
 from agents_app import Budget, delegate_to, runs, tool
 from agents_app.models import Event, Run, ToolCall
+from tests.support.commits import Crash, commits
 from tests.support.runs import expire_leases, fresh, open_approvals, work_off
 from tests.support.wire import Say, use
-
-
-class Crash(BaseException):
-    """Nothing in the runtime catches it, so as after a kill, nothing more is written."""
-
-
-@pytest.fixture
-def commits(monkeypatch):
-    @contextmanager
-    def counting(crash_at=None, *, committed=False):
-        count, real = [0], BaseDatabaseWrapper.commit
-
-        def commit(self):
-            mine = threading.current_thread() is threading.main_thread()
-            count[0] += mine
-            if not mine or count[0] != crash_at:
-                return real(self)
-            real(self) if committed else self.rollback()
-            self.run_on_commit = []
-            raise Crash
-
-        with monkeypatch.context() as patch:
-            patch.setattr(BaseDatabaseWrapper, "commit", commit)
-            yield count
-
-    return counting
 
 
 @pytest.fixture
@@ -71,7 +43,7 @@ def recover(run, effects):
 
 
 @pytest.mark.parametrize("committed", [False, True])
-def test_a_crash_at_each_commit_ends_correctly(shop, commits, committed):
+def test_a_crash_at_each_commit_ends_correctly(shop, committed):
     helper, effects = shop
     runs.start(helper, "Go")
     with commits() as total:
@@ -98,7 +70,7 @@ def test_a_crash_at_each_commit_ends_correctly(shop, commits, committed):
     assert asked == 5  # Each payment is in doubt at exactly one point.
 
 
-def test_a_plain_tool_step_takes_two_commits(llm, agent, commits):
+def test_a_plain_tool_step_takes_two_commits(llm, agent):
     counts = []
     for steps in (1, 4):
         llm.script(*(use("echo", n=n) for n in range(steps)), "Done.")
