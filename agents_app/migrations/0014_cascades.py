@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import django.core.validators
 import django.db.models.deletion
 from django.conf import settings
@@ -148,6 +150,84 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="trial",
+            name="baseline",
+            field=agents_app.models.fields.JSONTextField(
+                help_text="On cases: the live agent, and the `place` of its answers.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="trial",
+            name="cases_from",
+            field=models.CharField(
+                blank=True,
+                db_default="",
+                default="",
+                help_text="The set or the file. Empty for a trial on runs.",
+                max_length=255,
+            ),
+        ),
+        migrations.AddField(
+            model_name="trial",
+            name="compare",
+            field=agents_app.models.fields.JSONTextField(
+                help_text="The fields that are scored. Null for the whole output.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="trial",
+            name="full",
+            field=models.TextField(
+                blank=True, db_default="", default="", help_text="The candidate that is the full model."
+            ),
+        ),
+        migrations.AddField(
+            model_name="trial",
+            name="margin",
+            field=models.FloatField(db_default=0.01, default=0.01, help_text="How much worse a recommendation may be."),
+        ),
+        migrations.AddField(
+            model_name="trial",
+            name="note",
+            field=agents_app.models.fields.JSONTextField(help_text="Why there is no baseline.", null=True),
+        ),
+        migrations.AddField(
+            model_name="trial", name="settled_cases", field=models.PositiveIntegerField(db_default=0, default=0)
+        ),
+        migrations.AddField(
+            model_name="trial",
+            name="settled_cost",
+            field=models.DecimalField(db_default=Decimal("0"), decimal_places=10, default=Decimal("0"), max_digits=20),
+        ),
+        migrations.AddField(
+            model_name="trial", name="settled_tokens", field=models.BigIntegerField(db_default=0, default=0)
+        ),
+        migrations.AddField(
+            model_name="trialcase",
+            name="grader_run",
+            field=models.OneToOneField(
+                help_text="The judge's run against the expected answer.",
+                null=True,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="+",
+                to="agents_app.run",
+            ),
+        ),
+        migrations.AddField(
+            model_name="trialcase",
+            name="is_settled",
+            field=models.BooleanField(
+                db_default=False, default=False, help_text="It has ended, and the trial has its spend."
+            ),
+        ),
+        migrations.AddField(
+            model_name="trialcase",
+            name="request",
+            field=agents_app.models.fields.JSONTextField(
+                help_text="The task and inputs, if this entrant's differ from the case's.", null=True
+            ),
+        ),
+        migrations.AddField(
             model_name="webhook",
             name="on_cascade",
             field=models.BooleanField(db_default=False, default=False, verbose_name="when a cascade stands aside"),
@@ -230,6 +310,12 @@ class Migration(migrations.Migration):
             name="case",
             field=models.ForeignKey(
                 null=True, on_delete=django.db.models.deletion.CASCADE, related_name="+", to="agents_app.case"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="trialcase",
+            index=models.Index(
+                condition=models.Q(("is_settled", False)), fields=["trial", "id"], name="agents_case_unsettled"
             ),
         ),
         migrations.AddField(

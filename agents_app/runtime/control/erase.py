@@ -80,11 +80,12 @@ def _dependents(ids: list[UUID]) -> list[UUID]:
     members = Run.objects.filter(root__in=ids).values("pk")
     turns = Run.objects.filter(pk__in=ids, turn__gt=0)
     earlier = turns.filter(thread=OuterRef("thread"), turn__lt=OuterRef("turn"))
-    judges = TrialCase.objects.filter(Q(source__in=members) | Q(run__in=ids)).values("judge_run")
+    judged = TrialCase.objects.filter(Q(source__in=members) | Q(run__in=ids))
     found: dict[UUID, None] = {}
     for kind in (
         Run.objects.filter(Exists(earlier), thread__in=turns.values("thread")).order_by("-turn"),
-        Run.objects.filter(pk__in=judges),
+        Run.objects.filter(pk__in=judged.values("judge_run")),
+        Run.objects.filter(pk__in=judged.values("grader_run")),
         Run.objects.filter(origin__in=members),
     ):
         found |= dict.fromkeys(kind.exclude(pk__in=ids).values_list("pk", flat=True)[:BATCH])
@@ -93,7 +94,7 @@ def _dependents(ids: list[UUID]) -> list[UUID]:
 
 def _cases(ids: list[UUID]) -> QuerySet[TrialCase]:
     return TrialCase.objects.filter(
-        Q(source__in=Run.objects.filter(root__in=ids)) | Q(run__in=ids) | Q(judge_run__in=ids)
+        Q(source__in=Run.objects.filter(root__in=ids)) | Q(run__in=ids) | Q(judge_run__in=ids) | Q(grader_run__in=ids)
     )
 
 
