@@ -9,7 +9,7 @@ from .core.agents import AGENTS
 from .core.audience import audience_of
 from .core.errors import AgentsError, Forbidden, UnknownName
 from .definitions import lookup
-from .models import AgentDefinition, Approval, Feedback, Run, ServedCall, Trial
+from .models import AgentDefinition, Approval, Case, CaseSet, Feedback, Run, ServedCall, Trial
 from .permissions import permission
 from .runtime.state import account_keys
 
@@ -57,6 +57,22 @@ def usable_runs(user: Any) -> QuerySet[Run]:
 
 def visible_trials(user: Any) -> QuerySet[Trial]:
     return Trial.objects.all() if user.has_perm(SEE_ALL) else Trial.objects.filter(owner=user)
+
+
+def visible_cases(user: Any) -> QuerySet[Case]:
+    """Return the cases of sets that a user may see. One that was made from a run is as private as that run."""
+    if not can_view(user, CaseSet):
+        return Case.objects.none()
+    saved = Case.objects.filter(trial=None)
+    if user.has_perm(SEE_ALL):
+        return saved
+    whose = Q(audience=Case.Audience.EVERYONE) | Q(audience=Case.Audience.OWNER, owner=user)
+    return saved.filter(whose | account_keys.matching(visible_account(user)))
+
+
+def usable_cases(user: Any) -> QuerySet[Case]:
+    """Return the visible cases but those of an account that the user has left, which they may not set to work."""
+    return visible_cases(user).exclude(account_keys.left_by(user))
 
 
 def visible_served_calls(user: Any) -> QuerySet[ServedCall]:

@@ -92,8 +92,24 @@ class Migration(migrations.Migration):
                 ("context", agents_app.models.fields.JSONTextField(blank=True, null=True)),
                 ("account", models.CharField(blank=True, db_index=True, max_length=200)),
                 ("thread", models.CharField(blank=True, db_index=True, max_length=64)),
+                ("as_member", models.BooleanField(default=False)),
+                ("about_id", models.CharField(blank=True, max_length=255)),
+                (
+                    "branched_from",
+                    agents_app.models.fields.JSONTextField(
+                        help_text="The threads that its run's thread copied, and their owners.", null=True
+                    ),
+                ),
+                (
+                    "audience",
+                    models.CharField(
+                        choices=[("everyone", "Everyone"), ("owner", "Its owner and staff"), ("staff", "Staff")],
+                        default="everyone",
+                        max_length=8,
+                    ),
+                ),
             ],
-            options={"ordering": ["pk"]},
+            options={"ordering": ["pk"], "default_permissions": ()},
         ),
         migrations.CreateModel(
             name="CaseSet",
@@ -271,6 +287,17 @@ class Migration(migrations.Migration):
             model_name="cascadepause",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("ended_at", None)), fields=("digest", "agent"), name="agents_pause_unique"
+            ),
+        ),
+        migrations.AddField(
+            model_name="case",
+            name="about_type",
+            field=models.ForeignKey(
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="+",
+                to="contenttypes.contenttype",
             ),
         ),
         migrations.AddField(
