@@ -113,7 +113,10 @@ class RunFilters(Filters):
     feedback = s.ChoiceField(list(FEEDBACK), required=False, help_text="Goes by the feedback that you may read.")
     backend = s.CharField(source="backend_name", required=False)
     trial = s.UUIDField(required=False, help_text="A trial's runs are listed only when asked for.")
-    top = s.BooleanField(source="parent__isnull", required=False, help_text="True leaves out sub-agents' runs.")
+    shadow = s.ChoiceField(
+        [*Run.Shadow.values, "none"], required=False, help_text="Audits are listed only when asked for."
+    )
+    top = s.BooleanField(source="parent__isnull", required=False, help_text="True leaves out sub-agents and drafts.")
     created_after = s.DateTimeField(source="created_at__gte", required=False, input_formats=["iso-8601"])
     created_before = s.DateTimeField(source="created_at__lt", required=False, input_formats=["iso-8601"])
     error = s.CharField(required=False, max_length=64, help_text="The code that the run failed with.")

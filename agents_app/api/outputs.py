@@ -6,10 +6,11 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
 from .. import access
+from ..core.cascade import Outcome
 from ..core.jsonvalues import JSONObject
 from ..core.memory import CallStatus
 from ..core.priority import PRIORITIES
-from ..display import subjects
+from ..display import drafts, subjects
 from ..models import Approval, Callback, Event, Feedback, ModelCall, Run, ServedCall, Step, ToolCall
 from ..runtime.infra import worker_health
 from ..runtime.state import callbacks
@@ -92,6 +93,17 @@ class Rating(Shape):
         return feedback.rater.partition(":")[0] or "site"
 
 
+class CascadeOutcome(Shape):
+    outcome = s.ChoiceField([each.value for each in Outcome])
+    reason = s.CharField()
+
+
+class Audit(Shape):
+    run = s.UUIDField(source="audit_id")
+    status = s.ChoiceField(Run.Status.values, source="audit_status")
+    agreed = s.BooleanField(allow_null=True, help_text="Null until it ends, and if the full model gave no answer.")
+
+
 class RunSummary(Shape):
     id = s.UUIDField()
     agent = s.CharField()
@@ -113,10 +125,14 @@ class RunSummary(Shape):
     account = OrNull(help_text="The server chooses it. Null if the run has none.")
     customer = Customer(source="*", allow_null=True)
     about = s.SerializerMethodField(help_text="Null without view_run or the permission to view that model.")
-    origin = s.UUIDField(source="origin_id", allow_null=True, help_text="The run that it branches or tries again.")
+    origin = s.UUIDField(
+        source="origin_id", allow_null=True, help_text="The run that it branches, tries again or audits."
+    )
     trial = s.UUIDField(source="trial_id", allow_null=True)
+    cascade = CascadeOutcome(allow_null=True, help_text="Null without a cascade, and until it has decided.")
+    shadow = OrNull(help_text="draft or audit, on a cascade's draft or audit and on the runs below it.")
     usage = Usage(source="*")
-    total_usage = TotalUsage(source="*", help_text="With its descendants.")
+    total_usage = TotalUsage(source="*", help_text="With its descendants, drafts included.")
     url = s.SerializerMethodField(help_text="Its page.")
     created_at = s.DateTimeField(format="iso-8601")
     finished_at = s.DateTimeField(format="iso-8601", allow_null=True)
@@ -153,6 +169,7 @@ class RunDetail(RunSummary):
     on_finish = s.SerializerMethodField(help_text="The call of its agent's on_finish, once the run has ended.")
     sources = CitedSource(many=True, help_text="Those that the output cites.")
     guard_actions = GuardAction(many=True)
+    audit = s.SerializerMethodField(help_text="The audit of its accepted drafts, if there is one that you may see.")
     feedback = s.SerializerMethodField(help_text="An owner without further permissions gets only their own.")
     notice = s.SerializerMethodField(
         help_text="What holds it up: an outage, missing code, a rate limit or a long queue."
@@ -162,6 +179,11 @@ class RunDetail(RunSummary):
     def get_feedback(self, run: Run) -> Any:
         readable = access.visible_feedback(self.context["request"].user)
         return Rating(readable.filter(run=run).select_related("user"), many=True).data
+
+    @extend_schema_field(Audit(allow_null=True))
+    def get_audit(self, run: Run) -> JSONObject | None:
+        call = drafts.audits_of(self.context["request"].user, [run]).get(run.pk)
+        return Audit(call).data if call else None
 
     def get_notice(self, run: Run) -> str | None:
         return worker_health.notice(run) or None

@@ -35,6 +35,9 @@ class Runs(View):
         filters = self.query(inputs.RunFilters)
         about_one = filters.keys() & {"trial", "root", "parent"}
         found = (access.visible_runs if about_one else access.listed_runs)(request.user)
+        if shadow := filters.pop("shadow", ""):
+            found = access.visible_runs(request.user) if shadow == Run.Shadow.AUDIT else found
+            found = found.filter(shadow="" if shadow == "none" else shadow)
         named = {name: filters.pop(name, "") for name in ("model", "account")}
         found = finding.narrow(found, error_code=filters.pop("error", ""), **named)
         if feedback := filters.pop("feedback", ""):
