@@ -43,6 +43,7 @@ class AgentAdmin(MirroringAdmin):
     fieldsets = [
         (None, {"fields": ["name", "description", "kind", "instructions", "provider", "model", "tools", "budget"]}),
         folded("Model options", "options", "fallbacks"),
+        folded("Default backend", "default_backend"),
         folded("Inputs and output", "input_schema", "output_schema"),
         folded("Guards", "guards"),
         folded("Scheduling", "priority"),

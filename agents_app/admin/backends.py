@@ -8,23 +8,32 @@ from django.http import HttpRequest
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html_join
 
+from ..definitions.backends import uses
+from ..definitions.backends.names import draft_label
 from ..models import DelegationBackend, ModelProfile, Provider
 from . import forms, try_out
 from .base import DefinitionAdmin, NamedAdmin, PagesAdmin, ReadOnly, folded, link
+from .editing.backend_form import CASCADE_KEYS, BackendForm
+
+_CASCADE = "Optional. The drafts answer first. The model above is asked only when their answers are not accepted."
 
 
 @admin.register(DelegationBackend)
 class BackendAdmin(NamedAdmin):
-    form = forms.BackendForm
-    list_display = ["name", "description", "provider", "model", "uses"]
-    fields = ["name", "description", "provider", "model", "options", "fallbacks"]
+    form = BackendForm
+    list_display = ["name", "description", "provider", "model", "drafted_by", "uses"]
     readonly_fields = ["used_by"]
 
     def get_queryset(self, request: HttpRequest) -> Any:
         return super().get_queryset(request).annotate(uses=Count("delegations")).order_by("name")
 
-    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return [*self.fields, *(self.readonly_fields if obj else ())]
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        may_edit = obj is None or self.has_change_permission(request, obj)
+        return [
+            (None, {"fields": ["name", "description", "provider", "model", "options", "fallbacks"]}),
+            ("Cascade", {"fields": CASCADE_KEYS if may_edit else ["cascade"], "description": _CASCADE}),
+            *([(None, {"fields": self.readonly_fields})] if obj else []),
+        ]
 
     def tools(self, request: HttpRequest, row: Any) -> list[tuple[str, str, bool]]:
         url = reverse("admin:agents_app_provider_changelist", query={"backend": row.name})
@@ -34,10 +43,17 @@ class BackendAdmin(NamedAdmin):
     def uses(self, backend: Any) -> int:
         return int(backend.uses)
 
+    @admin.display(description="Cascade")
+    def drafted_by(self, backend: Any) -> str:
+        first = (backend.cascade or {}).get("first", ())
+        return f"Drafts by {', '.join(map(draft_label, first))}" if first else self.get_empty_value_display()
+
     def used_by(self, backend: Any) -> str:
         delegations = backend.delegations.select_related("parent", "agent")
-        edges = ((link(backend.seen_by, each.parent), each.agent) for each in delegations)
-        return format_html_join("", "<div>{}, to delegate to {}</div>", edges) or "Nothing uses it."
+        lines = [(link(backend.seen_by, each.parent), f"to delegate to {each.agent}") for each in delegations]
+        for use in uses.of(backend):
+            lines.append((use.user.name if use.is_in_code else link(backend.seen_by, use.user), use.role))
+        return format_html_join("", "<div>{}, {}</div>", lines) or "Nothing uses it."
 
 
 @admin.register(Provider)

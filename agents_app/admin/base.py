@@ -131,7 +131,8 @@ class DefinitionAdmin(ColumnWidgets, SafeDeleting, PagesAdmin):
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         # Record the current state first, in case it was last changed outside the admin and has no revision yet.
         if change:
-            revisions.record(revisions.affected_by(obj))
+            revisions.record(revisions.affected_by(type(obj).objects.get(pk=obj.pk)))
+            editing.follow_rename(obj)
         form.warnings = [*form.warnings, *editing.keep_instructions(obj)]
         super().save_model(request, obj, form, change)
 

@@ -13,6 +13,7 @@ from .. import conf
 from ..core.budget import MAX_DECIMAL_PLACES
 from ..core.llm.options import EFFORTS
 from ..core.llm.prices import listed_models
+from .editing.backend_inputs import BackendField
 from .editing.keys import Choices, Key, Keys
 from .widgets import ApprovalField, JSONInput, KeysField, RowsField
 
@@ -48,7 +49,7 @@ def _option(*names: str) -> tuple[str, ...]:
     return (*names[1:], *(f"options.{name}" for name in names))
 
 
-_MODEL = (
+MODEL = (
     Key("provider", "Provider", choices=providers, hint="Unchanged"),
     Key("model", "Model", "model", also=_option("model")),
 )
@@ -111,8 +112,9 @@ _CONNECTION = (
 
 BY_COLUMN: dict[str, Callable[..., forms.Field]] = {
     "options": partial(KeysField, Keys(_OPTIONS, "Other options, as JSON")),
-    "inline_backend": partial(KeysField, Keys((*_MODEL, *_OPTIONS[:3]), "Other options, as JSON")),
-    "fallbacks": partial(RowsField, Keys(_MODEL, "Its options, as JSON"), "fallback"),
+    "inline_backend": partial(KeysField, Keys((*MODEL, *_OPTIONS[:3]), "Other options or a cascade, as JSON")),
+    "default_backend": partial(BackendField, MODEL),
+    "fallbacks": partial(RowsField, Keys(MODEL, "Its options, as JSON"), "fallback"),
     "budget": partial(KeysField, BUDGET),
     "delegation_budget": partial(KeysField, BUDGET),
     "parameters": partial(RowsField, Keys(_PARAMETER, "Other keys, such as enum, in or schema, as JSON"), "parameter"),

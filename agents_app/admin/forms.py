@@ -18,7 +18,7 @@ from ..core.declared.connections import ALL_LOCATION_KEYS, parse_connection
 from ..core.errors import ConfigurationError
 from ..core.llm.options import EFFORTS
 from ..definitions import from_rows, lookup, model_selection, profile_overrides
-from ..models import Connection, DelegationBackend, ModelProfile
+from ..models import Connection, ModelProfile
 from . import fields
 from .editing.choices import Checkboxes
 from .widgets import KeysField, RowsField
@@ -167,19 +167,6 @@ class ProviderModelForm(DefinitionForm):
             model_selection.check_provider(provider)
         with self.at("fallbacks"):
             model_selection.check_providers(Backend(None, {"fallbacks": fallbacks}))
-
-
-class BackendForm(ProviderModelForm):
-    def check(self, row: DelegationBackend) -> None:
-        self.check_providers(row.provider, row.fallbacks)
-        with self.at("options"):
-            backend = from_rows.read_backend(row)
-            for name in ("model", "fallbacks"):
-                is_said_twice = getattr(row, name) and row.options.get(name) not in (None, getattr(row, name))
-                if is_said_twice and {name, "options"} & set(self.changed_data):
-                    raise ConfigurationError(f'"{name}" is set here and in its own field. Keep one of the two.')
-        with self.at("name"):
-            model_selection.check_saved_backend(row.name, backend)
 
 
 class ConnectionForm(DefinitionForm):

@@ -132,4 +132,5 @@ def _ask(user: Any, provider: str, model: str, backend: DelegationBackend | None
     started = time.monotonic()
     request = Request(messages=(Message(role="user", text=prompt),), options=options)
     reply = try_model(selection, request, user=user, backend_name=backend.name if backend else "")
-    return {"reply": reply, "served": selection.model, "seconds": time.monotonic() - started}
+    seconds = time.monotonic() - started
+    return {"reply": reply, "served": selection.model, "seconds": seconds, "is_cascade": backend and backend.cascade}

@@ -35,7 +35,7 @@ def history(admin: PagesAdmin, request: HttpRequest, pk: str) -> HttpResponse:
     entries = [
         (
             row,
-            diff(_visible(request, before.version), _visible(request, row.version)) if before else None,
+            diff(_as_saved(request, before), _as_saved(request, row)) if before else None,
             restoring.is_allowed(request.user, row, latest),
         )
         for row, before in zip(rows[:_PAGE], [*rows[1:], None], strict=False)
@@ -65,7 +65,7 @@ def version(admin: PagesAdmin, request: HttpRequest, digest: str) -> HttpRespons
     stamp = agent and restoring.stamp(agent)
     revisions.record([agent] if agent else [])
     latest = agent.revisions.select_related("version").first() if agent else None
-    spec = _visible(request, found)
+    spec = _as_saved(request, revision) if revision else _visible(request, found)
     return admin.page(
         request,
         "version",
@@ -73,7 +73,7 @@ def version(admin: PagesAdmin, request: HttpRequest, digest: str) -> HttpRespons
         original=agent,
         revision=revision,
         text=write_toml(spec),
-        changes=diff(spec, _visible(request, latest.version)) if latest else None,
+        changes=diff(spec, _as_saved(request, latest)) if latest else None,
         may_restore=revision and restoring.is_allowed(request.user, revision, latest),
         stamp=stamp,
         runs=access.listed_runs(request.user).filter(version=found).only("agent", "status", "created_at")[:10],
@@ -112,6 +112,13 @@ def diff(before: JSONObject, after: JSONObject) -> list[tuple[str, str]]:
         difflib.unified_diff(write_toml(before).splitlines(), write_toml(after).splitlines(), lineterm="", n=2)
     )
     return [(_MARKS.get(line[0], "same"), "…" if line[0] == "@" else line) for line in lines[3:]]
+
+
+def _as_saved(request: HttpRequest, revision: Revision) -> JSONObject:
+    """Return the revision's spec with its default backend, which a run chooses when it starts and does not pin."""
+    named = revision.entry.get("default_backend")
+    default = {**({"name": named} if isinstance(named, str) else {}), **revisions.default_of(revision)}
+    return {**_visible(request, revision.version), **({"default_backend": default} if default else {})}
 
 
 def _visible(request: HttpRequest, found: AgentVersion) -> JSONObject:

@@ -87,6 +87,7 @@ class SavedBackend(_Definition):
     model = s.CharField()
     options = s.DictField()
     fallbacks = s.ListField()
+    cascade = s.DictField(allow_null=True, help_text="Null unless cheaper backends draft before this one is asked.")
 
 
 class _Definitions(View):

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 
-from ..core.backend import Backend
+from ..core.backend import REFERENCE_SCHEMA, Backend
 from ..core.budget import Budget
 from ..core.errors import suggest
 from ..core.llm.options import PORTABLE
@@ -31,16 +32,22 @@ class Text(s.CharField):
         return data
 
 
+@extend_schema_field({**REFERENCE_SCHEMA, "type": ["string", "object"]})
 class BackendChoice(s.JSONField):
     def __init__(self, **kwargs: Any) -> None:
-        about = "A saved backend, a provider, provider:model, or an object with provider, model and portable options."
+        about = (
+            "A saved backend, a provider, provider:model, or an object with provider, model, portable options and "
+            "cascade. Each draft of a cascade is given in one of these ways too."
+        )
         super().__init__(**{"help_text": about, **kwargs})
 
     def to_internal_value(self, data: Any) -> Any:
         # Provider-specific options can switch on paid features, so only a saved definition may set them.
-        if unknown := Backend.build(data).options.keys() - {*PORTABLE, "model", "endpoint"}:
-            key = unknown.pop()
-            raise s.ValidationError(f'"{key}" cannot be set in a request. Save it in a backend, and name that.')
+        backend = Backend.build(data)
+        for each in (backend, *map(Backend.build, backend.cascade.first if backend.cascade else ())):
+            if unknown := each.options.keys() - {*PORTABLE, "model", "endpoint"}:
+                key = unknown.pop()
+                raise s.ValidationError(f'"{key}" cannot be set in a request. Save it in a backend, and name that.')
         return data
 
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from . import summaries
 from .actions import Action, AskModel, Finish, RunCalls, RunCode, ready_calls, repeats, trailing
 from .audience import Audience, check_needs_no_inputs, read_audience
-from .backend import Backend, check_fallbacks
+from .backend import Backend, check_fallbacks, check_reference, default_backend_of
 from .budget import Budget
 from .delegation import Delegation
 from .errors import ConfigurationError, Failure, blaming
@@ -110,6 +110,9 @@ class MultiStepAgent:
         with blaming(f'Agent "{cls.name or cls.__name__}"'):
             cls.options = check_options(cls.options)
             cls.fallbacks = check_fallbacks(cls.fallbacks)
+            uncover_member(cls, MultiStepAgent, "default_backend")
+            with blaming("default_backend"):
+                check_reference(default_backend_of(cls))
             if cls.on_finish is not None and not callable(cls.on_finish):
                 raise ConfigurationError("on_finish must be a method: def on_finish(self, run).")
             check_guards(cls.guards)

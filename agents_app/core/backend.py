@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, WithJsonSchema
 
-from .cascade import Cascade
+from .cascade import MAX_DRAFTS, Cascade
 from .errors import ConfigurationError, blaming, shorten
 from .jsonvalues import JSONObject
 from .llm.model import Model
@@ -159,6 +159,12 @@ def check_reference(given: Any) -> JSONObject | str | None:
     return (given if isinstance(given, str) else backend.to_dict()) or None
 
 
+def default_backend_of(agent: Any) -> Any:
+    """Return the default backend of a row or a class. One written before this key may use the name for a method."""
+    given = agent.default_backend
+    return None if callable(given) or hasattr(given, "__get__") else given
+
+
 def _check_cascade(given: Any) -> JSONObject | None:
     cascade = read_cascade(given)
     return cascade.to_dict() if cascade else None
@@ -170,8 +176,31 @@ def _check_backend_options(options: JSONObject) -> JSONObject:
     return {**named, **check_options({key: value for key, value in options.items() if key not in named})}
 
 
-BackendReference = Annotated[Any, AfterValidator(check_reference)]
-CascadeTable = Annotated[Any, AfterValidator(_check_cascade)]
+_NAMED = "A saved backend, a provider, provider:model, or an object with provider, model and options."
+_SHARE = {"type": "number", "minimum": 0, "maximum": 1}
+_CASCADE_SCHEMA: JSONObject = {
+    "type": ["object", "null"],
+    "required": ["first"],
+    "properties": {
+        "first": {
+            "type": "array",
+            "minItems": 1,
+            "maxItems": MAX_DRAFTS,
+            "items": {"type": ["string", "object"], "description": _NAMED},
+        },
+        "agree_on": {"type": "array", "items": {"type": "string"}, "description": "By default, the whole output."},
+        "accept": {"type": ["object", "null"], "description": "A JSON Schema that each draft must fit."},
+        **{key: {**_SHARE, "default": Cascade.model_fields[key].default} for key in ("audit", "min_agreement")},
+    },
+}
+REFERENCE_SCHEMA: JSONObject = {
+    "type": ["string", "object", "null"],
+    "description": _NAMED,
+    "properties": {"provider": {"type": "string"}, "model": {"type": "string"}, "cascade": _CASCADE_SCHEMA},
+}
+"""How the API's schema describes a backend."""
+BackendReference = Annotated[Any, AfterValidator(check_reference), WithJsonSchema(REFERENCE_SCHEMA)]
+CascadeTable = Annotated[Any, AfterValidator(_check_cascade), WithJsonSchema(_CASCADE_SCHEMA)]
 Fallbacks = Annotated[list[Any], AfterValidator(check_fallbacks)]
 BackendOptions = Annotated[JSONObject, AfterValidator(_check_backend_options)]
 """Options that may also hold a model and fallbacks, as those of a backend in the admin may."""

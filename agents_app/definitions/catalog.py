@@ -8,11 +8,19 @@ from typing import Any
 
 from django.db.models import Prefetch, prefetch_related_objects
 
+from ..core.agents import AGENTS
+from ..core.registry import UNLISTED
 from ..core.spec import ToolSpec
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
 from . import from_rows
 
 MODELS: tuple[Any, ...] = (AgentDefinition, ToolDefinition, DelegationBackend, Connection, Delegation, ModelProfile)
+
+
+def classes() -> list[Any]:
+    """Return the agents that this process's code defines."""
+    found = (item for name in AGENTS.names() for item in AGENTS.entries[name].items())
+    return [cls for module, cls in found if not module.startswith(UNLISTED)]
 
 
 def spec_prefetches() -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..connectors.tools import build_tool
 from ..core.agents import AGENTS, MultiStepAgent
+from ..core.backend import default_backend_of
 from ..core.code.agent import CodeAgent
 from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError, blaming
@@ -96,6 +97,8 @@ def _compile(
     body = {name: getattr(spec, name) for name in AgentSettings.model_fields}
     if is_own_member(base, "chat"):
         del body["chat"]
+    if default_backend_of(base) is not base.default_backend:
+        del body["default_backend"]
     body |= {f"{name}_prompt": text for name, text in spec.prompts.items()}
     body |= {
         "__module__": base.__module__,

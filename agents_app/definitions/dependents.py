@@ -16,22 +16,21 @@ from django.db import connection, transaction
 
 from .. import conf
 from ..connectors.tools import build_tool
-from ..core.agents import AGENTS
 from ..core.errors import ConfigurationError, Conflict
-from ..core.registry import UNLISTED
 from ..core.tools.tool import flatten
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
 from . import catalog, lookup, pinning
+from .backends import checking, uses
 from .catalog import Snapshot
 
 _LOCK = zlib.crc32(b"agents_app definitions")
 _MOST_REASONS, _MOST_NAMES = 10, 20
-_OWN_CHOICES = ("provider", "model", "options", "fallbacks", "budget")
+_OWN_CHOICES = ("provider", "model", "options", "fallbacks", "default_backend", "budget")
 # No check of a start reads these. Leaving them out makes switching something off instant, and always possible.
 _HARMLESS = ("description", "is_active", "is_restricted", "serve_mcp")
 
 _Node = tuple[Any, Any]
-"""A model, and a row's key. Agents and tools go by name, because that is how Python code refers to them."""
+"""A model, and a row's key. Agents, tools and backends go by name, because that is how Python code refers to them."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +99,13 @@ def _judge(before: Snapshot, after: Snapshot) -> list[str]:
     affected = _with_users(changed, after)
     earlier, later = pinning.Rehearsal(before), pinning.Rehearsal(after)
     stopped, noted = list(_broken_tools(before, after, changed)), []
+    stopped += [Stopped(*each) for each in checking.broken_cascades(before, after)]
+    captured = []
+    for label, name, is_saved in checking.changed_meanings(before, after):
+        if is_saved:
+            captured.append(f'For {label}, "{name}" now means this saved backend, and no longer the provider.')
+        else:
+            stopped.append(Stopped(label, f'Its code names the backend "{name}", which would then mean the provider.'))
     for label, old, new in _agents(before, after):
         if (AgentDefinition, new.name) not in affected and (ModelProfile, None) not in changed:
             continue
@@ -112,7 +118,7 @@ def _judge(before: Snapshot, after: Snapshot) -> list[str]:
             noted.append(Stopped(label, problem.message))
     if stopped:
         raise WouldBreak(stopped)
-    return _describe(noted, "For now, {} cannot start")
+    return [*captured, *_describe(noted, "For now, {} cannot start")]
 
 
 def _changes(before: Snapshot, after: Snapshot) -> set[_Node]:
@@ -137,11 +143,13 @@ def _differ(old: Any, new: Any, columns: Any) -> bool:
 
 
 def _node(row: Any, state: Snapshot) -> _Node:
+    if isinstance(row, type):
+        return AgentDefinition, row.name  # type: ignore[attr-defined]
     if isinstance(row, Delegation):
         return AgentDefinition, getattr(state.rows[AgentDefinition].get(row.parent_id), "name", None)
     if isinstance(row, ModelProfile):  # Any agent may use a profile. Only choosing its model shows which.
         return ModelProfile, None
-    return type(row), row.name if isinstance(row, AgentDefinition | ToolDefinition) else row.pk
+    return type(row), row.pk if isinstance(row, Connection) else row.name
 
 
 def _with_users(changed: set[_Node], state: Snapshot) -> set[_Node]:
@@ -165,17 +173,13 @@ def _uses(state: Snapshot) -> Iterator[tuple[_Node, _Node]]:
         yield from ((agent, (ToolDefinition, tool.name)) for tool in state.tools_of(row))
         for edge in state.delegations_of(row):
             yield agent, (AgentDefinition, edge.agent.name)
-            yield agent, (DelegationBackend, edge.backend_id)
-    for cls in _classes():
+            yield agent, (DelegationBackend, edge.backend and edge.backend.name)
+    yield from ((_node(use.holder, state), (DelegationBackend, use.name)) for use in uses.in_snapshot(state))
+    for cls in catalog.classes():
         agent = (AgentDefinition, cls.name)
         with suppress(TypeError, AttributeError):  # A class this wrong cannot start, whatever changes.
             yield from ((agent, (ToolDefinition, getattr(tool, "name", tool))) for tool in flatten(cls.tools))
             yield from ((agent, (AgentDefinition, edge.agent_name)) for edge in cls.delegations)
-
-
-def _classes() -> list[Any]:
-    found = (item for name in AGENTS.names() for item in AGENTS.entries[name].items())
-    return [cls for module, cls in found if not module.startswith(UNLISTED)]
 
 
 def _agents(before: Snapshot, after: Snapshot) -> Iterator[tuple[str, Any, Any]]:
@@ -183,7 +187,7 @@ def _agents(before: Snapshot, after: Snapshot) -> Iterator[tuple[str, Any, Any]]
     for pk, row in after.rows[AgentDefinition].items():
         if row.kind != lookup.PYTHON and (old := before.rows[AgentDefinition].get(pk)):
             yield f'the agent "{old.name}"', old, row
-    for cls in _classes():
+    for cls in catalog.classes():
         yield f'the Python agent "{cls.name}"', cls, cls
 
 

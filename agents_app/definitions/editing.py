@@ -9,6 +9,7 @@ from ..core.errors import Conflict
 from ..core.tools.tool import flatten
 from ..models import AgentDefinition, Connection, DelegationBackend, Revision, ToolDefinition
 from . import dependents, exporting, importing, instructions, revisions
+from .backends import uses
 from .instructions import carrying
 
 
@@ -76,8 +77,23 @@ def free_name(model: Any, wanted: str, *reserved: str) -> str:
     return name
 
 
+def follow_rename(row: Any) -> None:
+    """Call this before saving a row. If it is a renamed backend, the rows that name it get its new name."""
+    stored = DelegationBackend.objects.filter(pk=row.pk).first() if isinstance(row, DelegationBackend) else None
+    if stored and stored.name != row.name:
+        uses.follow_rename(stored, row.name)
+
+
+def user_name(user: Any) -> str:
+    """Return how `users_of` names an agent or a backend."""
+    return f"the backend {user.name}" if isinstance(user, DelegationBackend) else str(user.name)
+
+
 def users_of(row: models.Model) -> list[str]:
-    """The names of the agents, or of a connection's tools, that would break without this row."""
+    """The names of the agents, the cascades or a connection's tools that would break without this row."""
+    if isinstance(row, DelegationBackend):
+        users = [*(edge.parent for edge in row.delegations.select_related("parent")), *(x.user for x in uses.of(row))]
+        return sorted({user_name(each) for each in users})
     if isinstance(row, Connection):
         return [tool.name for tool in row.tools.all()]
     stored = {agent.name for agent in revisions.affected_by(row) if agent != row}

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..core.backend import Backend
+from ..core.backend import Backend, default_backend_of
 from ..core.errors import ConfigurationError, blaming
 from ..core.jsonvalues import JSONObject
 from ..core.spec import DelegationSettings
 from ..core.tools.tool import flatten
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition, Webhook
 from . import from_rows, lookup
+from .backends import names as backend_names
 from .transfer import profiles, switches
 from .transfer.document import Document as Document
 
@@ -71,11 +72,12 @@ def add_agent(document: Document, row: AgentDefinition) -> list[lookup.Source]:
     """Add the agent with its tools, backends and profiles, and return its sub-agents."""
     document.add_agent({**agent_entry(row), **document.switches_of(row)})
     add_rows(document, row.tools.all(), [each.backend for each in row.delegations.all() if each.backend])
-    document.add_profiles(row, Backend())
+    with _noting(document, f'Agent "{row.name}"'):
+        add_own_models(document, row)
     for edge in row.delegations.all():
         if edge.backend or edge.inline_backend:
             with _noting(document, f'Agent "{row.name}"'):
-                document.add_profiles(lookup.class_or_row(edge.agent), from_rows.read_delegation(edge)["backend"])
+                add_serving(document, lookup.class_or_row(edge.agent), from_rows.read_delegation(edge)["backend"])
     return [each.agent for each in row.delegations.all()]
 
 
@@ -85,11 +87,28 @@ def _add_python_agent(document: Document, agent: lookup.Source) -> list[lookup.S
     row = AgentDefinition.objects.filter(name=cls.name).first()
     document.sections["python_agents"][cls.name] = {"name": cls.name, **(document.switches_of(row) if row else {})}
     add_tools_named(document, [getattr(tool, "name", tool) for tool in flatten(cls.tools)])
-    document.add_profiles(cls, Backend())
+    add_own_models(document, cls)
     targets = [lookup.find_agent(edge.agent) for edge in cls.delegations]
     for edge, target in zip(cls.delegations, targets, strict=True):
-        document.add_profiles(target, edge.backend)
+        add_serving(document, target, edge.backend)
     return targets
+
+
+def add_own_models(document: Document, agent: lookup.Source) -> None:
+    """Add the agent's default backend, and the profiles of the models that serve it when no other is chosen."""
+    document.add_profiles(agent, Backend())
+    if default := default_backend_of(agent):
+        add_serving(document, agent, default)
+
+
+def add_serving(document: Document, agent: lookup.Source, backend: Any) -> None:
+    """Add the saved backends that this one names, and the profiles of the models that it gives the agent."""
+    _add_named(document, backend)
+    document.add_profiles(agent, lookup.find_backend(backend)[0])
+
+
+def _add_named(document: Document, backend: Any) -> None:
+    add_rows(document, [], DelegationBackend.objects.filter(name__in=backend_names.found_in(backend)))
 
 
 def add_tools_named(document: Document, names: list[str]) -> None:
@@ -108,9 +127,14 @@ def add_rows(document: Document, tools: Iterable[ToolDefinition], backends: Iter
     for backend in backends:
         if backend.name not in document.sections["delegation_backends"]:
             document.sections["delegation_backends"][backend.name] = _backend(backend)
-            if backend.provider:
+            _add_named(document, {"cascade": backend.cascade})
+            if backend.provider or backend.cascade:
                 with _noting(document, f'Backend "{backend.name}"'):
-                    document.add_profiles(None, from_rows.read_backend(backend))
+                    found = lookup.find_backend(from_rows.read_backend(backend))[0]
+                    # Without a provider, the models depend on the agent that is served.
+                    for each in (found, *found.drafts):
+                        if each.provider:
+                            document.add_profiles(None, each)
 
 
 @contextmanager

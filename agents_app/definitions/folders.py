@@ -8,7 +8,7 @@ from typing import Any
 from .. import conf
 from ..connectors.sql.exported_files import SqliteFinder
 from ..connectors.tools import build_tool
-from ..core.agents import MultiStepAgent
+from ..core.agents import AGENTS, MultiStepAgent
 from ..core.backend import Backend
 from ..core.definition_files import (
     FORMAT_VERSION,
@@ -31,8 +31,9 @@ from ..core.tools.function import FunctionTool
 from ..core.tools.tool import TOOLS, flatten
 from ..models import AgentDefinition
 from . import exposure, lookup, pinning
+from .backends import names as backend_names
 from .compile import KINDS, agent_class, guards_of
-from .exporting import Document, add_agent, add_tools_named
+from .exporting import Document, add_agent, add_own_models, add_serving, add_tools_named
 
 logger = logging.getLogger(__name__)
 
@@ -85,10 +86,14 @@ def _off(entries: Iterable[Any]) -> set[str]:
 def _add_class(document: Document, spec: AgentSpec, specs: dict[str, AgentSpec]) -> None:
     cls = agent_class(spec)
     row = AgentDefinition.objects.filter(name=spec.name).first()
-    document.add_agent({**_entry(spec, cls), **(document.switches_of(row) if row else {})})
-    document.add_profiles(cls, Backend())
-    for delegation in spec.delegations:
-        document.add_profiles(agent_class(specs[delegation.agent]), Backend.build(delegation.backend))
+    # Save the backends as the code has them. The spec has their names replaced, and the sub-agents' defaults filled in.
+    written = AGENTS.get(spec.name, spec.module)
+    backends = [each.backend for each in written.delegations]
+    entry = _entry(spec, cls, backends)
+    document.add_agent({**entry, **(document.switches_of(row) if row else {})})
+    add_own_models(document, cls)
+    for delegation, backend in zip(spec.delegations, backends, strict=True):
+        add_serving(document, agent_class(specs[delegation.agent]), backend)
     for own in flatten(cls.tools):
         # A folder holds only the name, which could otherwise load the same method of another object.
         if isinstance(own, FunctionTool) and not TOOLS.holds(own.name, own):
@@ -105,14 +110,16 @@ def _add_class(document: Document, spec: AgentSpec, specs: dict[str, AgentSpec])
     add_tools_named(document, [tool.name for tool in spec.tools])
 
 
-def _entry(spec: AgentSpec, cls: type[MultiStepAgent]) -> JSONObject:
+def _entry(spec: AgentSpec, cls: type[MultiStepAgent], backends: list[Backend]) -> JSONObject:
     stored = spec.model_dump(mode="json", exclude_defaults=True, by_alias=True)
     entry = {name: value for name, value in stored.items() if name in AgentSettings.model_fields}
     if isinstance(model := cls.model, Model):  # Save the model's name, but never its host or key.
         entry |= {"provider": model.provider.name, "model": model.model_id}
         entry["options"] = {**saveable(model.options, model.provider.options), **spec.options}
-    kept = (*DelegationSettings.model_fields, "agent", "backend")
+    kept = (*DelegationSettings.model_fields, "agent")
     delegations = [{name: v for name, v in each.items() if name in kept} for each in stored.get("delegations", ())]
+    for delegation, backend in zip(delegations, backends, strict=True):
+        delegation |= {"backend": backend.to_dict()} if backend.overrides else {}
     return {**entry, "kind": cls.kind, "tools": [tool.name for tool in spec.tools], "delegations": delegations}
 
 
@@ -122,6 +129,7 @@ def _class(entry: AgentEntry, file: DefinitionFile, module: str, model: Model | 
     names = [name for name in entry.tools if name not in _off([*file.tools, *file.python_tools])]
     body |= {"__module__": module, "tools": [declared.get(name) or TOOLS.get(name) for name in names]}
     body["guards"] = find_guards(entry.guards)
+    body["default_backend"] = _written_out(entry.default_backend, file) if model is None else None
     if model is not None:
         provider, _, name = model.partition(":") if isinstance(model, str) else (None, None, model)
         body |= {"provider": provider, "model": name, "options": portable(entry.options), "fallbacks": []}
@@ -129,9 +137,14 @@ def _class(entry: AgentEntry, file: DefinitionFile, module: str, model: Model | 
 
 
 def _delegation(entry: DelegationEntry, file: DefinitionFile, classes: dict[str, type[MultiStepAgent]]) -> Delegation:
-    backends = {
+    settings = {name: getattr(entry, name) for name in DelegationSettings.model_fields}
+    return Delegation(classes.get(entry.agent, entry.agent), backend=_written_out(entry.backend, file), **settings)
+
+
+def _written_out(backend: Any, file: DefinitionFile) -> Any:
+    """Replace the names of the folder's own backends with their tables, because a class is loaded without rows."""
+    tables = {
         each.name: each.model_dump(exclude={"name", "description"}, exclude_defaults=True) for each in file.backends
     }
-    backend = backends.get(entry.backend, entry.backend) if isinstance(entry.backend, str) else entry.backend
-    settings = {name: getattr(entry, name) for name in DelegationSettings.model_fields}
-    return Delegation(classes.get(entry.agent, entry.agent), backend=backend, **settings)
+    named = tables.get(backend, backend) if isinstance(backend, str) else backend
+    return backend_names.replaced(named, tables.get)

@@ -15,7 +15,7 @@ from ..core.llm.providers import ALIASES
 from ..core.llm.types import Request
 from ..core.spec import AgentSpec, DelegationSpec
 from ..models import AgentDefinition, ToolDefinition
-from . import lookup, model_selection, pinning
+from . import backends, lookup, model_selection, pinning
 from .compile import agent_class
 
 
@@ -79,10 +79,24 @@ class _Graph:
         return found
 
     def _serve(self, node: Node, *, needs_price: bool) -> None:
-        backend = Backend.build(node.delegation.backend if node.delegation else None)
+        backend, source = _backend_of(node)
+        provider, model = self._models(node, backend, "", needs_price)
+        sources = _sources(node.spec, backend, source)
+        node.facts += [Fact("Provider", provider, sources[0]), Fact("Model", model, sources[1])]
+        if backend.cascade:
+            drafts = [self._models(node, each, f"Draft {n}: ", needs_price) for n, each in enumerate(backend.drafts, 1)]
+            node.facts.append(Fact("Drafts", ", ".join(map(":".join, drafts)), source))
+            node.facts.append(Fact("Agree on", ", ".join(backend.cascade.agree_on) or "the whole output", ""))
+            try:
+                backends.check_fields(backend, node.spec)
+            except ConfigurationError as error:
+                node.warnings.append(error.message)
+
+    def _models(self, node: Node, backend: Backend, which: str, needs_price: bool) -> tuple[str, str]:
+        """Return the backend's provider and model, and add the warnings about them and its fallbacks to the node."""
         provider, model = backend.provider or node.spec.provider or "default", "unknown"
         for number, each in enumerate(model_selection.with_fallbacks(agent_class(node.spec), backend)):
-            prefix = f"Fallback {number}: " if number else ""
+            prefix = f"{which}Fallback {number}: " if number else which
             try:
                 selection = model_selection.select(agent_class(node.spec), each, self.pins)
                 if not number:
@@ -91,14 +105,27 @@ class _Graph:
                 selection.model.check()
             except ConfigurationError as error:
                 node.warnings.append(prefix + error.message)
-        sources = _sources(node, backend)
-        node.facts += [Fact("Provider", provider, sources[0]), Fact("Model", model, sources[1])]
+        return provider, model
 
 
-def _sources(node: Node, backend: Backend) -> tuple[str, str]:
+def _backend_of(node: Node) -> tuple[Backend, str]:
+    """Return the backend that serves the node, and where it was set."""
+    spec, edge = node.spec, node.delegation
+    try:
+        default = lookup.find_backend(spec.default_backend)
+    except ConfigurationError as error:
+        default = Backend(), ""
+        node.warnings.append(f"Its default backend cannot be used. {error.message}")
+    backend, saved = (Backend.build(edge.backend), edge.backend_name) if edge else default
+    if spec.default_backend and (backend.to_dict(), saved) == (default[0].to_dict(), default[1]):
+        own = f'the default backend of "{spec.name}"'
+        return backend, f'"{saved}", {own}' if saved else own
+    return backend, f'the backend "{saved}"' if saved else "this delegation"
+
+
+def _sources(spec: AgentSpec, backend: Backend, override: str) -> tuple[str, str]:
     """Where the provider and the model come from."""
-    spec, saved = node.spec, node.delegation and node.delegation.backend_name
-    override, own = f'the backend "{saved}"' if saved else "this delegation", f'the agent "{spec.name}"'
+    own = f'the agent "{spec.name}"'
     asked = backend.provider or spec.provider or ("" if spec.own_model else "default")
     provider = override if backend.provider else own if spec.provider or spec.own_model else ""
     model = f'the "{asked}" alias' if asked in ALIASES else "the provider's default"

@@ -12,13 +12,21 @@ from ..connectors.sql.exported_files import SqliteFinder
 from ..connectors.tools import check_tool, connection_warnings
 from ..core.backend import Backend
 from ..core.declared.connections import AnyConnection, connection_entry
-from ..core.definition_files import AgentEntry, DefinitionFile, DelegationEntry, FileTool, read_definitions
+from ..core.definition_files import (
+    AgentEntry,
+    BackendEntry,
+    DefinitionFile,
+    DelegationEntry,
+    FileTool,
+    read_definitions,
+)
 from ..core.errors import ConfigurationError, blaming, suggest
 from ..core.jsonvalues import JSONObject
 from ..core.llm.providers import ALIASES
 from ..core.tools.builtin import FINAL_ANSWER
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
-from . import catalog, dependents, exposure, from_rows, lookup, model_selection, pinning, revisions
+from . import backends, catalog, dependents, exposure, from_rows, lookup, model_selection, pinning, revisions
+from .backends import checking, names
 from .instructions import carrying
 from .transfer import grants, profiles, switches
 from .transfer.saving import Report as Report
@@ -68,6 +76,7 @@ class _Loader(Saver):
     def __init__(self, file: DefinitionFile, user: Any, *, is_file: bool) -> None:
         super().__init__(user, is_file=is_file)
         self.file = file
+        self.backend_names = {*catalog.current().names(DelegationBackend), *(each.name for each in file.backends)}
 
     def load(self) -> Report:
         self.report.warnings += self.file.warnings
@@ -81,18 +90,15 @@ class _Loader(Saver):
             self._save_switched(ToolDefinition, "tool", tool, kind=tool.kind, connection=connection)
         for profile in self.file.profiles:
             profiles.save(self, profile)
-        for backend in self.file.backends:
-            label = f'backend "{backend.name}"'
-            row = self.save(DelegationBackend, label, from_rows.columns(DelegationBackend, backend), name=backend.name)
-            with blaming(label):
-                model_selection.check_saved_backend(backend.name, from_rows.read_backend(row))
+        # Save all backends before checking any, because a cascade may come before its drafts.
+        backend_rows = [self._save_backend(entry) for entry in self.file.backends]
+        for row in backend_rows:
+            with blaming(f'backend "{row.name}"'):
+                model_selection.check_saved_backend(row.name, backends.resolved(from_rows.read_backend(row)))
         for entry in self.file.agents:
             grants.check_chat(self, f'agent "{entry.name}"', entry.name, entry.chat)
         # Create all agents, then link them all, then check them all, so that their order in the file does not matter.
-        agents = [
-            (entry, self._save_switched(AgentDefinition, "agent", entry, instructions=self._instructions(entry)))
-            for entry in self.file.agents
-        ]
+        agents = [(entry, self._save_agent(entry)) for entry in self.file.agents]
         for entry, row in agents:
             with blaming(f'agent "{entry.name}"'):
                 self._link(entry, row)
@@ -102,7 +108,18 @@ class _Loader(Saver):
                 with blaming(f'agent "{entry.name}"'):
                     self._check(entry, row, rehearsal.problem(row))
                 self.report.warnings += exposure.side_effect_warnings(row)
+        self.report.warnings += [warning for row in backend_rows for warning in checking.unknown_fields(row)]
         return self.report
+
+    def _save_backend(self, entry: BackendEntry) -> Any:
+        values = from_rows.columns(DelegationBackend, entry)
+        values |= names.to_store({"cascade": entry.cascade}, self.backend_names)
+        return self.save(DelegationBackend, f'backend "{entry.name}"', values, name=entry.name)
+
+    def _save_agent(self, entry: AgentEntry) -> Any:
+        default = names.to_store(entry.default_backend, self.backend_names)
+        instructions = self._instructions(entry)
+        return self._save_switched(AgentDefinition, "agent", entry, instructions=instructions, default_backend=default)
 
     def _save_switched(self, model: Any, noun: str, entry: FileTool | AgentEntry, **more: Any) -> Any:
         label, values = f'{noun} "{entry.name}"', {**from_rows.columns(model, entry), **more}
@@ -134,8 +151,8 @@ class _Loader(Saver):
         if self.user and moved and kind == Connection.Kind.SQLITE and row.location != ":memory:":
             allowed_sqlite_path(row.location)
         others = row.tools.exclude(name__in=[tool.name for tool in self.file.tools])
-        if self.report.changes[f'{noun} "{row.name}"'] and (names := [tool.name for tool in others]):
-            shared = f'The {noun} "{row.name}" would change for tools outside this file too: {", ".join(names)}.'
+        if self.report.changes[f'{noun} "{row.name}"'] and (outside := [tool.name for tool in others]):
+            shared = f'The {noun} "{row.name}" would change for tools outside this file too: {", ".join(outside)}.'
             # An unnamed connection takes the file's name, which another file may share by accident. Refuse to redirect
             # that file's tools.
             if not self.file.is_named:
@@ -175,6 +192,8 @@ class _Loader(Saver):
 
     def _check(self, entry: AgentEntry, row: AgentDefinition, problem: ConfigurationError | None) -> None:
         model_selection.check_providers(Backend(entry.provider, {"fallbacks": entry.fallbacks}))
+        if entry.is_active is not False:
+            checking.check_default(row)
         if (count := len({*entry.tools} - {FINAL_ANSWER}) + len(entry.delegations)) > _MANY_TOOLS:
             self.report.warnings.append(
                 f'agent "{entry.name}": all of its {count} tools go with every request, and some providers refuse '
@@ -192,14 +211,15 @@ class _Loader(Saver):
 def _delegation(entry: DelegationEntry) -> JSONObject:
     saved = DelegationBackend.objects.filter(name=entry.backend).first() if isinstance(entry.backend, str) else None
     inline = Backend() if saved else Backend.build(entry.backend)
-    known = [*DelegationBackend.objects.values_list("name", flat=True), *conf.providers(), *ALIASES]
+    saved_names = catalog.current().names(DelegationBackend)
+    known = [*saved_names, *conf.providers(), *ALIASES]
     if isinstance(entry.backend, str) and entry.backend not in known:
         raise ConfigurationError(f'unknown backend or provider "{entry.backend}". {suggest(entry.backend, known)}')
-    model_selection.check_providers(inline)
+    model_selection.check_providers(backends.resolved(inline))
     agent = named(AgentDefinition, "agent", entry.agent)
     return {
         **from_rows.columns(Delegation, entry),
         "agent": agent,
         "backend": saved,
-        "inline_backend": inline.to_dict(),
+        "inline_backend": names.to_store(inline.to_dict(), saved_names),
     }

@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from ..core.agents import AGENTS, MultiStepAgent, has_on_finish
 from ..core.audience import audience_of
-from ..core.backend import Backend
+from ..core.backend import Backend, default_backend_of
 from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError, UnknownName, blaming, shorten
 from ..core.guards.guard import names_of
@@ -54,7 +54,7 @@ def find_tool(tool: str | Tool | type[Tool] | ToolDefinition) -> ToolSpec:
 def backend_for(source: Source, chosen: Any = None) -> tuple[Backend, str]:
     """Return the backend that was chosen, or else the agent's default one, with its saved name or ""."""
     backend, name = find_backend(chosen)
-    if name or backend.overrides or not source.default_backend:
+    if name or backend.overrides or not default_backend_of(source):
         return backend, name
     with blaming(f'Agent "{source.name}": default_backend'):
         return find_backend(source.default_backend)
@@ -108,6 +108,8 @@ def delegation_spec(delegation: Delegation, row: AgentDefinition | None = None) 
         backend = backends.resolved(delegation.backend)
     else:
         backend, name = backend_for(target, delegation.backend)
+    with blaming(f'Delegation "{delegation.name}"'):
+        backends.check_fields(backend, target)
     spec = DelegationSpec(
         agent=target.name,
         tool_name=delegation.name,
@@ -175,7 +177,7 @@ def _class_values(cls: type[MultiStepAgent]) -> dict[str, Any]:
     own_model = isinstance(cls.model, Model)
     values = {name: getattr(cls, name) for name in AgentSettings.model_fields}
     values |= {"provider": cls.provider or "", "model": "" if own_model else cls.model or ""}
-    values["chat"] = audience_of(cls)
+    values |= {"chat": audience_of(cls), "default_backend": default_backend_of(cls)}
     with blaming(f'Agent "{cls.name}"'):
         values |= {"output_schema": output_models.schema_of(cls.output_schema), "has_on_finish": has_on_finish(cls)}
     values["guards"] = names_of(cls.guards)

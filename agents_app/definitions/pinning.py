@@ -4,6 +4,7 @@ Later edits then leave the run alone. A tree that cannot work is refused here, b
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
@@ -79,6 +80,18 @@ def _row_ids(specs: dict[str, AgentSpec]) -> dict[str, dict[str, int]]:
         "tool": dict(ToolDefinition.objects.filter(name__in=tools).values_list("name", "pk")),
         "agent": dict(AgentDefinition.objects.filter(name__in=agents).values_list("name", "pk")),
     }
+
+
+def note_default(pins: JSONObject, *, is_default: bool) -> None:
+    """Record whether the root's backend is its agent's default one, which nobody chose for this run."""
+    pins.pop("default_backend", None)
+    if is_default:
+        pins["default_backend"] = True
+
+
+def has_chosen_backend(run: Run) -> bool:
+    """Whether a caller or a delegation gave the run its backend. A run that continues it then keeps that backend."""
+    return bool(run.backend or run.backend_name) and not (run.pins or {}).get("default_backend")
 
 
 def row_id(pins: JSONObject, noun: str, name: str) -> int | None:
@@ -166,7 +179,8 @@ def _check_models(
     for draft, served_by in enumerate([backend, *backend.drafts]):
         for fallback, each in enumerate(model_selection.with_fallbacks(cls, served_by)):
             which = (f", draft {draft}" if draft else "") + (f", fallback {fallback}" if fallback else "")
-            _check_model(model_selection.select(cls, each, pins, account), priced, which)
+            with blaming(f'Agent "{cls.name}"{which}') if draft else nullcontext():
+                _check_model(model_selection.select(cls, each, pins, account), priced, which)
 
 
 def _limits_cost(budget: Budget | None) -> bool:

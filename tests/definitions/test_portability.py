@@ -73,7 +73,12 @@ def fill_every_column():
     ]
     backend = DelegationBackend.objects.create(name="saved", description="D", **SERVED)
     odd = DelegationBackend.objects.create(name="odd", options={"model": "own-3", "fallbacks": []})
-    child = AgentDefinition.objects.create(name="child", input_schema=OBJECT, is_active=False, is_restricted=True)
+    DelegationBackend.objects.create(name="draft", model="own-5")
+    cascade = {"first": ["draft", {"model": "own-6"}], "agree_on": ["n"], "accept": OBJECT, "audit": 0.5}
+    DelegationBackend.objects.create(name="thrifty", cascade={**cascade, "min_agreement": 0.8})
+    child = AgentDefinition.objects.create(
+        name="child", input_schema=OBJECT, is_active=False, is_restricted=True, default_backend="thrifty"
+    )
     top = AgentDefinition.objects.create(
         **{"name": "top", "description": "D", "kind": "code", "instructions": 'a\r\n"""b\\', **SERVED},
         **{"serve_mcp": True, "is_restricted": True, "input_schema": OBJECT, "output_schema": {}, "max_steps": 3},

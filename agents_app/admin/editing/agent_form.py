@@ -8,8 +8,9 @@ from django.utils.html import format_html
 from ... import access
 from ...core.audience import is_wider
 from ...core.guards.guard import GUARDS, find_guards
-from ...definitions import exposure, from_rows, instructions
-from ...models import AgentDefinition
+from ...definitions import catalog, exposure, from_rows, instructions
+from ...definitions.backends import checking, names
+from ...models import AgentDefinition, DelegationBackend
 from ...models.definitions import AUDIENCES
 from ..forms import ProviderModelForm
 from .choices import Checkboxes
@@ -103,4 +104,7 @@ class AgentForm(ProviderModelForm):
         with self.at("guards"):
             find_guards(settings.guards)
         self.check_providers(settings.provider, settings.fallbacks)
+        if "default_backend" in self.changed_data:
+            row.default_backend = names.to_store(settings.default_backend, catalog.current().names(DelegationBackend))
+        checking.check_default(row)
         self.instance.chosen_tools = [tool.name for tool in self.cleaned_data.get("tools", ())]

@@ -11,8 +11,9 @@ from django.http import HttpRequest
 from ...core.backend import Backend
 from ...core.delegation import Delegation as DelegationTool
 from ...core.tools.builtin import FINAL_ANSWER
-from ...definitions import from_rows, lookup, model_selection
-from ...models import AgentDefinition, Delegation
+from ...definitions import backends, catalog, from_rows, lookup, model_selection
+from ...definitions.backends import names
+from ...models import AgentDefinition, Delegation, DelegationBackend
 from ..base import ColumnWidgets, folded
 from ..forms import DefinitionForm
 from .choices import QuickSelect
@@ -30,7 +31,9 @@ class DelegationForm(DefinitionForm):
             return  # A faulty delegation must not keep its parent from being switched off.
         if row.inline_backend:
             with self.at("inline_backend"):
-                model_selection.check_providers(Backend.build(row.inline_backend))
+                model_selection.check_providers(backends.resolved(Backend.build(row.inline_backend)))
+            if "inline_backend" in self.changed_data:
+                row.inline_backend = names.to_store(row.inline_backend, catalog.current().names(DelegationBackend))
         delegation = DelegationTool(row.agent.name, **from_rows.read_delegation(row))
         model_selection.check_providers(delegation.backend)
         lookup.delegation_spec(delegation)
@@ -60,12 +63,12 @@ class DelegationFormSet(forms.BaseInlineFormSet[Any, Any, Any]):
         super().clean()
         kept = (str(row) for row in self.listed if row not in self.removed)
         taken = {FINAL_ANSWER, *getattr(self.instance, "chosen_tools", ())}
-        names = [
+        typed = [
             str(form.instance)
             for form in self.forms
             if not form.errors and form.cleaned_data.get("agent") and not form.cleaned_data.get("DELETE")
         ]
-        for name in (*kept, *names):
+        for name in (*kept, *typed):
             if name in taken:
                 raise forms.ValidationError(f'The name "{name}" is taken. Give that delegation another tool name.')
             taken.add(name)

@@ -11,7 +11,7 @@ from django.http import HttpRequest
 
 from ...core.errors import AgentsError, Conflict
 from ...definitions import dependents, editing
-from ...models import AgentDefinition
+from ...models import AgentDefinition, DelegationBackend
 from .saving import reasons
 
 
@@ -62,7 +62,7 @@ def _explaining(request: HttpRequest, view: Callable[[], Any]) -> Any:
 
 
 def _uses(rows: Any) -> list[str]:
-    going = {row.name for row in rows if isinstance(row, AgentDefinition)}
+    going = {editing.user_name(row) for row in rows if isinstance(row, AgentDefinition | DelegationBackend)}
     found = {row: [name for name in editing.users_of(row) if name not in going] for row in rows}
     return [
         f"Used by: {user}{f', which needs {row}' if len(found) > 1 else ''}."

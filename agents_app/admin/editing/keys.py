@@ -32,6 +32,13 @@ class Key:
     def label_of(self, text: str) -> str:
         return next((label for value, label in (self.choices or list)() if as_text(value) == text), text)
 
+    def options(self, chosen: str) -> list[tuple[str, str]] | None:
+        """Return a select's options. A choice that has gone since it was made is kept, so that saving names it."""
+        if not self.choices:
+            return None
+        offered = {as_text(value): label for value, label in self.choices()}
+        return list((offered if not chosen or chosen in offered else {**offered, chosen: chosen}).items())
+
     def read(self, text: str) -> Any:
         if self.choices:
             return next((value for value, _ in self.choices() if as_text(value) == text), text)
@@ -125,7 +132,7 @@ class Keys:
                 "key": key,
                 "name": f"{name}-{key.path}",
                 "text": typed.get(key.path, ""),
-                "options": [(as_text(choice), label) for choice, label in key.choices()] if key.choices else None,
+                "options": key.options(typed.get(key.path, "")),
             }
             for key in self.keys
         ]

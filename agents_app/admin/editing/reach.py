@@ -5,6 +5,7 @@ from typing import Any
 
 from ... import access
 from ...definitions import lookup
+from ...definitions.backends import names
 from ...models import AgentDefinition, Connection, Delegation, DelegationBackend, ToolDefinition
 
 
@@ -25,10 +26,20 @@ def can_export(user: Any, row: Any) -> bool:
     if not hidden or not isinstance(row, AgentDefinition):
         return not (Connection in hidden and getattr(row, "connection_id", None))
     edges = below(row)
-    tools = ToolDefinition.objects.filter(agents__in={row.pk, *(agent for agent, _ in edges)})
+    tree = {row.pk, *(agent for agent, _ in edges)}
+    tools = ToolDefinition.objects.filter(agents__in=tree)
     held = {
         ToolDefinition: tools.exclude(kind=lookup.PYTHON).exists(),
         Connection: tools.exclude(connection=None).exists(),
-        DelegationBackend: any(backend for _, backend in edges),
+        DelegationBackend: any(backend for _, backend in edges) or _names_a_backend(tree),
     }
     return not any(held[model] for model in hidden)
+
+
+def _names_a_backend(agents: set[int]) -> bool:
+    """Whether one of these agents has a saved backend as its default, or as a draft."""
+    references = [
+        *AgentDefinition.objects.filter(pk__in=agents).values_list("default_backend", flat=True),
+        *Delegation.objects.filter(parent__in=agents).values_list("inline_backend", flat=True),
+    ]
+    return DelegationBackend.objects.filter(name__in=[x for each in references for x in names.found_in(each)]).exists()

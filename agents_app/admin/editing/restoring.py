@@ -13,7 +13,8 @@ from ... import access
 from ...core.declared.connections import SPEC_KEYS
 from ...core.errors import Conflict
 from ...core.jsonvalues import JSONObject
-from ...definitions import stamps
+from ...definitions import revisions, stamps
+from ...definitions.backends import names
 from ...models import AgentDefinition, Delegation, DelegationBackend, Revision, ToolDefinition
 from ...permissions import permission
 from ..base import link
@@ -90,13 +91,28 @@ def _shared_differences(user: Any, wanted: Revision, now: Revision) -> Iterator[
             and row.connection
         ):
             yield format_html("the connection {}", link(user, row.connection))
-    for before, edge in zip(old.get("delegations", ()), new.get("delegations", ()), strict=False):
-        if edge.get("backend_name") and _differ(before, edge, "backend", "backend_name"):
-            yield named(DelegationBackend, edge["backend_name"], "backend")
-        if _differ(before, edge, "agent", "description", "input_schema"):
+    default = _changed_backends(now.entry.get("default_backend"), *map(revisions.default_of, (wanted, now)))
+    yield from (named(DelegationBackend, name, "backend") for name in default)
+    edges = (each.get("delegations", ()) for each in (old, new, now.entry))
+    for before, edge, written in zip(*edges, strict=False):
+        is_served_otherwise = _differ(before, edge, "backend", "backend_name")
+        if is_served_otherwise and isinstance(written.get("backend"), str):
+            yield named(DelegationBackend, written["backend"], "backend")
+        changed = _changed_backends(written.get("backend"), before.get("backend"), edge.get("backend"))
+        yield from (named(DelegationBackend, name, "backend") for name in changed)
+        has_other_default = is_served_otherwise and "backend" not in written
+        if has_other_default or _differ(before, edge, "agent", "description", "input_schema"):
             yield named(AgentDefinition, edge["agent"], "sub-agent")
     if _differ(old, new, "prompts") or (not now.entry.get("instructions") and _differ(old, new, "instructions")):
         yield "the template files in agents/"
+
+
+def _changed_backends(written: Any, old: JSONObject | None, new: JSONObject | None) -> list[str]:
+    """Return the saved backends that make `written` come out as `new` today, where it came out as `old`."""
+    if not isinstance(written, dict):
+        return names.found_in(written) if old != new else []
+    drafts = ((each or {}).get("cascade", {}).get("first", ()) for each in (written, old, new))
+    return [name for name, was, now in zip(*drafts, strict=False) if isinstance(name, str) and was != now]
 
 
 def _differ(old: JSONObject, new: JSONObject, *keys: str) -> bool:

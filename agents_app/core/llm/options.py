@@ -107,7 +107,9 @@ def _check_provider_option(key: Any, value: Any) -> None:
         raise ConfigurationError(f'"{key}" is not an option: hosts and keys belong in AGENTS["PROVIDERS"].')
     if key in _SET_BY_THE_RUN:
         raise ConfigurationError(f'"{key}" cannot be set as an option.')
-    if near := get_close_matches(key, [*_Options.model_fields, "provider", "model", "fallbacks"], 1, 0.85):
+    if key == "cascade":
+        raise ConfigurationError('"cascade" is not an option. It is a key of a backend, beside "options".')
+    if near := get_close_matches(key, [*_Options.model_fields, "provider", "model", "fallbacks", "cascade"], 1, 0.85):
         raise ConfigurationError(f'Unknown option "{key}". Did you mean "{near[0]}"?')
     try:
         dumps(value)

@@ -15,7 +15,7 @@ from ...core.llm.providers import ALIASES
 from ...core.tool_calling import ToolCallingAgent
 from ...models import AgentDefinition, ModelProfile
 from ...permissions import permission
-from .. import lookup, model_selection, profile_overrides
+from .. import backends, lookup, model_selection, profile_overrides
 from .saving import Saver
 
 
@@ -27,7 +27,8 @@ def entry_of(row: ModelProfile) -> JSONObject:
 def serving(agent: lookup.Source | None, backend: Backend) -> Iterator[tuple[list[ModelProfile], str]]:
     """For each model that may serve the agent, yield its profiles and the alias that chose it, if one did."""
     cls = _stand_in(agent)
-    for each in model_selection.with_fallbacks(cls, backend):
+    served_by = [backend, *backends.resolved(backend).drafts]
+    for each in (each for one in served_by for each in model_selection.with_fallbacks(cls, one)):
         asked = each.provider or cls.provider or ("default" if isinstance(cls.model, str | None) else "")
         rows: list[ModelProfile] = []
         with suppress(ConfigurationError):  # No model serves it here, so no profile applies.

@@ -30,10 +30,15 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     chosen, name = lookup.find_backend(backend) if backend else (Backend.build(origin.backend), origin.backend_name)
     asked = conversations.follow_up_options(origin)["budget"]
     limits = Budget.parse(asked) if asked else None
+    is_chosen = bool(backend) or pinning.has_chosen_backend(origin)
     if latest:
-        pinned = pinning.pin(lookup.find_agent(origin.agent), chosen, limits, origin.account)
+        source = lookup.find_agent(origin.agent)
+        if not is_chosen:
+            chosen, name = lookup.backend_for(source)
+        pinned = pinning.pin(source, chosen, limits, origin.account)
     else:
         pinned = pinning.reuse_pins(origin, chosen, limits)
+    pinning.note_default(pinned.pins, is_default=chosen.overrides and not is_chosen)
     spec = pinned.specs[origin.agent]
     inputs = start.check_inputs(spec, origin.task, origin.inputs)
     scope = Scope.of_branch(origin, owner)

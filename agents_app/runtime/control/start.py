@@ -100,8 +100,10 @@ def start_run(
     standing.check_not_spent(scope.account)
     source = lookup.find_agent(agent)
     check_active(source.name)
+    is_chosen = Backend.build(backend).overrides
     backend, backend_name = lookup.backend_for(source, backend)
     pinned = pinning.pin(source, backend, limits, scope.account)
+    pinning.note_default(pinned.pins, is_default=backend.overrides and not is_chosen)
     spec = pinned.specs[source.name]
     inputs = check_inputs(spec, task, inputs)
     scope.check_serves(pinned.specs.values())

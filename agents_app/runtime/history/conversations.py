@@ -12,6 +12,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from ...core import memory
 from ...core.errors import InvalidRequest
 from ...core.llm.formats.chat import unbound_reasoning
+from ...definitions import pinning
 from ...models import Allowance, DelegationBackend, Run, Step
 from ..infra.batched_sql import send
 from ..state import journal
@@ -137,9 +138,10 @@ def follow_up_options(run: Run) -> dict[str, Any]:
     """Return the thread, backend, budget and priority for a follow-up message, which are this run's."""
     asked = Allowance.objects.filter(run=run, scope=Allowance.RUN, key="request").first()
     saved = run.backend_name and DelegationBackend.objects.filter(name=run.backend_name).exists()
+    chosen = run.backend_name if saved else run.backend
     return {
         "thread": run.thread,
-        "backend": run.backend_name if saved else run.backend,
+        "backend": chosen if pinning.has_chosen_backend(run) else None,
         "budget": asked and asked.limits,
         "priority": run.priority,
     }

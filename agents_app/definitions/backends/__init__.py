@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from .. import conf
-from ..core.backend import Backend
-from ..core.errors import ConfigurationError, blaming, shorten, suggest
-from ..core.llm.providers import ALIASES
-from ..models import DelegationBackend
-from . import catalog, from_rows
+from ... import conf
+from ...core.backend import Backend
+from ...core.errors import ConfigurationError, blaming, shorten, suggest
+from ...core.jsonvalues import JSONObject
+from ...core.llm.providers import ALIASES
+from ...core.schemas import output_models
+from ...models import DelegationBackend
+from .. import catalog, from_rows, model_selection
 
 
 def find(backend: Any) -> tuple[Backend, str]:
@@ -24,8 +26,28 @@ def resolved(backend: Backend) -> Backend:
     if backend.cascade is None:
         return backend
     with blaming("cascade"):
-        first = [_named(each)[0].to_dict() for each in backend.cascade.first]
+        first = written_out(backend.cascade.first)
     return Backend(backend.provider, backend.options, cascade={**backend.cascade.to_dict(), "first": first})
+
+
+def written_out(drafts: list[Any]) -> list[JSONObject]:
+    tables = []
+    for draft, name in map(_named, drafts):
+        if draft.cascade:
+            raise ConfigurationError(f'The backend "{name}" is itself a cascade, so it cannot be a draft.')
+        if not draft.overrides:
+            raise ConfigurationError(
+                f'The backend "{name}" sets no provider, model or option, so it cannot be a draft.'
+            )
+        model_selection.check_providers(draft)
+        tables.append(draft.to_dict())
+    return tables
+
+
+def check_fields(backend: Backend, agent: Any) -> None:
+    """Refuse a cascade that must agree on a field which the output of this agent, a row or a class, lacks."""
+    if backend.cascade:
+        backend.cascade.check_fields(output_models.schema_of(agent.output_schema))
 
 
 def _named(backend: Any) -> tuple[Backend, str]:
