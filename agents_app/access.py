@@ -61,13 +61,19 @@ def visible_trials(user: Any) -> QuerySet[Trial]:
 
 def visible_cases(user: Any) -> QuerySet[Case]:
     """Return the cases of sets that a user may see. One that was made from a run is as private as that run."""
-    if not can_view(user, CaseSet):
-        return Case.objects.none()
-    saved = Case.objects.filter(trial=None)
+    return _open_to(user, Case.objects.filter(trial=None)) if can_view(user, CaseSet) else Case.objects.none()
+
+
+def tried_cases(user: Any) -> QuerySet[Case]:
+    """Return the trials' copies of cases that a user may see in a report."""
+    return _open_to(user, Case.objects.filter(trial__in=visible_trials(user)))
+
+
+def _open_to(user: Any, cases: QuerySet[Case]) -> QuerySet[Case]:
     if user.has_perm(SEE_ALL):
-        return saved
+        return cases
     whose = Q(audience=Case.Audience.EVERYONE) | Q(audience=Case.Audience.OWNER, owner=user)
-    return saved.filter(whose | account_keys.matching(visible_account(user)))
+    return cases.filter(whose | account_keys.matching(visible_account(user)))
 
 
 def usable_cases(user: Any) -> QuerySet[Case]:

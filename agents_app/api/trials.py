@@ -9,7 +9,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from .. import access
+from ..core.errors import blaming
+from ..core.tomlfiles import parse_toml
 from ..models import Trial
+from ..models.trials import DEFAULT_MARGIN
 from ..trials import applying, report, running, setup
 from . import definitions, inputs
 from .base import View
@@ -34,8 +37,18 @@ class _Candidates(s.ListField):
 class StartTrial(inputs.Input):
     agent = inputs.Text()
     delegation = inputs.Text(default="", allow_blank=True, help_text="The tool name of one of the agent's delegations.")
-    backends = _Candidates(child=inputs.BackendChoice(), min_length=1, max_length=setup.MAX_CANDIDATES)
+    backends = _Candidates(child=inputs.BackendChoice(), default=list, max_length=setup.MAX_CANDIDATES)
     runs = s.IntegerField(default=20, min_value=1, max_value=setup.MAX_RUNS)
+    cases = inputs.Text(default=None, allow_null=True, help_text="A case set, to take instead of recent runs.")
+    instructions = inputs.Text(
+        default=None, allow_null=True, trim_whitespace=False, help_text="Other instructions, as a candidate."
+    )
+    definition = inputs.Text(
+        default=None, allow_null=True, trim_whitespace=False, help_text="A definition file's TOML, as a candidate."
+    )
+    compare = s.ListField(child=inputs.Text(), default=list, help_text="Score only these fields, by dotted path.")
+    margin = s.FloatField(default=DEFAULT_MARGIN, help_text="The share by which a recommendation may be worse.")
+    full = inputs.Text(default="", allow_blank=True, help_text="The candidate that is the full model.")
     judge = inputs.BackendChoice(default=None, allow_null=True, help_text="The backend that compares free text.")
     budget = s.DictField(default=None, allow_null=True, help_text="max_cost, max_tokens or both.")
 
@@ -53,7 +66,9 @@ class EntrantEstimate(Shape):
 class Estimate(Shape):
     cases = s.IntegerField()
     candidates = EntrantEstimate(many=True)
+    baseline = EntrantEstimate(allow_null=True, help_text="The live agent, unless a candidate answers for it.")
     judge = EntrantEstimate(allow_null=True)
+    note = OrNull()
     tokens = s.IntegerField()
     cost = _number()
     budget = s.DictField(source="budget.to_dict")
@@ -79,6 +94,13 @@ class ReportRow(Shape):
     scored = s.IntegerField()
     interval = s.ListField(child=s.FloatField(), allow_null=True, help_text="Wilson's, at 95%.")
     field_agreement = s.DictField(child=s.FloatField())
+    accuracy = _number(help_text="A share of the graded cases, or null if none has an expected answer.")
+    graded = s.IntegerField()
+    accuracy_interval = s.ListField(child=s.FloatField(), allow_null=True, help_text="Wilson's, at 95%.")
+    field_accuracy = s.DictField(child=s.FloatField())
+    better = s.IntegerField(help_text="Cases that it gets right and the baseline gets wrong.")
+    worse = s.IntegerField(help_text="Cases that it gets wrong and the baseline gets right.")
+    edit = OrNull(help_text="instructions or definition, if it is not only a backend.")
     diverged = s.IntegerField()
     skipped = s.IntegerField(help_text="Cases that left out a side effect of the original.")
     cut_short = s.IntegerField(help_text="Cases that the trial's budget stopped, which are not counted.")
@@ -96,11 +118,17 @@ class UnmadeCall(Shape):
 
 class Difference(Shape):
     backend = s.CharField()
-    original_run = s.UUIDField(source="source.pk")
+    case = s.CharField(source="key", help_text="The same for each candidate's answer to one case.")
+    task = s.CharField()
+    inputs = s.DictField()
+    original_run = s.UUIDField(source="source.pk", allow_null=True)
     run = s.UUIDField(source="run.pk")
     original_output = value(source="source.output")
     output = value(source="run.output")
     agrees = s.BooleanField(allow_null=True)
+    expected = value()
+    correct = s.BooleanField(allow_null=True)
+    change = s.CharField(allow_null=True, help_text="better or worse than the baseline, by the expected answer.")
     differing_fields = s.ListField(child=s.CharField())
     reason = OrNull(help_text="The judge's.")
     diverged = UnmadeCall(many=True)
@@ -116,10 +144,13 @@ class AppliedCandidate(Shape):
 
 class TrialReport(TrialSummary):
     planned = s.IntegerField(help_text="Cases for each candidate.")
+    cases_from = OrNull(help_text="The case set or the file. Null for a trial on runs.")
+    compare = s.ListField(child=s.CharField(), allow_null=True, help_text="Null for the whole output.")
+    note = OrNull()
     scoring = s.CharField(help_text="exact, model-judged or unscored.")
     judge = s.CharField(allow_null=True)
     spent = _number()
-    original = ReportRow()
+    original = ReportRow(allow_null=True, help_text="The baseline. Null if the live agent could not start.")
     candidates = ReportRow(many=True)
     differences = Difference(many=True)
     applied = AppliedCandidate(many=True, help_text="Oldest first.")
@@ -169,10 +200,18 @@ class Trials(View):
         data = self.body(StartTrial)
         access.require(self.request.user, access.START)
         access.require_run(self.request.user, data["agent"])
-        return setup.plan(access.usable_runs(self.request.user), **data)
+        user = self.request.user
+        if data["cases"] is not None:
+            data["cases"] = setup.Cases.saved(data["cases"], access.usable_cases(user))
+        if data["definition"] is not None:
+            with blaming("definition"):
+                parsed = parse_toml(data["definition"].encode())
+            data["definition"] = setup.Definition.from_data(user, parsed, "definition")
+        return setup.plan(access.usable_runs(user), user=user, feedback=access.visible_feedback(user), **data)
 
     def _trial(self, pk: str) -> Trial:
         return get_object_or_404(access.visible_trials(self.request.user), pk=pk)
 
     def _show(self, trial: Trial, status: int = 200) -> Response:
-        return Response(report_data(report.build(trial, access.visible_runs(self.request.user))), status)
+        user = self.request.user
+        return Response(report_data(report.build(trial, access.visible_runs(user), access.tried_cases(user))), status)

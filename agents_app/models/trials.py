@@ -98,3 +98,7 @@ class TrialCase(models.Model):
     def key(self) -> str:
         """Identifies the case among those of its trial. Every entrant's row has the same."""
         return str(self.source_id or self.case_id)
+
+    @property
+    def expected(self) -> Any:
+        return self.case.expected if self.case else None

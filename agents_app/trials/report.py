@@ -1,23 +1,25 @@
-"""Builds a trial's report, which compares each candidate with the original runs."""
+"""Builds a trial's report, which compares each candidate with the baseline and with the expected answers."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from enum import StrEnum
 from statistics import fmean, median
 from typing import Any
 
-from django.db.models import QuerySet, Sum
+from django.db.models import QuerySet
 
-from ..core.jsonvalues import same
 from ..core.llm.prices import total_cost
-from ..core.tools.builtin import FINAL_ANSWER, OFF_SCHEMA
-from ..models import ModelCall, Run, Step, ToolCall, Trial, TrialCase
-from ..runtime.engine.replay import RecordedCalls
-from ..runtime.state.policy import DIVERGED
-from . import running, scoring
+from ..models import Case, Run, ToolCall, Trial
+from . import answers, scoring
+from .answers import Answer, Entrant, Table
 
-_ABSENT = object()
+
+class Change(StrEnum):
+    BETTER = "better"
+    WORSE = "worse"
 
 
 @dataclass
@@ -38,6 +40,17 @@ class Row:
     skipped: int = 0
     cut_short: int = 0
     field_agreement: dict[str, float] = field(default_factory=dict)
+    expected: int = 0
+    """How many of the planned cases have an expected answer."""
+    graded: int = 0
+    accuracy: float | None = None
+    accuracy_interval: tuple[float, float] | None = None
+    field_accuracy: dict[str, float] = field(default_factory=dict)
+    better: int = 0
+    worse: int = 0
+    is_baseline: bool = False
+    edit: str = ""
+    can_apply: bool = False
 
     @property
     def by_field(self) -> list[tuple[str, float]]:
@@ -45,16 +58,29 @@ class Row:
         return list(self.field_agreement.items())
 
     @property
+    def accuracy_by_field(self) -> list[tuple[str, float]]:
+        return list(self.field_accuracy.items())
+
+    @property
     def cost_per_case(self) -> Decimal | None:
         return self.cost / self.cases if self.cases and self.cost is not None else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Difference:
+    """A candidate's case that disagrees, is wrong, got better, diverged or skipped a write."""
+
     backend: str
-    source: Run
+    key: str
+    task: str
+    inputs: Any
+    source: Run | None
+    """The baseline's run."""
     run: Run
     agrees: bool | None
+    expected: Any
+    correct: bool | None
+    change: Change | None
     differing_fields: list[str]
     reason: str
     diverged: list[ToolCall]
@@ -77,124 +103,139 @@ class Report:
     scoring: str
     """"exact", "model-judged" or "unscored"."""
     spent: Decimal | None
-    original: Row
+    original: Row | None
+    """None if the live agent could not start."""
     candidates: list[Row]
     differences: list[Difference]
     applied: list[Applied]
+    table: Table
+
+    @property
+    def rows(self) -> list[Row]:
+        """Each entrant once, the baseline first unless it is a candidate."""
+        is_apart = self.original is not None and not any(row.is_baseline for row in self.candidates)
+        return [self.original, *self.candidates] if self.original and is_apart else self.candidates
+
+    @property
+    def done(self) -> int:
+        return max(row.cases for row in self.candidates)
+
+    @property
+    def has_expected(self) -> bool:
+        return bool(self.candidates[0].expected)
 
 
-def build(trial: Trial, visible: QuerySet[Run]) -> Report:
-    """Build the report from only those cases whose original run is in `visible`."""
-    cases, cut = list(running.cases_of(trial).filter(source__in=visible)), running.cut_short(trial)
-    ended = (Run.Status.SUCCEEDED, Run.Status.FAILED)
-    done = [(case, case.run) for case in cases if case.run and case.run.status in ended and case.run.pk not in cut]
-    sources = list({case.source_id: case.source for case, _ in done}.values())
-    facts = _Facts(trial, sources, [run for _, run in done])
-    rows = [
-        _candidate(facts, entrant, [pair for pair in done if pair[0].candidate == place])
-        for place, entrant in enumerate(trial.candidates)
-    ]
-    for case in (case for case in cases if case.run_id in cut):
-        rows[case.candidate].cut_short += 1
-    exact = all(scoring.is_exact(trial, case) for case in cases)
-    made = [run for case in cases for run in (case.run, case.judge_run) if run]
+def build(trial: Trial, visible: QuerySet[Run], visible_cases: QuerySet[Case] | None = None) -> Report:
+    """Build the report from only those cases that the reader may see, as `answers.build` does."""
+    table, scorer = answers.build(trial, visible, visible_cases), scoring.Scorer(trial)
+    rows = {id(entrant): _row(table, scorer, entrant) for entrant in table.entrants}
+    cells = [entrant.answers[key].row for entrant in table.entrants if entrant.stored for key in table.keys]
+    has_text = any(
+        scorer.is_free_text(answer.output) for answer in (table.baseline or table.candidates[0]).answers.values()
+    )
+    differences = (_difference(table, scorer, entrant, key) for key in table.keys for entrant in table.candidates)
     return Report(
         trial=trial,
-        planned=len(cases) // len(trial.candidates),
-        scoring="exact" if exact else "model-judged" if trial.judge else "unscored",
-        spent=total_cost([run.total_cost for run in made]),
-        original=facts.row("original", ", ".join(sorted({f"{run.provider}:{run.model}" for run in sources})), sources),
-        candidates=rows,
-        differences=list(filter(None, (_difference(facts, case, run) for case, run in done))),
+        planned=len(table.keys),
+        scoring="exact" if not has_text else "model-judged" if trial.judge else "unscored",
+        spent=total_cost([run.total_cost for row in cells for run in (row.run, row.judge_run, row.grader_run) if run]),
+        original=rows.get(id(table.baseline)),
+        candidates=[rows[id(entrant)] for entrant in table.candidates],
+        differences=list(filter(None, differences)),
         applied=[Applied(**{**each, "at": datetime.fromisoformat(each["at"])}) for each in trial.applied or ()],
+        table=table,
     )
 
 
-class _Facts:
-    """The data that the report needs about all the runs, read with a fixed number of queries."""
-
-    def __init__(self, trial: Trial, sources: list[Run], cases: list[Run]) -> None:
-        self.trial, self.record, runs = trial, RecordedCalls(sources), [*sources, *cases]
-        steps = list(Step.objects.filter(run__in=runs, kind=Step.Kind.ACTION).values_list("run", "prompt"))
-        self.steps = Counter(run_id for run_id, _ in steps)
-        refused = ToolCall.objects.filter(run__in=runs, name=FINAL_ANSWER).exclude(error_code="")
-        self.corrected = {run_id for run_id, prompt in steps if prompt.startswith(OFF_SCHEMA)}
-        self.corrected |= set(refused.values_list("run", flat=True))
-        waits = ModelCall.objects.filter(run__in=runs).order_by().values_list("run").annotate(Sum("seconds"))
-        self.seconds: dict[Any, float] = dict(waits)
-        calls = ToolCall.objects.filter(run__trial=trial)
-        self.diverged: dict[Any, list[ToolCall]] = defaultdict(list)
-        for call in calls.filter(error_code=DIVERGED, attempts=0).select_related("run").defer("run__pins"):
-            self.diverged[call.run.root_id].append(call)
-        # A replayed delegation cost nothing here. Count its recorded cost, since real use would pay it.
-        replayed = calls.exclude(replay_of=None)
-        self.prices: dict[Any, Decimal | None] = dict(
-            Run.objects.filter(parent_call__in=replayed.values("replay_of")).values_list("parent_call", "total_cost")
-        )
-        self.replayed: dict[Any, list[Any]] = defaultdict(list)
-        for root_id, recorded in replayed.values_list("run__root", "replay_of"):
-            self.replayed[root_id].append(recorded)
-
-    def skipped(self, source: Run, run: Run) -> list[str]:
-        """Return the original's side effects that a successful case never asked for."""
-        if run.status != Run.Status.SUCCEEDED:
-            return []
-        left = self.record.of(source.pk) - self.record.with_all_below(self.replayed[run.pk])
-        return sorted(name for pk in left if (name := self.record.writes.get(pk)))
-
-    def cost(self, run: Run) -> Decimal | None:
-        return total_cost([run.total_cost, *(self.prices.get(pk, Decimal(0)) for pk in self.replayed[run.pk])])
-
-    def row(self, backend: str, model: str, runs: list[Run]) -> Row:
-        succeeded = [run.status == Run.Status.SUCCEEDED for run in runs]
-        valid = [good and run.pk not in self.corrected for good, run in zip(succeeded, runs, strict=True)]
-        seconds = [self.seconds.get(run.pk, 0.0) for run in runs]
-        return Row(
-            backend=backend,
-            model=model,
-            cases=len(runs),
-            success_rate=_mean(succeeded),
-            schema_validity=_mean(valid) if scoring.has_schema(self.trial) else None,
-            steps=_mean([self.steps[run.pk] for run in runs]),
-            median_latency=median(seconds) if runs else None,
-            slowest_latency=max(seconds, default=None),
-            cost=total_cost([self.cost(run) for run in runs]),
-        )
-
-
-def _candidate(facts: _Facts, entrant: dict[str, Any], done: list[tuple[TrialCase, Run]]) -> Row:
-    row = facts.row(entrant["name"], entrant["model"], [run for _, run in done])
-    verdicts = [verdict for case, _ in done if (verdict := scoring.agrees(facts.trial, case)) is not None]
-    row.scored, row.agreement = len(verdicts), _mean(verdicts)
-    row.interval = scoring.interval(sum(verdicts), len(verdicts)) if verdicts else None
-    row.diverged = sum(run.pk in facts.diverged for _, run in done)
-    row.skipped = sum(bool(facts.skipped(case.source, run)) for case, run in done)
-    matches = defaultdict(list)
-    for case, run in done:
-        for name, match in _compared(case.source, run).items():
-            matches[name].append(match)
-    row.field_agreement = {name: fmean(found) for name, found in matches.items()}
+def _row(table: Table, scorer: scoring.Scorer, entrant: Entrant) -> Row:
+    facts, keys = table.facts, table.keys
+    if not entrant.stored:  # Count only the recorded runs that have been tried, so that the costs can be compared.
+        keys = [key for key in keys if any(each.answers[key].finished for each in table.candidates)]
+    done = [(key, answer, answer.run) for key in keys if (answer := entrant.answers[key]).finished and answer.run]
+    seconds = [facts.seconds(run) for _, _, run in done]
+    valid = [answer.succeeded and run.pk not in facts.corrected for _, answer, run in done]
+    row = Row(
+        backend=entrant.name,
+        model=entrant.model,
+        cases=len(done),
+        success_rate=_mean([answer.succeeded for _, answer, _ in done]),
+        schema_validity=_mean(valid) if scorer.has_schema else None,
+        steps=_mean([facts.steps(run) for _, _, run in done]),
+        median_latency=median(seconds) if done else None,
+        slowest_latency=max(seconds, default=None),
+        cost=total_cost([answer.cost for _, answer, _ in done]),
+        expected=sum(answer.row.expected is not None for answer in entrant.answers.values()),
+        field_accuracy=_shares(scoring.accuracy_by_field(run, answer.row.expected) for _, answer, run in done),
+        diverged=sum(run.pk in facts.diverged for _, _, run in done),
+        cut_short=sum(answer.run.pk in table.cut_short for answer in entrant.answers.values() if answer.run),
+        is_baseline=entrant is table.baseline,
+        edit=entrant.stored.get("edit", ""),
+        can_apply=entrant.can_apply,
+    )
+    row.graded, row.accuracy, row.accuracy_interval = _share(answer.correct for _, answer, _ in done)
+    if any(entrant is each for each in table.candidates):
+        row.scored, row.agreement, row.interval = _share(answer.agrees for _, answer, _ in done)
+        row.field_agreement = _shares(scorer.agreement_by_field(run, _baseline(table, key)) for key, _, run in done)
+        row.skipped = sum(bool(facts.skipped(answer.row.source, run)) for _, answer, run in done)
+        changes = [_change(table, key, answer) for key, answer, _ in done]
+        row.better, row.worse = changes.count(Change.BETTER), changes.count(Change.WORSE)
     return row
 
 
-def _difference(facts: _Facts, case: TrialCase, run: Run) -> Difference | None:
-    agrees, diverged = scoring.agrees(facts.trial, case), facts.diverged.get(run.pk, [])
-    alike = run.status == Run.Status.SUCCEEDED and same(run.output, case.source.output)
-    skipped = facts.skipped(case.source, run)
-    if (agrees or alike) and not (diverged or skipped):
+def _difference(table: Table, scorer: scoring.Scorer, entrant: Entrant, key: str) -> Difference | None:
+    answer, baseline = entrant.answers[key], _baseline(table, key)
+    if not (answer.finished and (run := answer.run)):
         return None
-    judged = case.judge_run
-    reason = "" if judged is None else judged.output["reason"] if agrees is not None else judged.error_message
-    differing = [name for name, match in _compared(case.source, run).items() if not match]
+    row, change = answer.row, _change(table, key, answer)
+    diverged, skipped = table.facts.diverged.get(run.pk, []), table.facts.skipped(row.source, run)
+    is_alike = answer.succeeded and (baseline is None or answer.agrees or scorer.alike(baseline.output, run.output))
+    if is_alike and answer.correct is not False and not (change or diverged or skipped):
+        return None
+    content = row.source or row.case
+    assert content is not None
+    judged = [each for each in (row.grader_run, row.judge_run) if each]
     return Difference(
-        facts.trial.candidates[case.candidate]["name"], case.source, run, agrees, differing, reason, diverged, skipped
+        backend=entrant.name,
+        key=key,
+        task=content.task,
+        inputs=content.inputs,
+        source=baseline,
+        run=run,
+        agrees=answer.agrees,
+        expected=row.expected,
+        correct=answer.correct,
+        change=change,
+        differing_fields=[name for name, match in scorer.agreement_by_field(run, baseline).items() if not match],
+        reason=" ".join(each.output["reason"] if scoring.succeeded(each) else each.error_message for each in judged),
+        diverged=diverged,
+        skipped=skipped,
     )
 
 
-def _compared(source: Run, run: Run) -> dict[str, bool]:
-    before = scoring.fields_of(source.output)
-    after = scoring.fields_of(run.output) if run.status == Run.Status.SUCCEEDED else {}
-    return {name: same(before.get(name, _ABSENT), after.get(name, _ABSENT)) for name in {**before, **after}}
+def _baseline(table: Table, key: str) -> Run | None:
+    answer = table.baseline and table.baseline.answers[key]
+    return answer.run if answer and answer.finished else None
+
+
+def _change(table: Table, key: str, answer: Answer) -> Change | None:
+    before = table.baseline and table.baseline.answers[key].correct
+    if before is None or answer.correct is None or before == answer.correct:
+        return None
+    return Change.BETTER if answer.correct else Change.WORSE
+
+
+def _share(verdicts: Iterable[bool | None]) -> tuple[int, float | None, tuple[float, float] | None]:
+    """Return how many were scored, the share of those that hold, and its interval."""
+    scored = [each for each in verdicts if each is not None]
+    return len(scored), _mean(scored), scoring.interval(sum(scored), len(scored)) if scored else None
+
+
+def _shares(cases: Iterable[dict[str, bool]]) -> dict[str, float]:
+    verdicts = defaultdict(list)
+    for by_field in cases:
+        for name, holds in by_field.items():
+            verdicts[name].append(holds)
+    return {name: fmean(found) for name, found in verdicts.items()}
 
 
 def _mean(values: list[Any]) -> float | None:

@@ -1,14 +1,18 @@
-"""Whether a case agrees with its original."""
+"""Whether an answer agrees with the baseline's, and whether it is the expected one."""
 
 import math
-from typing import Any
+from typing import Any, TypeGuard
 
+from ..core.cascade import ABSENT
 from ..core.jsonvalues import same
 from ..core.schemas import closed_object
 from ..core.spec import AgentSpec
 from ..definitions.compile import pinned_spec
-from ..models import Run, Trial, TrialCase
+from ..models import Run, Trial
+from .cases.matching import field_at, matches
 
+ORIGINAL = "original"
+"""The name of a baseline that is not one of the candidates."""
 _Z_95 = 1.96
 
 
@@ -27,27 +31,84 @@ def judge_spec() -> AgentSpec:
 
 
 def has_schema(trial: Trial) -> bool:
-    return pinned_spec(trial.candidates[0]["pins"]["agents"][trial.subject]).output_schema is not None
+    entrant = trial.baseline or trial.candidates[0]
+    return pinned_spec(entrant["pins"]["agents"][entrant.get("agent", trial.subject)]).output_schema is not None
 
 
-def is_exact(trial: Trial, case: TrialCase) -> bool:
-    return has_schema(trial) or not isinstance(case.source.output, str)
+def succeeded(run: Run | None) -> TypeGuard[Run]:
+    return run is not None and run.status == Run.Status.SUCCEEDED
 
 
-def needs_judge(trial: Trial, case: TrialCase) -> bool:
-    succeeded = case.run is not None and case.run.status == Run.Status.SUCCEEDED
-    differs = case.run is not None and case.run.output != case.source.output
-    return bool(trial.judge) and succeeded and differs and not is_exact(trial, case)
+def verdict(judge_run: Run | None) -> bool | None:
+    return bool(judge_run.output["agree"]) if succeeded(judge_run) else None
 
 
-def agrees(trial: Trial, case: TrialCase) -> bool | None:
-    """Whether the case agrees with its original, or None if it is not scored. A failed case disagrees."""
-    if case.run is None or not (trial.judge or is_exact(trial, case)):
+class Scorer:
+    """The rules of one trial. A baseline is the recorded run, or the live agent's run on the same case."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.fields: list[str] = trial.compare or []
+        self.has_judge, self.has_schema = bool(trial.judge), has_schema(trial)
+
+    def is_free_text(self, output: Any) -> bool:
+        return isinstance(output, str) and not (self.has_schema or self._has_fields(output))
+
+    def _has_fields(self, output: Any) -> bool:
+        """Whether it is compared by the chosen fields. An agent without a schema may write them as JSON text."""
+        return any(isinstance(output, dict) or field_at(output, path) is not ABSENT for path in self.fields)
+
+    def alike(self, one: Any, other: Any) -> bool:
+        if not self._has_fields(one):
+            return same(one, other)
+        return all(same(field_at(one, path), field_at(other, path)) for path in self.fields)
+
+    def needs_judge(self, run: Run | None, baseline: Run | None) -> bool:
+        if not (self.has_judge and succeeded(run) and succeeded(baseline)):
+            return False
+        return self.is_free_text(baseline.output) and run.output != baseline.output
+
+    def agrees(self, run: Run, baseline: Run | None, judge_run: Run | None) -> bool | None:
+        """Return None if the case is not scored. A failed case disagrees."""
+        if not succeeded(baseline) or (self.is_free_text(baseline.output) and not self.has_judge):
+            return None
+        if self.needs_judge(run, baseline):
+            return verdict(judge_run)
+        return succeeded(run) and self.alike(baseline.output, run.output)
+
+    def agreement_by_field(self, run: Run, baseline: Run | None) -> dict[str, bool]:
+        if not succeeded(baseline):
+            return {}
+        before, after = baseline.output, run.output if succeeded(run) else None
+        if self._has_fields(before):
+            return {path: same(field_at(before, path), field_at(after, path)) for path in self.fields}
+        before, after = fields_of(before), fields_of(after)
+        return {name: same(before.get(name, ABSENT), after.get(name, ABSENT)) for name in {**before, **after}}
+
+    def needs_grader(self, run: Run | None, expected: Any) -> bool:
+        if not (self.has_judge and succeeded(run) and isinstance(expected, str)):
+            return False
+        return self.is_free_text(run.output) and not matches(expected, run.output)
+
+    def is_correct(self, run: Run, expected: Any, grader_run: Run | None) -> bool | None:
+        """Return None without an expected answer, or without the judge's verdict. A failed case is wrong."""
+        return verdict(grader_run) if self.needs_grader(run, expected) else matches_expected(run, expected)
+
+
+def matches_expected(run: Run, expected: Any) -> bool | None:
+    if expected is None:
         return None
-    if not needs_judge(trial, case):
-        return case.run.status == Run.Status.SUCCEEDED and same(case.run.output, case.source.output)
-    judged = case.judge_run
-    return bool(judged.output["agree"]) if judged and judged.status == Run.Status.SUCCEEDED else None
+    if by_field := accuracy_by_field(run, expected):
+        return all(by_field.values())
+    # An agent without a schema may still answer with an object. One value is then compared with its only field.
+    is_one_field = isinstance(run.output, dict) and len(run.output) == 1
+    return succeeded(run) and matches(expected, next(iter(run.output.values())) if is_one_field else run.output)
+
+
+def accuracy_by_field(run: Run, expected: Any) -> dict[str, bool]:
+    """`expected` is that of a trial's copy of a case, whose keys are paths."""
+    if not isinstance(expected, dict):
+        return {}
+    return {path: succeeded(run) and matches(value, field_at(run.output, path)) for path, value in expected.items()}
 
 
 def fields_of(value: Any, prefix: str = "") -> dict[str, Any]:

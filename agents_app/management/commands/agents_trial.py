@@ -1,101 +1,150 @@
 import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
 from ... import access
 from ...api.trials import Estimate, report_data
-from ...display.values import dollars, duration, percent
-from ...models import Run, Trial
-from ...trials import report, running, setup
+from ...core.errors import blaming
+from ...core.tomlfiles import LARGEST_FILE, decoded
+from ...display import trial_text
+from ...display.values import dollars
+from ...models import Case, Feedback, Run, Trial
+from ...models.trials import DEFAULT_MARGIN
+from ...trials import gate, report, running, setup
+from ...trials.cases import files, making
 from ...workers import inline
 from ..base import AgentsCommand, find_user
 
+_PROGRESS_SECONDS = 5
+
 
 class Command(AgentsCommand):
-    help = "Runs an agent's recent runs again on other backends, in this process and without side effects."
+    help = "Tries other backends or an edit on recent runs or on cases, in this process and without side effects."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("agent")
-        about = "A saved backend, a provider, or provider:model. Repeat it for more."
-        parser.add_argument("--backend", action="append", required=True, help=about)
-        parser.add_argument("--delegation", default="", help="Try this delegation of the agent instead.")
-        parser.add_argument("--runs", type=int, default=20, help="How many recent successful runs to take.")
-        parser.add_argument("--judge", help="The backend that compares free text.")
-        parser.add_argument("--max-cost", help="The trial's budget, in US dollars.")
-        parser.add_argument("--max-tokens", type=int, help="The trial's budget, in tokens.")
-        parser.add_argument("--min-agreement", type=float, help="Exit 1 unless every candidate reaches this share.")
-        parser.add_argument("--allow-diverged", action="store_true", help="Let diverged cases pass that check.")
-        parser.add_argument("--user", help="Take only runs that this user may see, and call live tools as them.")
-        parser.add_argument("--estimate", action="store_true", help="Print the estimate, and start nothing.")
-        parser.add_argument("--json", action="store_true", help="Print only the report, as JSON.")
+        add = parser.add_argument
+        add("agent")
+        add("--delegation", default="", help="Try this delegation of the agent instead.")
+        add(
+            "--backend", action="append", default=[], help="A saved backend, a provider, or provider:model. Repeatable."
+        )
+        add("--instructions", type=Path, metavar="FILE", help="Try the agent with these instructions.")
+        add("--definition", type=Path, metavar="FILE", help="Try the agent as this definition file would leave it.")
+        taken = parser.add_mutually_exclusive_group()
+        taken.add_argument("--runs", type=int, default=20, help="How many recent successful runs to take.")
+        taken.add_argument("--cases", metavar="FILE_OR_NAME", help="A JSON Lines or CSV file, or a saved case set.")
+        add("--save-cases", type=Path, metavar="FILE", help="Write the cases out, as CSV or JSON Lines.")
+        add("--compare", action="append", default=[], metavar="FIELD", help="Score only this field. Repeatable.")
+        add("--judge", help="The backend that compares free text.")
+        add("--margin", type=float, default=DEFAULT_MARGIN, help="The share by which a recommendation may be worse.")
+        add("--full", default="", metavar="CANDIDATE", help="The candidate that is the full model.")
+        add("--max-cost", help="The trial's budget, in US dollars.")
+        add("--max-tokens", type=int, help="The trial's budget, in tokens.")
+        add("--min-accuracy", type=float, help="Exit 1 unless every candidate gets this share of the cases right.")
+        add("--min-agreement", type=float, help="Exit 1 unless every candidate reaches this share.")
+        add("--allow-diverged", action="store_true", help="Let diverged cases pass --min-agreement.")
+        add("--user", help="Take only what this user may see, and call live tools as them.")
+        add("--estimate", action="store_true", help="Print the estimate, and start nothing.")
+        add("--json", action="store_true", help="Print only the report, as JSON.")
 
-    def handle(self, *args: Any, agent: str, min_agreement: float | None, **options: Any) -> None:
-        if min_agreement is not None and not 0 <= min_agreement <= 1:
-            raise CommandError("--min-agreement is a share from 0 to 1.")
+    def handle(self, *args: Any, **options: Any) -> None:
+        for name in ("min_agreement", "min_accuracy"):
+            if options[name] is not None and not 0 <= options[name] <= 1:
+                raise CommandError(f"--{name.replace('_', '-')} is a share from 0 to 1.")
         user = find_user(options["user"])
         visible = access.visible_runs(user) if user else Run.objects.all()
-        budget = {name: options[name] for name in ("max_cost", "max_tokens") if options[name] is not None}
-        chosen = {name: options[name] for name in ("delegation", "runs", "judge")}
-        plan = setup.plan(visible, agent, options["backend"], budget=budget, **chosen)
-        if options["estimate"] and options["json"]:
-            self.say(json.dumps(Estimate(plan).data, indent=2))
-        elif not options["json"]:
-            estimate = f"about {plan.tokens:,} tokens, cost {dollars(plan.cost)}"
-            self.say(f"{plan.cases} cases for each candidate: {estimate}. Budget: {plan.budget.describe()}.")
+        feedback = access.visible_feedback(user) if user else Feedback.objects.all()
+        cases = None if options["cases"] is None else _cases(str(options["cases"]), user)
+        plan = setup.plan(visible, options["agent"], user=user, feedback=feedback, cases=cases, **_choices(options))
+        if options["min_accuracy"] is not None and not plan.expected:
+            raise CommandError("--min-accuracy needs expected answers, and no case has one. Give --cases that do.")
+        if path := options["save_cases"]:
+            made = (making.from_run(item.source, feedback) for item in plan.items if item.source)
+            _write(Path(path), files.write(cases.cases if cases else made, str(path)))
+        self._announce(plan, as_json=options["json"], is_all=options["estimate"])
         if options["estimate"]:
             return
         with inline.without_workers():
             trial = running.start_trial(plan, user)
             try:
-                running.drive(trial, inline.drive)
+                running.drive(trial, inline.drive, self._progress(plan.cases))
             except KeyboardInterrupt:
                 running.cancel(trial)
         found = report.build(trial, visible)
-        self.say(json.dumps(report_data(found), indent=2) if options["json"] else _table(found))
+        self.say(json.dumps(report_data(found), indent=2) if options["json"] else trial_text.table(found))
         if trial.status != Trial.Status.FINISHED:
             raise CommandError(f"The trial ended early: {trial.problem or trial.get_status_display().lower()}")
-        if min_agreement is not None and (faults := _faults(found, min_agreement, options["allow_diverged"])):
+        if faults := _faults(found, options):
             raise CommandError(" ".join(faults))
 
+    def _announce(self, plan: setup.Plan, *, as_json: bool, is_all: bool) -> None:
+        if plan.note:
+            self.warn(plan.note)
+        if not as_json:
+            estimate = f"about {plan.tokens:,} tokens, cost {dollars(plan.cost)}"
+            self.say(f"{plan.cases} cases for each candidate: {estimate}. Budget: {plan.budget.describe()}.")
+        elif is_all:
+            self.say(json.dumps(Estimate(plan).data, indent=2))
 
-def _faults(found: report.Report, least: float, allow_diverged: bool) -> list[str]:
+    def _progress(self, planned: int) -> Callable[[int], None]:
+        told_at = time.monotonic()
+
+        def tell(done: int) -> None:
+            nonlocal told_at
+            if time.monotonic() - told_at >= _PROGRESS_SECONDS:
+                told_at = time.monotonic()
+                self.warn(f"{done:,} of {planned:,} cases")
+
+        return tell
+
+
+def _choices(options: dict[str, Any]) -> dict[str, Any]:
+    chosen = {name: options[name] for name in ("delegation", "runs", "judge", "compare", "margin", "full")}
+    chosen["backends"] = options["backend"]
+    chosen["budget"] = {name: options[name] for name in ("max_cost", "max_tokens") if options[name] is not None}
+    if path := options["instructions"]:
+        with blaming(str(path)):
+            chosen["instructions"] = decoded(_read(Path(path), LARGEST_FILE))
+    if path := options["definition"]:
+        chosen["definition"] = setup.Definition.from_path(Path(path))
+    return chosen
+
+
+def _cases(named: str, user: Any) -> setup.Cases:
+    usable = access.usable_cases(user) if user else Case.objects.all()
+    path = Path(named)
+    # A set's name has no dot and no slash. Where a file has the same name as a set, the file wins.
+    if path.suffix or path.name != named or (os.path.exists(named) and not os.path.isdir(named)):
+        return setup.Cases(path.name, files.read(_read(path, files.LARGEST_FILE), named))
+    return setup.Cases.saved(named, usable)
+
+
+def _read(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise CommandError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise CommandError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _faults(found: report.Report, options: dict[str, Any]) -> list[str]:
     faults = []
-    for row in found.candidates:
-        if row.agreement is None or row.scored < found.planned:
-            hint = " Free text needs --judge." if found.scoring == "unscored" else ""
-            faults.append(f"{row.backend}: only {row.scored} of {found.planned} cases were scored.{hint}")
-        elif row.agreement < least:
-            faults.append(f"{row.backend}: its agreement of {row.agreement:.3f} is below {least:g}.")
-        if (row.diverged or row.skipped) and not allow_diverged:
-            faults.append(f"{row.backend}: {row.diverged} of its cases diverged, and {row.skipped} skipped a write.")
+    if options["min_accuracy"] is not None:
+        faults += gate.accuracy_faults(found, options["min_accuracy"])
+    if options["min_agreement"] is not None:
+        faults += gate.agreement_faults(found, options["min_agreement"])
+        if not options["allow_diverged"]:
+            faults += gate.side_effect_faults(found)
     return faults
-
-
-def _table(found: report.Report) -> str:
-    rows = [_cells(row, found.scoring) for row in (found.original, *found.candidates)]
-    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
-    lines = [
-        "  ".join(row.get(name, name).ljust(width) for name, width in widths.items()).rstrip() for row in ({}, *rows)
-    ]
-    lines += [f"The budget ran out during a case of {row.backend}." for row in found.candidates if row.cut_short]
-    return "\n".join(
-        [*lines, f"Spent: {dollars(found.spent)}. The differences are at {found.trial.get_absolute_url()}"]
-    )
-
-
-def _cells(row: report.Row, scoring: str) -> dict[str, str]:
-    agreement = f"{percent(row.agreement)} ({' to '.join(map(percent, row.interval))})" if row.interval else ""
-    return {
-        "backend": row.backend,
-        "cases": f"{row.cases}",
-        f"agreement ({scoring})": agreement,
-        "success": percent(row.success_rate),
-        "valid": percent(row.schema_validity),
-        "diverged": f"{row.diverged}",
-        "skipped": f"{row.skipped}",
-        "steps": f"{row.steps or 0:.1f}",
-        "median": duration(row.median_latency),
-        "slowest": duration(row.slowest_latency),
-        "cost a case": dollars(row.cost_per_case),
-    }

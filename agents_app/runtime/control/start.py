@@ -69,7 +69,7 @@ def start_run(
     message: ChatMessage | None,
 ) -> Run:
     """Validate the request, pin its agents, and queue a root run. A repeated idempotency key returns the first run."""
-    task, inputs = _read_request(task, inputs)
+    task, inputs = read_request(task, inputs)
     limits = None if budget is None else Budget.parse(budget, "budget")
     if priority not in (None, *PRIORITIES):
         raise InvalidRequest(f'Unknown priority "{shorten(str(priority), 40)}". {suggest(priority, PRIORITIES)}')
@@ -235,7 +235,7 @@ def queue_with(tree: Tree, run: Run, allowances: list[int]) -> None:
     ledger.book_start(tree, run)
 
 
-def _read_request(task: Any, inputs: Any) -> tuple[str, JSONObject]:
+def read_request(task: Any, inputs: Any) -> tuple[str, JSONObject]:
     if not isinstance(task, str):
         raise InvalidRequest(f"The task must be text, not {shorten(repr(task))}.")
     try:
@@ -272,7 +272,7 @@ def guard_request(checker: Checker, spec: AgentSpec, task: str, inputs: JSONObje
     if not checker.covers("input"):
         return task, inputs
     task = checker.check_text("task", task)
-    task, inputs = _read_request(task, inputs and checker.check("input", "inputs", inputs, fits))
+    task, inputs = read_request(task, inputs and checker.check("input", "inputs", inputs, fits))
     return task, check_inputs(spec, task, inputs)
 
 

@@ -1,68 +1,28 @@
 """Starting a trial, reading its report, and applying a candidate."""
 
+import hashlib
 from typing import Any
 from uuid import UUID
 
-from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern
 
-from .. import access, limits
-from ..core.agents import AGENTS
-from ..core.errors import AgentsError
-from ..definitions import lookup
-from ..display import charts
-from ..models import Delegation, DelegationBackend, Trial
-from ..runtime.infra import worker_health
-from ..trials import applying, report, running, setup
-from .base import PagesAdmin, ReadOnly, admin_url
-from .forms import Checklist
-from .usage_links import TrialUsageFilter
+from ... import access, limits
+from ...core.agents import AGENTS
+from ...core.errors import AgentsError
+from ...display import charts
+from ...models import Delegation, Trial
+from ...runtime.infra import worker_health
+from ...trials import applying, report, running, setup
+from ..base import PagesAdmin, ReadOnly, admin_url
+from ..usage_links import TrialUsageFilter
+from .form import TrialForm
 
-_DIFFERENCES_SHOWN = 200
-
-
-class TrialForm(forms.Form):
-    target = forms.ChoiceField(label="Agent or delegation")
-    backends = Checklist(DelegationBackend.objects.all(), required=False, label="Candidates")
-    others = forms.CharField(
-        required=False, label="Other candidates", help_text="As provider:model, separated by commas."
-    )
-    runs = forms.IntegerField(initial=20, min_value=1, max_value=setup.MAX_RUNS, label="Recent runs")
-    judge = forms.CharField(
-        required=False,
-        help_text="A saved backend or provider:model that compares free-text answers. Without one they are not scored.",
-    )
-    max_cost = forms.DecimalField(required=False, min_value=0, label="Budget ($)")
-    max_tokens = forms.IntegerField(
-        required=False, min_value=1, label="Budget (tokens)", help_text="With neither, the estimate sets one."
-    )
-
-    def __init__(self, user: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        lookup.mirror_python()
-        agents = list(access.runnable_agents(user).values_list("name", flat=True))
-        edges = [(row.parent.name, str(row)) for row in Delegation.objects.select_related("parent", "agent")]
-        edges += [
-            (name, each.name)
-            for name in AGENTS.names()
-            for cls in AGENTS.entries[name].values()
-            for each in cls.delegations
-        ]
-        delegations = [(f"{parent}/{name}", f"{parent} > {name}") for parent, name in edges if parent in agents]
-        choices: Any = [("Delegations", delegations), ("Agents", [(name, name) for name in agents])]
-        self.fields["target"].choices = choices  # type: ignore[attr-defined]
-
-    def plan(self, user: Any) -> setup.Plan:
-        data = self.cleaned_data
-        agent, _, delegation = data["target"].partition("/")
-        backends = [*(row.name for row in data["backends"]), *data["others"].replace(",", " ").split()]
-        budget = {name: data[name] for name in ("max_cost", "max_tokens") if data[name] is not None}
-        chosen = {"delegation": delegation, "runs": data["runs"], "judge": data["judge"], "budget": budget}
-        return setup.plan(access.usable_runs(user), agent, backends, **chosen)
+_DIFFERENCES_A_PAGE = 50
 
 
 @admin.register(Trial)
@@ -90,16 +50,15 @@ class TrialAdmin(ReadOnly, PagesAdmin):
     def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
         if not self.has_add_permission(request):
             raise PermissionDenied
-        form = TrialForm(request.user, request.POST or None, initial={"target": request.GET.get("target")})
+        initial = {name: request.GET.get(name) for name in ("target", "cases")}
+        form = TrialForm(request.user, request.POST or None, request.FILES or None, initial)
         context: dict[str, Any] = {"form": form}
         if form.is_valid():
             try:
                 limits.count_write(request.user)
-                context["plan"] = plan = form.plan(request.user)
+                context["plan"] = plan = form.plan()
                 # Start only the plan whose estimate the user has seen. If the form changed, show a new estimate first.
-                context["estimated"] = estimated = (
-                    f"{[each.name for each in plan.entrants]} {plan.subject} {plan.cases} {plan.budget.describe()}"
-                )
+                context["estimated"] = estimated = _stamp(plan)
                 if "start" in request.POST and request.POST.get("estimated") == estimated:
                     return redirect(admin_url(running.start_trial(plan, request.user)))
             except AgentsError as error:
@@ -114,7 +73,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
                 raise PermissionDenied
             running.cancel(trial)
             return redirect(admin_url(trial))
-        found = report.build(trial, access.visible_runs(request.user))
+        found = report.build(trial, access.visible_runs(request.user), access.tried_cases(request.user))
         is_running = trial.status == Trial.Status.RUNNING
         return self.page(
             request,
@@ -123,7 +82,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             trial=trial,
             report=found,
             plot=_plot(found),
-            differences=found.differences[:_DIFFERENCES_SHOWN],
+            **_differences(request, found),
             notice=is_running and worker_health.outage_notice(),
             is_running=is_running,
             may_cancel=may_cancel,
@@ -149,11 +108,25 @@ class TrialAdmin(ReadOnly, PagesAdmin):
         return redirect(admin_url(agent))
 
 
+def _stamp(plan: setup.Plan) -> str:
+    pinned = [(each.name, each.stored["pins"]["agents"]) for each in plan.entrants]
+    seen = [pinned, plan.subject, plan.columns["cases_from"], plan.cases, plan.budget.describe()]
+    return hashlib.sha256(repr(seen).encode()).hexdigest()
+
+
+def _differences(request: HttpRequest, found: report.Report) -> dict[str, Any]:
+    """Return one page of the differences that the query asks for. Those that got worse come first."""
+    chosen = {name: value for name in ("backend", "change") if (value := request.GET.get(name))}
+    shown = [each for each in found.differences if all(getattr(each, name) == chosen[name] for name in chosen)]
+    shown.sort(key=lambda each: (each.change != report.Change.WORSE, each.change is None))
+    return {"differences": Paginator(shown, _DIFFERENCES_A_PAGE).get_page(request.GET.get("page")), "chosen": chosen}
+
+
 def _plot(found: report.Report) -> charts.Plot | None:
     points = [
         (row.backend, float(row.cost_per_case), row.agreement, row.interval)
         for row in found.candidates
         if row.cost_per_case is not None and row.agreement is not None and row.interval
     ]
-    original = found.original.cost_per_case
+    original = found.original.cost_per_case if found.original else None
     return charts.plot(points, None if original is None else float(original)) if points else None
