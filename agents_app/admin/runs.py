@@ -22,6 +22,7 @@ from ..runtime.control.cancel_resume import check_resumable
 from ..runtime.infra import worker_health
 from .base import PagesAdmin, ReadOnly
 from .bulk import BulkAction
+from .cases import adding
 from .run_filters import ByFeedback, ErrorModelAndTime, by_name
 from .usage_links import UsageFilter
 
@@ -110,7 +111,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
     show_facets = admin.ShowFacets.NEVER
     search_fields = ["task"]  # Any field makes the admin show its search box.
     change_list_template = "agents_app/admin/run_list.html"
-    actions = ["cancel", "resume"]
+    actions = ["cancel", "resume", "save_as_cases"]
     fields = [
         "page_link",
         "agent",
@@ -173,6 +174,13 @@ class RunAdmin(ReadOnly, PagesAdmin):
 
     def has_resume_permission(self, request: HttpRequest) -> bool:
         return access.can_start(request.user)
+
+    def has_save_as_cases_permission(self, request: HttpRequest) -> bool:
+        return adding.may_add(request.user)
+
+    @admin.action(description="Save the selected runs as cases", permissions=["save_as_cases"])
+    def save_as_cases(self, request: HttpRequest, chosen: QuerySet[Run]) -> HttpResponse:
+        return adding.from_runs(self, request, chosen)
 
     @admin.action(description="Cancel the selected runs", permissions=["cancel"])
     def cancel(self, request: HttpRequest, chosen: QuerySet[Run]) -> HttpResponse | None:

@@ -1,13 +1,15 @@
 from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
-from . import approvals, definitions, openapi, runs, served_calls, trials, usage
+from . import approvals, cases, definitions, openapi, runs, served_calls, trials, usage
 from .base import unknown_route
 
 router = SimpleRouter()
 router.register("runs", runs.Runs, basename="api-run")
 router.register("threads", runs.Threads, basename="api-thread")
 router.register("trials", trials.Trials, basename="api-trial")
+router.register("case-sets", cases.CaseSets, basename="api-case-set")
+router.register("cases", cases.Cases, basename="api-case")
 router.register("agents", definitions.Agents, basename="api-agent")
 router.register("tools", definitions.Tools, basename="api-tool")
 router.register("backends", definitions.Backends, basename="api-backend")

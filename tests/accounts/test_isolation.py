@@ -18,8 +18,8 @@ from django.utils import timezone
 from django.utils.regex_helper import normalize
 from rest_framework.authtoken.models import Token
 
-from agents_app import accounts, runs
-from agents_app.models import Approval, Callback, Run, ServedCall, Webhook
+from agents_app import accounts, case_sets, runs
+from agents_app.models import Approval, Callback, Case, Run, ServedCall, Webhook
 from agents_app.trials import running, setup
 from agents_app.workers import inline
 from tests.chat.conftest import Customer
@@ -50,7 +50,7 @@ delegations = [{ agent = "clerk" }]
 # Every right over runs but view_run, and the right to open the pages that mention runs.
 RIGHTS = ("view_account_runs", "add_run", "change_run", "decide_approval", "add_trial", "view_webhook")
 RIGHTS += ("view_agentdefinition", "change_agentdefinition", "view_tooldefinition", "view_delegationbackend")
-RIGHTS += ("view_accountlimit", "change_accountlimit")
+RIGHTS += ("view_accountlimit", "change_accountlimit", "change_caseset", "delete_caseset")
 # Django's own pages, which know nothing of runs or would end the session.
 NOT_OURS = re.compile(r"accounts/|admin/(auth|authtoken|login|logout|password_change|jsi18n|r|autocomplete)/|admin/%")
 STREAM = re.compile("/(events|updates)/$")
@@ -84,6 +84,10 @@ class Belongings:
         model = next((each for each in admin.site._registry if f"/{each._meta.model_name}/" in route), None)
         if model and parameter in ("pk", "object_id"):
             return list(model.objects.values_list("pk", flat=True)[:6]) or [1, *self.ids[:1]]
+        if "/case-sets/" in route:
+            return ["saved"]
+        if "/cases/" in route:
+            return list(Case.objects.values_list("pk", flat=True))
         if route.startswith(("chat/", "openai/")):
             # A chat takes any other text as the name of a new conversation of the caller's own.
             return {
@@ -125,6 +129,7 @@ def theirs(load, llm, person, settings):
     runs.rate(finished, -1, note=SECRET, correction=SECRET)
     chat = Run.objects.get(thread=Customer("/chat/boss/", owner).send(SECRET).json()["id"])
     work_off()
+    case_sets.add_runs("saved", Run.objects.filter(pk__in=[failed.pk, chat.pk]), None)
     return Belongings(waiting, failed, finished, trial, call, chat)
 
 
@@ -232,6 +237,8 @@ def test_the_same_walk_shows_a_member_of_the_account_its_runs(theirs, person):
     showing |= {f"api-{kind}-{each}" for kind in ("thread", "approval") for each in ("list", "detail")}
     showing |= {"runs", "run", "run-updates", "request", "inbox", "conversation", "conversation-updates"}
     showing |= {f"agents_app_{each}" for each in ("run_changelist", "run_change", "delivery_change", "version")}
+    showing |= {"api-case-set-cases", "api-case-set-export", "api-case-detail"}
+    showing |= {f"agents_app_{each}" for each in ("case_changelist", "case_change", "caseset_export")}
     acting = {"api-run-cancel", "api-run-resume", "api-run-branch", "api-approval-detail", "api-trial-list"}
     acting |= {"cancel", "resume", "branch", "decide", "agents_app_run_changelist", "feedback", "api-run-feedback"}
     found = walk(person(*RIGHTS, last_name=ACCOUNT, is_staff=True), theirs, only=showing | acting)

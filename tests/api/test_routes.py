@@ -11,11 +11,13 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver, reverse
 from django.utils import timezone
 
-from agents_app import accounts, runs
+from agents_app import accounts, case_sets, runs
 from agents_app.models import (
     AccountLimit,
     AgentDefinition,
     Callback,
+    Case,
+    CaseSet,
     Connection,
     DelegationBackend,
     Delivery,
@@ -59,6 +61,13 @@ ROUTES = [
     ("api-trial-detail", "get", 404, 200, 200),
     ("api-trial-cancel", "post", 404, 200, 200),
     ("api-trial-apply", "post", 404, 403, 400),
+    ("api-case-set-list", "get", 403, 403, 200),
+    ("api-case-set-list", "post", 403, 403, 400),
+    *((f"api-case-set-{part}", "get", 403, 403, 200) for part in ("detail", "cases", "export")),
+    ("api-case-set-cases", "post", 403, 403, 400),
+    ("api-case-set-detail", "delete", 403, 403, 204),
+    *(("api-case-detail", method, 404, 404, 200) for method in ("get", "patch")),
+    ("api-case-detail", "delete", 404, 404, 204),
     ("branch", "get", 404, 200, 200),
     ("branch", "post", 404, 409, 409),
     ("api-usage", "get", 200, 200, 200),
@@ -118,6 +127,7 @@ def grow(load, llm, person):
         Webhook.objects.create(name=f"hook{size}", url="http://127.0.0.1:1", secret="${AGENTS_SECRET_HOOK}")
         for _ in range(more):
             ended = runs.run("clerk0", "Go", user=owner)
+            case_sets.add_runs(f"set{size}", Run.objects.filter(pk=ended.pk), None)
             Callback.objects.create(run=ended, ended_at=timezone.now(), status="failed", error="KeyError")
             ServedCall.objects.create(owner=owner, tool="pay0", arguments={}, deadline=timezone.now())
         with inline.without_workers():
@@ -136,6 +146,8 @@ def address(name, run):
         "api-trial-(detail|cancel|apply)": [Trial.objects.first().pk],
         "api-run-file": [pk, run.files[0]["attachment"]],
         "api-mcp-call-detail": [ServedCall.objects.first().pk],
+        "api-case-set-(detail|cases|export)": [CaseSet.objects.last().name],
+        "api-case-detail": [Case.objects.first().pk],
         "api-thread-detail|conversation.*": [run.thread],
         "api-approval-detail|decide": [approval],
         "api-agent-detail|chat": ["clerk0"],
@@ -157,6 +169,8 @@ def admin_pages(run):
         "modelprofile": ModelProfile.objects.first().pk,
         "run": run.pk,
         "accountlimit": AccountLimit.objects.first().pk,
+        "caseset": CaseSet.objects.first().pk,
+        "case": Case.objects.first().pk,
         "callback": Callback.objects.first().pk,
         **{model._meta.model_name: model.objects.first().pk for model in (Trial, Webhook, Delivery, ServedCall)},
     }
@@ -164,7 +178,8 @@ def admin_pages(run):
     special["agentdefinition_restore"] = [rows["agentdefinition"], 1]
     for name in sorted(name for name in names("admin") if name.startswith("agents_app_")):
         model, _, view = (short := name.removeprefix("agents_app_")).partition("_")
-        arguments = special.get(short) or ([] if view in ("changelist", "add", "import", "openapi") else [rows[model]])
+        is_of_a_row = view not in ("changelist", "add", "import", "openapi", "collect")
+        arguments = special.get(short) or ([rows[model]] if is_of_a_row else [])
         yield short, reverse(f"admin:{name}", args=arguments)
 
 
@@ -234,6 +249,8 @@ def offers(response, path):
         "view_tooldefinition view_delegationbackend view_connection view_webhook view_modelprofile",
         "add_tooldefinition change_tooldefinition change_delegationbackend change_webhook",
         "change_connection view_run view_webhook",
+        "view_caseset",
+        "change_caseset add_trial add_run",
     ],
 )
 def test_no_link_or_button_leads_staff_with_few_rights_to_a_refusal(client, grow, permissions):

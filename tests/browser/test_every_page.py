@@ -75,6 +75,19 @@ def test_the_admin(demo, page, inspect):
     ):
         visit(*way)
         inspect(name)
+    visit("caseset", "Import")
+    page.get_by_label("Or a new set").fill("complaints")
+    cases = b"task,expected.category\nMy teapot arrived broken.,damage\nWhere is my order?,delivery\n"
+    page.get_by_label("File").set_input_files({"name": "cases.csv", "mimeType": "text/csv", "buffer": cases})
+    inspect("cases-import")
+    page.get_by_role("button", name="Add the cases").click()
+    expect(page.get_by_text('Cases added to "complaints": 2.')).to_be_visible()
+    inspect("case-set")
+    visit("caseset", "2 cases")
+    inspect("cases")
+    visit("case", "My teapot arrived broken.")
+    inspect("case")
+
     visit("tooldefinition", "find_order", "Try it")
     page.get_by_label("order_id").fill("42")
     page.get_by_role("button", name="Call it").click()

@@ -19,6 +19,7 @@ from agents_app import (
     Source,
     TryAgain,
     accounts,
+    case_sets,
     delegate_to,
     guard,
     runs,
@@ -151,11 +152,14 @@ def test_a_marker_is_left_in_no_table_and_no_file(desk, places, storage, person,
     runs.finish(runs.branch(branch, 2, user=admin_user))
     runs.cancel(runs.branch(first.children.get(), 1, user=bob))
     trial = to_its_end(start_trial(Run.objects.filter(owner=alice), admin_user, judge="openai:judge"))
+    # The first run has files, so its sub-agent's run stands for it. So does a branch of that, which is Bob's.
+    runs.rate(first.children.get(), -1, correction=MARKER)
+    assert case_sets.add_runs("saved", Run.objects.filter(agent="child"), None).added > 2
     for row in (first, first.deliveries.first(), first.callbacks.first()):
         LogEntry.objects.log_actions(admin_user.pk, [row], CHANGE, MARKER)
     Submission.objects.create(key="sent", answer={"location": f"/admin/?q={MARKER}", "messages": []})
     expected = {
-        *("guardaction.reason", "feedback.note", "feedback.correction"),
+        *("guardaction.reason", "feedback.note", "feedback.correction", "case.task", "case.expected", "case.context"),
         *("run.task", "run.inputs", "run.output", "run.context", "run.instructions", "run.resume_note", "step.text"),
         *("toolcall.arguments", "toolcall.result", "attachment.name", "attachment.prepared", "storage"),
         *("approval.note", "delivery.body", "callback.error", "django_admin_log.change_message", "submission.answer"),

@@ -12,6 +12,8 @@ _LABELS = {
     "cancelled": "Unfinished runs cancelled first",
     "files": "Files deleted",
     "trial_cases": "Trial cases deleted",
+    "cases": "Saved cases and trials' copies deleted",
+    "corrections": "Corrections taken from saved cases",
     "deliveries": "Deliveries deleted",
     "served_calls": "Calls at /mcp deleted",
     "decisions": "Decisions on other runs made anonymous",
@@ -41,7 +43,9 @@ class Command(AgentsCommand):
 
     def _confirm(self, whose: str, trees: int) -> None:
         self.say(f"Run trees of {whose}: {trees:,}.")
-        self.say("They are erased for good, with the branches and trial cases that anyone has made of them.")
+        self.say(
+            "They are erased for good, with the branches, saved cases and trial cases that anyone has made of them."
+        )
         try:
             answer = input('Type "yes" to erase them: ')
         except EOFError:

@@ -44,6 +44,12 @@ def erase_trees(selected: Q, before_delete: BeforeDelete) -> Counter[str]:
     return counts
 
 
+def note_lost_cases(trials: QuerySet[Trial]) -> None:
+    trials.filter(status=Trial.Status.RUNNING).update(due_at=Now())
+    # An error in starting a case can quote its inputs.
+    trials.filter(status=Trial.Status.FAILED).update(problem="The reason was erased with one of the cases.")
+
+
 def _erase_batch(batch: list[UUID], before_delete: BeforeDelete) -> Counter[str]:
     """Erase the batch's dependents first, in batches of their own, and then the batch."""
     counts: Counter[str] = Counter()
@@ -128,9 +134,7 @@ def _delete(batch: list[UUID], before_delete: BeforeDelete) -> dict[str, int]:
         }
         before_delete(runs)
         runs.only("pk").delete()
-        trials.filter(status=Trial.Status.RUNNING).update(due_at=Now())
-        # An error in starting a case can quote its inputs.
-        trials.filter(status=Trial.Status.FAILED).update(problem="The reason was erased with one of the cases.")
+        note_lost_cases(trials)
         transaction.on_commit(lambda: _leave_live_channel(roots, members), robust=True)
     return counts
 

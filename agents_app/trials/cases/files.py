@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from django.http import HttpResponse
+
 from ...core import jsonvalues, tomlfiles
 from ...core.errors import ConfigurationError, InvalidRequest, shorten
 from ...models import Case
@@ -14,6 +16,7 @@ from . import records, tables
 LARGEST_FILE = 50_000_000
 MAX_CASES = 20_000
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_FENCE = re.compile(r"\A```.*|(?<=\n)```\s*\Z")  # Around a file that was copied from a chat.
 _BETWEEN_CASES = re.compile(r"[\s,\ufeff]*")
 
 
@@ -23,6 +26,7 @@ def read(content: bytes, name: str) -> list[Case]:
         if content.startswith(_WORKBOOKS):
             raise InvalidRequest('is a workbook or an archive. Save the sheet as "CSV UTF-8".')
         text = tomlfiles.decoded(content, LARGEST_FILE)
+        text = _FENCE.sub("", text) if text.startswith("```") else text
         cases = list(islice(_read_json(text) if _is_json(text, name) else tables.read(text), MAX_CASES + 1))
         if not cases:
             raise InvalidRequest("has no cases.")
@@ -38,6 +42,12 @@ def write(cases: Iterable[Case], name: str) -> bytes:
     if name.lower().endswith(".csv"):
         return tables.write(cases).encode("utf-8-sig")  # Without the byte order mark, Excel does not read UTF-8.
     return "".join(f"{jsonvalues.dumps(records.as_object(case))}\n" for case in cases).encode()
+
+
+def download(cases: Iterable[Case], name: str) -> HttpResponse:
+    kind = "text/csv" if name.endswith(".csv") else "application/jsonl"
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return HttpResponse(write(cases, name), content_type=f"{kind}; charset=utf-8", headers=headers)
 
 
 def _is_json(text: str, name: str) -> bool:

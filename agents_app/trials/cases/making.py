@@ -15,19 +15,33 @@ from .matching import name_meant
 _SCOPE = ("account", "as_member", "about_type_id", "about_id", "context")
 
 
+def why_not(run: Run) -> str:
+    """Return why the run cannot stand alone as a case, or "" if it can."""
+    if run.trial_id:
+        return "It is a trial's run."
+    if run.shadow:
+        return "It is a cascade's draft or audit."
+    if not run.is_finished:
+        return "It has not ended."
+    if run.turn > 1:
+        return "It is a later turn of a conversation, and a case holds no earlier turns."
+    return "It has attached files, and a case holds none." if run.files else ""
+
+
 def from_run(run: Run, feedback: QuerySet[Feedback] | None = None) -> Case:
     """Return an unsaved case. It expects the latest correction, or else the output unless that was rated bad.
 
     Pass `access.visible_feedback(user)` when it is made for a user, who may not read every correction.
     """
     ratings = list((Feedback.objects.all() if feedback is None else feedback).filter(run=run).order_by("-rated_at"))
+    thread = run.thread or Run.objects.values_list("thread", flat=True).get(pk=run.root_id)
     case = Case(
         task=run.task,
         inputs=run.inputs,
         source=run,
         owner_id=run.owner_id,
-        thread=run.root.thread,
-        branched_from=_branched_from(run.root.thread) or None,
+        thread=thread,
+        branched_from=_branched_from(thread) or None,
         audience=Case.Audience.STAFF if run.customer else Case.Audience.OWNER,
         **{name: getattr(run, name) for name in _SCOPE},
     )

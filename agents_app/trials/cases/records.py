@@ -31,7 +31,7 @@ def check_names(names: Iterable[str]) -> None:
     for name in (name for name, path in paths.items() if not path):
         word = bare_name(name.partition(".")[0])
         meant = get_close_matches(word[:40], ("inputs", "expected") if "." in name else missing, cutoff=0.8)
-        meant += [part for part in missing if word.startswith(part.removesuffix("s"))]
+        meant += [part for part in missing if word.startswith(part)]
         if word in _OTHER_WORDS_FOR_EXPECTED and "expected" in missing:
             meant.append("expected")
         if meant:

@@ -36,6 +36,9 @@ _WITH_POINT = re.compile(r"(?:0|[1-9]\d*|[1-9]\d{0,2}([,' ])\d{3}(?:\1\d{3})*)(?
 _WITH_COMMA = re.compile(r"(?:0|[1-9]\d*|[1-9]\d{0,2}([.' ])\d{3}(?:\1\d{3})*),\d+")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2019": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "})
+_TYPOGRAPHY |= {0xFF10 + digit: str(digit) for digit in range(10)}  # Full-width digits.
+# Only with decimals or a currency, because (3) may be an option and 3- a range.
+_ACCOUNTING = re.compile(r"\((?P<enclosed>[^()]*[.,$€£][^()]*)\)|(?P<trailing>.*[.,$€£].*)-")
 _LONGEST = 100
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -54,7 +57,11 @@ class Amount:
 
 def amount(text: str) -> Amount | None:
     """Read text that is one number, with at most one known unit. A leading zero makes it a code, and not a number."""
-    if len(text) > _LONGEST or not (found := _AMOUNT.fullmatch(text.translate(_TYPOGRAPHY).strip().lower())):
+    if len(text := text.strip()) > _LONGEST:
+        return None
+    if negative := _ACCOUNTING.fullmatch(text := text.translate(_TYPOGRAPHY).lower()):
+        text = f"-{negative['enclosed'] or negative['trailing']}"
+    if not (found := _AMOUNT.fullmatch(text)):
         return None
     sign, digits = found["sign"] + found["late_sign"], found["digits"]
     units = {_UNIT_OF.get(word) for word in (found["before"], found["after"]) if word}

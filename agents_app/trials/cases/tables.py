@@ -22,6 +22,8 @@ _HEADER_WITHIN = 50
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
 _FORMULA_START = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,10})(\.[0-9]{0,3}[1-9])?")
+_SHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!)")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _LONGEST_CELL = 10_000_000
 
 
@@ -52,7 +54,7 @@ def read(text: str) -> Iterator[Case]:
             cells = [(path, cell) for path, cell in zip(paths, row.cells, strict=False) if path and cell]
             typed = dict(zip(header.cells, row.cells, strict=False)).get(AS_JSON, "").split()
             numbers.note(row, [(path, cell) for path, cell in cells if path[0] not in ("task", *typed)])
-            if cells:
+            if any(cell.strip("-") for _, cell in cells):  # A row of dashes is a rule.
                 yield records.from_values((path, _value(path, cell, typed)) for path, cell in cells)
     numbers.check()
 
@@ -127,7 +129,7 @@ def _rows(text: str, separator: str, *, strict: bool) -> Iterator[_Row]:
 
 
 def _find_header(text: str) -> tuple[str, _Row]:
-    """Return the separator and the first line with the most known columns. Titles may come before it."""
+    """Return the separator and the header. Titles may come before it."""
     declared = _SEPARATOR_LINE.match(text)
     separators = declared[1] if declared and declared[1] not in '" ' else _SEPARATORS
     lines = list(islice(io.StringIO(text), _HEADER_WITHIN))
@@ -144,7 +146,8 @@ def _find_header(text: str) -> tuple[str, _Row]:
             f'has no column "task" in its first {_HEADER_WITHIN} lines, and begins with: {first}. '
             'Give it a header such as "task,expected".'
         )
-    return max(found, key=lambda each: len({records.path_of(cell) for cell in each[1].cells} - {()}))
+    # A title can be the one word "Task", and a task's own lines can look like a longer header.
+    return max(found, key=lambda each: min(2, len({records.path_of(cell) for cell in each[1].cells} - {()})))
 
 
 def _check_width(row: _Row, header: _Row, separator: str) -> None:
@@ -157,6 +160,10 @@ def _check_width(row: _Row, header: _Row, separator: str) -> None:
 
 
 def _value(path: Path, cell: str, typed: list[str]) -> Any:
+    if _SHEET_ERROR.fullmatch(cell):
+        raise InvalidRequest(f'{cell} in "{".".join(path)}" is a spreadsheet\'s error. Correct the cell, or empty it.')
+    if path == ("task",) and _TOTAL.fullmatch(cell):
+        raise InvalidRequest(f'"{cell}" looks like a row of sums. Delete the row, or write the task as \'{cell}.')
     is_marked = cell.startswith("'") and _needs_apostrophe(cell[1:])
     cell = cell[1:] if is_marked else cell
     if path == ("inputs",) or ".".join(path) in typed:
@@ -174,15 +181,18 @@ def _value(path: Path, cell: str, typed: list[str]) -> Any:
 
 
 def _needs_apostrophe(text: str) -> bool:
-    """Whether a spreadsheet would take it for a formula, or rewrite it as it does 007 and 1/2."""
+    """Whether a spreadsheet would take it for a formula, or rewrite it as it does 007, or `read` would refuse it."""
     bare = text.lstrip("'")
     if _PLAIN_NUMBER.fullmatch(bare):
         return bare != text
+    if _SHEET_ERROR.fullmatch(bare) or _TOTAL.fullmatch(bare):
+        return True
     return bare.startswith(_FORMULA_START) or bool(re.fullmatch(r"[0-9][0-9.,:/ eE+-]*", bare))
 
 
 def _cells_of(case: Case) -> dict[str, str]:
-    cells, typed = {}, []
+    cells: dict[str, str] = {}
+    typed = []
     for part, value in records.as_object(case).items():
         if value is None or (part, value) in (("task", ""), ("inputs", {})):
             continue
@@ -204,5 +214,7 @@ def _is_column(name: str, value: Any) -> bool:
 def _reads_back(value: Any, part: str) -> bool:
     """Whether it is text that a cell keeps as it is, and that does not make its row look like a header."""
     if not isinstance(value, str) or not value or value != value.strip() or re.search("[\r\0\ufeff]", value):
+        return False
+    if (found := spellings.amount(value)) and found.has_decimal_comma:  # It would make 1,234 unclear in other rows.
         return False
     return not records.path_of(value) and (part == "task" or not value.startswith(("{", "[")))
