@@ -17,6 +17,7 @@ from ..models import AgentDefinition
 from ..models.definitions import AUDIENCES
 from . import forms, versions
 from .base import MirroringAdmin, admin_url, folded
+from .cascades import ShowsCascades
 from .editing import reach
 from .editing.agent_form import AgentForm
 from .editing.delegations import DelegationInline
@@ -35,7 +36,7 @@ def start_page(**query: str) -> str:
 
 
 @admin.register(AgentDefinition)
-class AgentAdmin(MirroringAdmin):
+class AgentAdmin(ShowsCascades, MirroringAdmin):
     form = AgentForm
     list_display = ["name", "description", "kind", "provider", "model", "chat_audience", "is_active"]
     for_code = _ACCESS

@@ -12,14 +12,15 @@ from ..definitions.backends import uses
 from ..definitions.backends.names import draft_label
 from ..models import DelegationBackend, ModelProfile, Provider
 from . import forms, try_out
-from .base import DefinitionAdmin, NamedAdmin, PagesAdmin, ReadOnly, folded, link
+from .base import DefinitionAdmin, PagesAdmin, ReadOnly, folded, link
+from .cascades import ShowsCascades
 from .editing.backend_form import CASCADE_KEYS, BackendForm
 
 _CASCADE = "Optional. The drafts answer first. The model above is asked only when their answers are not accepted."
 
 
 @admin.register(DelegationBackend)
-class BackendAdmin(NamedAdmin):
+class BackendAdmin(ShowsCascades):
     form = BackendForm
     list_display = ["name", "description", "provider", "model", "drafted_by", "uses"]
     readonly_fields = ["used_by"]

@@ -6,6 +6,7 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from .. import access, finding
+from ..models import Run
 
 
 def by_name(label: str, column: str, model: Any) -> type[admin.SimpleListFilter]:
@@ -40,6 +41,25 @@ class ByFeedback(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
         kind = self.value()
         return finding.with_feedback(queryset, kind, access.visible_feedback(request.user)) if kind else queryset
+
+
+class ByShadow(admin.SimpleListFilter):
+    """Also keeps audits out of the list unless they are asked for."""
+
+    title, parameter_name = "drafts and audits", "shadow"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Any:
+        return [("none", "Neither"), (Run.Shadow.DRAFT, "Only drafts"), (Run.Shadow.AUDIT, "Only audits")]
+
+    def choices(self, changelist: Any) -> Any:
+        first, *others = super().choices(changelist)
+        return [{**first, "display": "All but audits"}, *others]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if not (chosen := self.value()):
+            return queryset.exclude(shadow=Run.Shadow.AUDIT)
+        shadow = {"none": "", **{each: each for each in Run.Shadow.values}}.get(chosen)
+        return queryset.none() if shadow is None else queryset.filter(shadow=shadow)
 
 
 class ErrorModelAndTime(admin.ListFilter):

@@ -23,7 +23,7 @@ from ..runtime.infra import worker_health
 from .base import PagesAdmin, ReadOnly
 from .bulk import BulkAction
 from .cases import adding
-from .run_filters import ByFeedback, ErrorModelAndTime, by_name
+from .run_filters import ByFeedback, ByShadow, ErrorModelAndTime, by_name
 from .usage_links import UsageFilter
 
 
@@ -100,6 +100,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         ByFeedback,
         by_name("agent", "agent", AgentDefinition),
         by_name("backend", "backend_name", DelegationBackend),
+        ByShadow,
         "waiting_for",
         "priority",
         ("parent", admin.EmptyFieldListFilter),
@@ -128,6 +129,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
         "provider",
         "model",
         "backend_name",
+        "cascade_text",
         "user",
         "account",
         "parent",
@@ -139,13 +141,14 @@ class RunAdmin(ReadOnly, PagesAdmin):
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
-        return access.listed_runs(request.user).defer("pins", "instructions")
+        return access.visible_runs(request.user).filter(trial=None).defer("pins", "instructions")
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         shown: dict[Any, Any] = {
             "version_link": access.can_view(request.user, AgentDefinition),
             "subject": getattr(obj, "shown_subject", None),
             "feedback_text": getattr(obj, "shown_feedback", None),
+            "cascade_text": obj and (obj.cascade or obj.shadow),
             "context_text": obj and obj.context and access.can_see_context(request.user),
         }
         return [name for name in self.fields if shown.get(name, True)]
@@ -210,7 +213,7 @@ class RunAdmin(ReadOnly, PagesAdmin):
 
     @admin.display(description="Run")
     def summary(self, run: Run) -> str:
-        return format_html("{} <span>{}</span>", run, _task(run))
+        return format_html("{}{} <span>{}</span>", run, f" ({run.shadow})" if run.shadow else "", _task(run))
 
     @admin.display(description="Status and error", ordering="status")
     def state_and_error(self, run: Run) -> str:
@@ -249,6 +252,11 @@ class RunAdmin(ReadOnly, PagesAdmin):
     @admin.display(description="Context")
     def context_text(self, run: Run) -> str:
         return as_text(run.context)
+
+    @admin.display(description="Cascade")
+    def cascade_text(self, run: Run) -> str:
+        role = f"Part of a cascade's {run.shadow}, without side effects. " if run.shadow else ""
+        return role + (f"{run.cascade['outcome'].capitalize()}. {run.cascade['reason']}" if run.cascade else "")
 
     @admin.display(description="Output")
     def output_text(self, run: Run) -> str:

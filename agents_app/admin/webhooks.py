@@ -37,7 +37,7 @@ class WebhookAdmin(ColumnWidgets, PagesAdmin):
     """A webhook receives everyone's runs, so adding or changing one also needs `view_run`."""
 
     form = WebhookForm
-    list_display = ["name", "url", "agent", "on_finish", "on_wait", "is_active", "sent"]
+    list_display = ["name", "url", "agent", "on_finish", "on_wait", "on_cascade", "is_active", "sent"]
     list_select_related = ["agent"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:

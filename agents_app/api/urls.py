@@ -1,7 +1,7 @@
 from django.urls import path, re_path
 from rest_framework.routers import SimpleRouter
 
-from . import approvals, cases, definitions, openapi, runs, served_calls, trials, usage
+from . import approvals, cascades, cases, definitions, openapi, runs, served_calls, trials, usage
 from .base import unknown_route
 
 router = SimpleRouter()
@@ -22,6 +22,11 @@ urlpatterns = [
         "approvals/<str:pk>/",
         approvals.Approvals.as_view({"get": "retrieve", "post": "decide"}),
         name="api-approval-detail",
+    ),
+    *(
+        path(f"{kind}s/<slug:name>/{part}/", view.as_view(actions), name=f"api-{kind}-{part}")
+        for kind, view in (("agent", cascades.OfAgent), ("backend", cascades.OfBackend))
+        for part, actions in (("cascades", {"get": "read"}), ("put-back", {"post": "put_back"}))
     ),
     path("usage/", usage.Usage.as_view({"get": "read"}), name="api-usage"),
     path("schema/", openapi.Schema.as_view({"get": "read"}), name="api-schema"),

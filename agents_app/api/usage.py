@@ -46,8 +46,10 @@ class UsageQuery(s.Serializer[Any]):
     until = Day(
         is_end=True, help_text="The last day, included. A time stands for its whole day, but midnight ends one."
     )
-    agent = s.CharField(required=False, help_text="Only this agent, and its trials.")
-    purpose = s.ChoiceField(usage.Purpose.values, required=False, help_text="`run` leaves out trials and try-outs.")
+    agent = s.CharField(required=False, help_text="Only this agent, and its trials and audits.")
+    purpose = s.ChoiceField(
+        usage.Purpose.values, required=False, help_text="`run` leaves out audits, trials and try-outs."
+    )
 
     def validate(self, attrs: JSONObject) -> JSONObject:
         if attrs.get("since", date.min) > attrs.get("until", date.max):
@@ -60,7 +62,8 @@ class UsageQuery(s.Serializer[Any]):
 class UsageRow(s.Serializer[Any]):
     key = s.CharField(
         allow_null=True,
-        help_text="An agent, `(trials)` or `(try-outs)`; provider:model; a backend or an account, or null; a date.",
+        help_text="An agent, `(audits)`, `(trials)` or `(try-outs)`; provider:model; "
+        "a backend or an account, or null; a date.",
     )
     runs = s.IntegerField(help_text="Started in the period. By model, a run counts for each model that it used.")
     failed = s.IntegerField(help_text="Those of them that ended in failure, and have not been resumed.")

@@ -13,6 +13,7 @@ from ..models import AgentDefinition
 
 THROUGH_THE_API = "Changed through the API"
 _NO_CHANGE = ("", "[]", "Tried it.")
+_PUT_BACK = "Put the cascade back in use"
 _LATEST = 50
 
 
@@ -50,12 +51,20 @@ def edits_since(model: type[models.Model], pk: Any, since: datetime) -> list[Edi
 
 def log_api_write(user: Any, row: models.Model, method: str) -> None:
     """Add a write through the API to the admin's history of the row, if the admin is installed."""
+    notes = {"POST": "Added through the API", "DELETE": "Deleted through the API"}
+    _log(user, row, method, notes.get(method, THROUGH_THE_API))
+
+
+def log_put_back(user: Any, row: models.Model, agent: str) -> None:
+    _log(user, row, "PATCH", f'{_PUT_BACK} for "{agent}".')
+
+
+def _log(user: Any, row: models.Model, method: str, note: str) -> None:
     if not apps.is_installed("django.contrib.admin"):
         return
     from django.contrib.admin.models import ADDITION, CHANGE, DELETION, LogEntry
 
-    actions = {"POST": (ADDITION, "Added through the API"), "DELETE": (DELETION, "Deleted through the API")}
-    flag, note = actions.get(method, (CHANGE, THROUGH_THE_API))
+    flag = {"POST": ADDITION, "DELETE": DELETION}.get(method, CHANGE)
     LogEntry.objects.log_actions(user.pk, [row], flag, note)
 
 
@@ -67,7 +76,7 @@ def _logged(model: type[models.Model], pk: Any, since: datetime) -> list[Edit]:
         content_type__model=model._meta.model_name,
         object_id=str(pk),
         action_time__gt=since,
-    )
+    ).exclude(change_message__startswith=_PUT_BACK)
     return [
         # The stock admin's own notes are JSON, and only list the fields.
         Edit(entry.user.get_username(), entry.action_time, "" if note.startswith("[") else note.rstrip("."))

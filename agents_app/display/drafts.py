@@ -37,6 +37,10 @@ def audits_of(user: Any, runs: Iterable[Run]) -> dict[UUID, CascadeCall]:
     return {call.run_id: call for call in _audited(user).filter(run__in=accepted)}
 
 
+def awaits_verdict(call: Any) -> bool:
+    return call.audit_status in Run.UNFINISHED
+
+
 def checked_by(user: Any, audit: Run) -> CascadeCall | None:
     """Return the call that an audit checks, unless that run is gone or the user may not see it."""
     calls = _audited(user).filter(audit=audit, run__in=access.visible_runs(user))

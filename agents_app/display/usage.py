@@ -133,6 +133,6 @@ def total(listed: Iterable[Row]) -> Figures:
 
 
 def failures(question: Question) -> list[tuple[str, int]]:
-    """Count the failed runs by error code, the commonest first. Trials are left out."""
+    """Count the failed runs by error code, the commonest first. Trials and audits are left out."""
     codes = question.lines().filter(purpose=Purpose.RUN).exclude(failed=0).values_list("error_code")
     return list(codes.annotate(count=Sum("failed")).filter(count__gt=0).order_by("-count", "error_code"))

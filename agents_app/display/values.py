@@ -46,6 +46,8 @@ def text_of(value: Any, limit: int) -> str:
 def dollars(cost: Decimal | float | None) -> str:
     if cost is None:
         return "unknown"
+    if cost < 0:
+        return f"-{dollars(-cost).removeprefix('< ')}"
     if cost >= 1 or not cost:
         return f"${cost:,.2f}"
     whole, _, fraction = f"{cost:.6f}".partition(".")

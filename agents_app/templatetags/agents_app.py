@@ -14,13 +14,14 @@ from .. import access, finding
 from ..chat.view import claimed_agents
 from ..chat.widget import embedding
 from ..core.tools import sources
-from ..display import markup, offers, values
+from ..display import drafts, markup, offers, values
 from ..models import AgentDefinition, Approval, Run
 
 register = template.Library()
 register.filter("markdown", markup.markdown)
 register.filter("highlighted", markup.highlighted)
 register.filter("numbered", sources.number_sources)
+register.filter("compared", drafts.compared)
 register.filter("shown", values.shown)
 register.filter("dollars", values.dollars)
 register.filter("percent", values.percent)
@@ -30,6 +31,11 @@ register.filter("duration", values.duration)
 @register.filter
 def count(number: Any) -> str:
     return f"{number or 0:,}"
+
+
+@register.filter
+def awaited(run: Run) -> str:
+    return "its drafts" if drafts.is_drafting(run) else run.get_waiting_for_display()
 
 
 @register.filter

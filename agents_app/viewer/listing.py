@@ -21,7 +21,7 @@ _BATCH = 500
 _COLUMNS = (
     *("root", "parent", "thread", "turn", "origin", "agent", "task", "inputs", "provider", "model"),
     *("status", "waiting_for", "error_code", "error_message", "total_cost", "created_at", "account"),
-    *("customer", "owner"),
+    *("customer", "owner", "shadow", "parent_call"),
 )
 
 
@@ -124,7 +124,8 @@ def _rows(found: QuerySet[Run], hits: list[_Hit], is_filtered: bool) -> list[Row
     runs = {run.pk: run for run in Run.objects.filter(reduce(or_, ends, named)).order_by().only(*_COLUMNS)}
     prefetch_related_objects([run for run in runs.values() if run.customer], "owner")
     turns = {(run.thread, run.turn): run for run in runs.values()}
-    counts = _counts(found, hits) if is_filtered else {}
+    # Drafts have the task of their run, so they would be counted as further matches of every search.
+    counts = _counts(found.filter(shadow=""), hits) if is_filtered else {}
     # A sub-agent is newer than the turn that called it. If both match, the turn says more.
     matching = set(found.filter(pk__in=[hit.root for hit in hits]).values_list("pk", flat=True)) if counts else set()
     rows = []
@@ -133,7 +134,7 @@ def _rows(found: QuerySet[Run], hits: list[_Hit], is_filtered: bool) -> list[Row
             continue  # It was pruned a moment ago.
         root = runs[hit.root]
         match = (root if hit.root in matching else runs[hit.place.run]) if is_filtered else None
-        others = max(counts.get(hit.key, 0) - 1, 0)
+        others = max(counts.get(hit.key, 0) - (0 if match and match.shadow else 1), 0)
         if total := sums.get(hit.thread):
             first, current = (turns.get((hit.thread, total[end]), root) for end in ("first", "current"))
             cost = total["spent"] if total["priced"] == total["turns"] else None

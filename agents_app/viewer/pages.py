@@ -16,7 +16,7 @@ from django.views.decorators.cache import never_cache
 from .. import access
 from ..core.errors import AgentsError, shorten
 from ..core.jsonvalues import map_text
-from ..display import feedback, offers, subjects, values
+from ..display import drafts, feedback, offers, subjects, values
 from ..models import Approval, Run
 from ..runtime.history import attachments, conversations, rebuild_request
 from ..runtime.infra import worker_health
@@ -63,8 +63,14 @@ def run_page(request: HttpRequest, run: Run, problem: str = "", status: int = 20
     node = trace.build(run, int(until) if until.isdecimal() and len(until) < 10 else None)
     run, user = node.run, request.user
     waits = Approval.objects.filter(run__in=[view.run for view in node.walk()], decision="")
+    audited = drafts.audits_of(user, [view.run for view in node.walk()])
+    for view in node.walk():
+        view.audited = audited.get(view.run.pk)
     context = {
         "node": node,
+        "checks": drafts.checked_by(user, run) if run.is_audit else None,
+        # An audit is a tree of its own, so its end brings this page no event.
+        "awaits_audit": any(map(drafts.awaits_verdict, audited.values())),
         "run": run,
         "cursor": cursor,
         "problem": problem,

@@ -47,7 +47,7 @@ def _bars(view: RunView, axis: _Axis, depth: int, link: str) -> Iterator[Bar]:
     run = view.run
     yield axis.bar(run.agent, "agent", run.status, link, depth, (run.created_at, run.finished_at))
     on_page = {each.child.run.pk for step in view.steps for each in step.calls if each.child}
-    for child in (child for child in view.children if child.run.pk not in on_page):
+    for child in (child for child in (*view.drafts, *view.children) if child.run.pk not in on_page):
         yield from _off_page_bars(child, axis, depth + 1)
     for shown in view.steps:
         anchor = f"#step-{shown.step.pk}"
@@ -67,6 +67,7 @@ def _bars(view: RunView, axis: _Axis, depth: int, link: str) -> Iterator[Bar]:
 def _off_page_bars(view: RunView, axis: _Axis, depth: int) -> Iterator[Bar]:
     """Yield bars for runs whose steps are not on this page. Each links to that run's own page."""
     run = view.run
-    yield axis.bar(run.agent, "agent", run.status, run.get_absolute_url(), depth, (run.created_at, run.finished_at))
-    for child in view.children:
+    label = f"draft: {run.model}" if run.is_draft else run.agent
+    yield axis.bar(label, "agent", run.status, run.get_absolute_url(), depth, (run.created_at, run.finished_at))
+    for child in (*view.drafts, *view.children):
         yield from _off_page_bars(child, axis, depth + 1)

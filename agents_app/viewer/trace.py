@@ -13,8 +13,9 @@ from ..core.memory import references
 from ..core.reading.stage import INLINE_THINKING
 from ..core.tools.builtin import FINAL_ANSWER
 from ..core.tools.sources import Source
+from ..display.drafts import is_accepted
 from ..display.values import LONGEST_TEXT
-from ..models import Attachment, GuardAction, ModelCall, Run, Step, ToolCall, citations
+from ..models import Attachment, CascadeCall, GuardAction, ModelCall, Run, Step, ToolCall, citations
 from ..runtime.history import attachments
 
 PAGE = 40
@@ -52,6 +53,13 @@ class RunView:
     files: list[Attachment] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
     guard_actions: list[GuardAction] = field(default_factory=list)
+    drafts: list["RunView"] = field(default_factory=list)
+    """They are not among `children`. Their steps are on their own pages, since an accepted run holds a copy."""
+    audited: CascadeCall | None = None
+
+    @property
+    def accepted_draft(self) -> Run | None:
+        return self.drafts[0].run if self.drafts and is_accepted(self.run) else None
 
     @property
     def is_at_end(self) -> bool:
@@ -68,7 +76,8 @@ def build(run: Run, until: int | None) -> RunView:
     views = {each.pk: RunView(each, each.last or 0) for each in tree.order_by("created_at")}
     for view in views.values():
         if view.run.parent_id:
-            views[view.run.parent_id].children.append(view)
+            parent = views[view.run.parent_id]
+            (parent.drafts if view.run.is_draft else parent.children).append(view)
     top = views[run.pk]
     top.last_shown = min(until or top.last, top.last)
     top.first_shown = max(top.last_shown - PAGE + 1, 1)

@@ -104,7 +104,7 @@ def _add_inherited(found: Window, user: Any, last: Run, first: int, until: int) 
 def _add_files(turns: dict[UUID, Turn], last: Run) -> None:
     """Find the files of the messages and of the tools' results. A result can forge a reference to someone else's."""
     returned: dict[UUID, list[UUID]] = {pk: [] for pk in turns}
-    calls = ToolCall.objects.filter(run__root__in=turns).alias(written=Cast("result", TextField()))
+    calls = ToolCall.objects.filter(run__root__in=turns, run__shadow="").alias(written=Cast("result", TextField()))
     calls = calls.filter(written__contains='"attachment":').order_by("finished_at", "position")
     for root_id, result in calls.values_list("run__root", "result"):
         returned[root_id] += _referred_to(result if isinstance(result, list) else [result])

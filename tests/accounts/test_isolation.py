@@ -33,6 +33,10 @@ DEFINITIONS = """
 backend.base_url = "http://127.0.0.1:1"
 tools = [{ name = "pay", method = "POST", path = "/", requires_approval = true, parameters = [{ name = "to" }] }]
 
+[[delegation_backends]]
+name = "boss"
+cascade = { first = [{ model = "draft" }], audit = 1 }
+
 [[agents]]
 name = "clerk"
 provider = "openai"
@@ -64,7 +68,7 @@ WRITE = re.compile(
 
 @dataclass
 class Belongings:
-    """What the account has: a waiting tree, a failed and a finished run, a trial, a served call and a chat."""
+    """What the account has: a waiting, a failed and a finished run, a trial, a served call, a chat and an audit."""
 
     waiting: Run
     failed: Run
@@ -72,11 +76,13 @@ class Belongings:
     trial: object
     call: ServedCall
     chat: Run
+    audit: Run
 
     @cached_property
     def ids(self):
         rows = [self.waiting, self.waiting.children.get(), self.failed, self.finished, self.trial, self.call]
         rows += [self.trial.runs.first(), Approval.objects.get(decision=""), self.chat]
+        rows += [self.audit, self.audit.origin.drafts.get()]
         return [*(str(row.pk) for row in rows), self.finished.thread, self.chat.thread]
 
     def values_of(self, parameter, route):
@@ -127,10 +133,12 @@ def theirs(load, llm, person, settings):
     accounts.set_limit(ACCOUNT, max_tokens=10**9, period="month")
     Callback.objects.create(run=finished, ended_at=finished.finished_at, status="failed", error=SECRET)
     runs.rate(finished, -1, note=SECRET, correction=SECRET)
+    llm.script(f"Draft {SECRET}", model="draft")
+    runs.run("boss", SECRET, user=owner, backend="boss")
     chat = Run.objects.get(thread=Customer("/chat/boss/", owner).send(SECRET).json()["id"])
     work_off()
     case_sets.add_runs("saved", Run.objects.filter(pk__in=[failed.pk, chat.pk]), None)
-    return Belongings(waiting, failed, finished, trial, call, chat)
+    return Belongings(waiting, failed, finished, trial, call, chat, Run.objects.get(shadow="audit"))
 
 
 def routes(resolver, prefix=""):
@@ -165,7 +173,7 @@ def requests(theirs, view, path, ids):
     if path.endswith(("/runs/", "/run/", "/approvals/", "/usage/")):
         queries = {"account": ACCOUNT, "q": SECRET, "search": SECRET, "thread": thread, "by": "account"}
         queries |= {"root": theirs.waiting.pk, "trial": theirs.trial.pk, "feedback": "bad"}
-        queries |= {"customer": theirs.chat.customer}
+        queries |= {"customer": theirs.chat.customer, "shadow": "audit"}
         yield from (("get", f"{path}?{urlencode([each])}", {}) for each in queries.items())
     if path.startswith("/mcp"):
         call = {"name": "boss", "arguments": {"task": "Hi", "thread": thread, "account": ACCOUNT}}

@@ -92,6 +92,8 @@ ROUTES = [
         (f"api-{kind}-detail", "put", 403, 403, status)
         for kind, status in (("agent", 200), ("tool", 400), ("backend", 200))
     ),
+    *((f"api-{kind}-cascades", "get", 403, 403, 200) for kind in ("agent", "backend")),
+    *((f"api-{kind}-put-back", "post", 403, 403, 200) for kind in ("agent", "backend")),
     ("api-schema", "get", 200, 200, 200),
     ("api-docs", "get", 200, 200, 200),
     ("api-docs-asset", "get", 200, 200, 200),
@@ -150,9 +152,9 @@ def address(name, run):
         "api-case-detail": [Case.objects.first().pk],
         "api-thread-detail|conversation.*": [run.thread],
         "api-approval-detail|decide": [approval],
-        "api-agent-detail|chat": ["clerk0"],
+        "api-agent-(detail|cascades|put-back)|chat": ["clerk0"],
         "api-tool-detail": ["pay0"],
-        "api-backend-detail": ["cheap0"],
+        "api-backend-(detail|cascades|put-back)": ["cheap0"],
         "api-docs-asset": ["swagger-ui.css"],
         ".*-list|.*-estimate|api-usage|api-schema|api-docs|mcp|runs|inbox": [],
     }
@@ -217,7 +219,7 @@ def test_each_route_answers_each_kind_of_person_as_listed(api, person, grow):
         assert outcome(clients[1], "get", path) == (200 if name in own else 403), path
         assert name in own or outcome(clients[1], "post", path) == 403, path
         refused = re.search(
-            "duplicate|restore|apply|(run|delivery|servedcall|callback)_(add|delete)|trial_delete", name
+            "duplicate|put_back|restore|apply|(run|delivery|servedcall|callback)_(add|delete)|trial_delete", name
         )
         assert outcome(clients[2], "get", path) == (403 if refused else 302 if "named" in name else 200), path
 

@@ -133,12 +133,11 @@ def chat_requests(name, text):
     }
 
 
-@pytest.mark.parametrize("protocol", ["widget", *chat_requests("", "")])
-def test_no_stream_holds_a_marker_while_the_agent_works(shop, visitor, protocol):
-    customer = visitor()
+def listen(customer, protocol, text):
+    """Send a message, and return all that the customer receives until it is answered."""
     (client := AsyncClient()).cookies = customer.client.cookies
 
-    async def listen(text):
+    async def receive():
         if protocol == "widget":
             body = {"id": text, "text": text}
             await client.post(f"{BASE}conversations/one/messages/", body, content_type="application/json")
@@ -148,8 +147,15 @@ def test_no_stream_holds_a_marker_while_the_agent_works(shop, visitor, protocol)
         content = [part async for part in response.streaming_content] if response.streaming else [response.content]
         return f"{response.headers} {b''.join(content).decode()}"
 
+    return async_to_sync(receive)()
+
+
+@pytest.mark.parametrize("protocol", ["widget", *chat_requests("", "")])
+def test_no_stream_holds_a_marker_while_the_agent_works(shop, visitor, protocol):
+    customer = visitor()
+
     with worker():
-        answered, failed = (async_to_sync(listen)(text) for text in ("Please help", "Please fail"))
+        answered, failed = (listen(customer, protocol, text) for text in ("Please help", "Please fail"))
 
     assert MARKER.findall(answered + failed) == []
     assert ("[1]" in answered, "/terms/" in answered, "Something went wrong" in failed) == (True, True, True)
@@ -178,7 +184,7 @@ def talk(shop, person):
 def addresses():
     """Yield every address of the site, filled with the ids of the customer's runs, approvals and files."""
     ids = [*Run.objects.exclude(parent__task__in=["Please fail", "Please ask"]), *Approval.objects.all()]
-    threads = list(Run.objects.filter(parent=None).values_list("thread", flat=True))
+    threads = list(Run.objects.filter(parent=None, shadow="").values_list("thread", flat=True))
     files = list(Attachment.objects.values_list("pk", flat=True)[:2])
     values = {"pk": [each.pk for each in ids], "thread": threads, "conversation": threads, "number": [2]}
     values |= {"attachment": files, "file": files, "digest": [ids[0].version_id], "app_label": ["agents_app"]}
@@ -197,7 +203,7 @@ def markers_for(customer, *, posts=True):
     headers = {"X-CSRFToken": customer.csrf}
     if customer.user:
         headers["Authorization"] = f"Bearer {Token.objects.create(user=customer.user).key}"
-    thread = Run.objects.get(task="Please help").thread
+    thread = Run.objects.get(task="Please help", shadow="").thread
     bodies = [{"decision": "approve", "step": 1, "score": 1}, {"agent": "helper", "task": "Please", "thread": thread}]
     found, paths = {}, list(addresses())
     for path in paths:
@@ -225,6 +231,47 @@ def test_no_route_shows_a_customer_a_marker_or_lets_them_decide(talk, person, ri
     assert markers_for(customer) == {}
     assert customer.reply("refund")["state"] == "waiting"
     assert not Approval.objects.filter(kind="approval", decision="approve").exists()
+
+
+@pytest.fixture
+def cascaded(llm, agent):
+    """An agent on a cascade, which accepts and audits "Please help", and escalates any other message."""
+
+    def drafter(name):
+        def draft(turn):
+            answer = "It is all done" if "Please help" in turn.text else f"hush-draft of {name}"
+            return word_by_word(Say(answer, thinking="hush-thinking"))(turn)
+
+        return draft
+
+    cascade = {"first": [{"model": "one"}, {"model": "two"}], "audit": 1}
+    agent(chat="public", default_backend={"cascade": cascade})
+    llm.script(drafter("one"), model="one")
+    llm.script(drafter("two"), model="two")
+    llm.script(lambda turn: "hush-audit" if "Please help" in turn.text else "The full answer", model="helper")
+
+
+@pytest.mark.parametrize("protocol", ["widget", *chat_requests("", "")])
+def test_no_stream_holds_what_a_cascades_drafts_say(cascaded, visitor, protocol):
+    with worker():
+        heard = listen(visitor(), protocol, "Please think")
+
+    assert (MARKER.findall(heard), "The full answer" in heard) == ([], True)
+
+
+def test_only_staff_see_the_drafts_and_the_audits_of_a_chat(cascaded, person):
+    customer = Customer(BASE, person("add_run", "change_run", "view_agentdefinition", is_staff=True))
+    for wish in ("help", "think"):
+        customer.send(f"Please {wish}", id=f"Please {wish}", to=wish)
+        work_off()
+
+    assert [customer.reply(wish)["text"] for wish in ("help", "think")] == ["It is all done", "The full answer"]
+    assert markers_for(customer, posts=False) == {}
+    for query in ("", "shadow=draft", "shadow=audit"):
+        assert customer.client.get(f"/api/v1/runs/?{query}").json()["results"] == []
+        assert list(customer.client.get(f"/admin/agents_app/run/?{query}").context["cl"].queryset) == []
+    assert customer.client.get("/api/v1/usage/").json()["results"] == []
+    assert set(markers_for(Customer(BASE, person("view_run")), posts=False)) == {"draft", "thinking", "audit"}
 
 
 def test_the_same_walk_shows_staff_every_marker(talk, person):

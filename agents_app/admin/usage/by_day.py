@@ -18,11 +18,11 @@ def draw(days: list[Row], scope: Scope) -> list[charts.Bars]:
     width = days_in_a_bar(scope)
     firsts = [scope.since + timedelta(days=n) for n in range(0, (scope.until - scope.since).days + 1, width)]
     labels = [_label(first, min(first + timedelta(days=width - 1), scope.until), scope) for first in firsts]
-    own, trials = [Figures() for _ in firsts], [Figures() for _ in firsts]
+    own, others = [Figures() for _ in firsts], [Figures() for _ in firsts]
     for row in days:
-        bars = own if row.purpose == Purpose.RUN else trials
+        bars = own if row.purpose == Purpose.RUN else others
         bars[(date.fromisoformat(row.key) - scope.since).days // width].add(row.figures)
-    both = list(zip(own, trials, strict=True))
+    both = list(zip(own, others, strict=True))
     runs = {"other": [max(bar.runs - bar.failed, 0) for bar in own], "failed": [bar.failed for bar in own]}
     tokens = {
         "in": [one.input_tokens + other.input_tokens for one, other in both],

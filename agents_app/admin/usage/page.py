@@ -20,6 +20,11 @@ from . import by_day, export, table
 from .query import GROUPINGS, UsageForm, quick_ranges
 
 _KEPT = ("agent", "by", "sort")
+_OTHER_COSTS = (
+    ("Cost of audits", Purpose.AUDIT),
+    ("Cost of trials", Purpose.TRIAL),
+    ("Cost of try-outs", Purpose.TRY_OUT),
+)
 
 
 @admin.register(Usage)
@@ -81,7 +86,7 @@ def _figures(question: usage.Question, rows: list[Row], by: By, scope: Scope, li
         "tiles": links.cells(totals[Purpose.RUN], Purpose.RUN, scope),
         "other_costs": [
             (title, links.cells(totals[purpose], purpose, scope)["cost"])
-            for title, purpose in (("Cost of trials", Purpose.TRIAL), ("Cost of try-outs", Purpose.TRY_OUT))
+            for title, purpose in _OTHER_COSTS
             if totals[purpose].requests
         ],
         "footer": links.cells(whole, None if is_mixed else Purpose.RUN, scope),

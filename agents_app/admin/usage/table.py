@@ -75,7 +75,7 @@ def scope_of(row: Row, by: By, whole: Scope) -> Scope:
     if by == By.DAY:
         return replace(whole, since=date.fromisoformat(row.key), until=date.fromisoformat(row.key))
     if by == By.AGENT and row.purpose != Purpose.RUN:
-        return whole  # The line is for every agent's trials.
+        return whole  # The line is for every agent's trials or audits.
     name: dict[str, Any] = {by.value: row.key or NO_BACKEND}
     return replace(whole, **name)
 
@@ -88,8 +88,10 @@ class Links:
     trials: str
 
     def to_runs(self, scope: Scope, counted: Counted, purpose: Purpose | None = Purpose.RUN) -> str:
-        listing = {Purpose.RUN: self.runs, Purpose.TRIAL: self.trials}.get(purpose) if purpose else ""
-        return f"{listing}?usage={counted}&{scope.query_string()}" if listing else ""
+        listings = {Purpose.RUN: self.runs, Purpose.AUDIT: self.runs, Purpose.TRIAL: self.trials}
+        listing = listings.get(purpose) if purpose else ""
+        only = "&shadow=audit" if purpose == Purpose.AUDIT else ""
+        return f"{listing}?usage={counted}&{scope.query_string()}{only}" if listing else ""
 
     def cells(self, figures: Figures, purpose: Purpose | None, scope: Scope) -> dict[str, SafeString]:
         """Return each column's figure as HTML, with a link if it has runs to list. A mixed total has no purpose."""
