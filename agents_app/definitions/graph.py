@@ -87,6 +87,8 @@ class _Graph:
             drafts = [self._models(node, each, f"Draft {n}: ", needs_price) for n, each in enumerate(backend.drafts, 1)]
             node.facts.append(Fact("Drafts", ", ".join(map(":".join, drafts)), source))
             node.facts.append(Fact("Agree on", ", ".join(backend.cascade.agree_on) or "the whole output", ""))
+            if backend.cascade.agree_on and not node.spec.output_schema:
+                node.warnings.append("It has no output schema. A draft without the fields to agree on is escalated.")
             try:
                 backends.check_fields(backend, node.spec)
             except ConfigurationError as error:

@@ -3,6 +3,7 @@
 import tomllib
 
 import pytest
+from django.core.management import call_command
 from rest_framework.test import APIClient
 
 from agents_app import Backend, MultiStepAgent, ToolCallingAgent, delegate_to, runs
@@ -289,6 +290,19 @@ def test_a_follow_up_and_a_branch_to_the_latest_take_the_default_of_today(team, 
     assert [runs.branch(run, 1, latest=True).backend_name for run in (by_default, chosen)] == ["haiku", "thrifty"]
     assert runs.branch(by_default, 1).backend_name == "thrifty"
     assert follow_up_options(runs.branch(by_default, 1, backend="mini"))["backend"] == "mini"
+
+
+def test_the_command_takes_a_saved_cascade(team, load, llm):
+    load(TEAM.replace('default_backend = "thrifty"', ""))
+    for model in (MINI, HAIKU):
+        llm.script(says("a"), model=model)
+    call_command("agents_run", "sorter", "Sort", "--backend", "thrifty")
+    assert Run.objects.get(parent=None).cascade["outcome"] == "accepted"
+
+
+def test_the_graph_warns_of_fields_to_agree_on_without_an_output_schema(load, llm):
+    load(TEAM.replace(SCHEMA, ""))
+    assert any("no output schema" in warning for warning in graph.build(saved_agent("sorter")).warnings)
 
 
 def test_the_graph_shows_drafts_and_where_they_come_from(team):

@@ -5,13 +5,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from django.db.models import TextField
+from django.db.models.functions import Cast
+
 from ...core.backend import default_backend_of
 from ...models import AgentDefinition, Delegation, DelegationBackend
 from .. import catalog
 from ..catalog import Snapshot
 from . import names
 
-_COLUMNS = {DelegationBackend: "cascade", AgentDefinition: "default_backend", Delegation: "inline_backend"}
+_COLUMNS: dict[Any, str] = {
+    DelegationBackend: "cascade",
+    AgentDefinition: "default_backend",
+    Delegation: "inline_backend",
+}
 
 
 @dataclass(frozen=True)
@@ -31,11 +38,9 @@ class Use:
 
 
 def of(backend: DelegationBackend) -> list[Use]:
-    rows = [
-        *DelegationBackend.objects.filter(cascade__isnull=False),
-        *AgentDefinition.objects.filter(default_backend__isnull=False),
-        *Delegation.objects.filter(backend=None),
-    ]
+    rows: list[Any] = []
+    for model, column in _COLUMNS.items():  # Narrow them by their text first, because reading a row validates it.
+        rows += model.objects.alias(text=Cast(column, TextField())).filter(text__contains=f'"{backend.name}"')
     return [use for use in _found(rows) if use.name == backend.name]
 
 

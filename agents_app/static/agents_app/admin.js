@@ -168,7 +168,7 @@ addEventListener("DOMContentLoaded", () => {
   if (document.querySelector("[data-reload]")) setTimeout(() => location.reload(), 2000);
 
   // Open collapsed sections that hold a value, so that it is not overlooked.
-  for (const section of document.querySelectorAll(".inline-related .collapse details:first-child")) {
+  for (const section of document.querySelectorAll(".inline-related .collapse details:first-child, .collapse > details:has(.field-default_backend)")) {
     section.open ||= isFilled(section);
   }
 });
