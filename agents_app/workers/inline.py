@@ -27,7 +27,7 @@ from . import callbacks, sweeper
 
 transaction_allowed: ContextVar[bool] = ContextVar("transaction_allowed", default=False)
 MAX_THREADS = 32
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _POLL_SECONDS_IN_A_TRIAL = 0.05, 1
 
 
 @contextmanager
@@ -42,13 +42,13 @@ def without_workers() -> Iterator[None]:
         yield
 
 
-def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None:
+def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None, poll: float = _POLL_SECONDS) -> None:
     """Execute the tree until it has finished, or until all that is left waits for a person."""
     root = Run.objects.filter(pk=root_id)
     # A run that a tool or a signal's receiver starts is a tree of its own, which workers must execute.
     with _starting_inline(False):
         try:
-            _drive(root, on_progress)
+            _drive(root, on_progress, poll)
         finally:
             with suppress(DatabaseError):
                 root.update(inline_until=None)
@@ -56,6 +56,17 @@ def drive(root_id: UUID, on_progress: Callable[[], None] = lambda: None) -> None
                 ledger_totals.keep_up()
         callbacks.call_here(root_id)
     _audit_without_workers(root_id)
+
+
+def drive_case(root_id: UUID) -> None:
+    """Like `drive`, for one of the many trees of a trial. Watching a tree costs more than a short run does."""
+    root = Run.objects.filter(pk=root_id)
+    # Only the watch enforces a time limit.
+    if root.filter(has_clocks=False).exists():
+        with _starting_inline(False):
+            loop.advance(root_id, is_inline=True)
+    if not root.exclude(finished_at=None).update(inline_until=None):
+        drive(root_id, poll=_POLL_SECONDS_IN_A_TRIAL)
 
 
 def _audit_without_workers(root_id: UUID) -> None:
@@ -75,7 +86,7 @@ def _starting_inline(value: bool) -> Iterator[None]:
         wakeups.inline.reset(token)
 
 
-def _drive(root: QuerySet[Run], on_progress: Callable[[], None]) -> None:
+def _drive(root: QuerySet[Run], on_progress: Callable[[], None], poll: float) -> None:
     if (ids := root.values_list("pk", "thread", "account").first()) is None:  # It has been erased.
         return
     root_id, thread_id, account = ids
@@ -103,7 +114,7 @@ def _drive(root: QuerySet[Run], on_progress: Callable[[], None]) -> None:
         release_pooled_connection()
         for run_id in queued[: MAX_THREADS - len(active)]:
             active[run_id] = background.spawn(f"run {run_id}", partial(_advance, run_id, changed))
-        changed.wait(_POLL_SECONDS)
+        changed.wait(poll)
     release_pooled_connection()
     # Give signal receivers a moment to finish, but do not wait long for an abandoned request.
     patience = time.monotonic() + 2

@@ -3,6 +3,11 @@ import json
 import pytest
 from django.core.management import call_command
 
+from agents_app.models import Case, CaseSet
+from agents_app.trials import setup
+from agents_app.workers import sweeper
+from tests.support.runs import work_off
+
 SUMS = """
 [[delegation_backends]]
 name = "mini"
@@ -30,6 +35,20 @@ delegations = [{ agent = "doubler", tool_name = "double", backend = "mini" }]
 
 def doubles(wrong=(), why="So."):
     return lambda turn: json.dumps({"why": why, "answer": 2 * (n := int(turn.task)) + (n in wrong)})
+
+
+def saved(count, name="sums", **values):
+    case_set = CaseSet.objects.get_or_create(name=name)[0]
+    cases = (Case(case_set=case_set, task=f"{n}", expected={"answer": 2 * n}, **values) for n in range(count))
+    return setup.Cases(name, Case.objects.bulk_create(cases))
+
+
+def on_workers(trial):
+    while trial.status == "running":
+        work_off()
+        sweeper.sweep()
+        trial.refresh_from_db()
+    return trial
 
 
 @pytest.fixture

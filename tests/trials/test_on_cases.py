@@ -6,28 +6,15 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from agents_app import runs, tool
+from agents_app import Blocked, guard, runs, tool
+from agents_app.core.errors import Conflict
 from agents_app.models import AgentDefinition, Case, CaseSet, Run, Trial
 from agents_app.trials import answers, report, running, setup
 from agents_app.workers import sweeper
 from tests.support.model_server import error
 from tests.support.runs import work_off
 from tests.support.wire import use
-from tests.trials.conftest import doubles
-
-
-def saved(count, name="sums", **values):
-    case_set = CaseSet.objects.get_or_create(name=name)[0]
-    cases = (Case(case_set=case_set, task=f"{n}", expected={"answer": 2 * n}, **values) for n in range(count))
-    return setup.Cases(name, Case.objects.bulk_create(cases))
-
-
-def on_workers(trial):
-    while trial.status == "running":
-        work_off()
-        sweeper.sweep()
-        trial.refresh_from_db()
-    return trial
+from tests.trials.conftest import doubles, on_workers, saved
 
 
 def test_accuracy_is_reported_beside_agreement_with_the_live_agent(doubler, five, trial_json):
@@ -220,3 +207,25 @@ def test_a_trial_takes_and_shows_only_cases_that_one_may_see(doubler, client, pe
     shown = client.get(url).json()
     assert (shown["planned"], len(shown["differences"])) == (2, 2)
     assert client.post("/api/v1/trials/estimate/", body, content_type="application/json").json()["cases"] == 2
+
+
+def test_a_case_that_was_deleted_since_the_plan_is_not_copied(doubler):
+    plan = setup.plan(Run.objects.all(), "doubler", cases=saved(2))
+    Case.objects.last().delete()
+    with pytest.raises(Conflict, match="just been deleted"):
+        running.start_trial(plan, None)
+    assert (Trial.objects.count(), Case.objects.count()) == (0, 1)
+
+
+def test_input_guards_check_every_case_and_what_they_take_out_is_not_stored(llm, agent, file, trial_json):
+    @guard(on="input")
+    def no_pins(value):
+        if "9999" in str(value):
+            raise Blocked("It holds a PIN.")
+        return value.replace("1234", "[pin]") if isinstance(value, str) else value
+
+    agent(guards=[no_pins])
+    with pytest.raises(CommandError, match=r"case 2: [^9]*It holds a PIN"):
+        trial_json("helper", "--cases", file([{"task": "Hello"}, {"task": "It is 9999"}]))
+    trial_json("helper", "--cases", file([{"task": "It is 1234"}]))
+    assert (Case.objects.get().task, Run.objects.get().task) == ("It is [pin]",) * 2

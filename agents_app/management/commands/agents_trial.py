@@ -72,7 +72,7 @@ class Command(AgentsCommand):
         with inline.without_workers():
             trial = running.start_trial(plan, user)
             try:
-                running.drive(trial, inline.drive, self._progress(plan.cases))
+                running.drive(trial, inline.drive_case, self._progress(plan.cases))
             except KeyboardInterrupt:
                 running.cancel(trial)
         found = report.build(trial, visible)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from ... import conf
 from ...core.errors import AgentsError, Conflict
 from ...definitions import pinning
 from ...models import Case, Run, Trial, TrialCase
-from ...runtime.control import cancel_resume
+from ...runtime.control import cancel_resume, ledger_totals
 from ...runtime.infra import background
 from ...runtime.infra.db import despite_outage, lock_rows, release_connections, short_transaction, threads_share_data
 from ...runtime.state.account_limits import standing
@@ -27,7 +28,7 @@ from .rows import cut_short as cut_short
 logger = logging.getLogger(__name__)
 
 _BATCH = 500
-_LOOK_SECONDS = 1
+_LOOK_SECONDS, _GATHER_SECONDS = 1, 0.3
 
 
 def start_trial(plan: Plan, user: Any) -> Trial:
@@ -113,8 +114,14 @@ def drive(trial: Trial, execute: Callable[[UUID], None], on_progress: Callable[[
         release_connections()
         if trial.status == Trial.Status.RUNNING:
             ended.wait(_LOOK_SECONDS)
+            # Let a few more end, because moving on costs about the same for one case as for many.
+            patience = time.monotonic() + _GATHER_SECONDS
+            for thread in active.values():
+                thread.join(max(patience - time.monotonic(), 0))
     for thread in active.values():
         thread.join()
+    # A site that only executes runs inline has no worker to do this.
+    ledger_totals.keep_up()
     trial.refresh_from_db()
 
 
