@@ -110,9 +110,9 @@ class _Window:
         return jobs
 
     def _width(self) -> int:
-        """How many cases may be in flight. Recorded runs go one at a time, and so does the first case."""
+        """How many cases may be in flight. Recorded runs go one at a time, and so do cases until one has spent."""
         trial = self.trial
-        if not (trial.cases_from and trial.settled_cases):
+        if not (trial.cases_from and trial.settled_tokens):
             return 1
         width = (RUNS_IN_FLIGHT_INLINE if wakeups.inline.get() else RUNS_IN_FLIGHT) // self.entrants
         limits = ((self.budget.max_tokens, trial.settled_tokens), (self.budget.max_cost, trial.settled_cost))
