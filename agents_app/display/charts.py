@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 from django.utils.html import format_html_join
 
-from .values import dollars, percent
-
 
 @dataclass(frozen=True)
 class Box:
@@ -63,40 +61,3 @@ def round_up(highest: float) -> float:
         return 1
     unit = 10.0 ** math.floor(math.log10(highest))
     return math.ceil(highest / unit) * unit
-
-
-@dataclass(frozen=True)
-class Point:
-    """One candidate in a plot. Its coordinates are percentages, measured from the top left."""
-
-    label: str
-    title: str
-    x: float
-    y: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Plot:
-    right: str
-    points: list[Point]
-    original: float | None
-
-
-def plot(shares: Sequence[tuple[str, float, float, tuple[float, float]]], original: float | None) -> Plot:
-    """Lay out a trial's plot of agreement against cost.
-
-    Each of `shares` is a candidate's (label, cost, agreement, confidence interval). `original` is the originals' cost.
-    """
-    right = round_up(max(original or 0, *(cost for _, cost, _, _ in shares)) * 1.1)
-    points = [
-        Point(
-            label,
-            f"{label}: {percent(share)} at {dollars(cost)} a case",
-            cost / right * 100,
-            *(100 - each * 100 for each in (share, *bounds)),
-        )
-        for label, cost, share, bounds in shares
-    ]
-    return Plot(dollars(right), points, None if original is None else original / right * 100)

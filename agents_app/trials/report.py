@@ -94,6 +94,8 @@ class Applied:
     at: datetime
     version: int
     """The number of the agent's version that it made."""
+    agent: str = ""
+    """The agent that was changed. Earlier releases did not record it."""
 
 
 @dataclass(frozen=True)
@@ -142,9 +144,13 @@ def build(trial: Trial, visible: QuerySet[Run], visible_cases: QuerySet[Case] | 
         original=rows.get(id(table.baseline)),
         candidates=[rows[id(entrant)] for entrant in table.candidates],
         differences=list(filter(None, differences)),
-        applied=[Applied(**{**each, "at": datetime.fromisoformat(each["at"])}) for each in trial.applied or ()],
+        applied=applied(trial),
         table=table,
     )
+
+
+def applied(trial: Trial) -> list[Applied]:
+    return [Applied(**{**each, "at": datetime.fromisoformat(each["at"])}) for each in trial.applied or ()]
 
 
 def _row(table: Table, scorer: scoring.Scorer, entrant: Entrant) -> Row:

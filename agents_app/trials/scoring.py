@@ -4,6 +4,7 @@ import math
 from typing import Any, TypeGuard
 
 from ..core.cascade import ABSENT
+from ..core.errors import InvalidRequest
 from ..core.jsonvalues import same
 from ..core.schemas import closed_object
 from ..core.spec import AgentSpec
@@ -28,6 +29,12 @@ def judge_spec() -> AgentSpec:
         output_schema=closed_object(verdict, list(verdict)),
         max_steps=3,
     )
+
+
+def check_margin(margin: float) -> float:
+    if not 0 <= margin <= 1:
+        raise InvalidRequest("The margin is a share from 0 to 1. One point is 0.01.")
+    return margin
 
 
 def has_schema(trial: Trial) -> bool:

@@ -16,7 +16,7 @@ def test_the_demos_trial_runs_offline_and_its_best_candidate_is_applied(demo, pa
     expect(page.get_by_role("row", name="shop_small")).to_contain_text("100% 70% to 100%, n = 9")
     expect(page.get_by_role("row", name="shop_tiny")).to_contain_text("78%")
     expect(page.locator(".difference")).to_contain_text(["has a dent", "is chipped"])
-    expect(page.locator(".plot circle")).to_have_count(2)
+    expect(page.locator(".plot .single")).to_have_count(2)
     inspect("trial")
     page.get_by_role("button", name="Apply shop_small").click()
 

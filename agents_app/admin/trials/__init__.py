@@ -14,12 +14,12 @@ from django.urls import URLPattern
 from ... import access, limits
 from ...core.agents import AGENTS
 from ...core.errors import AgentsError
-from ...display import charts
 from ...models import Delegation, Trial
 from ...runtime.infra import worker_health
 from ...trials import applying, report, running, setup
 from ..base import PagesAdmin, ReadOnly, admin_url
 from ..usage_links import TrialUsageFilter
+from . import searching
 from .form import TrialForm
 
 _DIFFERENCES_A_PAGE = 50
@@ -81,7 +81,7 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             f"Trial of {trial}",
             trial=trial,
             report=found,
-            plot=_plot(found),
+            **searching.context(request, found),
             **_differences(request, found),
             notice=is_running and worker_health.outage_notice(),
             is_running=is_running,
@@ -95,10 +95,16 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             raise PermissionDenied
         name = request.POST.get("backend", "")
         try:
-            agent = applying.apply(trial, name, request.user)
+            if "recommended" in request.POST:
+                agent, name = searching.apply(request, trial)
+            else:
+                agent = applying.apply(trial, name, request.user)
         except AgentsError as error:
             self.message_user(request, error.message, messages.ERROR)
             return redirect(admin_url(trial))
+        if any(each["name"] == name and each.get("edit") for each in trial.candidates):
+            self.message_user(request, f"{agent} has the new instructions. History can restore the version before.")
+            return redirect(admin_url(agent))
         self.message_user(request, f"{trial} is now served by {name}. History can restore the version before.")
         edges = Delegation.objects.filter(agent=agent).select_related("parent", "agent")
         if not trial.delegation and (own := [f"{e.parent} > {e}" for e in edges if e.backend_id or e.inline_backend]):
@@ -120,13 +126,3 @@ def _differences(request: HttpRequest, found: report.Report) -> dict[str, Any]:
     shown = [each for each in found.differences if all(getattr(each, name) == chosen[name] for name in chosen)]
     shown.sort(key=lambda each: (each.change != report.Change.WORSE, each.change is None))
     return {"differences": Paginator(shown, _DIFFERENCES_A_PAGE).get_page(request.GET.get("page")), "chosen": chosen}
-
-
-def _plot(found: report.Report) -> charts.Plot | None:
-    points = [
-        (row.backend, float(row.cost_per_case), row.agreement, row.interval)
-        for row in found.candidates
-        if row.cost_per_case is not None and row.agreement is not None and row.interval
-    ]
-    original = found.original.cost_per_case if found.original else None
-    return charts.plot(points, None if original is None else float(original)) if points else None

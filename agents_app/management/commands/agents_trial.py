@@ -2,6 +2,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,14 @@ from django.core.management.base import CommandError, CommandParser
 
 from ... import access
 from ...api.trials import Estimate, report_data
-from ...core.errors import blaming
+from ...core.errors import AgentsError, blaming
 from ...core.tomlfiles import LARGEST_FILE, decoded
-from ...display import trial_text
+from ...display import recommendation, trial_text
 from ...display.values import dollars
 from ...models import Case, Feedback, Run, Trial
 from ...models.trials import DEFAULT_MARGIN
-from ...trials import gate, report, running, setup
+from ...trials import applying, gate, report, running, setup
+from ...trials.cascades import finding
 from ...trials.cases import files, making
 from ...workers import inline
 from ..base import AgentsCommand, find_user
@@ -43,6 +45,7 @@ class Command(AgentsCommand):
         add("--judge", help="The backend that compares free text.")
         add("--margin", type=float, default=DEFAULT_MARGIN, help="The share by which a recommendation may be worse.")
         add("--full", default="", metavar="CANDIDATE", help="The candidate that is the full model.")
+        add("--apply", action="store_true", help="Save and apply the recommendation. Exit 1 if there is none.")
         add("--max-cost", help="The trial's budget, in US dollars.")
         add("--max-tokens", type=int, help="The trial's budget, in tokens.")
         add("--min-accuracy", type=float, help="Exit 1 unless every candidate gets this share of the cases right.")
@@ -63,6 +66,10 @@ class Command(AgentsCommand):
         plan = setup.plan(visible, options["agent"], user=user, feedback=feedback, cases=cases, **_choices(options))
         if options["min_accuracy"] is not None and not plan.expected:
             raise CommandError("--min-accuracy needs expected answers, and no case has one. Give --cases that do.")
+        if options["apply"]:  # Refuse before anything is spent.
+            applying.stored_agent(options["agent"])
+            if user:
+                access.require(user, access.EDIT_AGENTS)
         if path := options["save_cases"]:
             made = (making.from_run(item.source, feedback) for item in plan.items if item.source)
             _write(Path(path), files.write(cases.cases if cases else made, str(path)))
@@ -75,11 +82,22 @@ class Command(AgentsCommand):
                 running.drive(trial, inline.drive_case, self._progress(plan.cases))
             except KeyboardInterrupt:
                 running.cancel(trial)
-        found = report.build(trial, visible)
-        self.say(json.dumps(report_data(found), indent=2) if options["json"] else trial_text.table(found))
+        self._conclude(report.build(trial, visible), user, options)
+
+    def _conclude(self, found: report.Report, user: Any, options: dict[str, Any]) -> None:
+        trial, searched = found.trial, finding.find(found.table)
+        lines, faults = [trial_text.table(found), recommendation.as_text(searched, trial)], _faults(found, options)
         if trial.status != Trial.Status.FINISHED:
-            raise CommandError(f"The trial ended early: {trial.problem or trial.get_status_display().lower()}")
-        if faults := _faults(found, options):
+            faults = [f"The trial ended early: {trial.problem or trial.get_status_display().lower()}"]
+        if options["apply"] and not faults:
+            try:
+                _, name = applying.apply_recommended(trial, searched, user)
+                lines.append(f'{trial} is now served by the backend "{name}".')
+                found = replace(found, applied=report.applied(trial))
+            except AgentsError as error:  # The report is still printed, because it has been paid for.
+                faults.append(error.message)
+        self.say(json.dumps(report_data(found, searched), indent=2) if options["json"] else "\n".join(lines))
+        if faults:
             raise CommandError(" ".join(faults))
 
     def _announce(self, plan: setup.Plan, *, as_json: bool, is_all: bool) -> None:

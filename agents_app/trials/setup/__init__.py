@@ -158,8 +158,7 @@ def _check_sizes(runs: int, candidates: int, margin: float) -> None:
         raise InvalidRequest(f"A trial takes from 1 to {MAX_RUNS} runs.")
     if candidates > MAX_CANDIDATES:
         raise InvalidRequest(f"A trial takes from 1 to {MAX_CANDIDATES} backends and edits.")
-    if not 0 <= margin <= 1:
-        raise InvalidRequest("The margin is a share from 0 to 1. One point is 0.01.")
+    scoring.check_margin(margin)
 
 
 def _check_names(names: list[str], full: str) -> None:

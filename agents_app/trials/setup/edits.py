@@ -54,7 +54,8 @@ def with_instructions(pinner: Pinner, live: Subject, text: str, user: Any) -> En
     changed = {"instructions": text, "prompts": instructions.overrides(live.name, text)}
     spec = AgentSpec.parse({**live.spec.to_dict(), **changed}, f'Agent "{live.name}"', pinned=True)
     entrant = pinner.as_it_is(replace(live, specs={**live.specs, live.name: spec}), INSTRUCTIONS)
-    return entrant.storing(edit=INSTRUCTIONS, can_apply=spec.kind != lookup.PYTHON, instructions=text)
+    texts = {"instructions": text, "replaces": live.spec.instructions}
+    return entrant.storing(edit=INSTRUCTIONS, can_apply=spec.kind != lookup.PYTHON, **texts)
 
 
 def _rehearse(load: Any, *arguments: Any, **options: Any) -> catalog.Snapshot:

@@ -8,16 +8,18 @@ from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from .. import access
-from ..core.errors import blaming
-from ..core.tomlfiles import parse_toml
-from ..models import Trial
-from ..models.trials import DEFAULT_MARGIN
-from ..trials import applying, report, running, setup
-from . import definitions, inputs
-from .base import View
-from .describing import ID, PAGING, page_of, route
-from .outputs import OrNull, Shape, value
+from ... import access
+from ...core.errors import InvalidRequest, blaming
+from ...core.tomlfiles import parse_toml
+from ...models import Trial
+from ...models.trials import DEFAULT_MARGIN
+from ...trials import applying, report, running, setup
+from ...trials.cascades import finding
+from .. import definitions, inputs
+from ..base import View
+from ..describing import ID, PAGING, page_of, route
+from ..outputs import OrNull, Shape, value
+from .cascades import MARGIN, Margin, Recommended, TrialOption, TrialSearch, values_of
 
 _EXAMPLE = {"agent": "shop_support", "delegation": "classify", "backends": ["shop_tiny"], "budget": {"max_cost": 1}}
 
@@ -53,8 +55,9 @@ class StartTrial(inputs.Input):
     budget = s.DictField(default=None, allow_null=True, help_text="max_cost, max_tokens or both.")
 
 
-class Apply(inputs.Input):
-    backend = inputs.Text(help_text="As the report names it.")
+class Apply(Margin):
+    backend = inputs.Text(default="", help_text="A candidate, as the report names it.")
+    recommended = s.BooleanField(default=False, help_text="Save the recommendation as a backend, and apply that.")
 
 
 class EntrantEstimate(Shape):
@@ -154,11 +157,15 @@ class TrialReport(TrialSummary):
     candidates = ReportRow(many=True)
     differences = Difference(many=True)
     applied = AppliedCandidate(many=True, help_text="Oldest first.")
+    cascades = TrialOption(many=True, help_text="Every cascade of the candidates, cheapest first.")
+    recommended = Recommended(allow_null=True)
+    verdict = s.CharField(help_text="What is recommended and how sure that is, or why nothing is.")
+    search = TrialSearch()
 
 
-def report_data(found: report.Report) -> Any:
+def report_data(found: report.Report, searched: finding.Finding) -> Any:
     judge = found.trial.judge and found.trial.judge["model"]
-    return TrialReport({**vars(found.trial), **vars(found), "judge": judge}).data
+    return TrialReport({**vars(found.trial), **vars(found), **values_of(searched), "judge": judge}).data
 
 
 class Trials(View):
@@ -175,9 +182,9 @@ class Trials(View):
     def estimate(self, request: Request) -> Response:
         return Response(Estimate(self._plan()).data)
 
-    @route("Read a trial's report so far", {200: TrialReport}, ID)
+    @route("Read a trial's report so far", {200: TrialReport}, ID, MARGIN)
     def retrieve(self, request: Request, pk: str) -> Response:
-        return self._show(self._trial(pk))
+        return self._show(self._trial(pk), margin=self._margin())
 
     @route("Cancel a trial", {200: TrialReport}, ID, write=True)
     @action(detail=True, methods=["post"])
@@ -186,12 +193,26 @@ class Trials(View):
         running.cancel(trial)
         return self._show(trial)
 
-    @route("Apply a candidate", {200: definitions.Agent}, ID, body=Apply, example={"backend": "shop_tiny"})
+    @route(
+        "Apply a candidate, or the recommendation",
+        {200: definitions.Agent},
+        ID,
+        MARGIN,
+        body=Apply,
+        example={"backend": "shop_tiny"},
+    )
     @action(detail=True, methods=["post"])
     def apply(self, request: Request, pk: str) -> Response:
         trial = self._trial(pk)
         access.require(request.user, access.EDIT_AGENTS)
-        row = applying.apply(trial, self.body(Apply)["backend"], request.user)
+        data = self.body(Apply)
+        if bool(data["backend"]) == data["recommended"]:
+            raise InvalidRequest('Give either "backend", with the name of a candidate, or "recommended": true.')
+        if data["recommended"]:
+            searched = finding.find(self._report(trial).table, self._margin(data["margin"]))
+            row, _ = applying.apply_recommended(trial, searched, request.user)
+        else:
+            row = applying.apply(trial, data["backend"], request.user)
         row.refresh_from_db()
         return Response(definitions.Agent(row, context={"request": request}).data)
 
@@ -212,6 +233,12 @@ class Trials(View):
     def _trial(self, pk: str) -> Trial:
         return get_object_or_404(access.visible_trials(self.request.user), pk=pk)
 
-    def _show(self, trial: Trial, status: int = 200) -> Response:
-        user = self.request.user
-        return Response(report_data(report.build(trial, access.visible_runs(user), access.tried_cases(user))), status)
+    def _margin(self, otherwise: float | None = None) -> float | None:
+        return self.query(Margin)["margin"] if "margin" in self.request.GET else otherwise
+
+    def _report(self, trial: Trial) -> report.Report:
+        return report.build(trial, access.visible_runs(self.request.user), access.tried_cases(self.request.user))
+
+    def _show(self, trial: Trial, status: int = 200, margin: float | None = None) -> Response:
+        found = self._report(trial)
+        return Response(report_data(found, finding.find(found.table, margin)), status)
