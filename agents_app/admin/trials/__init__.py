@@ -85,6 +85,8 @@ class TrialAdmin(ReadOnly, PagesAdmin):
             **_differences(request, found),
             notice=is_running and worker_health.outage_notice(),
             is_running=is_running,
+            # A large report takes long to build, so its page reloads less often.
+            reload_seconds=2 + found.planned // 100,
             may_cancel=may_cancel,
             may_apply=request.user.has_perm(access.EDIT_AGENTS) and trial.agent not in AGENTS,
         )

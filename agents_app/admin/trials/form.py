@@ -35,7 +35,7 @@ class TrialForm(forms.Form):
     )
     instructions = forms.CharField(
         required=False,
-        widget=forms.Textarea({"rows": 6}),
+        widget=forms.Textarea({"rows": 6, "class": "vLargeTextField"}),
         help_text="Change them to try the edit as a candidate. The live agent stays as it is.",
     )
     shown = forms.CharField(required=False, widget=forms.HiddenInput)

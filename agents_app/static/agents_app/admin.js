@@ -165,7 +165,8 @@ addEventListener("DOMContentLoaded", () => {
     addEventListener("beforeunload", remember); // Text that still has the focus has sent no change.
   }
 
-  if (document.querySelector("[data-reload]")) setTimeout(() => location.reload(), 2000);
+  const reloading = document.querySelector("[data-reload]");
+  if (reloading) setTimeout(() => location.reload(), reloading.dataset.reload * 1000);
 
   // Open collapsed sections that hold a value, so that it is not overlooked.
   for (const section of document.querySelectorAll(".inline-related .collapse details:first-child, .collapse > details:has(.field-default_backend)")) {
