@@ -13,8 +13,8 @@ def test_the_demos_trial_runs_offline_and_its_best_candidate_is_applied(demo, pa
     page.get_by_role("button", name="Start the trial").click()
 
     expect(page.get_by_text("Finished.")).to_be_visible(timeout=90_000)
-    expect(page.get_by_role("row", name="shop_small")).to_contain_text("100% 70% to 100%, n = 9")
-    expect(page.get_by_role("row", name="shop_tiny")).to_contain_text("78%")
+    expect(page.get_by_role("row", name="shop_small").first).to_contain_text("100% 70% to 100%, n = 9")
+    expect(page.get_by_role("row", name="shop_tiny").first).to_contain_text("78%")
     expect(page.locator(".difference")).to_contain_text(["has a dent", "is chipped"])
     expect(page.locator(".plot .single")).to_have_count(2)
     inspect("trial")
