@@ -22,9 +22,13 @@ _CATEGORIES = {
     "billing": r"charg|invoice|bill|refund",
     "delivery": r"where|late|arriv|deliver|track",
 }
-_FEWER_WORDS = {**_CATEGORIES, "damaged": r"broke|crack|damag"}
+# The two cheapest scripts each lack different words, which is what makes a cascade of them pay.
+_FEWER_WORDS = {
+    "scripted-tiny": {"damaged": r"broke|crack|damag"},
+    "scripted-nano": {"billing": r"charg|bill|refund", "delivery": r"where|late|arriv|deliver"},
+}
 # Made up, in dollars per million input tokens, so that budgets and trials have something to count.
-_PRICES = {"scripted-default": "2", "scripted-fast": "1", "scripted-small": "0.4", "scripted-tiny": "0.1"}
+_PRICES = {"default": "2", "fast": "1", "small": "0.4", "tiny": "0.1", "nano": "0.05"}
 _TOTALS = """I will add up each customer's orders.
 <code>
 spent = {}
@@ -48,7 +52,7 @@ class DemoModel(ScriptedModel):
 
     @property
     def profile(self) -> Profile:
-        price = Decimal(_PRICES.get(self.model_id, 0))
+        price = Decimal(_PRICES.get(self.model_id.removeprefix("scripted-"), 0))
         return replace(super().profile, input_price=price, output_price=4 * price)
 
     def send(self, fitted: Any, on_text: Callable[[str], None]) -> Reply:
@@ -70,7 +74,7 @@ def _next_line(request: Request, model_id: str) -> Any:
     if not tools:
         return _analyst(task, request)
     if "category" in tools["final_answer"].parameters["properties"]["answer"].get("properties", {}):
-        known = _FEWER_WORDS if model_id == "scripted-tiny" else _CATEGORIES
+        known = _CATEGORIES | _FEWER_WORDS.get(model_id, {})
         category = next((name for name, words in known.items() if re.search(words, task, re.I)), "other")
         return call("final_answer", answer={"category": category, "urgent": category == "damaged"})
     number = re.search(r"order\D{0,12}(\d{1,9})", task, re.I)

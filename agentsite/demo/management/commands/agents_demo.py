@@ -11,11 +11,12 @@ from django.core.management.base import CommandError, CommandParser
 from django.db import transaction
 from rest_framework.authtoken.models import Token
 
-from agents_app import AgentsError, runs
+from agents_app import AgentsError, case_sets, runs
 from agents_app.definitions import importing
 from agents_app.management.base import AgentsCommand, listen, serve
-from agents_app.models import AgentDefinition, Connection, Run
+from agents_app.models import AgentDefinition, CaseSet, Connection, Run
 from agents_app.testing import use_model
+from agentsite.demo import messages
 from agentsite.demo.script import DemoModel
 from agentsite.private import stored_secret
 
@@ -67,6 +68,9 @@ class Command(AgentsCommand):
         self.say(f"The shop:     {url}/shop/, with the chat that its customers see")
         self.say(f'Approvals:    {url}/runs/inbox/, after you ask it "Please refund order 43."')
         self.say(f"A trial:      {url}/admin/agents_app/trial/add/, on shop_small and shop_tiny")
+        if CaseSet.objects.filter(name=messages.CASE_SET).exists():
+            trial = f"{url}/admin/agents_app/trial/add/?target={AGENT}/classify&cases={messages.CASE_SET}"
+            self.say(f"A cascade:    {trial} finds one among shop_tiny and shop_nano, which are scripts")
         self.say(f"Admin:        {url}/admin/")
         self.say(f"Username:     {USERNAME}")
         changed = f"the one that you set. To reset it: python manage.py changepassword {USERNAME}"
@@ -92,6 +96,8 @@ def _install_shop(folder: Path) -> None:
     connection = Connection.objects.filter(name="shop", kind=Connection.Kind.SQLITE).first()
     if connection is None and not AgentDefinition.objects.filter(name=AGENT).exists():
         importing.load(definitions)
+        CaseSet.objects.get_or_create(name=messages.CASE_SET, defaults={"description": messages.DESCRIPTION})
+        case_sets.add_cases(messages.CASE_SET, messages.cases(), None)
     elif connection and not Path(connection.location).exists():  # The data folder has moved.
         connection.location = str(database)
         connection.save()
