@@ -101,9 +101,7 @@ def _measure(system: Ours, server: Recordings, seen: list[dict[str, Any]], unsee
         "SELECT count(audit_id), count(*) FILTER (WHERE agreed) FROM agents_app_cascadecall"
     )
     print(f"On {len(unseen)} unseen questions, {FULL}: {before.accuracy:.1%} right, ${before.cost:.3f}")
-    print(
-        f"  As recommended: {after.accuracy:.1%} right, ${after.cost:.3f}, {after.cost / before.cost:.2f} of the cost"
-    )
+    print(f"  Applied: {after.accuracy:.1%} right, ${after.cost:.3f}, {after.cost / before.cost:.2f} of the cost")
     print(f"  Outcomes: {dict(after.outcomes)}. Audits: {audits}, of which {agreed} agreed.", flush=True)
 
     server.spoiled = "-1"

@@ -3,9 +3,7 @@
 from agents_app.models import Case
 
 CASE_SET = "shop_messages"
-DESCRIPTION = (
-    "Made-up messages for the demo's scripted models. They show how a cascade is found, not what real ones save."
-)
+DESCRIPTION = "Made-up messages for the demo's scripted models, which say nothing about real ones."
 _ITEMS = ("kettle", "mug", "teapot", "skillet", "bowl", "whisk", "grater", "ladle", "sieve", "pan", "jug", "tray")
 _WORDINGS = {
     "damaged": (
