@@ -6,13 +6,14 @@ import django
 import pytest
 from django.utils import timezone
 
-from agents_app import runs, signals
+from agents_app import runs, signals, tool
 from agents_app.models import CascadeCall, CascadePause, DelegationBackend, Delivery, LedgerLine, Run, Webhook, Worker
 from agents_app.runtime.control import prune
+from agents_app.runtime.engine import loop
 from agents_app.runtime.state import audits
 from tests.support.model_server import error
-from tests.support.runs import outcomes, work_off
-from tests.support.wire import use
+from tests.support.runs import fresh, outcomes, work_off
+from tests.support.wire import Say, use
 
 from .conftest import FULL, says
 
@@ -148,3 +149,27 @@ def test_a_good_cascade_is_left_alone_and_a_bad_one_is_stopped_despite_a_long_go
     assert audits_until_stopped(0, 0, 100, after=1000) == 4
     assert all(audits_until_stopped(0.5, seed, 60, after=1000) for seed in range(20))
     assert all(audits_until_stopped(0.8, seed, 600) for seed in range(20))
+
+
+def test_an_audit_does_not_wait_behind_a_backlog_of_bulk_runs(thrifty, llm, woken):
+    thrifty("audit = 1")
+    llm.script(says("wrong"))
+    llm.script(says("right"), model=FULL)
+    batch = [runs.start("sorter", "Sort", backend="thrifty", priority="bulk") for _ in range(6)]
+
+    while Run.objects.filter(status="queued").exists():
+        loop.advance_next()
+
+    assert [fresh(run).output["answer"] for run in batch] == ["wrong"] * 4 + ["right"] * 2
+
+
+def test_a_draft_and_its_audit_each_read_more_of_their_own_long_result(agent, llm):
+    page = tool(lambda letter: letter * 100_000, name="page", read_only=True)
+    more = Say(calls=[("read_result", {"call_id": "first", "offset": 99_990})])
+    for model, letter in (("small", "a"), ("helper", "b")):
+        llm.script(Say(calls=[("page", {"letter": letter})], call_id="first"), more, "Done.", model=model)
+
+    run = runs.run(agent(tools=[page]), "Go", backend={"cascade": {"first": [{"model": "small"}], "audit": 1}})
+
+    assert run.cascade["outcome"] == "accepted"
+    assert [llm.turns_of(model)[-1].results[-1][:10] for model in ("small", "helper")] == ["a" * 10, "b" * 10]

@@ -2,6 +2,7 @@ import threading
 from decimal import Decimal
 
 import pytest
+from django.core.management import call_command
 
 from agents_app import (
     Backend,
@@ -18,6 +19,7 @@ from agents_app import (
 from agents_app.core.guards.guard import Blocked
 from agents_app.models import Approval, CascadeCall, DelegationBackend, Run
 from agents_app.runtime.engine import loop
+from agents_app.runtime.engine.cascade.drafting import StartDrafts
 from tests.support.files import GIF
 from tests.support.model_server import error
 from tests.support.runs import fresh, open_approvals, outcomes, work_off
@@ -211,6 +213,14 @@ def test_an_accounts_limit_covers_the_drafts(thrifty, llm):
     assert (run.error_code, accounts.usage("org:1").input_tokens, llm.turns_of(FULL)) == ("account_limit", 200, [])
 
 
+def test_a_draft_whose_price_an_accounts_limit_needs_escalates(thrifty, llm):
+    thrifty()
+    llm.script(says("a"))
+    accounts.set_limit("org:1", max_cost=1, period="day")
+    run = sort(account="org:1", backend={"cascade": {"first": [{"model": "unheard-of"}]}})
+    assert (run.output, run.cascade["outcome"], len(llm.turns)) == ({"answer": "a"}, "escalated", 1)
+
+
 def test_a_cost_limit_needs_the_price_of_each_draft(thrifty, llm):
     thrifty()
     with pytest.raises(ConfigurationError, match="draft 2: max_cost cannot be enforced"):
@@ -245,6 +255,37 @@ def test_without_room_for_drafts_the_cascade_is_bypassed(thrifty, llm, settings)
     settings.AGENTS = {**settings.AGENTS, "MAX_RUNS_PER_TREE": 2}
     llm.script(says("a"))
     assert (sort().cascade["outcome"], len(llm.turns)) == ("bypassed", 1)
+
+
+def test_two_cascades_cannot_both_take_the_last_room_in_a_tree(thrifty, llm, settings, monkeypatch):
+    thrifty()
+    settings.AGENTS = {**settings.AGENTS, "MAX_RUNS_PER_TREE": 5}
+    both, perform = threading.Barrier(2), StartDrafts.perform
+    monkeypatch.setattr(StartDrafts, "perform", lambda self: (both.wait(20), perform(self))[1])
+    llm.script(Say(calls=[("sorter", {"task": "Sort"})] * 2), "Done.", model="boss")
+    llm.script(says("a"))
+
+    root = runs.run("boss", "Go")
+
+    assert sorted(run.cascade["outcome"] for run in root.children.all()) == ["accepted", "bypassed"]
+    assert root.tree.count() == 5
+
+
+def test_in_a_trial_each_draft_is_given_the_recorded_reads_and_a_recorded_write_escalates(thrifty, llm, shop):
+    thrifty()
+    llm.script(use("look"), lambda turn: use("pay") if turn.task == "Pay" else says("a"), says("paid"))
+    for task in ("Sort", "Pay"):
+        runs.run("sorter", task)
+    shop.requests.clear()
+
+    call_command("agents_trial", "sorter", "--backend=thrifty")
+
+    tried = Run.objects.filter(trial__isnull=False, cascade__isnull=False)
+    assert {run.task: (run.cascade["outcome"], outcomes(run)) for run in tried} == {
+        "Sort": ("accepted", [("look", "succeeded")]),
+        "Pay": ("escalated", [("look", "succeeded"), ("pay", "succeeded")]),
+    }
+    assert shop.requests == []
 
 
 def test_a_branch_drafts_again_only_from_the_task(thrifty, llm, shop):

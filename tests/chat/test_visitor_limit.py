@@ -150,6 +150,19 @@ def test_children_count_against_their_roots_agent_and_stop_it(llm, agent, helper
     assert (len(llm.turns), spent().agent, spent().cost) == (2, "boss", 2)
 
 
+def test_a_cascades_drafts_and_audits_count_against_the_chats_agent(llm, agent, helper, visitor, limit):
+    limit(cost=7)
+    backend = {"cascade": {"first": [{"temperature": 0}], "audit": 1}}
+    agent("boss", chat="public", delegations=[delegate_to(helper, backend=backend)])
+    llm.script(Say(calls=[("helper", {"task": "Go"})], tokens=DOLLAR), DONE, model="boss")
+
+    assert finished(visitor("boss")).status == "succeeded"
+    assert (len(llm.turns), spent().agent, spent().cost) == (4, "boss", 4)
+
+    finished(visitor("boss"))
+    assert (len(llm.turns), Run.objects.filter(shadow="audit").latest("created_at").error_code) == (7, "visitor_limit")
+
+
 def test_each_account_has_its_own_day_beside_its_own_limit(helper, visitor, limit, monkeypatch):
     monkeypatch.setattr(ChatView, "get_account", lambda view: view.request.headers["Host-Account"])
     limit(cost=2)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from itertools import pairwise
 from typing import Any, Protocol
 
 from ... import conf
@@ -98,10 +99,10 @@ class AccountGate:
 
 class VisitorGate:
     def may_apply(self, tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
-        return run.is_for_visitor
+        return claimed.policy.first_cause(tree.root).is_for_visitor
 
     def check(self, tree: Tree, run: Run, request: ModelRequest) -> Go | Wait | Fail:
-        visitors = Visitors.of(tree.root)
+        visitors = Visitors.of(request.claimed.policy.first_cause(tree.root))
         visitors.lock()
         if failure := visitors.refusal(spend := visitors.today()):
             return _fail_with_ancestors(tree, run, failure)
@@ -176,6 +177,8 @@ def admit(tree: Tree, run: Run, request: ModelRequest) -> bool:
 
 def _fail_with_ancestors(tree: Tree, run: Run, failure: Failure) -> Fail:
     # The ancestors must not delegate again. Each fails once its running calls have ended.
-    for ancestor in tree.lineage(run)[1:]:
+    for child, ancestor in pairwise(tree.lineage(run)):
+        if child.is_draft:  # The call escalates, and the full model meets the gate for itself.
+            break
         tree.update(ancestor, stopping=ancestor.stopping or vars(failure))
     return Fail(failure)

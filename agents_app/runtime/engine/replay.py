@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
+
 from ...core.delegation import Delegation
 from ...core.errors import Failure, ToolError
 from ...core.jsonvalues import same
@@ -60,7 +62,8 @@ def match(run: Run, call: ToolCall, tool: Tool) -> Match:
     harmless = isinstance(tool, Delegation) or (tool.read_only and not tool.needs_run)
     # Assume that a condition function needs approval, since it may have effects of its own.
     harmless = harmless and not (callable(tool.requires_approval) or tool.needs_approval(call.arguments))
-    if not policy_of(run).replays or (source := run.root.origin) is None:
+    is_read = harmless and not isinstance(tool, Delegation)
+    if not policy_of(run).replays(is_read=is_read) or (source := run.root.origin) is None:
         return Match(RecordedCalls([]), [], harmless)
     record = RecordedCalls([source])
     found = ToolCall.objects.filter(run__root=source.root_id, name=call.name, status__in=_ANSWERED)
@@ -74,7 +77,7 @@ def match(run: Run, call: ToolCall, tool: Tool) -> Match:
 
 def intercept(tree: Tree, run: Run, call: ToolCall, found: Match) -> bool:
     """Replay or refuse the call and return True, or return False if it may run for real."""
-    if recorded := _first_unused(tree, found):
+    if recorded := _first_unused(tree, run, found):
         values = {name: getattr(recorded, name) for name in ("result", "error_code", "error_message", "resolved")}
         values |= {"edited_arguments": recorded.edited_arguments, "source_markers": recorded.source_markers}
         call_states.move(tree, call, CallStatus(recorded.status), replay_of=recorded.pk, finished_at=tree.now, **values)
@@ -90,9 +93,12 @@ def intercept(tree: Tree, run: Run, call: ToolCall, found: Match) -> bool:
     return True
 
 
-def _first_unused(tree: Tree, found: Match) -> ToolCall | None:
-    """Each recorded call is replayed only once, so that a second refund is noticed."""
-    replayed = ToolCall.objects.filter(run__root=tree.root).exclude(replay_of=None)
+def _first_unused(tree: Tree, run: Run, found: Match) -> ToolCall | None:
+    """Each recorded call is replayed only once, so that a second refund is noticed. A draft counts for itself."""
+    if not found.calls:
+        return None
+    whose = Q(run=run) if run.shadow == Run.Shadow.DRAFT else Q(run__root=tree.root, run__shadow=run.shadow)
+    replayed = ToolCall.objects.filter(whose).exclude(replay_of=None)
     used = found.record.with_all_below(replayed.values_list("replay_of", flat=True))
     return next((each for each in found.calls if used.isdisjoint(found.record.with_all_below([each.pk]))), None)
 

@@ -21,8 +21,6 @@ class ExecutionPolicy:
     """If false, every tool call goes through `engine.replay`, which lets only harmless ones run."""
     gives_up = False
     """Whether the run ends at a call that it may not make. Otherwise its model is told, and goes on."""
-    replays = False
-    """Whether its calls are answered from those of its tree's origin."""
     uses_cascades = True
     is_audited = True
     """Whether a cascade that serves it counts it in its figures, and may audit it."""
@@ -53,6 +51,14 @@ class ExecutionPolicy:
         """Return the id of the user whose usage the run adds to. Users read their usage, so a chat adds to nobody's."""
         return None if self.run.customer else self.run.owner_id
 
+    def first_cause(self, root: Run) -> Run:
+        """Return the root run that someone asked for, given this run's own root. A visitor's limit goes by it."""
+        return root
+
+    def replays(self, *, is_read: bool) -> bool:
+        """Whether a call is answered from those of the tree's origin. A read is harmless, and is no delegation."""
+        return False
+
     def pass_to(self, child: Run) -> None:
         """Put a new, unsaved child run under this policy too."""
 
@@ -75,7 +81,6 @@ class HarmlessPolicy(ExecutionPolicy):
 class TrialPolicy(HarmlessPolicy):
     """A trial repeats a recorded run or a saved case on another model."""
 
-    replays = True
     resume_refusal = "A trial's run cannot be resumed. Start another trial instead."
     branch_refusal = "A trial's run cannot be branched, because its calls were not real."
     purpose = LedgerLine.Purpose.TRIAL
@@ -87,6 +92,9 @@ class TrialPolicy(HarmlessPolicy):
     def spender_id(self) -> Any:
         """Return the trial's owner. The people whose runs are repeated did not ask for it."""
         return Trial.objects.filter(runs=self.run).values_list("owner", flat=True).first()
+
+    def replays(self, *, is_read: bool) -> bool:
+        return True
 
     def on_finish(self, now: datetime) -> None:
         """Mark the trial as due, so that the sweep starts its next cases."""
@@ -100,19 +108,21 @@ class DraftPolicy(HarmlessPolicy):
     """A cascade's draft may only read. Anything else is left to the full model."""
 
     gives_up = True
-    replays = False
     branch_refusal = "A draft cannot be branched. Branch the run that it drafted for."
 
 
 class TrialDraftPolicy(DraftPolicy, TrialPolicy):
     """A draft inside a trial, whose tools act as the trial's owner."""
 
+    def replays(self, *, is_read: bool) -> bool:
+        """A recorded write would escalate in real use, and a recorded delegation may hide one."""
+        return is_read
+
 
 class AuditPolicy(HarmlessPolicy):
     """An audit gives an accepted call to the full model. It is shown the results that the draft read."""
 
     gives_up = True
-    replays = True
     uses_cascades = False
     resume_refusal = "An audit cannot be resumed."
     branch_refusal = "An audit cannot be branched. Branch the run that it checks."
@@ -120,6 +130,12 @@ class AuditPolicy(HarmlessPolicy):
 
     def spender_id(self) -> None:
         """Return nobody, because the run's owner did not ask for the audit."""
+
+    def first_cause(self, root: Run) -> Run:
+        return Run.objects.only("agent", "account", "customer").filter(tree=root.origin_id).first() or root
+
+    def replays(self, *, is_read: bool) -> bool:
+        return True
 
 
 def policy_of(run: Run) -> ExecutionPolicy:

@@ -3,7 +3,6 @@
 The state is all in rows. A run without `cascade` is still to be decided, and its drafts are its children.
 """
 
-from .... import conf
 from ....core.cascade import Outcome
 from ....models import Run
 from ...state import audits, budgets, run_states
@@ -32,15 +31,12 @@ def advance(tree: Tree, run: Run, claimed: ClaimedRun) -> Operation | None:
 
 
 def _reason_to_bypass(tree: Tree, run: Run, claimed: ClaimedRun) -> str:
-    backend = claimed.backends[0]
     if not claimed.policy.uses_cascades:
         return "An audit asks only full models."
     if claimed.step.number > 1 or run.resume_note:
         return "The run continues earlier work, which drafts would not see."
-    if pause := audits.pause_of(backend.digest, run.agent):
+    if pause := audits.pause_of(claimed.backends[0].digest, run.agent):
         return f"The cascade stands aside. {pause.reason}"
     if run.stopping or budgets.exhausted(tree, budgets.covering(tree, run)):
         return "The run may spend nothing more."
-    if Run.objects.filter(root=tree.root).count() + len(backend.drafts) > (most := conf.config().max_runs_per_tree):
-        return f"One task may use {most} runs, which leaves no room for drafts."
     return ""

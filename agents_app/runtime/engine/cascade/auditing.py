@@ -19,6 +19,8 @@ def build(claimed: ClaimedRun) -> Run:
     backend = Backend(served_by.provider, served_by.options, fallbacks=[])
     own = {"backend_name": run.backend_name, "files": run.files, "owner_id": run.owner_id, "priority": BULK}
     own |= {"shadow": Run.Shadow.AUDIT, "origin_id": run.pk, "origin_step": 1}
+    # It counts as work under way. Behind a long batch, it could not stop a cascade before the batch was done.
+    own["is_new"] = False
     return starting.build_run(claimed.spec, backend, claimed.pins, run.task, run.inputs, Scope.of_copy(run), **own)
 
 
