@@ -311,7 +311,7 @@ def test_a_branch_drafts_again_only_from_the_task(thrifty, llm, shop):
         ({"first": [{}]}, "Each draft names"),
         ({"first": [3]}, "A backend is a provider name"),
         ({"first": ["haku"]}, 'Unknown backend or provider "haku". Did you mean "haiku"'),
-        ({"first": ["thrifty"]}, "cannot itself be a cascade"),
+        ({"first": ["thrifty"]}, '"thrifty" is itself a cascade'),
         ({"first": ["haiku"], "agree_on": ["anser"]}, 'agree_on names "anser"'),
         ({"first": ["haiku"], "audit": 2}, "audit: Input should be less than or equal to 1"),
         ({"first": ["haiku"], "accept": {"type": "objekt"}}, "accept"),
