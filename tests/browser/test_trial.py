@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 
@@ -31,3 +33,22 @@ def test_the_demos_trial_runs_offline_and_its_best_candidate_is_applied(demo, pa
     page.get_by_role("button", name="Start the branch").click()
     expect(page.get_by_text("from the original run")).to_be_visible()
     expect(page.locator(".answer").last).to_contain_text("Cast-iron skillet")
+
+
+def test_the_demo_finds_applies_and_serves_a_cascade(demo, page, inspect):
+    page.goto(re.search(r"A cascade: +(\S+)", demo.processes[0].log.read_text())[1])
+    page.get_by_role("checkbox", name="shop_tiny").check()
+    page.get_by_role("checkbox", name="shop_nano").check()
+    page.get_by_role("button", name="Estimate").click()
+    page.get_by_role("button", name="Start the trial").click()
+
+    expect(page.get_by_text("Finished.")).to_be_visible(timeout=170_000)
+    inspect("trial-cascade")
+    page.get_by_role("button", name="Save and apply").click()
+    expect(page.locator(".node").last).to_contain_text("shop_classifier_cascade")
+
+    for task, outcome in (("Where is order 7?", "accepted"), ("A mug in order 44 is chipped.", "escalated")):
+        page.goto(demo.wait(demo.start("shop_support", task))["url"])
+        expect(page.locator(".cascade")).to_contain_text(outcome, ignore_case=True)
+    expect(page.locator(".answer").last).to_contain_text('filed your message under "damaged"')
+    inspect("demo-cascade")
