@@ -4,7 +4,7 @@ from agents_app.models import Case
 
 CASE_SET = "shop_messages"
 DESCRIPTION = "Made-up messages for the demo's scripted models, which say nothing about real ones."
-_ITEMS = ("kettle", "mug", "teapot", "skillet", "bowl", "whisk", "grater", "ladle", "sieve", "pan", "jug", "tray")
+_ITEMS = ("kettle", "mug", "teapot", "skillet", "bowl", "whisk", "pan", "jug")
 _WORDINGS = {
     "damaged": (
         "My {} came broken.",

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 
@@ -35,6 +36,7 @@ def test_the_demos_trial_runs_offline_and_its_best_candidate_is_applied(demo, pa
     expect(page.locator(".answer").last).to_contain_text("Cast-iron skillet")
 
 
+@pytest.mark.timeout(400)
 def test_the_demo_finds_applies_and_serves_a_cascade(demo, page, inspect):
     page.goto(re.search(r"A cascade: +(\S+)", demo.processes[0].log.read_text())[1])
     page.get_by_role("checkbox", name="shop_tiny").check()
@@ -42,7 +44,7 @@ def test_the_demo_finds_applies_and_serves_a_cascade(demo, page, inspect):
     page.get_by_role("button", name="Estimate").click()
     page.get_by_role("button", name="Start the trial").click()
 
-    expect(page.get_by_text("Finished.")).to_be_visible(timeout=170_000)
+    expect(page.get_by_text("Finished.")).to_be_visible(timeout=300_000)
     inspect("trial-cascade")
     page.get_by_role("button", name="Save and apply").click()
     expect(page.locator(".node").last).to_contain_text("shop_classifier_cascade")

@@ -61,6 +61,14 @@ def test_the_applied_cascade_answers_and_costs_what_was_worked_out(dozen, trial_
     assert float(sum(run.total_cost for run in served)) == pytest.approx(best["cost"])
 
 
+@pytest.mark.parametrize(("wrong", "least"), [((), None), ((2, 3), 0.6)])
+def test_audits_are_set_to_expect_the_agreement_that_the_trial_saw(dozen, trial_json, llm, wrong, least):
+    llm.script(doubles(wrong), model="gpt-4o")
+    best = trial_json("doubler", "--cases", dozen, *ARGUMENTS)["recommended"]
+    assert (best["first"], best["accepted"]) == (["mini", NANO], 0.5)
+    assert best["backend"]["cascade"].get("min_agreement") == least
+
+
 def test_the_button_applies_once_under_a_free_name_and_can_be_undone(dozen, trial_json, load, admin_client):
     load('delegation_backends = [{ name = "doubler_cascade", model = "other" }]')
     trial_json("doubler", "--cases", dozen, *ARGUMENTS)

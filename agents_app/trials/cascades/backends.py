@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...core.backend import Backend
+from ...core.cascade import Cascade
 from ...core.jsonvalues import JSONObject
 from ...definitions.compile import pinned_spec
 from ..answers import Entrant, Table
+
+# Audits soon stop a cascade whose true agreement is only just above `min_agreement`.
+_ROOM = 0.07
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,25 @@ def measured(table: Table, first: Sequence[str], final: str) -> Measured:
     backend = plain_backend(by_name[final])
     assert backend is not None
     drafts = [_draft(table, by_name[name], backend) for name in first]
-    cascade = {"first": drafts, "agree_on": table.fields} if drafts else None
+    cascade = None
+    if drafts:
+        least = _min_agreement(table, [by_name[name] for name in first], by_name[final])
+        cascade = {"first": drafts, "agree_on": table.fields, "min_agreement": least}
     models = [by_name[name].model for name in (final, *first)]
     return Measured(Backend(backend.provider, backend.options, cascade=cascade), models)
+
+
+def _min_agreement(table: Table, first: list[Entrant], final: Entrant) -> float:
+    """Return the default, or less where audits would otherwise stop a cascade that works as it did in the trial."""
+    rule, verdicts = Cascade(first=["any"], agree_on=table.fields), []
+    for key in table.keys:
+        drafts, audit = [each.answers[key] for each in first], final.answers[key]
+        if not audit.succeeded or any(not each.succeeded or each.acted for each in drafts):
+            continue
+        if not rule.objection([("", each.output) for each in drafts]):
+            verdicts.append(not audit.acted and rule.difference(drafts[0].output, audit.output) is None)
+    share = sum(verdicts) / len(verdicts) if verdicts else 1
+    return min(rule.min_agreement, max(round(share - _ROOM, 2), 0))
 
 
 def _draft(table: Table, entrant: Entrant, final: Backend) -> JSONObject:
