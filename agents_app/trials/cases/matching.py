@@ -12,6 +12,9 @@ from ...core.jsonvalues import as_text, loads, same
 from . import spellings
 from .spellings import Amount
 
+_FENCED = re.compile(r"```\w*(.*)```", re.DOTALL)
+_VERSION = re.compile(r"\d+\.0*[1-9]\d*")
+
 
 def matches(expected: Any, answer: Any) -> bool:
     """An expected object names only the fields that matter. A list must have the same items in the same order."""
@@ -61,10 +64,13 @@ def _leaves(expected: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, A
 
 
 def _unpacked(value: Any) -> Any:
-    """Return the object or the list that text holds as JSON, or else the value itself."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+    """Return the object or the list that text holds as JSON, with or without a code fence, or else the value."""
+    if not isinstance(value, str):
+        return value
+    text = fenced[1] if (fenced := _FENCED.fullmatch(value.strip())) else value
+    if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
-            return loads(value)
+            return loads(text)
     return value
 
 
@@ -85,6 +91,8 @@ def _is_same_amount(expected: Any, answer: Any) -> bool:
         return False
     if one.has_decimal_comma and other.has_decimal_comma and not (one.unit or other.unit):
         return False  # "1,2" and "1,20" may be lists.
+    if all(isinstance(each, str) and _VERSION.fullmatch(each.strip()) for each in (expected, answer)):
+        return False  # "3.1" and "3.10" may be versions, or sections.
     if one.unit == other.unit:
         return True
     # A bare 0.5 may be a share, and then it is not 0.5%.

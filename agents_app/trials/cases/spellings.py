@@ -37,8 +37,8 @@ _WITH_COMMA = re.compile(r"(?:0|[1-9]\d*|[1-9]\d{0,2}([.' ])\d{3}(?:\1\d{3})*),\
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2019": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "})
 _TYPOGRAPHY |= {0xFF10 + digit: str(digit) for digit in range(10)}  # Full-width digits.
-# Only with decimals or a currency, because (3) may be an option and 3- a range.
-_ACCOUNTING = re.compile(r"\((?P<enclosed>[^()]*[.,$€£][^()]*)\)|(?P<trailing>.*[.,$€£].*)-")
+# Only with decimals or a currency, because (3) may be an option, (3,4) a pair and 3- a range.
+_ACCOUNTING = re.compile(r"\((?P<enclosed>[^()]*(?:[.$€£]|,\d\d)[^()]*)\)|(?P<trailing>.*[.,$€£].*)-")
 _LONGEST = 100
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
