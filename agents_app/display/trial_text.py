@@ -1,7 +1,9 @@
 """A trial's report as text, for a terminal or a CI log."""
 
+from ..core.cascade import ABSENT
 from ..core.errors import shorten
 from ..core.jsonvalues import dumps
+from ..trials.cases.matching import field_at
 from ..trials.report import Change, Difference, Report, Row
 from .values import dollars, duration, percent
 
@@ -33,13 +35,17 @@ def _listed(lead: str, cases: list[Difference]) -> list[str]:
     lines = [f"{lead} {len(cases)} case{'' if len(cases) == 1 else 's'}:"]
     for each in cases[:_CASES_LISTED]:
         task = shorten(" ".join(each.task.split()) or dumps(each.inputs), 80)
-        got = (
-            f"failed with {each.run.error_code}"
-            if each.run.error_code
-            else f"got {shorten(dumps(each.run.output), 80)}"
-        )
-        lines.append(f"  {task}: expected {shorten(dumps(each.expected), 80)}, {got}")
+        lines.append(f"  {task}: expected {shorten(dumps(each.expected), 80)}, {_outcome(each)}")
     return lines + ([f"  and {len(cases) - _CASES_LISTED} more"] if len(cases) > _CASES_LISTED else [])
+
+
+def _outcome(case: Difference) -> str:
+    """Show only the expected fields, or a long one before them would fill the line."""
+    if case.run.error_code:
+        return f"failed with {case.run.error_code}"
+    paths = case.expected if isinstance(case.expected, dict) else ()
+    fields = {path: value for path in paths if (value := field_at(case.run.output, path)) is not ABSENT}
+    return f"got {shorten(dumps(fields or case.run.output), 80)}"
 
 
 def _with_interval(share: float | None, interval: tuple[float, float] | None) -> str:

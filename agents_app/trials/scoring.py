@@ -61,8 +61,13 @@ class Scorer:
         return isinstance(output, str) and not (self.has_schema or self._has_fields(output))
 
     def _has_fields(self, output: Any) -> bool:
-        """Whether it is compared by the chosen fields. An agent without a schema may write them as JSON text."""
-        return any(isinstance(output, dict) or field_at(output, path) is not ABSENT for path in self.fields)
+        """Whether it is compared by the chosen fields. An agent without a schema may write them as JSON text.
+
+        Without a schema nothing has checked their names. Two outputs must not agree because both lack a misspelt one.
+        """
+        if self.has_schema and isinstance(output, dict):
+            return bool(self.fields)
+        return any(field_at(output, path) is not ABSENT for path in self.fields)
 
     def alike(self, one: Any, other: Any) -> bool:
         if not self._has_fields(one):
@@ -107,8 +112,8 @@ def matches_expected(run: Run, expected: Any) -> bool | None:
     if by_field := accuracy_by_field(run, expected):
         return all(by_field.values())
     # An agent without a schema may still answer with an object. One value is then compared with its only field.
-    is_one_field = isinstance(run.output, dict) and len(run.output) == 1
-    return succeeded(run) and matches(expected, next(iter(run.output.values())) if is_one_field else run.output)
+    only_field = list(run.output.values()) if isinstance(run.output, dict) and len(run.output) == 1 else []
+    return succeeded(run) and any(matches(expected, answer) for answer in (run.output, *only_field))
 
 
 def accuracy_by_field(run: Run, expected: Any) -> dict[str, bool]:

@@ -99,7 +99,7 @@ def test_the_margin_changes_the_choice_without_another_request(dozen, trial_json
 
     assert (wide["recommended"]["first"], wide["recommended"]["final"]) == ([], NANO)
     assert (narrow["recommended"], narrow["search"]["status"]) == (None, "too_few_cases")
-    assert "about 430 different ones would do" in page_of(admin_client, points=1).text
+    assert "it may take about 430 different ones" in page_of(admin_client, points=1).text
     assert post(admin_client, recommended=True, margin=0.01).status_code == 409
     for bad in ("nan", "-1", "2", "much"):
         assert admin_client.get(url, {"margin": bad}).status_code == 400

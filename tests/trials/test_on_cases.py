@@ -61,7 +61,7 @@ def test_a_live_agent_without_a_key_leaves_the_trial_without_a_baseline(doubler,
 def test_with_no_candidate_the_live_agent_is_gated(doubler, five, llm, capsys):
     call_command("agents_trial", "doubler", "--cases", five, "--min-accuracy=0.8")
     assert len(llm.turns_of("gpt-4o")) == 5
-    assert '  0: expected {"answer"' in capsys.readouterr().out
+    assert '  0: expected {"answer":0}, got {"answer":1}\n' in capsys.readouterr().out
     llm.script(lambda turn: error(401, "No") if turn.task == "4" else doubles({0})(turn), model="gpt-4o")
     with pytest.raises(CommandError, match=r"live: its accuracy of 0\.600 \(3 of 5\) is below 0\.8"):
         call_command("agents_trial", "doubler", "--cases", five, "--min-accuracy=0.8")
@@ -134,6 +134,32 @@ def test_a_correction_is_a_recorded_runs_expected_answer(doubler, trial_json, tm
     assert mini["agreement"] == 0.5
     written = [json.loads(line)["expected"] for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert written == [{"why": "So.", "answer": 6}, {"answer": 0}]
+
+
+def test_a_later_turn_is_not_saved_as_a_case(doubler, llm, tmp_path, capsys):
+    llm.script('{"answer": 6}', model="gpt-4o")
+    runs.run("doubler", "And again?", thread=runs.run("doubler", "3", thread="talk").thread)
+
+    call_command("agents_trial", "doubler", "--estimate", f"--save-cases={tmp_path}/out.jsonl")
+
+    assert [json.loads(line)["task"] for line in (tmp_path / "out.jsonl").read_text().splitlines()] == ["3"]
+    assert "not saved as a case. It is a later turn" in capsys.readouterr().err
+
+
+def test_a_trial_that_runs_out_of_budget_says_how_to_give_it_more(doubler, five):
+    with pytest.raises(CommandError, match=r"out of budget\. Give it more with --max-tokens"):
+        call_command("agents_trial", "doubler", "--cases", five, "--max-tokens=1")
+
+
+@pytest.mark.parametrize(("field", "agreement"), [("answer", 1), ("anser", 0)])
+def test_outputs_without_a_schema_do_not_agree_on_a_field_that_both_lack(
+    agent, llm, file, trial_json, field, agreement
+):
+    agent()
+    llm.script(use("final_answer", answer={"answer": 1, "why": "So."}), model="helper")
+    llm.script(use("final_answer", answer={"answer": 1, "why": "Because."}), model="other")
+    found = trial_json("helper", "--cases", file([{"task": "Go"}]), "--backend=openai:other", f"--compare={field}")
+    assert found["candidates"][0]["agreement"] == agreement
 
 
 def test_a_case_that_wants_a_write_is_marked_but_a_draft_that_does_is_no_divergence(llm, agent, load, file, trial_json):

@@ -1,12 +1,13 @@
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
+from django.db.models import QuerySet
 
 from ... import access
 from ...api.trials import Estimate, report_data
@@ -71,8 +72,7 @@ class Command(AgentsCommand):
             if user:
                 access.require(user, access.EDIT_AGENTS)
         if path := options["save_cases"]:
-            made = (making.from_run(item.source, feedback) for item in plan.items if item.source)
-            _write(Path(path), files.write(cases.cases if cases else made, str(path)))
+            _write(Path(path), files.write(cases.cases if cases else self._cases_of_runs(plan, feedback), str(path)))
         self._announce(plan, as_json=options["json"], is_all=options["estimate"])
         if options["estimate"]:
             return
@@ -84,11 +84,16 @@ class Command(AgentsCommand):
                 running.cancel(trial)
         self._conclude(report.build(trial, visible), user, options)
 
+    def _cases_of_runs(self, plan: setup.Plan, feedback: QuerySet[Feedback]) -> Iterator[Case]:
+        for run in filter(None, (item.source for item in plan.items)):
+            if reason := making.why_not(run):
+                self.warn(f"The run {run.pk} is not saved as a case. {reason}")
+            else:
+                yield making.from_run(run, feedback)
+
     def _conclude(self, found: report.Report, user: Any, options: dict[str, Any]) -> None:
         trial, searched = found.trial, finding.find(found.table)
         lines, faults = [trial_text.table(found), recommendation.as_text(searched, trial)], _faults(found, options)
-        if trial.status != Trial.Status.FINISHED:
-            faults = [f"The trial ended early: {trial.problem or trial.get_status_display().lower()}"]
         if options["apply"] and not faults:
             try:
                 _, name = applying.apply_recommended(trial, searched, user)
@@ -158,6 +163,10 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _faults(found: report.Report, options: dict[str, Any]) -> list[str]:
+    if (trial := found.trial).status == Trial.Status.EXHAUSTED:
+        return ["The trial ended early: out of budget. Give it more with --max-tokens or --max-cost."]
+    if trial.status != Trial.Status.FINISHED:
+        return [f"The trial ended early: {trial.problem or trial.get_status_display().lower()}"]
     faults = []
     if options["min_accuracy"] is not None:
         faults += gate.accuracy_faults(found, options["min_accuracy"])

@@ -21,7 +21,7 @@ def verdict(choice: Choice, full: Option, margin: float, measure: str) -> str:
     if choice.status == Status.TOO_FEW_CASES:
         return (
             f"There are too few cases to tell whether anything cheaper than {full.name} is within {allowed}. "
-            f"This trial scored {paired.cases:,}, and about {choice.cases_needed:,} different ones would do."
+            f"This trial scored {paired.cases:,}, and it may take about {choice.cases_needed:,} different ones."
         )
     if choice.status == Status.NONE_AS_GOOD:
         return (
@@ -35,13 +35,13 @@ def verdict(choice: Choice, full: Option, margin: float, measure: str) -> str:
         f"On the {paired.cases:,} held-out cases its {measure} is {_against(paired)}.",
     ]
     if choice.is_proven:
-        said.append(f"That proves it within {allowed}.")
+        said.append(f"That whole interval is within {allowed}.")
     elif choice.struck_out:
         said.append(
             f"That fits {allowed}, but does not prove it, because the same cases first ruled out something cheaper."
         )
     else:
-        more = f" About {choice.cases_needed:,} in all would." if choice.cases_needed else ""
+        more = f" At these rates, about {choice.cases_needed:,} in all would." if choice.cases_needed else ""
         said.append(f"That fits {allowed}, but these are too few cases to prove it.{more}")
     return " ".join(said)
 
