@@ -107,9 +107,11 @@ def _check_provider_option(key: Any, value: Any) -> None:
         raise ConfigurationError(f'"{key}" is not an option: hosts and keys belong in AGENTS["PROVIDERS"].')
     if key in _SET_BY_THE_RUN:
         raise ConfigurationError(f'"{key}" cannot be set as an option.')
-    if key == "cascade":
+    # With any other value, an option of this name may be a provider's own.
+    misplaced = ["cascade"] if isinstance(value, Mapping) and "first" in value else []
+    if key in misplaced:
         raise ConfigurationError('"cascade" is not an option. It is a key of a backend, beside "options".')
-    if near := get_close_matches(key, [*_Options.model_fields, "provider", "model", "fallbacks", "cascade"], 1, 0.85):
+    if near := get_close_matches(key, [*_Options.model_fields, "provider", "model", "fallbacks", *misplaced], 1, 0.85):
         raise ConfigurationError(f'Unknown option "{key}". Did you mean "{near[0]}"?')
     try:
         dumps(value)
