@@ -94,15 +94,13 @@ def _measure(system: Ours, recordings: Recordings, seen: list[dict[str, Any]], u
     before = _serve(system, unseen)
     system.site.api.post(f"trials/{report['id']}/apply/", json={"recommended": True}).raise_for_status()
     after = _serve(system, unseen)
-    [[audits, agreed]] = system.query(
-        "SELECT count(audit_id), count(*) FILTER (WHERE agreed) FROM agents_app_cascadecall"
-    )
     print(f"On {len(unseen)} unseen questions, {FULL}: {before.accuracy:.1%} right, ${before.cost:.3f}")
     print(f"  Applied: {after.accuracy:.1%} right, ${after.cost:.3f}, {after.cost / before.cost:.2f} of the cost")
-    print(f"  Outcomes: {dict(after.outcomes)}. Audits: {audits}, of which {agreed} agreed.", flush=True)
+    print(f"  Outcomes: {dict(after.outcomes)}. {_audits(system)}", flush=True)
 
     recordings.spoiled = "-1"
     print(f"Once the cheap models all give one wrong answer: {dict(_serve(system, unseen).outcomes)}")
+    print(f"  {_audits(system)}")
 
 
 def _trial(system: Ours, questions: list[dict[str, Any]]) -> Any:
@@ -135,6 +133,11 @@ def _first_rows(system: Ours, sql: str, *values: Any) -> list[Any]:
         assert time.monotonic() < deadline, system.site.logs()
         time.sleep(0.5)
     return rows
+
+
+def _audits(system: Ours) -> str:
+    [counts] = system.query("SELECT count(audit_id), count(*) FILTER (WHERE agreed) FROM agents_app_cascadecall")
+    return "Audits so far: {}, of which {} agreed.".format(*counts)
 
 
 def _spent(system: Ours) -> float:
