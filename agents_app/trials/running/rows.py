@@ -17,7 +17,7 @@ def rows_of(rows: QuerySet[TrialCase]) -> QuerySet[TrialCase]:
     """Add the rows' runs and cases, with only the columns that scoring reads. A trial can have tens of thousands."""
     runs = ("source", "run", "judge_run", "grader_run")
     columns = [f"{run}__{name}" for run in runs for name in _OUTCOME]
-    columns += [f"source__{name}" for name in ("root", "provider", "model", "task", "inputs", "cascade")]
+    columns += [f"source__{name}" for name in ("root", "provider", "model", "backend", "task", "inputs", "cascade")]
     columns += ["run__cascade", "case__task", "case__inputs", "case__expected", "trial", "candidate", "request"]
     return rows.select_related(*runs, "case").only(*columns)
 
