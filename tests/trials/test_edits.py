@@ -49,6 +49,12 @@ def test_an_edit_is_compared_with_the_live_agent_which_stays_as_it_is(
     assert definitions() == before
 
 
+def test_the_estimate_counts_one_case_in_the_singular(doubler, file, capsys):
+    call_command("agents_trial", "doubler", "--cases", file([{"task": "1"}]), "--backend=mini", "--estimate")
+
+    assert capsys.readouterr().out.startswith("1 case for each candidate: ")
+
+
 def test_a_definitions_new_tools_backends_and_prices_are_tried_and_not_kept(
     doubler, llm, loopback, five, file, trial_json
 ):

@@ -110,7 +110,8 @@ class Command(AgentsCommand):
             self.warn(plan.note)
         if not as_json:
             estimate = f"about {plan.tokens:,} tokens, cost {dollars(plan.cost)}"
-            self.say(f"{plan.cases} cases for each candidate: {estimate}. Budget: {plan.budget.describe()}.")
+            cases = f"{plan.cases} case{'' if plan.cases == 1 else 's'}"
+            self.say(f"{cases} for each candidate: {estimate}. Budget: {plan.budget.describe()}.")
         elif is_all:
             self.say(json.dumps(Estimate(plan).data, indent=2))
 
