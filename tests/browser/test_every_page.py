@@ -85,7 +85,7 @@ def test_the_admin(demo, page, inspect):
     inspect("case-set")
     visit("caseset", "2 cases")
     inspect("cases")
-    visit("case", "My teapot arrived broken.")
+    visit("caseset", "2 cases", "My teapot arrived broken.")
     inspect("case")
 
     visit("tooldefinition", "find_order", "Try it")
