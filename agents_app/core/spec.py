@@ -15,6 +15,7 @@ from .errors import ConfigurationError
 from .jsonvalues import JSONObject, dumps, jsonable
 from .llm.options import Options
 from .priority import NORMAL, Priority
+from .sandbox.protocol import SandboxName
 from .schemas import Schema
 from .tools.builtin import FINAL_ANSWER, READ_RESULT
 from .validation import Checked, Label, Name, Seconds, Text
@@ -31,6 +32,7 @@ class AgentSettings(Checked):
     options: Options = {}
     fallbacks: Fallbacks = []
     default_backend: BackendReference = None
+    sandbox: SandboxName = "monty"
     guards: list[Name] = []
     input_schema: Schema | None = None
     output_schema: Schema | None = None

@@ -97,6 +97,8 @@ def _compile(
     body = {name: getattr(spec, name) for name in AgentSettings.model_fields}
     if is_own_member(base, "chat"):
         del body["chat"]
+    if not issubclass(base, CodeAgent):
+        del body["sandbox"]
     if default_backend_of(base) is not base.default_backend:
         del body["default_backend"]
     body |= {f"{name}_prompt": text for name, text in spec.prompts.items()}

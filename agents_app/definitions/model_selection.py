@@ -18,7 +18,7 @@ from ..core.llm.profiles import Profile
 from ..core.llm.providers import ALIASES, Provider
 from ..core.llm.sdk_models import model_class_for
 from ..core.llm.types import Decision, Request
-from . import own_keys, profile_overrides
+from . import own_keys, profile_overrides, sandboxes
 
 test_models: dict[str | None, Model] = {}
 """Replacement models, by agent name. The key None replaces every agent's. Set by `agents_app.testing.use_model`."""
@@ -65,6 +65,7 @@ def select_for_run(
         agent.instructions = instructions
     if not isinstance(agent, CodeAgent):
         return selection
+    agent.sandbox_notes = sandboxes.sandbox_for(agent).describe()
     # A code agent's tools are listed in its prompt, where fitting cannot drop them. So find the unusable ones now.
     offered = tuple(tool.schema for tool in agent.toolbox.values())
     fitted = selection.model.fit(Request(messages=(), tools=offered), profile=selection.profile, routing=False)

@@ -166,6 +166,12 @@ class AgentDefinition(Named, Served):
         default=Kind.TOOL_CALLING,
         help_text="A code agent calls its tools from Python that it writes, in a sandbox.",
     )
+    sandbox = models.CharField(
+        max_length=16,
+        choices=[("monty", "Monty"), ("cpython", "CPython")],
+        **defaulting_to("monty"),
+        help_text="Where a code agent's Python runs. CPython has files and libraries such as pandas.",
+    )
     is_active = models.BooleanField(default=True, help_text="Switching it off refuses new runs and delegations.")
     serve_mcp = models.BooleanField("serve over MCP", default=False, help_text=SERVE_HELP)
     # A separate flag, because otherwise deleting the agent's last group would open it to everyone.

@@ -64,6 +64,7 @@ class Observation(models.Model):
 
     step = models.OneToOneField(Step, models.CASCADE, primary_key=True, related_name="observation")
     text = JSONTextField()
+    files = JSONTextField(null=True, help_text="Each path that the code wrote, and its attachment. Null if deleted.")
 
     class Meta:
         default_permissions = ()

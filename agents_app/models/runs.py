@@ -309,6 +309,7 @@ class SandboxState(models.Model):
     """A code agent's signed interpreter state after its latest block."""
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="+")
+    sandbox = models.CharField(max_length=16, **defaulting_to("monty"), help_text="The one that can read it.")
     data = models.BinaryField()
 
     class Meta:
@@ -321,7 +322,7 @@ class SandboxState(models.Model):
 class Attachment(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     run = models.ForeignKey(Run, models.CASCADE, related_name="attachments")
-    media_type = models.CharField(max_length=32)
+    media_type = models.CharField(max_length=128)
     file = models.FileField(upload_to="agents/%Y/%m/")
     name = models.CharField(max_length=255, blank=True, **defaulting_to(""))
     resized = models.FileField(

@@ -9,6 +9,7 @@ from ..errors import Failure, ToolError
 from ..jsonvalues import JSONObject
 from ..llm.types import Message, Reply, Request
 from ..memory import ActionStep, AgentMemory, CallStatus, ToolCall
+from ..sandbox.protocol import SandboxName
 from ..screening import refused, screen
 from ..tools.builtin import FINAL_ANSWER
 from . import signatures
@@ -19,6 +20,7 @@ MAX_CALLS_PER_STEP = 200
 
 class CodeAgent(MultiStepAgent):
     kind = "code"
+    sandbox: ClassVar[SandboxName] = "monty"
     code_prompt: ClassVar[str] = """\
 You work by writing Python. In each reply, think briefly and then write exactly one block of code:
 
@@ -35,20 +37,21 @@ When you have the answer, call final_answer(answer) in a block.
   All of them run. One that fails gives a ToolError object in its place, and does not raise.
 - ToolResult(rows) chains select, reject, map, sort_by, group_by, unique, take, drop, pluck and first.
   Its .data is a plain value again.
-- This is a subset of Python, without files or network. You can import json, re, math, datetime, random, collections
-  and itertools. There is no yield, del or property, and you cannot subclass Exception or list.
-- Call the functions below from loops and comprehensions, not from map() or a sort key.
 - A call that has been made stays made, even if the block then fails. Do not repeat one that changes something."""
     last_chance_prompt = "You have no steps left. Call final_answer with your best answer now, and nothing else."
 
     def __init__(self) -> None:
         super().__init__()
         self.functions = signatures.functions(self.toolbox.values())
+        self.sandbox_notes = ""
+        """What the code can use in its sandbox. The runtime sets it."""
 
     def build_request(self, messages: tuple[Message, ...]) -> Request:
         usable = {function: name for function, name in self.functions.items() if name not in self.unavailable}
         listed = "\n\n".join(signatures.signature(self.toolbox[name], function) for function, name in usable.items())
-        instructions = self.system_prompt(self.code_prompt, f"Your functions:\n\n{listed}")
+        instructions = self.system_prompt(
+            f"{self.code_prompt}\n{self.sandbox_notes}".strip(), f"Your functions:\n\n{listed}"
+        )
         return Request(instructions=instructions, messages=messages, options=dict(self.options))
 
     def read_action(self, step: ActionStep, reply: Reply, memory: AgentMemory) -> ActionStep:

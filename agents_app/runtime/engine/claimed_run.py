@@ -9,11 +9,12 @@ from uuid import UUID
 from ...core import memory
 from ...core.actions import Action
 from ...core.backend import Backend
+from ...core.code.agent import CodeAgent
 from ...core.guards.checker import Checker
 from ...core.memory import ActionStep
-from ...core.sandbox.session import Block
+from ...core.sandbox.protocol import Sandbox
 from ...core.tools.tool import Tool
-from ...definitions import model_selection
+from ...definitions import model_selection, sandboxes
 from ...definitions.compile import agent_class, guards_of, pinned_spec
 from ...models import Run, Step, ToolCall
 from ..history import conversations
@@ -87,10 +88,11 @@ class ClaimedRun:
         self.memory = journal.to_memory(
             self.run, steps, () if self.awaits_earlier_turn else conversations.earlier_steps(self.run)
         )
-        self.block: Block | None = None
-        """The current step's code, paused at a tool call. If None, the code is replayed from its start."""
+        self.sandbox: Sandbox | None = sandboxes.sandbox_for(self.agent) if isinstance(self.agent, CodeAgent) else None
+        self.is_in_block = False
+        """Whether the current step's code is paused at a tool call. If not, it is replayed from its start."""
         self.answered = 0
-        """How many of the step's calls `block` has been given the results of."""
+        """How many of the step's calls the paused code has been given the results of."""
         self.last_event = 0
         """The last event number that this worker saw. If it changes, reload the tool calls."""
         self.step: Step = steps[-1]
@@ -124,10 +126,9 @@ class ClaimedRun:
     def new_checker(self) -> Checker:
         return guarding.checker_for(self.run, self.guards)
 
-    def close_block(self) -> None:
-        if self.block:
-            self.block.close()
-            self.block = None
+    def close_sandbox(self) -> None:
+        if self.sandbox:
+            self.sandbox.close()
 
     def tool(self, call: ToolCall) -> Tool:
         return self.agent.toolbox[call.name]

@@ -4,12 +4,8 @@ A worker that claims a run in the middle of a block restores the saved interpret
 were already made are answered from their rows. Crashes, approvals and delegations all resume this way.
 """
 
-import hmac
 from dataclasses import replace
 from typing import Any, cast
-
-from django.conf import settings
-from django.utils.crypto import salted_hmac
 
 from ... import conf
 from ...core.code.agent import MAX_CALLS_PER_STEP, CodeAgent
@@ -17,18 +13,17 @@ from ...core.errors import OutcomeUnknown
 from ...core.guards.answers import AnswerCheck
 from ...core.jsonvalues import JSONObject, dumps
 from ...core.memory import ActionStep, CallStatus, ToolCall
-from ...core.sandbox import Limits
-from ...core.sandbox.session import UNDONE, Asked, Block, Ended, UnreadableState
+from ...core.sandbox.protocol import Asked, Block, Ended, Sandbox, UnreadableState
+from ...core.sandbox.report import UNDONE
 from ...core.screening import MAX_CALLS_PER_REPLY
 from ...core.tools.builtin import FINAL_ANSWER
-from ...models import Event, Observation, Run, SandboxState
+from ...models import Event, Observation, Run
+from ..history import sandbox_states
 from ..infra.db import despite_outage, release_connections
 from ..state import guarding, journal
 from ..state.transaction import Tree
 from . import approval_gate
 from .claimed_run import ClaimedRun, Operation
-
-_SIGNATURE_BYTES = 32
 
 
 class CodeBlock(Operation):
@@ -36,6 +31,7 @@ class CodeBlock(Operation):
 
     def __init__(self, claimed: ClaimedRun) -> None:
         self.claimed, self.agent, self.step = claimed, cast(CodeAgent, claimed.agent), claimed.memory.actions[-1]
+        self.sandbox = cast(Sandbox, claimed.sandbox)
         self.timeout = conf.config().code_seconds + 10
         self.new_calls: list[ToolCall] = []
         self.ended: Ended | None = None
@@ -49,6 +45,7 @@ class CodeBlock(Operation):
             at = self._resume()
         except UnreadableState:
             self.forget_state = True
+            self.sandbox.close()
             at = self._stopped(
                 "The saved variables could not be read, so they are all gone, and this block did not go on."
             )
@@ -56,7 +53,7 @@ class CodeBlock(Operation):
             at = self._ask_for(at)
         if isinstance(at, Ended):
             self.ended = at
-            self.claimed.close_block()
+            self.claimed.is_in_block = False
         self.outcome = self._outcome()
 
     def record(self, tree: Tree, run: Run) -> None:
@@ -70,10 +67,9 @@ class CodeBlock(Operation):
                 guarding.record(tree, run.pk, self.checker.actions, claimed.step.number)
             Observation.objects.create(step=claimed.step, text=step.observation)
             if self.ended.state:
-                data = _signature(run, self.ended.state) + self.ended.state
-                SandboxState.objects.update_or_create(run=run, defaults={"data": data})
+                sandbox_states.save(run, self.sandbox.name, self.ended.state)
             elif self.forget_state:
-                SandboxState.objects.filter(run=run).delete()
+                sandbox_states.forget(run)
         claimed.memory.steps[-1] = step
         tree.emit(run.pk, Event.Kind.CODE, step_number=claimed.step.number, status="ended" if self.ended else "calling")
         approval_gate.ask_people(tree, run, claimed, rows)
@@ -89,6 +85,7 @@ class CodeBlock(Operation):
         if self.ended.state and self.step.held_code not in (None, step.code):
             # The saved interpreter would hold the code as it was written.
             self.ended = Ended(self.ended.report)
+            self.sandbox.close()
             return replace(step, observation=f"{step.observation}\n{UNDONE}".strip())
         return step
 
@@ -98,27 +95,33 @@ class CodeBlock(Operation):
         # Stop the block instead of raising in it. The code could catch the error and repeat the side effect.
         if doubtful := [row for row in claimed.calls if self._may_have_acted(row)]:
             return self._stopped(f'The block was stopped at "{doubtful[0].name}". {doubtful[0].error_message}')
-        if claimed.block:
-            release_connections()
-            return claimed.block.answer([_outcome(call) for call in made[claimed.answered :]])
-        config = conf.config()
-        limits = Limits(seconds=config.code_seconds, memory_bytes=config.code_memory_mb * 10**6)
-        seed = f"{claimed.run.pk} {claimed.step.number}"
-        code = self.step.held_code or self.step.code
-        claimed.block = Block(
-            code, functions=self.agent.functions, now=claimed.step.created_at, seed=seed, limits=limits
-        )
-        state = despite_outage(self._state)
         release_connections()
-        at, position = claimed.block.start(state, {"inputs": claimed.run.inputs}), 0
+        if claimed.is_in_block:
+            return self.sandbox.answer([_outcome(call) for call in made[claimed.answered :]])
+        claimed.is_in_block = True
+        at, position = self.sandbox.start(self._block()), 0
         while position < len(made):
             recorded = () if isinstance(at, Ended) else made[position : position + len(at)]
-            if isinstance(at, Ended) or [_identity(self._read(asked)) for asked in at] != list(
-                map(_identity, recorded)
-            ):
+            if isinstance(at, Ended) or [_identity(self._read(each)) for each in at] != [*map(_identity, recorded)]:
                 return self._stopped("The run was interrupted, and this block went another way when it was run again.")
-            at, position = claimed.block.answer([_outcome(call) for call in recorded]), position + len(recorded)
+            at, position = self.sandbox.answer([_outcome(call) for call in recorded]), position + len(recorded)
         return at
+
+    def _block(self) -> Block:
+        run, row = self.claimed.run, self.claimed.step
+        return Block(
+            code=self.step.held_code or self.step.code,
+            functions=self.agent.functions,
+            variables={"inputs": run.inputs},
+            now=row.created_at,
+            seed=f"{run.pk} {row.number}",
+            read_state=self._read_state,
+        )
+
+    def _read_state(self) -> bytes | None:
+        state = despite_outage(lambda: sandbox_states.read(self.claimed.run, self.sandbox.name))
+        release_connections()
+        return state
 
     def _may_have_acted(self, row: Any) -> bool:
         """Whether the call failed, but had side effects or may have had them."""
@@ -143,28 +146,13 @@ class CodeBlock(Operation):
         # Under guards an invalid answer ends the block too. It is not stored, so the block could not be replayed.
         is_final = self.new_calls[0].status == CallStatus.SUCCEEDED or self.checker.covers("answer")
         answered = names == [FINAL_ANSWER] and is_final
-        return self._stopped("") if answered else asked
+        return self.sandbox.finish() if answered else asked
 
     def _read(self, asked: Asked) -> ToolCall:
         return self.agent.read_call(*asked, self.claimed.memory)
 
     def _stopped(self, reason: str) -> Ended:
-        return self.claimed.block.cut_short(reason) if self.claimed.block else Ended(reason)
-
-    def _state(self) -> bytes | None:
-        stored = SandboxState.objects.filter(run=self.claimed.run).values_list("data", flat=True).first()
-        if stored is None:
-            return None
-        signature, state = bytes(stored[:_SIGNATURE_BYTES]), bytes(stored[_SIGNATURE_BYTES:])
-        # The interpreter does not validate what it loads, so accept only state that we signed for this run.
-        keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
-        if not any(hmac.compare_digest(signature, _signature(self.claimed.run, state, key)) for key in keys):
-            raise UnreadableState
-        return state
-
-
-def _signature(run: Run, state: bytes, key: str | bytes | None = None) -> bytes:
-    return salted_hmac(f"agents_app.sandbox {run.pk}", state, key, algorithm="sha256").digest()
+        return self.sandbox.stop(reason) if self.claimed.is_in_block else Ended(reason)
 
 
 def _identity(call: ToolCall) -> str:

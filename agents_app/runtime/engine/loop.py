@@ -74,7 +74,7 @@ def _work_or_fail(lease: Lease, is_inline: bool) -> None:
         try:
             _work(claimed)
         finally:
-            claimed.close_block()
+            claimed.close_sandbox()
         return
     except (LeaseLost, Run.DoesNotExist):
         raise

@@ -10,7 +10,7 @@ from django.db import OperationalError, connections, transaction
 
 from agents_app import CodeAgent, runs, tasks, tool
 from agents_app.core.llm.types import Media
-from agents_app.core.sandbox.session import Block
+from agents_app.core.sandbox.monty.sandbox import MontySandbox
 from agents_app.models import Attachment, Run
 from agents_app.runtime.engine import backoff, failed_request, loop
 from agents_app.runtime.engine.invoke_tool import call_outside_run
@@ -48,8 +48,8 @@ def test_a_pause_before_a_retry_holds_none(llm, agent, is_connected, monkeypatch
 
 
 def test_code_holds_none_from_its_start_or_after_a_call(llm, is_connected, monkeypatch):
-    seen, execute = [], Block._until_a_call
-    monkeypatch.setattr(Block, "_until_a_call", lambda *given: seen.append(is_connected()) or execute(*given))
+    seen, execute = [], MontySandbox._until_a_call
+    monkeypatch.setattr(MontySandbox, "_until_a_call", lambda *given: seen.append(is_connected()) or execute(*given))
     llm.script("<code>final_answer(one() + 1)</code>")
     coder = type("Coder", (CodeAgent,), {"name": "coder", "tools": [tool(lambda: 1, name="one")]})
     loop.advance((run := runs.start(coder, "Go")).pk)

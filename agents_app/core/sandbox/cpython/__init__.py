@@ -1,0 +1,1 @@
+"""Real Python with its libraries, in a process that the operating system confines."""

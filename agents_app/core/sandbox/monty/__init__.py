@@ -1,0 +1,1 @@
+"""A subset of Python that needs nothing installed and starts in milliseconds."""
