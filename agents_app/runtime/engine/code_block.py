@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ... import conf
+from ...core.code import names as protected_names
 from ...core.code.agent import MAX_CALLS_PER_STEP, CodeAgent
 from ...core.errors import OutcomeUnknown
 from ...core.guards.answers import AnswerCheck
@@ -98,8 +99,12 @@ class CodeBlock(Operation):
         release_connections()
         if claimed.is_in_block:
             return self.sandbox.answer([_outcome(call) for call in made[claimed.answered :]])
+        block = self._block()
+        # A block that has made calls began before this check existed, and must go on.
+        if not made and (refusal := protected_names.refusal(block.code, block.functions)):
+            return Ended(refusal)
         claimed.is_in_block = True
-        at, position = self.sandbox.start(self._block()), 0
+        at, position = self.sandbox.start(block), 0
         while position < len(made):
             recorded = () if isinstance(at, Ended) else made[position : position + len(at)]
             if isinstance(at, Ended) or [_identity(self._read(each)) for each in at] != [*map(_identity, recorded)]:

@@ -262,10 +262,10 @@ def test_a_retry_loop_cannot_repeat_what_may_have_taken_effect(coder, llm, agent
     assert (paid, "have taken effect" in observations(run)[0]) == ([1], True)
 
 
-def test_variables_may_take_the_names_of_tools_and_built_ins(coder):
+def test_variables_may_take_the_names_of_built_ins(coder):
     echo = tool(lambda value: value, name="echo")
-    first = "price_of = price_of('pot')\nlist, len, type = 1, 2, 3"
-    second = "final_answer([price_of, parallel((echo, range(2))), echo({'a': 1}.keys()), ToolResult([1]).take(1)])"
+    first = "price = price_of('pot')\nlist, len, type = 1, 2, 3"
+    second = "final_answer([price, parallel((echo, range(2))), echo({'a': 1}.keys()), ToolResult([1]).take(1)])"
     assert coder(first, second, tools=[PRICE, echo]).output == [5, [[0, 1]], ["a"], [1]]
 
 

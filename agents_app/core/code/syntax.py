@@ -1,0 +1,19 @@
+"""Parses a model's code in the worker, without running it."""
+
+import ast
+import re
+
+# The tree takes a few hundred times the memory of its source.
+_MOST_CHARACTERS = 200_000
+_ESCAPE = re.compile(r"""(\\[\\'"\r\nN])|\\""")
+
+
+def parse(code: str) -> ast.Module | None:
+    """Return the code's tree, or None if this Python cannot parse it. Strings in the tree lose their escapes."""
+    if len(code) > _MOST_CHARACTERS:
+        return None
+    try:
+        # An escape such as "\d" would log a warning, or fail where warnings are errors.
+        return ast.parse(_ESCAPE.sub(lambda escape: escape[1] or "/", code))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
