@@ -23,6 +23,7 @@ from .editing.agent_form import AgentForm
 from .editing.delegations import DelegationInline
 from .editing.drafts import numbers
 
+_MAIN = ("name", "description", "kind", "sandbox", "instructions", "provider", "model", "tools", "budget")
 _ACCESS = ("is_active", "is_restricted", "groups", "granted_groups", "serve_mcp")
 _MOST_DRAWN = 30
 """A tree with more delegations is drawn on a page of its own, since that builds every agent in it."""
@@ -42,7 +43,7 @@ class AgentAdmin(ShowsCascades, MirroringAdmin):
     for_code = _ACCESS
     from_code = ("chat_audience",)
     fieldsets = [
-        (None, {"fields": ["name", "description", "kind", "instructions", "provider", "model", "tools", "budget"]}),
+        (None, {"fields": _MAIN}),
         folded("Model options", "options", "fallbacks"),
         folded("Default backend", "default_backend"),
         folded("Inputs and output", "input_schema", "output_schema"),
@@ -60,6 +61,13 @@ class AgentAdmin(ShowsCascades, MirroringAdmin):
             self.route("<int:pk>/restore/<int:number>/", versions.restore, "agentdefinition_restore"),
             *super().get_urls(),
         ]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        fieldsets = super().get_fieldsets(request, obj)
+        # On a form that can be edited, admin.js hides the sandbox.
+        if obj and obj.kind == AgentDefinition.Kind.TOOL_CALLING and not self.has_change_permission(request, obj):
+            return [(None, {"fields": [name for name in _MAIN if name != "sandbox"]}), *fieldsets[1:]]
+        return fieldsets
 
     def get_inlines(self, request: HttpRequest, obj: Any = None) -> Any:
         return [] if obj and obj.kind == lookup.PYTHON else [DelegationInline]

@@ -26,6 +26,7 @@ from .memory import ActionStep, AgentMemory, PlanningStep, ReplyStep, SummarySte
 from .priority import NORMAL, Priority
 from .reading.stage import separate_thinking
 from .registry import Registry
+from .sandbox import choice
 from .schemas import output_models
 from .tools.builtin import FINAL_ANSWER, FinalAnswer
 from .tools.function import FunctionTool
@@ -117,6 +118,7 @@ class MultiStepAgent:
                 raise ConfigurationError("on_finish must be a method: def on_finish(self, run).")
             check_guards(cls.guards)
             _check_chat(cls)
+            choice.check_class(cls, is_written=register)
             if isinstance(cls.tools, Collection):
                 for item in flatten(cls.tools):
                     if isinstance(item, FunctionTool):

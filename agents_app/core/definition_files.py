@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, model_validator
 
 from .backend import BackendOptions, CascadeTable, Fallbacks
 from .declared.connections import AnyConnection, Database, Service, parse_connection
@@ -13,6 +13,7 @@ from .declared.entry import DEFAULT_MAX_LENGTH, ToolEntry
 from .declared.installation import GroupEntry, ProfileEntry, PythonAgentEntry, PythonToolEntry
 from .errors import ConfigurationError, blaming, suggest
 from .jsonvalues import JSONObject
+from .sandbox.choice import check_kind
 from .spec import AgentSettings, DelegationSettings, ToolSpec
 from .tomlfiles import read_toml
 from .validation import Checked, Label, Name, Text
@@ -93,6 +94,11 @@ class AgentEntry(AgentSettings):
     """Who may run it without the permission to start runs. If left out, the stored groups stay."""
     tools: list[Name] = []
     delegations: list[DelegationEntry] = []
+
+    @model_validator(mode="after")
+    def _sandbox_suits_kind(self) -> Self:
+        check_kind(self.sandbox, self.kind)
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)

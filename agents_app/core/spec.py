@@ -15,6 +15,7 @@ from .errors import ConfigurationError
 from .jsonvalues import JSONObject, dumps, jsonable
 from .llm.options import Options
 from .priority import NORMAL, Priority
+from .sandbox.choice import check_kind
 from .sandbox.protocol import SandboxName
 from .schemas import Schema
 from .tools.builtin import FINAL_ANSWER, READ_RESULT
@@ -121,6 +122,11 @@ class AgentSpec(AgentSettings):
     """The built-in prompts that templates replace."""
     tools: list[ToolSpec] = []
     delegations: list[DelegationSpec] = []
+
+    @model_validator(mode="after")
+    def _sandbox_suits_kind(self) -> Self:
+        check_kind(self.sandbox, self.kind)
+        return self
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:

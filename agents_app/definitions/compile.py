@@ -11,6 +11,7 @@ from ..core.code.agent import CodeAgent
 from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError, blaming
 from ..core.guards.guard import Guard, find_guards
+from ..core.sandbox.choice import sandbox_of
 from ..core.schemas import output_models
 from ..core.spec import AgentSettings, AgentSpec, DelegationSettings, DelegationSpec
 from ..core.tool_calling import ToolCallingAgent
@@ -97,7 +98,7 @@ def _compile(
     body = {name: getattr(spec, name) for name in AgentSettings.model_fields}
     if is_own_member(base, "chat"):
         del body["chat"]
-    if not issubclass(base, CodeAgent):
+    if spec.sandbox == sandbox_of(base):  # Leave a member of the class's own with that name in place.
         del body["sandbox"]
     if default_backend_of(base) is not base.default_backend:
         del body["default_backend"]

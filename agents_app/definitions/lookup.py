@@ -8,12 +8,12 @@ from django.db.models import Q
 from ..core.agents import AGENTS, MultiStepAgent, has_on_finish
 from ..core.audience import audience_of
 from ..core.backend import Backend, default_backend_of
-from ..core.code.agent import CodeAgent
 from ..core.delegation import Delegation
 from ..core.errors import ConfigurationError, UnknownName, blaming, shorten
 from ..core.guards.guard import names_of
 from ..core.llm.model import Model
 from ..core.registry import Registry
+from ..core.sandbox.choice import sandbox_of
 from ..core.schemas import output_models
 from ..core.spec import AgentSettings, AgentSpec, DelegationSpec, ToolSpec
 from ..core.tools.builtin import FINAL_ANSWER
@@ -177,7 +177,7 @@ def _stored_delegation(row: Any) -> Delegation:
 def _class_values(cls: type[MultiStepAgent]) -> dict[str, Any]:
     own_model = isinstance(cls.model, Model)
     values = {name: getattr(cls, name) for name in AgentSettings.model_fields if name != "sandbox"}
-    values["sandbox"] = cls.sandbox if issubclass(cls, CodeAgent) else "monty"
+    values["sandbox"] = sandbox_of(cls)
     values |= {"provider": cls.provider or "", "model": "" if own_model else cls.model or ""}
     values |= {"chat": audience_of(cls), "default_backend": default_backend_of(cls)}
     with blaming(f'Agent "{cls.name}"'):

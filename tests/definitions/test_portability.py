@@ -84,6 +84,7 @@ def fill_every_column():
         **{"serve_mcp": True, "is_restricted": True, "input_schema": OBJECT, "output_schema": {}, "max_steps": 3},
         **{"max_corrections": 0, "max_repeats": 4, "planning_interval": 2, "priority": "bulk", "chat": "users"},
         **{"budget": {"max_cost": "0.5"}, "delegation_budget": {"max_calls": 0}, "guards": ["redact_cards"]},
+        sandbox="cpython",
     )
     top.tools.set(tools)
     top.groups.add(Group.objects.create(name="night\nshift"))

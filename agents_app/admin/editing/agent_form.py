@@ -8,6 +8,7 @@ from django.utils.html import format_html
 from ... import access
 from ...core.audience import is_wider
 from ...core.guards.guard import GUARDS, find_guards
+from ...core.sandbox.choice import check_kind
 from ...definitions import catalog, exposure, from_rows, instructions
 from ...definitions.backends import checking, names
 from ...models import AgentDefinition, DelegationBackend
@@ -37,7 +38,7 @@ class AgentForm(ProviderModelForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        for name in self.fields.keys() & {"kind", "priority"}:
+        for name in self.fields.keys() & {"kind", "sandbox", "priority"}:
             self.fields[name].required = False
         for name in self.fields.keys() & _WHO_MAY_RUN.keys():
             self.fields[name].label, self.fields[name].help_text = _WHO_MAY_RUN[name]
@@ -66,6 +67,10 @@ class AgentForm(ProviderModelForm):
 
     def clean_kind(self) -> str:
         return str(self.cleaned_data["kind"] or self.instance.kind)
+
+    def clean_sandbox(self) -> str:
+        is_code = self.cleaned_data.get("kind") == AgentDefinition.Kind.CODE
+        return str(self.cleaned_data["sandbox"] or (self.instance.sandbox if is_code else "monty"))
 
     def clean_granted_groups(self) -> Any:
         chosen = self.cleaned_data["granted_groups"]
@@ -99,6 +104,7 @@ class AgentForm(ProviderModelForm):
 
     def check(self, row: AgentDefinition) -> None:
         settings = from_rows.read_agent(row)
+        check_kind(settings.sandbox, row.kind)
         with self.at("instructions"):
             instructions.check(settings.instructions, settings.name)
         with self.at("guards"):

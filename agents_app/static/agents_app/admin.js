@@ -83,6 +83,19 @@ addEventListener("DOMContentLoaded", () => {
   kind?.addEventListener("change", showKind);
   if (kind) showKind();
 
+  // Only a code agent has a sandbox. Another kind resets it, and going back to code brings the choice back.
+  const sandbox = document.getElementById("id_sandbox");
+  if (sandbox) {
+    let chosen = sandbox.value;
+    const showSandbox = () => (sandbox.closest(".form-row").hidden = kind.value !== "code" && sandbox.value === "monty");
+    sandbox.addEventListener("change", () => (chosen = sandbox.value));
+    kind.addEventListener("change", () => {
+      sandbox.value = kind.value === "code" ? chosen : "monty";
+      showSandbox();
+    });
+    showSandbox();
+  }
+
   document.querySelector("[data-offers]")?.addEventListener("change", ({ target }) => {
     const offered = JSON.parse(target.dataset.offers)[target.value] ?? {};
     for (const name of ["fields", "filters"]) {
