@@ -32,5 +32,12 @@ class Migration(migrations.Migration):
                 db_default="monty", default="monty", help_text="The one that can read it.", max_length=16
             ),
         ),
+        migrations.AddField(
+            model_name="attachment",
+            name="size",
+            field=models.PositiveIntegerField(
+                blank=True, help_text="In bytes. Earlier releases did not store it.", null=True
+            ),
+        ),
         migrations.AlterField(model_name="attachment", name="media_type", field=models.CharField(max_length=128)),
     ]

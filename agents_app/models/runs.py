@@ -325,6 +325,7 @@ class Attachment(models.Model):
     media_type = models.CharField(max_length=128)
     file = models.FileField(upload_to="agents/%Y/%m/")
     name = models.CharField(max_length=255, blank=True, **defaulting_to(""))
+    size = models.PositiveIntegerField(null=True, blank=True, help_text="In bytes. Earlier releases did not store it.")
     resized = models.FileField(
         upload_to="agents/%Y/%m/", blank=True, db_default="", help_text="The image that models get, if it differs."
     )
@@ -339,6 +340,11 @@ class Attachment(models.Model):
     @property
     def kind(self) -> str:
         return self.media_type.partition("/")[0]
+
+    def read(self) -> bytes:
+        """Return the file's content. Raise FileNotFoundError if the storage has lost it."""
+        with self.file.storage.open(str(self.file.name), "rb") as file:
+            return bytes(file.read())
 
     def delete_files(self) -> None:
         for file in (self.file, self.resized):

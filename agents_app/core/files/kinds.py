@@ -6,6 +6,10 @@ import re
 from xtractmime import extract_mime
 
 PDF = "application/pdf"
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+PARQUET = "application/vnd.apache.parquet"
+DATA = (XLSX, PARQUET)
+"""The types that only code can read."""
 UNKNOWN = "application/octet-stream"
 ACCEPTED = "an image (JPEG, PNG, HEIC, AVIF, WebP, GIF, TIFF or BMP), a PDF, text such as CSV, or WAV or MP3 audio"
 _LONGEST_NAME = 120
@@ -26,6 +30,8 @@ _MORE_SIGNATURES = (
 _SHORT_SIGNATURES = ("image/bmp", "audio/mpeg")
 _HEIF = re.compile(rb"\0\0..ftyp(hei[cxms]|hev[cxms]|mif1|msf1|avi[fs])", re.DOTALL)
 _PDF = re.compile(rb"%PDF-\d")
+# The workbook's entry in a ZIP file's directory. Nothing is unpacked, so a ZIP bomb costs nothing here.
+_WORKBOOK = re.compile(rb"PK\x01\x02.{24}\x0f\0.{16}xl/workbook\.xml", re.DOTALL)
 
 
 def media_type_of(content: bytes, name: str = "") -> str:
@@ -38,8 +44,10 @@ def media_type_of(content: bytes, name: str = "") -> str:
     # Readers allow up to 1,024 bytes before a PDF's header, and some servers do put a few there.
     if _PDF.match(content) or (_PDF.search(content, 0, 1024) and content.rstrip().endswith(b"%%EOF")):
         return PDF
+    if content.startswith(b"PK\x03\x04") and _WORKBOOK.search(content):
+        return XLSX
     if not is_text:
-        return UNKNOWN
+        return PARQUET if content.startswith(b"PAR1") and content.endswith(b"PAR1") else UNKNOWN
     return "text/csv" if name.lower().endswith(".csv") else "text/plain"
 
 

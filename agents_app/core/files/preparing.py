@@ -46,7 +46,7 @@ def prepare(content: bytes, name: str = "") -> Prepared:
         return replace(file, problem="It is empty.")
     if len(content) > MAX_BYTES:
         return replace(file, problem=f"It is larger than {MAX_BYTES // 10**6} MB.")
-    if file.media_type == kinds.UNKNOWN:
+    if file.media_type in (kinds.UNKNOWN, *kinds.DATA):
         return replace(file, problem=f"A file must be {kinds.ACCEPTED}. Save a document as PDF, or a sheet as CSV.")
     if file.kind == "text":
         return _decoded(file, content)
@@ -89,14 +89,20 @@ def content_of(media: Media) -> bytes:
     return base64.b64decode(media.url.partition(",")[2] if media.url.startswith("data:") else media.data)
 
 
-def _decoded(file: Prepared, content: bytes) -> Prepared:
+def decode(content: bytes) -> tuple[str, str]:
+    """Return the whole text of a text file, and the encoding that it was read in."""
     from bs4.dammit import UnicodeDammit
 
     # These two come before the library's own guess, which misreads short Western files.
     read = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-    if not str(read.original_encoding).startswith("utf"):
-        file = replace(file, remark=f"It is not UTF-8 and was read as {read.original_encoding}. Letters may be wrong.")
-    return _with_text(file, (read.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n"))
+    return read.unicode_markup or "", str(read.original_encoding)
+
+
+def _decoded(file: Prepared, content: bytes) -> Prepared:
+    text, encoding = decode(content)
+    if not encoding.startswith("utf"):
+        file = replace(file, remark=f"It is not UTF-8 and was read as {encoding}. Letters may be wrong.")
+    return _with_text(file, text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _with_text(file: Prepared, text: str) -> Prepared:

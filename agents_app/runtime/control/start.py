@@ -27,7 +27,7 @@ from ...definitions.compile import agent_class
 from ...definitions.instructions.values import template_values
 from ...models import AgentDefinition, Allowance, Attachment, Run, Step
 from ...models.runs import VISITOR
-from ..history import attachments, conversations
+from ..history import attachments, conversations, working_folder
 from ..history.guarded_files import check_file
 from ..infra import wakeups
 from ..infra.db import short_transaction
@@ -109,7 +109,9 @@ def start_run(
     scope.check_serves(pinned.specs.values())
     with guarding.checking_start(Run(owner=owner, **vars(scope)), spec) as checker:
         task, inputs = guard_request(checker, spec, task, inputs)
-        checked = [check_file(checker, file) for file in attachments.checked(uploads)]
+        takes_data = working_folder.takes_data(spec, pinned.specs)
+        readable = attachments.checked(uploads, takes_data=takes_data, is_guarded=checker.covers("input"))
+        checked = [check_file(checker, file) for file in readable]
     run = build_run(spec, backend, pinned.pins, task, inputs, scope, backend_name=backend_name, owner=owner, **identity)
     run.priority, run.message_key = priority or spec.priority, message.key if message else ""
     place = partial(conversations.next_turn, thread, spec.name, owner, scope.account, scope.customer)

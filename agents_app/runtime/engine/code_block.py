@@ -4,7 +4,9 @@ A worker that claims a run in the middle of a block restores the saved interpret
 were already made are answered from their rows. Crashes, approvals and delegations all resume this way.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from ... import conf
@@ -18,13 +20,17 @@ from ...core.sandbox.protocol import Asked, Block, Ended, Sandbox, UnreadableSta
 from ...core.sandbox.report import UNDONE
 from ...core.screening import MAX_CALLS_PER_REPLY
 from ...core.tools.builtin import FINAL_ANSWER
-from ...models import Event, Observation, Run
-from ..history import sandbox_states
+from ...models import Attachment, Event, Observation, Run
+from ..history import sandbox_states, working_folder
+from ..history.saved_files import Saving
 from ..infra.db import despite_outage, release_connections
 from ..state import guarding, journal
 from ..state.transaction import Tree
 from . import approval_gate
 from .claimed_run import ClaimedRun, Operation
+
+_STORAGE_SECONDS = 300
+"""How long the storage may take over one file before the run goes to another worker."""
 
 
 class CodeBlock(Operation):
@@ -37,6 +43,7 @@ class CodeBlock(Operation):
         self.new_calls: list[ToolCall] = []
         self.ended: Ended | None = None
         self.forget_state = False
+        self.saving = Saving()
         self.checker = claimed.new_checker()
         self.outcome = self.step
         """The step as it will be stored."""
@@ -56,6 +63,8 @@ class CodeBlock(Operation):
             self.ended = at
             self.claimed.is_in_block = False
         self.outcome = self._outcome()
+        if self.ended and self.ended.files:
+            self._save_files(self.ended)
 
     def record(self, tree: Tree, run: Run) -> None:
         claimed, step = self.claimed, self.outcome
@@ -66,7 +75,8 @@ class CodeBlock(Operation):
             if self.checker.covers("answer"):
                 journal.release_code(claimed.step, step)
                 guarding.record(tree, run.pk, self.checker.actions, claimed.step.number)
-            Observation.objects.create(step=claimed.step, text=step.observation)
+            Attachment.objects.bulk_create(self.saving.rows)
+            Observation.objects.create(step=claimed.step, text=step.observation, files=self.saving.changes or None)
             if self.ended.state:
                 sandbox_states.save(run, self.sandbox.name, self.ended.state)
             elif self.forget_state:
@@ -74,6 +84,20 @@ class CodeBlock(Operation):
         claimed.memory.steps[-1] = step
         tree.emit(run.pk, Event.Kind.CODE, step_number=claimed.step.number, status="ended" if self.ended else "calling")
         approval_gate.ask_people(tree, run, claimed, rows)
+
+    def salvage(self) -> None:
+        self.saving.discard()
+
+    def _save_files(self, ended: Ended) -> None:
+        self.saving.store(self.claimed.run, ended.files, self._allow_for_storage)
+        if not self.saving.is_as_written:
+            # The next block must see the files as they were stored, as it would on any other worker.
+            self.sandbox.close()
+        report = conf.secrets().redact(self.saving.report())
+        self.outcome = replace(self.outcome, observation=f"{self.outcome.observation}\n{report}".strip())
+
+    def _allow_for_storage(self) -> None:
+        self.claimed.lease.keep_for(self.timeout + _STORAGE_SECONDS)
 
     def _outcome(self) -> ActionStep:
         step = replace(self.step, tool_calls=(*self.step.tool_calls, *self.new_calls))
@@ -88,6 +112,11 @@ class CodeBlock(Operation):
             self.ended = Ended(self.ended.report)
             self.sandbox.close()
             return replace(step, observation=f"{step.observation}\n{UNDONE}".strip())
+        if self.ended.files and step.code != (self.step.held_code or self.step.code):
+            # The guards changed or refused the answer, and the files may hold it as it was written.
+            self.ended = replace(self.ended, files={})
+            self.sandbox.close()
+            return replace(step, observation=f"{step.observation}\nIts files were not saved.".strip())
         return step
 
     def _resume(self) -> list[Asked] | Ended:
@@ -121,7 +150,23 @@ class CodeBlock(Operation):
             now=row.created_at,
             seed=f"{run.pk} {row.number}",
             read_state=self._read_state,
+            files=self._files(),
         )
+
+    def _files(self) -> dict[str, Callable[[], bytes | None]]:
+        claimed = self.claimed
+        if not working_folder.exists_for(claimed.spec):
+            return {}
+        folder = despite_outage(lambda: working_folder.read(claimed.run, before_step=claimed.step.number))
+        release_connections()
+        return {path: partial(self._read_file, file) for path, file in folder.files.items()}
+
+    def _read_file(self, file: Attachment) -> bytes | None:
+        self._allow_for_storage()
+        try:
+            return file.read()
+        except FileNotFoundError:
+            return None
 
     def _read_state(self) -> bytes | None:
         state = despite_outage(lambda: sandbox_states.read(self.claimed.run, self.sandbox.name))

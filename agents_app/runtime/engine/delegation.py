@@ -5,10 +5,14 @@ from ...core.budget import Budget
 from ...core.delegation import Delegation
 from ...core.errors import AgentsError, Failure, ToolError
 from ...core.guards.checker import Action
+from ...core.spec import AgentSpec
 from ...definitions.compile import guards_of, pinned_spec
-from ...models import Allowance, Run, ToolCall
+from ...models import Allowance, Attachment, Run, ToolCall
 from ..control import start
 from ..control.scope import Scope
+from ..history import attachments, working_folder
+from ..history.guarded_files import check_passed_on
+from ..infra.db import despite_outage
 from ..state import budgets, call_states, guarding
 from ..state.transaction import Tree
 from . import missing_code, switched_off
@@ -23,9 +27,12 @@ def build_child(claimed: ClaimedRun, call: ToolCall, delegation: Delegation, act
     try:
         spec = pinned_spec(claimed.pins["agents"][delegation.agent_name])
         task, inputs = delegation.brief(call.effective_arguments)
+        files = _files_for(spec, claimed.run)
         checker = guarding.checker_for(claimed.run, guards_of(spec))
         try:
             task, inputs = start.guard_request(checker, spec, task, inputs)
+            for file in files:
+                check_passed_on(checker, file)
         finally:
             actions += checker.actions
         return start.build_run(
@@ -36,11 +43,19 @@ def build_child(claimed: ClaimedRun, call: ToolCall, delegation: Delegation, act
             inputs,
             Scope.of(claimed.run),
             backend_name=delegation.backend_name,
+            files=[attachments.reference(file) for file in files],
         )
     except AgentsError as error:
         if missing_code.is_cause_of(error.failure) and not claimed.is_inline:
             raise
         return error.failure
+
+
+def _files_for(spec: AgentSpec, parent: Run) -> list[Attachment]:
+    """Return the parent's latest uploads, for a sub-agent that has a working folder to put them in."""
+    if not working_folder.exists_for(spec):
+        return []
+    return despite_outage(lambda: working_folder.uploads_of(parent))[-attachments.MAX_FILES :]
 
 
 def start_child(

@@ -22,7 +22,7 @@ from ...core.llm.prices import cost_of
 from ...core.llm.types import Decision, ModelError, Reply, Request, Usage
 from ...core.memory import ActionStep, CallStatus, ReplyStep
 from ...models import ModelCall, Reservation, Run
-from ..history import attachments
+from ..history.file_contents import with_file_contents
 from ..history.learned import corrections_after
 from ..infra import live
 from ..infra.db import release_connections, short_transaction
@@ -105,7 +105,7 @@ class ModelRequest(Operation):
         self.attempt.started_at, started = timezone.now(), time.monotonic()
         try:
             request = asking.action.request
-            request = replace(request, messages=attachments.with_file_contents(self.claimed.run, request.messages))
+            request = replace(request, messages=with_file_contents(self.claimed.run, request.messages))
             if self.visitor_bill:
                 self.visitor_bill.sending(request)
             return self._read(self._generate(request), request)

@@ -1,28 +1,33 @@
 """Attached files, kept in Django's storage with the form in which models get them. The history holds references."""
 
-import base64
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
 from django.core.files.base import ContentFile
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from ... import conf
 from ...core.errors import InvalidRequest
 from ...core.files import kinds
-from ...core.files.preparing import MAX_BYTES, MAX_CHARACTERS, Prepared, content_of, prepare
+from ...core.files.preparing import MAX_BYTES, MAX_CHARACTERS, Prepared, content_of, decode, prepare
 from ...core.jsonvalues import JSONObject
-from ...core.llm.types import Media, Message
+from ...core.llm.types import Media
+from ...core.memory import references
 from ...models import Attachment, Run
-from ..infra.db import despite_outage, release_connections
+from ..infra.db import release_connections
 from . import conversations
 
 MAX_FILES = 10
+_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STORED_FIELDS = ("media_type", "text", "is_cut", "pixels", "pages", "encrypted", "remark", "problem")
+_KEPT_CHARACTERS = 2000
+_FOR_CODE = "Only code can open it. An agent that has a working folder finds it there, also as your sub-agent."
+_UNGUARDED = f"This agent's guards must read it. Send text, such as CSV, of at most {MAX_CHARACTERS:,} characters."
 
 
 class BadFile(InvalidRequest):
@@ -66,15 +71,25 @@ def read_all(files: Any) -> list[Upload]:
     return list(map(read, files))
 
 
-def checked(uploads: list[Upload]) -> list[tuple[Upload, Prepared]]:
-    """Prepare a task's files, and refuse the task if one cannot be read in full. Its sender can still mend it."""
+def checked(
+    uploads: list[Upload], *, takes_data: bool = False, is_guarded: bool = False
+) -> list[tuple[Upload, Prepared]]:
+    """Prepare a task's files, and refuse the task if one cannot be read in full. Its sender can still mend it.
+
+    With `takes_data`, code will read the files, so they need not suit a model.
+    """
     files = []
     for number, upload in enumerate(uploads, 1):
         release_connections()
         prepared = prepare(upload.content, upload.name)
-        problem = prepared.problem
-        if prepared.kind == "text" and prepared.is_cut:
+        problem, is_long = prepared.problem, prepared.kind == "text" and prepared.is_cut
+        if is_long:
             problem = f"It has more than {MAX_CHARACTERS:,} characters. Send only the part that matters."
+        if takes_data and (is_long or upload.media_type in kinds.DATA):
+            problem = _UNGUARDED if is_guarded else ""
+            prepared = replace(prepared, text=prepared.text[:_KEPT_CHARACTERS], problem=_FOR_CODE)
+        elif takes_data and upload.media_type == kinds.UNKNOWN:
+            problem = f"A file must be an XLSX workbook, a Parquet file, {kinds.ACCEPTED}."
         if problem:
             label = f'The file "{upload.name}"' if upload.name else f"File {number}"
             raise BadFile(f"{label} was refused. {problem}")
@@ -85,16 +100,22 @@ def checked(uploads: list[Upload]) -> list[tuple[Upload, Prepared]]:
 def from_tool(media: Media) -> tuple[Upload, Prepared]:
     """Prepare a tool's file, with secrets masked in its text. One that cannot be read is kept, with the reason."""
     redact = conf.secrets().redact
-    upload = read(replace(media, name=redact(media.name)))
+    upload = masked(read(replace(media, name=redact(media.name))))
     prepared = prepare(upload.content, upload.name)
-    masked = redact(prepared.text)
-    if prepared.kind == "text" and masked != prepared.text:
-        upload = replace(upload, content=masked.encode())
-    return upload, replace(prepared, text=masked)
+    return upload, replace(prepared, text=redact(prepared.text))
+
+
+def masked(upload: Upload) -> Upload:
+    """Mask the secrets in a text file. A file without any keeps its bytes."""
+    if not upload.media_type.startswith("text/"):
+        return upload
+    text = decode(upload.content)[0]
+    redacted = conf.secrets().redact(text)
+    return upload if redacted == text else replace(upload, content=redacted.encode(errors="replace"))
 
 
 @contextmanager
-def uploaded(run_id: UUID, files: list[tuple[Upload, Prepared]]) -> Iterator[list[Attachment]]:
+def uploaded(run_id: UUID, files: Sequence[tuple[Upload, Prepared | None]]) -> Iterator[list[Attachment]]:
     """Put the files in storage, and yield their rows for the block to save. Delete the files if the block fails.
 
     Storage can be slow, so it must not be written inside a transaction of ours.
@@ -103,11 +124,13 @@ def uploaded(run_id: UUID, files: list[tuple[Upload, Prepared]]) -> Iterator[lis
     try:
         for upload, prepared in files:
             release_connections()
-            stored = {name: getattr(prepared, name) for name in _STORED_FIELDS}
+            stored = prepared and {name: getattr(prepared, name) for name in _STORED_FIELDS}
             row = Attachment(run_id=run_id, media_type=upload.media_type, name=upload.name, prepared=stored)
+            row.size = len(upload.content)
             row.file.save(str(row.pk), ContentFile(upload.content), save=False)
             rows.append(row)
-            if prepared.kind == "image" and prepared.data and (copy := content_of(prepared)) != upload.content:
+            copy = content_of(prepared) if prepared and prepared.kind == "image" else b""
+            if copy and copy != upload.content:
                 row.resized.save(f"{row.pk}-resized", ContentFile(copy), save=False)
         yield rows
     except BaseException:
@@ -122,10 +145,21 @@ def reference(attachment: Attachment) -> JSONObject:
 
 
 def available_to(run: Run) -> QuerySet[Attachment]:
-    """Return the files of the run's tree, of its earlier turns and of the runs that it was branched from."""
+    """Return the files of the run's tree, of its earlier turns and of the runs that it was branched from.
+
+    A sub-agent also has the files that came with its task, which may be from its parent's earlier turns.
+    """
     before, origins = conversations.ancestry(run)
     earlier = [pk for turns in before for pk in turns.values_list("pk", flat=True)]
-    return Attachment.objects.filter(run__root__in=[*earlier, *(each.root_id for each in (run, *origins))])
+    trees = [*earlier, *(each.root_id for each in (run, *origins))]
+    given = [each.attachment for each in references(run.files)] if run.parent_id or origins else []
+    return Attachment.objects.filter(Q(run__in=Run.objects.filter(root__in=trees)) | Q(pk__in=given))
+
+
+def find(run: Run, ids: Iterable[str]) -> dict[str, Attachment]:
+    """Return those of these files that are available to the run. An id may be any text."""
+    wanted = [each for each in ids if _ID.fullmatch(each)]
+    return {str(each.pk): each for each in available_to(run).filter(pk__in=wanted)} if wanted else {}
 
 
 def of_tasks(turns: list[Run]) -> dict[UUID, list[Attachment]]:
@@ -133,36 +167,3 @@ def of_tasks(turns: list[Run]) -> dict[UUID, list[Attachment]]:
     wanted = {turn.pk: [UUID(each["attachment"]) for each in turn.files] for turn in turns}
     found = Attachment.objects.in_bulk([pk for pks in wanted.values() for pk in pks])
     return {turn: [found[pk] for pk in pks if pk in found] for turn, pks in wanted.items()}
-
-
-def with_file_contents(run: Run, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """Return the messages with their attachments loaded.
-
-    A tool's result could forge a reference, so only files that are available to this run are loaded.
-    """
-    wanted = {media.attachment for message in messages for media in message.media if media.attachment}
-    if not wanted:
-        return messages
-    rows = despite_outage(lambda: [each for each in available_to(run) if str(each.pk) in wanted])
-    release_connections()
-    found = {str(each.pk): _media(each) for each in rows}
-    return tuple(_with_content(message, found) for message in messages)
-
-
-def _with_content(message: Message, found: dict[str, Media | None]) -> Message:
-    media = [found.get(each.attachment) if each.attachment else each for each in message.media]
-    note = "" if all(media) else "\n[A file was attached, which is not available.]"
-    return replace(message, text=message.text + note, media=tuple(filter(None, media)))
-
-
-def _media(attachment: Attachment) -> Media | None:
-    prepared = Prepared(name=attachment.name, **attachment.prepared) if attachment.prepared else None
-    if prepared and (prepared.problem or prepared.kind == "text"):
-        return prepared
-    try:
-        with (attachment.resized or attachment.file).open("rb") as file:
-            data = base64.b64encode(file.read()).decode()
-    except FileNotFoundError:  # Skip a lost file, or it would fail every later run on its thread.
-        return None
-    # A file that an earlier release stored has no prepared form. It gets one when the request is fitted.
-    return replace(prepared or Media(media_type=attachment.media_type), data=data)

@@ -5,7 +5,8 @@ from dataclasses import replace
 from ...core.files import kinds
 from ...core.files.preparing import Prepared
 from ...core.guards.checker import Checker, is_text
-from ...core.guards.guard import Place
+from ...core.guards.guard import Blocked, Place
+from ...models import Attachment
 from .attachments import Upload
 
 File = tuple[Upload, Prepared]
@@ -25,3 +26,10 @@ def check_file(checker: Checker, file: File, tool: str = "") -> File:
     media_type = prepared.media_type if prepared.kind == "text" else "text/plain"
     changed = Prepared(media_type=media_type, name=name, text=text, is_cut=prepared.is_cut)
     return Upload(media_type, text.encode(), name), changed
+
+
+def check_passed_on(checker: Checker, file: Attachment) -> None:
+    """Raise Blocked unless a sub-agent's input guards leave its parent's file as it is. The two share one copy."""
+    for subject, text in (("file name", file.name), ("file", (file.prepared or {}).get("text", ""))):
+        if checker.check_text(subject, text) != text:
+            raise Blocked("The sub-agent's input guards would change an attached file. Its parent needs them too.")

@@ -14,7 +14,8 @@ from ...definitions import model_selection
 from ...definitions.compile import agent_class, pinned_spec
 from ...models import ModelCall, Run
 from ..state import journal
-from . import attachments, conversations
+from . import conversations
+from .file_contents import with_file_contents
 from .learned import corrections_after
 
 
@@ -48,9 +49,7 @@ def rebuild(run: Run, number: int) -> Rebuilt:
         learned = corrections.among(reply.decisions)
     else:
         learned = corrections_after(memory.steps[-1], selection.model)
-    request = replace(
-        corrections.added(request, learned), messages=attachments.with_file_contents(run, request.messages)
-    )
+    request = replace(corrections.added(request, learned), messages=with_file_contents(run, request.messages))
     body = selection.model.write(
         selection.model.fit(request, profile=selection.profile, routing=conf.config().routing == "auto")
     )
