@@ -4,6 +4,7 @@ It is read again for each request and each time a worker claims a run, so change
 """
 
 import os
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -24,6 +25,7 @@ _FROM_ENVIRONMENT: tuple[str, ...] = ("DEFAULT_MODEL", "FAST_MODEL", "ALLOWED_SE
 _FROM_ENVIRONMENT += ("ALLOWED_NETWORKS", "DATABASE_ALIASES", "MAX_ACTIVE_RUNS", "WRITES_PER_MINUTE")
 _FROM_ENVIRONMENT += ("DEPLOY_WAIT_SECONDS", "TOOL_CONNECTIONS", "VISITORS_DAILY_COST", "VISITORS_DAILY_TOKENS")
 _FROM_ENVIRONMENT += ("CHAT_VIEW", "CHAT_MESSAGES_PER_MINUTE", "CHAT_MESSAGES_PER_ADDRESS")
+_FROM_ENVIRONMENT += ("SANDBOX_PYTHON", "SANDBOX_COMMAND")
 DEFAULT_CHAT_VIEW = "agents_app.chat.ChatView"
 
 
@@ -57,7 +59,10 @@ class Config(Checked):
     mcp_servers: dict[str, Program] = {}
     mcp_wait_seconds: Seconds = 120
     code_seconds: Seconds = 30
-    code_memory_mb: Annotated[int, Field(ge=16)] = 128
+    code_memory_mb: Annotated[int, Field(ge=16)] | None = None
+    code_disk_mb: Annotated[int, Field(ge=1, le=10**6)] = 256
+    sandbox_python: str = ""
+    sandbox_command: tuple[str, ...] = ()
     max_depth: Annotated[int, Field(ge=0, le=100)] = 5
     max_runs_per_tree: Annotated[int, Field(ge=1)] = 200
     max_active_runs: Annotated[int, Field(ge=1)] = 5000
@@ -75,6 +80,18 @@ class Config(Checked):
     @classmethod
     def _split(cls, value: Any) -> Any:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+    @field_validator("sandbox_python", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("sandbox_command", mode="before")
+    @classmethod
+    def _split_as_a_shell(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [cls._path_as_text(word) for word in value]
+        return shlex.split(value) if isinstance(value, str) else value
 
 
 _cached: ContextVar[Config | None] = ContextVar("config", default=None)

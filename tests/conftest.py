@@ -19,7 +19,7 @@ from agents_app.runtime.state.fair_order import FairOrder
 
 from .support.loopback import Loopback
 from .support.model_server import ModelServer
-from .support.services import MariaDB, Postgres, Redis
+from .support.services import MariaDB, Postgres, Redis, program
 from .support.site import Site
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -86,6 +86,11 @@ def redis():
     server = Redis()
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def bubblewrap():
+    return program("bwrap")
 
 
 @pytest.fixture(autouse=True)

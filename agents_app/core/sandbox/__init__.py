@@ -1,4 +1,4 @@
-"""Running untrusted code in another process, with no files, network or host imports."""
+"""Running untrusted code in another process, without the host's files, network or modules."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ class Limits:
     seconds: float
     """The total time, including time spent in host calls."""
     memory_bytes: int = 128_000_000
+    disk_bytes: int = 0
+    """The size of each writable folder, in a sandbox that has any."""
 
 
 class Abort(Exception):

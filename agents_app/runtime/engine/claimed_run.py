@@ -89,6 +89,8 @@ class ClaimedRun:
             self.run, steps, () if self.awaits_earlier_turn else conversations.earlier_steps(self.run)
         )
         self.sandbox: Sandbox | None = sandboxes.sandbox_for(self.agent) if isinstance(self.agent, CodeAgent) else None
+        if self.sandbox:
+            self.sandbox.check()
         self.is_in_block = False
         """Whether the current step's code is paused at a tool call. If not, it is replayed from its start."""
         self.answered = 0
