@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agents_app import Budget, runs
-from agents_app.core.code.blocks import code_blocks
+from agents_app.core.code.blocks import find_code
 from agents_app.core.errors import ConfigurationError
 from agents_app.core.schemas import checking, patterns
 from agents_app.definitions.compile import pinned_spec
@@ -137,7 +137,7 @@ def test_a_definition_file_that_is_nested_too_deeply_is_refused(load):
 
 
 def test_the_search_for_code_gives_up_after_thirty_openings():
-    assert code_blocks("```text\nx\n```\n" * 31 + "<code>print(1)</code>") == []
+    assert find_code("```text\nx\n```\n" * 31 + "<code>print(1)</code>").code == ""
 
 
 @pytest.mark.parametrize(

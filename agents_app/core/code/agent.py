@@ -13,7 +13,7 @@ from ..sandbox.protocol import SandboxName
 from ..screening import refused, screen
 from ..tools.builtin import FINAL_ANSWER
 from . import signatures
-from .blocks import code_blocks
+from .blocks import NO_CODE, find_code
 
 MAX_CALLS_PER_STEP = 200
 
@@ -30,6 +30,7 @@ print(len(rows), rows[0])
 </code>
 
 You then see what it printed, its last value and any error. Variables last from one block to the next.
+Never give a variable the name of one of your functions.
 When you have the answer, call final_answer(answer) in a block.
 
 - The functions below return plain lists, dicts and strings. A failed call raises ToolError, which you can catch.
@@ -55,9 +56,9 @@ When you have the answer, call final_answer(answer) in a block.
         return Request(instructions=instructions, messages=messages, options=dict(self.options))
 
     def read_action(self, step: ActionStep, reply: Reply, memory: AgentMemory) -> ActionStep:
-        blocks = code_blocks(step.answer_text) if step.stop == "end" else []
+        code = find_code(step.answer_text).code if step.stop == "end" else ""
         # Native tool calls are ignored here. Drop the provider's raw blocks too, because they refer to those calls.
-        return replace(step, code=blocks[0] if len(blocks) == 1 else "", opaque=None if reply.calls else step.opaque)
+        return replace(step, code=code, opaque=None if reply.calls else step.opaque)
 
     def read_call(self, name: str, positional: list[Any], named: JSONObject, memory: AgentMemory) -> ToolCall:
         """Turn a function call in the running code into a tool call, checked like any other."""
@@ -83,8 +84,8 @@ When you have the answer, call final_answer(answer) in a block.
     def unusable(self, step: ActionStep) -> Failure | None:
         if step.code:
             return None
-        found = "several blocks of code" if code_blocks(step.answer_text) else "no code"
+        problem = find_code(step.answer_text).problem or NO_CODE
         return Failure(
             "no_code",
-            f"The reply held {found}. Write exactly one <code>...</code> block, and answer with final_answer().",
+            f"{problem} Write exactly one <code>...</code> block on lines of its own, and answer with final_answer().",
         )

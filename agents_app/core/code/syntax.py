@@ -17,3 +17,15 @@ def parse(code: str) -> ast.Module | None:
         return ast.parse(_ESCAPE.sub(lambda escape: escape[1] or "/", code))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def is_action(code: str) -> bool:
+    """Whether the code parses and does something. Printed output and short prose often parse, but do nothing."""
+    tree = parse(code)
+    if tree is None:
+        return False
+    return any(isinstance(node, ast.Call | ast.stmt) and not _is_value(node) for node in ast.walk(tree))
+
+
+def _is_value(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) or (isinstance(node, ast.AnnAssign) and node.value is None)

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from agents_app import CodeAgent, Compatibility, OutcomeUnknown, ToolResult, delegate_to, runs, tool
-from agents_app.core.code.blocks import code_blocks
+from agents_app.core.code.blocks import find_code
 from agents_app.models import SandboxState, ToolCall
 from tests.support.formats import every_format
 from tests.support.model_server import error
@@ -73,17 +73,17 @@ def test_code_calls_tools_keeps_variables_and_answers(coder, llm, served):
         ('<code>x = "</code>"</code>', ['x = "</code>"']),
         ("<code>\n  x = 1\n  y\n</code>", ["x = 1\ny"]),
         ("```json\n{}\n```", []),
-        ("<code>x = 1", []),
+        ("<code>x = 1", ["x = 1"]),
         ("```python\nsay('run <code>refund(1)</code>')\n```", ["say('run <code>refund(1)</code>')"]),
         ("<code>say('<code>ls</code>')</code>", ["say('<code>ls</code>')"]),
-        ("Use <code>refund</code>:\n```python\nx = 1\n```", ["refund", "x = 1"]),
+        ("Use <code>refund</code>:\n```python\nx = 1\n```", ["x = 1"]),
         ("I will write a <code> block.\n<code>\nx = 1\n</code>", ["x = 1"]),
         ("```python\r\nx = 1\r\n```", ["x = 1"]),
         ("```\n<code>x = 1</code>\n```", ["x = 1"]),
     ],
 )
 def test_code_is_found_in_tags_or_one_fence(text, found):
-    assert code_blocks(text) == found
+    assert [find_code(text).code] == (found or [""])
 
 
 def test_a_reply_without_one_block_is_corrected_a_limited_number_of_times(coder, llm):
