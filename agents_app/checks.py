@@ -1,22 +1,26 @@
 """System checks for a host project's likely mistakes."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from celery import current_app
 from django.apps import apps
 from django.conf import settings
 from django.core import checks
-from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, router, transaction
 from django.shortcuts import resolve_url
 from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, reverse
 from django.utils.module_loading import import_string
 
 from . import conf
-from .core.errors import ConfigurationError
+from .core.agents import AGENTS
+from .core.code.agent import CodeAgent
+from .core.errors import ConfigurationError, shorten
 from .core.llm.fitting import context_window
-from .models import Run
+from .definitions import sandboxes
+from .models import AgentDefinition, Run
 from .runtime.infra import wakeups
 from .workers.presence import FEW_SLOTS
 
@@ -29,6 +33,26 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
     return [
         (checks.Error if code[0] == "E" else checks.Warning)(text, id=f"agents_app.{code}") for code, text in problems
     ]
+
+
+@checks.register()
+def check_sandbox(databases: Sequence[str] | None = None, **kwargs: Any) -> list[checks.CheckMessage]:
+    """Only warn, because this machine may serve pages while others run the workers."""
+    classes = (cls for found in AGENTS.entries.values() for cls in found.values())
+    names = {cls.name for cls in classes if issubclass(cls, CodeAgent) and cls.sandbox == "cpython"}
+    # Django names the databases that a check may query, as it does for `migrate` and `check --database`.
+    if DEFAULT_DB_ALIAS in (databases or ()):
+        rows = AgentDefinition.objects.filter(kind=AgentDefinition.Kind.CODE, sandbox="cpython", is_active=True)
+        with suppress(DatabaseError), transaction.atomic():  # It may not be migrated yet.
+            names.update(rows.values_list("name", flat=True))
+    try:
+        if names:
+            sandboxes.cpython().check()
+    except ConfigurationError as error:
+        if error.code == "sandbox_unavailable":
+            hint = f"Runs of these agents fail on this machine: {shorten(', '.join(sorted(names)))}."
+            return [checks.Warning(error.message, hint=hint, id="agents_app.W009")]
+    return []
 
 
 def _settings() -> Problems:

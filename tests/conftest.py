@@ -17,6 +17,7 @@ from agents_app.runtime.infra import wakeups
 from agents_app.runtime.state import pacing, run_queue
 from agents_app.runtime.state.fair_order import FairOrder
 
+from .support.cpython import Driver
 from .support.loopback import Loopback
 from .support.model_server import ModelServer
 from .support.services import MariaDB, Postgres, Redis, program
@@ -91,6 +92,21 @@ def redis():
 @pytest.fixture(scope="session")
 def bubblewrap():
     return program("bwrap")
+
+
+@pytest.fixture
+def driver(bubblewrap, settings):
+    """Makes drivers of the CPython sandbox, each with its own values in the AGENTS setting."""
+    made, before = [], getattr(settings, "AGENTS", {})
+
+    def make(**values):
+        settings.AGENTS = {**before, **values}
+        made.append(Driver())
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.sandbox.close()
 
 
 @pytest.fixture(autouse=True)

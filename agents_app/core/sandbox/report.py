@@ -26,9 +26,10 @@ class Report:
         return clean("\n".join(filter(None, [f"Output:\n{printed}" if printed else "", ending.strip()])))
 
 
-def last_value(text: str) -> str:
+def last_value(text: str, length: int = 0) -> str:
+    """`length` is that of the whole value, if `text` is only its start."""
     if len(text) > MAX_VALUE_CHARACTERS:
-        text = f"{text[:MAX_VALUE_CHARACTERS]} [Cut from {len(text)} characters. Print a slice for more.]"
+        text = f"{text[:MAX_VALUE_CHARACTERS]} [Cut from {length or len(text)} characters. Print a slice for more.]"
     return f"Last value: {text}"
 
 

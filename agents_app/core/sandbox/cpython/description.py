@@ -30,7 +30,7 @@ def installation(launcher: Launcher) -> Ready:
 
 def importable(ready: Ready) -> str:
     names = [name for name in _FOR_DATA if name in ready.libraries]
-    names += sorted(set(ready.libraries) - set(names), key=lambda name: (name.lower(), name))
+    names += [name for name in ready.libraries if name not in _FOR_DATA]
     if not names:
         return "You can import only the standard library."
     more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""

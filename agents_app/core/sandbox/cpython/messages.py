@@ -41,6 +41,7 @@ class Calls(BaseModel):
 class Ran(BaseModel):
     kind: Literal["ran"]
     value: str | None
+    value_length: Annotated[int, Field(ge=0, le=2**63)]
     error: Annotated[str, Field(max_length=3000)]
     is_import_error: bool
     limit: Literal["", "memory", "disk", "processes", "threads"]

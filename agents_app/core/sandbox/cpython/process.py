@@ -81,13 +81,7 @@ class Process:
 
     def receive(self, *kinds: type[_Message]) -> _Message:
         """Return the next message, which must be of one of these kinds, after passing on the output before it."""
-        part = self.receive_part(MAX_MESSAGE_BYTES)
-        for kind in kinds:
-            with suppress(ValueError):
-                message = kind.model_validate(loads(part.decode()))
-                break
-        else:
-            raise Broken
+        message = _parse(self.receive_part(MAX_MESSAGE_BYTES), kinds)
         while self._has_output and not self._is_marked:
             self._wait(self._output, selectors.EVENT_READ)
         self._read_output()
@@ -156,3 +150,12 @@ class Process:
             self._is_marked = self._is_marked or OUTPUT_MARK in data
             if text := self._decoder.decode(data.replace(OUTPUT_MARK, b"")):
                 self.on_output(text)
+
+
+def _parse(part: bytes, kinds: tuple[type[_Message], ...]) -> _Message:
+    with suppress(ValueError):
+        fields = loads(part.decode())
+        for kind in kinds:
+            with suppress(ValueError):
+                return kind.model_validate(fields)
+    raise Broken

@@ -116,6 +116,7 @@ class CPythonSandbox:
         self._held &= set(block.files)
         for path in sorted(set(block.files) - self._held):
             content = block.files[path]() if is_plain_path(path) else None
+            process.allow(LOAD_SECONDS)  # The storage has its own deadline.
             if content is None:
                 self._notes.append(f"{path!r} could not be read, and is not in the working folder.")
                 continue
@@ -146,7 +147,7 @@ class CPythonSandbox:
     def _ending(self, ran: messages.Ran) -> str:
         if ran.is_import_error:
             return f"{ran.error}\n{description.importable(description.installation(self._launcher))}"
-        return ran.error if ran.value is None else report.last_value(ran.value)
+        return ran.error if ran.value is None else report.last_value(ran.value, ran.value_length)
 
     def _save(self, ending: str) -> Ended:
         try:

@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import shutil
 import stat
 from contextlib import suppress
@@ -10,7 +11,8 @@ from pathlib import Path
 
 MAX_FILES = 20
 MAX_FILE_BYTES = 20_000_000
-MAX_PATH_CHARACTERS = 200
+MAX_PATH_CHARACTERS = 255
+_FORBIDDEN = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]")
 _MAX_NAMED = 10
 _UNCHANGED = 10**18
 """The time of change, in nanoseconds, that every kept file is given. Any write then shows, however soon it comes."""
@@ -19,7 +21,7 @@ _UNCHANGED = 10**18
 def is_plain_path(path: str) -> bool:
     parts = path.split("/")
     is_relative = all(part not in ("", ".", "..") for part in parts)
-    return is_relative and len(path) <= MAX_PATH_CHARACTERS and path.isprintable() and "\\" not in path
+    return is_relative and len(path) <= MAX_PATH_CHARACTERS and not _FORBIDDEN.search(path)
 
 
 class Folder:
@@ -60,7 +62,7 @@ class Folder:
                 (self.root / path).mkdir(parents=True, exist_ok=True)
 
     def changes(self) -> tuple[list[str], list[str], list[str]]:
-        """Return the paths written, the paths deleted, and notes. Remove what cannot be kept: no replay would find it."""
+        """Return the paths written and deleted, and notes. Remove what cannot be kept: no replay would find it."""
         found = self._entries()
         deleted = [path for path in self._kept if path not in found]
         written: list[str] = []
@@ -118,7 +120,7 @@ def _refusal(path: str, status: os.stat_result, count: int) -> str:
     if not stat.S_ISREG(status.st_mode):
         return "only ordinary files last, and links do not"
     if not is_plain_path(path):
-        return f"a path may have {MAX_PATH_CHARACTERS} printable characters, and no backslash"
+        return f"a path may have {MAX_PATH_CHARACTERS} characters, and no control character or backslash"
     if status.st_size > MAX_FILE_BYTES:
         return f"a file may take {MAX_FILE_BYTES // 10**6} MB"
     return f"a block may write {MAX_FILES} files" if count >= MAX_FILES else ""

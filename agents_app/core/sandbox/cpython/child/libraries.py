@@ -1,18 +1,31 @@
 """Finds the installed libraries, and adjusts some of them as they are imported."""
 
 import pkgutil
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+_REQUIREMENT = re.compile(r"^Requires-Dist: (?!.*extra ==)([\w.-]+)", re.MULTILINE)
+
 
 def installed() -> list[str]:
+    """Return the import names. Those that no other package requires come first: someone chose to install them."""
     folders = [folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")]
     names = {module.name for module in pkgutil.iter_modules(folders)} - sys.stdlib_module_names
-    return sorted(name for name in names if name.isidentifier() and not name.startswith("_"))
+    required = {name.lower().replace("-", "_") for folder in folders for name in _requirements(Path(folder))}
+    public = (name for name in names if name.isidentifier() and not name.startswith("_") and "__" not in name)
+    return sorted(public, key=lambda name: (name.lower() in required, name.lower(), name))
+
+
+def _requirements(folder: Path) -> Iterator[str]:
+    for path in folder.glob("*.dist-info/METADATA"):
+        with suppress(OSError):
+            yield from _REQUIREMENT.findall(path.read_text(errors="replace").partition("\n\n")[0])
 
 
 def after_import(name: str, adjust: Callable[[Any], None]) -> None:

@@ -4,7 +4,6 @@ import builtins
 import decimal
 import importlib
 import os
-import signal
 import sys
 import threading
 from contextlib import suppress
@@ -18,8 +17,6 @@ from .clock import Clock
 from .folder import Folder, flush_open_files
 from .values import plain
 from .wire import Wire
-
-_SPARE_SECONDS = 5
 
 
 def serve() -> None:
@@ -51,7 +48,8 @@ class _Session:
         self._wire, self._folder = wire, folder
         self._clock, self._chance = Clock(), Chance()
         plots.install(str(folder.root))
-        self._imported: set[str] = set()
+        self._imports: set[tuple[str, str]] = set()
+        self._public: dict[str, Any] = {}
         self._thread = threading.get_ident()
         self._is_running = False
         sys.modules["__main__"] = ModuleType("__main__")
@@ -59,25 +57,18 @@ class _Session:
         self._namespace["__builtins__"] = builtins
 
     def run_block(self) -> None:
-        block = self._receive()
+        block = self._wire.receive()
         self._clock.now = block["now"]
         notes = self._prepare(block)
         self._wire.send("prepared", notes=[note for note in notes if note][:20])
-        self._receive()
+        self._wire.receive_turn()
         self._chance.start_block(block["seed"])
         self._is_running = True
-        outcome = running.run(block["code"], self._namespace, self._imported)
+        outcome = running.run(block["code"], self._namespace, self._imports)
         self._is_running = False
         self._wire.send("ran", **asdict(outcome))
-        self._receive()
+        self._wire.receive_turn()
         self._save()
-
-    def _receive(self) -> Any:
-        """Wait for the worker. Then set an alarm that ends this process if the worker is no longer there to do it."""
-        signal.alarm(0)
-        request = self._wire.receive()
-        signal.alarm(int(request["seconds"]) + _SPARE_SECONDS)
-        return request
 
     def _prepare(self, block: dict[str, Any]) -> list[str]:
         self._wire.reset_streams()
@@ -100,30 +91,33 @@ class _Session:
             defined: dict[str, Any] = {"__name__": "prelude", "_host": self._call}
             exec(compile(prelude, "<prelude>", "exec"), defined)
             pickling.provided.update({name: value for name, value in defined.items() if callable(value)})
-            self._public = {name: pickling.provided[name] for name in pickling.provided if name in _public(defined)}
+            self._public = {name: defined[name] for name in _public(defined)}
         for name, value in self._public.items():
             self._namespace.setdefault(name, value)
 
     def _restore(self, state: bytes) -> None:
         try:
-            (modules, subfolders, chance, context), loaded = variables.load(state)
-            for name in modules:
-                importlib.import_module(name)
-            self._chance.restore(chance)
+            variables.load(state, self._namespace, self._restore_surroundings)
         except BaseException as error:
             self._wire.send("restored", problem=f"{type(error).__name__}: {error}"[:500])
-            return
-        self._imported.update(modules)
+        else:
+            self._wire.send("restored", problem="")
+
+    def _restore_surroundings(self, surroundings: Any) -> None:
+        imports, subfolders, chance, context = surroundings
+        for module, _ in imports:
+            with suppress(ImportError):  # The block that needs it will say so.
+                importlib.import_module(module)
+        self._imports.update(imports)
         self._folder.make_subfolders(subfolders)
+        self._chance.restore(chance)
         decimal.setcontext(context)
-        self._namespace.update(loaded)
-        self._wire.send("restored", problem="")
 
     def _save(self) -> None:
         plots.close_figures()
-        modules = sorted(name for name in self._imported if name in sys.modules)
-        surroundings = modules, self._folder.subfolders(), self._chance.state(), decimal.getcontext()
-        state, note = variables.save(self._namespace, surroundings)
+        imports = sorted(each for each in self._imports if each[0] in sys.modules)
+        surroundings = imports, self._folder.subfolders(), self._chance.state(), decimal.getcontext()
+        state, note = variables.save(self._namespace, surroundings, imports)
         if note:
             flush_open_files()
         self._send_files([note] if note else [], state)
@@ -131,7 +125,7 @@ class _Session:
     def _send_files(self, notes: list[str], state: bytes) -> None:
         written, deleted, refusals = self._folder.changes()
         fields = {"written": written, "deleted": deleted, "held": self._folder.paths, "notes": notes + refusals}
-        self._wire.send("saved", state, has_threads=bool(len(sys._current_frames()) > 1), **fields)
+        self._wire.send("saved", state, has_threads=len(sys._current_frames()) > 1, **fields)
         for path in written:
             self._wire.send_part((self._folder.root / path).read_bytes())
 
@@ -142,7 +136,7 @@ class _Session:
             self._wire.send("calls", calls=plain(calls))
         except (ValueError, TypeError, RecursionError) as error:
             raise TypeError(f"The arguments cannot be passed: {error}") from None
-        request = self._receive()
+        request = self._wire.receive_turn()
         if "outcomes" not in request:
             self._finish()
         return request["outcomes"]
@@ -152,10 +146,10 @@ class _Session:
         with suppress(BaseException):
             flush_open_files()
             self._send_files([], b"")
-            self._receive()
+            self._wire.receive_turn()
         os._exit(0)
 
 
-def _public(defined: dict[str, Any]) -> set[str]:
+def _public(defined: dict[str, Any]) -> list[str]:
     tools = {function.__name__ for function in defined["_functions"]}
-    return tools | {name for name in defined if not name.startswith("_")}
+    return [name for name, value in defined.items() if callable(value) and (name in tools or not name.startswith("_"))]

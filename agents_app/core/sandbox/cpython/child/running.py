@@ -5,50 +5,61 @@ import errno
 import hashlib
 import sys
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .confinement import NO_PROCESSES
 
 _MAX_ERROR_CHARACTERS = 2000
-_MAX_VALUE_CHARACTERS = 100_000
+_MAX_VALUE_CHARACTERS = 10_000
 _LIMITS = {errno.ENOSPC: "disk", errno.EFBIG: "disk", errno.ENOMEM: "memory", NO_PROCESSES: "processes"}
 
 
 @dataclass(frozen=True)
 class Outcome:
     value: str | None = None
+    value_length: int = 0
     error: str = ""
     is_import_error: bool = False
     limit: str = ""
 
 
-def run(code: str, namespace: dict[str, Any], imported: set[str]) -> Outcome:
-    """Add the modules that the code names to `imported`. After `import a.b`, the variable holds only `a`."""
+def run(code: str, namespace: dict[str, Any], imports: set[tuple[str, str]]) -> Outcome:
+    """Add each module and name that the code imports to `imports`. After `import a.b`, a variable holds only `a`."""
     # Functions from earlier blocks have other file names, so an error's line is always a line of this block.
     filename = f"<block {hashlib.sha256(code.encode(errors='replace')).hexdigest()[:8]}>"
     try:
         tree = compile(code, filename, "exec", ast.PyCF_ONLY_AST)
         assert isinstance(tree, ast.Module)
-        imported.update(alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names)
+        imports.update(_imports(tree))
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         # Compile both parts first, so that a syntax error in the last line comes before any call.
         statements = compile(tree, filename, "exec")
         expression = compile(ast.Expression(last.value) if isinstance(last, ast.Expr) else "None", filename, "eval")
         exec(statements, namespace)
         value = eval(expression, namespace)
-        return Outcome() if value is None else Outcome(value=_shown(value))
+        return Outcome() if value is None else _shown(value)
     except SystemExit as error:
         return Outcome() if error.code in (None, 0) else _failure(error, filename)
     except BaseException as error:
         return _failure(error, filename)
 
 
-def _shown(value: Any) -> str:
+def _imports(tree: ast.Module) -> Iterator[tuple[str, str]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, "") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and node.module != "__main__":
+            yield from ((node.module, alias.name) for alias in node.names)
+
+
+def _shown(value: Any) -> Outcome:
     try:
-        return repr(value.data if type(value).__name__ == "ToolResult" else value)[:_MAX_VALUE_CHARACTERS]
+        text = repr(value.data if type(value).__name__ == "ToolResult" else value)
     except (ValueError, RecursionError, MemoryError):
-        return "too large to show"
+        text = "too large to show"
+    return Outcome(value=text[:_MAX_VALUE_CHARACTERS], value_length=len(text))
 
 
 def _failure(error: BaseException, filename: str) -> Outcome:

@@ -1,7 +1,12 @@
-"""Saves the variables when a block ends, and loads them."""
+"""Saves the variables when a block ends, and loads them.
 
+A state is a tag and then a row of pickles that share their objects: the surroundings, and each variable in turn.
+"""
+
+import io
 import pickle
 import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import pickling
@@ -9,35 +14,64 @@ from .wire import MAX_STATE_BYTES
 
 _TAG = f"1 {sys.implementation.cache_tag}\n".encode()
 """The format, and the Python version. A pickled function holds bytecode, which can crash another version."""
-_MAX_VARIABLE_BYTES = MAX_STATE_BYTES - 1_000_000
-_TOO_LARGE = f"too large: all variables together may take {MAX_STATE_BYTES // 10**6} MB"
 _MAX_NAMED = 20
 
 
-def load(state: bytes) -> tuple[Any, dict[str, Any]]:
-    """Return the surroundings and the variables that were saved."""
-    if not state.startswith(_TAG):
+class _TooLarge(Exception):
+    pass
+
+
+class _Unusable(Exception):
+    def __init__(self, name: str, cause: BaseException) -> None:
+        super().__init__(f"{name}: {type(cause).__name__}")
+        self.name, self.cause = name, cause
+
+
+class _Bounded(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > MAX_STATE_BYTES:
+            raise _TooLarge
+        # An array in Fortran order can be read only through `raw`.
+        return super().write(data.raw() if hasattr(data, "raw") else data)
+
+
+def load(state: bytes, namespace: dict[str, Any], prepare: Callable[[Any], None]) -> None:
+    """Pass the surroundings to `prepare`. Add the variables one by one, as loading may run code that reads them."""
+    file = io.BytesIO(state)
+    if file.readline() != _TAG:
         raise ValueError("another version of Python saved them")
-    loaded: tuple[Any, dict[str, Any]] = pickle.loads(memoryview(state)[len(_TAG) :])
-    return loaded
+    pickling.forget_classes()
+    unpickler = pickle.Unpickler(file)
+    names, surroundings = unpickler.load()
+    prepare(surroundings)
+    for name in names:
+        try:
+            namespace[name] = unpickler.load()
+        except BaseException as error:
+            raise _Unusable(name, error) from None
 
 
-def save(namespace: dict[str, Any], surroundings: Any) -> tuple[bytes, str]:
+def save(namespace: dict[str, Any], surroundings: Any, imports: Iterable[tuple[str, str]]) -> tuple[bytes, str]:
     """Return the state, and a note on the variables that had to be dropped.
 
     The namespace is then filled from that state. So the next block starts from the same values here as on another
-    worker, down to the order of a set.
+    worker, down to the order of a set, and a value that cannot be loaded is found at once.
     """
     variables = {name: value for name, value in namespace.items() if _is_variable(name, value)}
-    dropped: dict[str, str] = {}
-    try:
-        state, loaded = _round_trip(surroundings, variables)
-    except BaseException:
-        state, loaded = _save_what_works(surroundings, variables, dropped)
-    for name in variables:
-        del namespace[name]
-    namespace.update(loaded)
-    return state, _note(dropped)
+    # `with open(...) as f` leaves one behind so often that it should not cost a second pass.
+    dropped = {name: "a file" for name, value in variables.items() if _is_file(value)}
+    while True:
+        kept = {name: value for name, value in variables.items() if name not in dropped}
+        try:
+            state = _dumps(kept, surroundings, imports)
+            for name in variables:
+                namespace.pop(name, None)
+            load(state, namespace, lambda surroundings: None)
+        except _Unusable as error:
+            namespace.update(variables)
+            dropped[error.name] = _reason(variables[error.name], error.cause)
+        else:
+            return state, _note(dropped)
 
 
 def _is_variable(name: object, value: Any) -> bool:
@@ -46,32 +80,27 @@ def _is_variable(name: object, value: Any) -> bool:
     return name not in pickling.provided or pickling.provided[name] is not value
 
 
-def _round_trip(surroundings: Any, variables: dict[str, Any]) -> tuple[bytes, dict[str, Any]]:
-    state = _TAG + pickling.dumps((surroundings, variables), MAX_STATE_BYTES - len(_TAG))
-    return state, load(state)[1]
+def _is_file(value: Any) -> bool:
+    return type(value) in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
 
-def _save_what_works(
-    surroundings: Any, variables: dict[str, Any], dropped: dict[str, str]
-) -> tuple[bytes, dict[str, Any]]:
-    sizes = {}
+def _dumps(variables: dict[str, Any], surroundings: Any, imports: Iterable[tuple[str, str]]) -> bytes:
+    file = _Bounded()
+    file.write(_TAG)
+    pickler = pickling.Pickler(file, imports)
+    pickler.dump((list(variables), surroundings))
     for name, value in variables.items():
         try:
-            data = pickling.dumps(value, _MAX_VARIABLE_BYTES)
-            pickle.loads(data)
-            sizes[name] = len(data)
-        except (pickling.TooLarge, MemoryError):
-            dropped[name] = _TOO_LARGE
-        except BaseException:
-            dropped[name] = type(value).__name__
-    while True:
-        try:
-            return _round_trip(surroundings, {name: variables[name] for name in sizes})
-        except (pickling.TooLarge, MemoryError):
-            # Of two that are equally large, keep the older. The newer is more often derived from it.
-            largest = max(reversed(sizes), key=sizes.__getitem__)
-            dropped[largest] = _TOO_LARGE
-            del sizes[largest]
+            pickler.dump(value)
+        except BaseException as error:
+            raise _Unusable(name, error) from None
+    return file.getvalue()
+
+
+def _reason(value: Any, cause: BaseException) -> str:
+    if isinstance(cause, _TooLarge):
+        return f"too large: all variables together may take {MAX_STATE_BYTES // 10**6} MB"
+    return "too large for the memory that was left" if isinstance(cause, MemoryError) else type(value).__name__
 
 
 def _note(dropped: dict[str, str]) -> str:
