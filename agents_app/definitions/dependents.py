@@ -19,7 +19,7 @@ from ..connectors.tools import build_tool
 from ..core.errors import ConfigurationError, Conflict
 from ..core.tools.tool import flatten
 from ..models import AgentDefinition, Connection, Delegation, DelegationBackend, ModelProfile, ToolDefinition
-from . import catalog, lookup, pinning
+from . import catalog, lookup, pinning, sandboxes
 from .backends import checking, uses
 from .catalog import Snapshot
 
@@ -118,7 +118,21 @@ def _judge(before: Snapshot, after: Snapshot) -> list[str]:
             noted.append(Stopped(label, problem.message))
     if stopped:
         raise WouldBreak(stopped)
-    return [*captured, *_describe(noted, "For now, {} cannot start")]
+    # Only a warning, because the workers may have what this process lacks.
+    lacking = _describe(_without_sandbox(before, after), "Workers that are set up like this process cannot run {}")
+    return [*captured, *_describe(noted, "For now, {} cannot start"), *lacking]
+
+
+def _without_sandbox(before: Snapshot, after: Snapshot) -> list[Stopped]:
+    """Return the agents that the change gives the CPython sandbox, if this process cannot start it."""
+    had = {pk for pk, row in before.rows[AgentDefinition].items() if row.sandbox == "cpython"}
+    names = [row.name for pk, row in after.rows[AgentDefinition].items() if row.sandbox == "cpython" and pk not in had]
+    try:
+        if names:
+            sandboxes.cpython().check()
+    except ConfigurationError as error:
+        return [Stopped(f'the agent "{name}"', error.message) for name in names]
+    return []
 
 
 def _changes(before: Snapshot, after: Snapshot) -> set[_Node]:

@@ -12,6 +12,7 @@ from django.utils.crypto import salted_hmac
 from .. import conf
 from ..core.code.agent import CodeAgent
 from ..core.sandbox import Limits
+from ..core.sandbox.choice import sandbox_of
 from ..core.sandbox.cpython.interpreter import own_python
 from ..core.sandbox.cpython.launching import Launcher
 from ..core.sandbox.cpython.sandbox import CPythonSandbox
@@ -24,7 +25,7 @@ _CPYTHON_MEMORY_MB = 1024
 
 def sandbox_for(agent: CodeAgent) -> Sandbox:
     """Return a sandbox that has started no process yet."""
-    return cpython() if agent.sandbox == "cpython" else MontySandbox(_limits(_MONTY_MEMORY_MB))
+    return cpython() if sandbox_of(agent) == "cpython" else MontySandbox(_limits(_MONTY_MEMORY_MB))
 
 
 def cpython() -> CPythonSandbox:

@@ -1,9 +1,14 @@
 """The key `sandbox` in files, classes, folders, the admin and the API."""
 
 import hashlib
+import io
+import json
 import tomllib
 
+import openpyxl
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.core.management import call_command
 from django.test import Client
 from django.utils.functional import SimpleLazyObject, classproperty
 
@@ -15,6 +20,7 @@ from agents_app.definitions.compile import agent_class
 from agents_app.models import AgentDefinition
 from tests.support.editing import changes_in, errors_in, inputs_of
 from tests.support.forms import as_shown, text_of
+from tests.support.site import ROOT
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -143,6 +149,21 @@ def test_the_api_reads_writes_and_resets_the_key(analyst, admin_client):
     assert shapes["SandboxEnum"]["enum"] == ["monty", "cpython"]
 
 
+def test_choosing_a_sandbox_that_cannot_start_here_is_saved_with_a_warning(load, llm, admin_client, settings, tmp_path):
+    settings.AGENTS = {"SANDBOX_PYTHON": str(tmp_path / "absent")}
+    said = 'Workers that are set up like this process cannot run the agent "analyst"'
+
+    def warnings(**keys):
+        return admin_client.patch("/api/v1/agents/analyst/", keys, content_type="application/json").json()["warnings"]
+
+    assert [said in line and "SANDBOX_PYTHON" in line for line in load(ANALYST).warnings] == [True]
+    assert (warnings(description="Counts."), warnings(sandbox="monty")) == ([], [])
+    assert said in warnings(sandbox="cpython")[0]
+    warnings(sandbox="monty")
+    path = admin_url(AgentDefinition.objects.get(name="analyst"))
+    assert said in text_of(admin_client.post(path, {**as_shown(admin_client, path), "sandbox": "cpython"}, follow=True))
+
+
 def test_the_admin_versions_restores_and_copies_the_key(analyst, admin_client):
     path = admin_url(analyst)
     opened = as_shown(admin_client, path)
@@ -181,3 +202,35 @@ def test_a_reader_sees_the_sandbox_only_of_a_code_agent(analyst, load, person):
     (client := Client()).force_login(person("view_agentdefinition", is_staff=True))
     assert "Sandbox: CPython" in text_of(client.get(admin_url(analyst)))
     assert "Sandbox:" not in text_of(client.get(admin_url(AgentDefinition.objects.get(name="plain"))))
+
+
+def test_a_trial_of_a_definition_file_may_change_the_sandbox(bubblewrap, load, llm, tmp_path, capsys):
+    load(ANALYST.replace("cpython", "monty"))
+    (edit := tmp_path / "edit.toml").write_text(ANALYST)
+    (cases := tmp_path / "cases.jsonl").write_text('{"task": "Where?", "expected": "linux"}')
+    llm.script("<code>import sys\nfinal_answer(sys.platform)</code>")
+
+    call_command("agents_trial", "analyst", "--cases", cases, "--definition", edit, "--json")
+
+    found = json.loads(capsys.readouterr().out)
+    assert (found["original"]["accuracy"], found["candidates"][0]["accuracy"]) == (0, 1)
+    assert spec_of("analyst").sandbox == "monty"
+
+
+def test_the_manuals_data_agent_reads_a_workbook_and_saves_a_chart(bubblewrap, load, llm):
+    section = (ROOT / "docs/agents.md").read_text().partition("### A data agent")[2]
+    load(section.partition("```toml")[2].partition("```")[0])
+    book = openpyxl.Workbook()
+    for row in (["region", "amount"], ["North", 3], ["South", 4], ["North", 2]):
+        book.active.append(row)
+    book.save(content := io.BytesIO())
+    llm.script("""<code>
+import pandas as pd
+totals = pd.read_excel("sales.xlsx").groupby("region").amount.sum()
+totals.plot.bar().figure.savefig("totals.png")
+final_answer(totals.idxmax())
+</code>""")
+
+    run = runs.run("analyst", "Which region sells most?", files=[SimpleUploadedFile("sales.xlsx", content.getvalue())])
+
+    assert (run.output, run.attachments.get(name="totals.png").media_type) == ("North", "image/png")

@@ -10,12 +10,13 @@ from .protocol import SandboxName
 
 logger = logging.getLogger(__name__)
 
-_NAMES = get_args(SandboxName)
+_NAMES: tuple[SandboxName, ...] = get_args(SandboxName)
 
 
 def sandbox_of(agent: Any) -> SandboxName:
     """Return the sandbox of an agent or its class. Only the class counts, because that is what a run pins."""
-    return "cpython" if _text(agent if isinstance(agent, type) else type(agent)) == "cpython" else "monty"
+    given = _text(agent if isinstance(agent, type) else type(agent))
+    return next((name for name in _NAMES if name == given), "monty")
 
 
 def check_kind(sandbox: SandboxName, kind: str) -> None:
