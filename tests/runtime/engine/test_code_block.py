@@ -2,12 +2,12 @@ import threading
 
 import pytest
 
-from agents_app import CodeAgent, Compatibility, OutcomeUnknown, ToolResult, delegate_to, runs, tool
+from agents_app import CodeAgent, Compatibility, OutcomeUnknown, ToolContext, ToolResult, delegate_to, runs, tool
 from agents_app.core.code.blocks import find_code
 from agents_app.models import SandboxState, ToolCall
 from tests.support.formats import every_format
 from tests.support.model_server import error
-from tests.support.runs import calls, open_approvals, outcomes
+from tests.support.runs import calls, fresh, open_approvals, outcomes
 from tests.support.wire import Say, use
 
 PRICE = tool(lambda item, count=1: {"pot": 5, "pan": 7}[item] * count, name="price-of", read_only=True)
@@ -21,13 +21,22 @@ def observations(run):
     return [step.observation for step in runs.memory(run).actions]
 
 
+only_monty = pytest.mark.parametrize("sandbox", ["monty"], indirect=True)
+
+
+@pytest.fixture(params=["monty", "cpython"])
+def sandbox(request):
+    if request.param == "cpython":
+        request.getfixturevalue("bubblewrap")
+    return request.param
+
+
 @pytest.fixture
-def coder(llm, transactional_db):
+def coder(llm, transactional_db, sandbox):
     def run(*blocks, task="Go", **attributes):
         llm.script(*map(block, blocks), block("final_answer('end')"), model="coder")
-        return runs.run(
-            type("Coder", (CodeAgent,), {"name": "coder", "provider": "openai", "model": "coder", **attributes}), task
-        )
+        own = {"name": "coder", "provider": "openai", "model": "coder", "sandbox": sandbox}
+        return runs.run(type("Coder", (CodeAgent,), {**own, **attributes}), task)
 
     return run
 
@@ -86,6 +95,7 @@ def test_code_is_found_in_tags_or_one_fence(text, found):
     assert [find_code(text).code] == (found or [""])
 
 
+@only_monty
 def test_a_reply_without_one_block_is_corrected_a_limited_number_of_times(coder, llm):
     llm.first("No code here.", "<code>1</code> and <code>2</code>", Say(block("price_of('pot')"), stop="length"))
     run = coder(tools=[PRICE])
@@ -93,6 +103,7 @@ def test_a_reply_without_one_block_is_corrected_a_limited_number_of_times(coder,
     assert ("held no code" in llm.turns[1].text, "several blocks" in llm.turns[2].text) == (True, True)
 
 
+@only_monty
 def test_errors_can_be_caught_and_otherwise_give_their_line(coder):
     run = coder(
         'try:\n    price_of("jug")\nexcept ToolError as error:\n    print(error)\nkept = 1\nprice_of(size=1)',
@@ -126,18 +137,35 @@ def test_errors_can_be_caught_and_otherwise_give_their_line(coder):
         ("for n in range(20_000): print('0123456789')", "[Cut: 220000 characters were printed"),
         ("open('manage.py').read()", "PermissionError"),
         ("import os\nos.getenv('OPENAI_API_KEY')", "not supported"),
-        ("while True: price_of('pot')", "may make 200 calls"),
-        ("parallel(*[(price_of, 'pot')] * 33)", "32 in parallel"),
         ("_host(5)", "cannot be passed"),
         ("_call_one('ask_user', [], {})", "Unknown tool"),
     ],
 )
+@only_monty
 def test_a_limit_tells_the_model_and_leaves_the_run_and_its_variables(coder, settings, code, said):
     settings.AGENTS = {"CODE_SECONDS": 0.5}
     run = coder("kept = 7", code, "final_answer(kept)", tools=[PRICE])
     assert said in observations(run)[1]
     assert len(observations(run)[1]) < 17_000
     assert run.output == 7
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [("while True: price_of('pot')", "may make 200 calls"), ("parallel(*[(price_of, 'pot')] * 33)", "32 in parallel")],
+)
+def test_too_many_calls_stop_the_block_and_undo_its_variables(coder, code, said):
+    run = coder("kept = 7", f"kept = 8\n{code}", "final_answer(kept)", tools=[PRICE])
+    assert (said in observations(run)[1], run.output) == (True, 7)
+
+
+def test_a_tools_error_can_be_caught_and_an_error_keeps_the_variables(coder):
+    code = 'try:\n    price_of("jug")\nexcept ToolError as error:\n    print(error)\nkept = 1\nprice_of(size=1)'
+    run = coder(code, "final_answer(kept)", tools=[PRICE])
+    missing = [
+        part for part in ("tool_error: KeyError", "line 6", "invalid_arguments") if part not in observations(run)[0]
+    ]
+    assert (missing, run.output) == ([], 1)
 
 
 def test_calls_and_delegations_run_in_parallel(coder, llm, agent):
@@ -273,3 +301,46 @@ def test_on_a_thread_it_sees_its_whole_earlier_answer(coder, llm):
     first = coder("final_answer('x' * 150 + str(6 * 7))")
     runs.run("coder", "And?", thread=first.thread)
     assert "x42\\nThat task is done, and its variables are gone." in llm.turns[1].text
+
+
+def test_a_run_that_is_cancelled_in_a_call_makes_no_more_calls(coder):
+    made = []
+
+    def pay(context: ToolContext, order: int):
+        made.append(order)
+        runs.cancel(context.run_id)
+
+    run = coder("kept = 7", "pay(1)\npay(2)", tools=[tool(pay)])
+    assert (fresh(run).status, made, SandboxState.objects.count()) == ("cancelled", [1], 0)
+
+
+def test_a_run_that_ran_out_of_budget_resumes_without_repeating_a_call(coder):
+    made = []
+    pay = tool(lambda order: made.append(order), name="pay")
+    run = coder("kept = 7", "for n in range(4): pay(n)", "final_answer(kept)", tools=[pay], budget={"max_calls": 2})
+    assert (run.error.code, made) == ("budget_exceeded", [0, 1])
+
+    run = runs.finish(runs.resume(run, budget={"max_calls": 10}))
+
+    assert (run.output, made) == (7, [0, 1])
+
+
+def test_a_branch_runs_no_earlier_code_and_has_no_variables(coder, llm):
+    made = []
+    origin = coder("kept = pay()", "print(kept)", tools=[tool(lambda: made.append(1) or 41, name="pay")])
+
+    branch = runs.finish(runs.branch(origin, 2))
+
+    assert (branch.output, made, observations(origin)[1]) == ("end", [1], "Output:\n41")
+    assert ("NameError" in observations(branch)[0], "are gone" in llm.turns[-1].text) == (True, True)
+
+
+def test_guards_change_what_code_gets_and_what_it_answers(coder, refunds):
+    card = "4111 1111 1111 1111"
+    code = f'refund(look())\nfinal_answer("Paid with {card}")'
+    run = coder(code, tools=[tool(lambda: card, name="look", read_only=True), refunds[1]], guards=["redact_cards"])
+
+    run = approve_all(run)
+
+    assert (run.output, refunds[0]) == ("Paid with [card number]", ["[card number]"])
+    assert card not in str(runs.memory(run).steps)
