@@ -18,7 +18,8 @@ _ASIDES = {
 }
 _NEXT = re.compile(
     r"(?P<quote>^[ \t]*+(?:[-*] )?>[^\n]*+|(?<!`)(?P<ticks>``?+)(?!`)[^\n]*?(?<!`)(?P=ticks)(?!`))"
-    rf"|(?P<aside>(?a:{'|'.join(map(re.escape, _ASIDES))}))|(?P<name>(?<=\w ){TAG}(?!\d)[\w.]++{END_TAG})|{TAG}|{FENCE}",
+    rf"|(?P<aside>(?a:{'|'.join(map(re.escape, _ASIDES))}))"
+    rf"|(?P<name>(?<=\w ){TAG}(?!\d)[\w.]++{END_TAG})|{TAG}|{FENCE}",
     FLAGS,
 )
 _OBSERVATION = re.compile(r"^[ \t*#<]*+(?:observation|output|execution logs)s?\**[:>]", FLAGS)
