@@ -4,12 +4,13 @@ from django.http import HttpResponse
 from django.utils.http import content_disposition_header
 from rest_framework import exceptions
 
+from ..core.files.kinds import plain_name
 from ..models import Attachment
 
 
 def response(attachment: Attachment, *, resized: bool) -> HttpResponse:
     """Return the original, or the copy that models get, where an image has one."""
-    stored, media_type, name = attachment.file, attachment.media_type, attachment.name
+    stored, media_type, name = attachment.file, attachment.media_type, plain_name(attachment.name)
     if resized and attachment.resized and attachment.prepared:
         stored, media_type, name = attachment.resized, attachment.prepared["media_type"], ""
     is_download = attachment.kind not in ("image", "audio")

@@ -1,6 +1,8 @@
 """The JSON objects that the API returns. The OpenAPI schema is generated from these serializers."""
 
+from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
@@ -11,7 +13,8 @@ from ..core.jsonvalues import JSONObject
 from ..core.memory import CallStatus
 from ..core.priority import PRIORITIES
 from ..display import drafts, subjects
-from ..models import Approval, Callback, Event, Feedback, ModelCall, Run, ServedCall, Step, ToolCall
+from ..models import Approval, Attachment, Callback, Event, Feedback, ModelCall, Run, ServedCall, Step, ToolCall
+from ..models.journal import files_saved_in
 from ..runtime.infra import worker_health
 from ..runtime.state import callbacks
 
@@ -56,6 +59,15 @@ class TotalUsage(Shape):
 class File(Shape):
     attachment = s.UUIDField()
     media_type = s.CharField()
+
+
+class SavedFile(Shape):
+    """A file that code saved. Download it at runs/{id}/files/{attachment}/."""
+
+    attachment = s.UUIDField(source="pk")
+    path = s.CharField(source="name", help_text="In the working folder.")
+    media_type = s.CharField()
+    size = s.IntegerField(help_text="In bytes.")
 
 
 class About(Shape):
@@ -168,6 +180,7 @@ class OnFinish(Shape):
 class RunDetail(RunSummary):
     on_finish = s.SerializerMethodField(help_text="The call of its agent's on_finish, once the run has ended.")
     sources = CitedSource(many=True, help_text="Those that the output cites.")
+    saved_files = SavedFile(many=True, help_text="The latest version of each file that its own code saved.")
     guard_actions = GuardAction(many=True)
     audit = s.SerializerMethodField(help_text="The audit of its accepted drafts, if there is one that you may see.")
     feedback = s.SerializerMethodField(help_text="An owner without further permissions gets only their own.")
@@ -245,11 +258,29 @@ class StepDetail(Shape):
     thinking = s.CharField()
     code = OrNull()
     observation = s.CharField(source="observation.text", allow_null=True, help_text="How the code ended.")
+    saved_files = s.SerializerMethodField(help_text="What the code wrote, as it was at the end of this step.")
+    deleted_files = s.SerializerMethodField(help_text="The paths that the code deleted.")
     usage = Usage(source="model_call", allow_null=False)
     decisions = Adjustment(many=True)
     tool_calls = Call(many=True)
     original_calls = value(help_text="The calls as the model sent them, if any was repaired.")
     created_at = s.DateTimeField(format="iso-8601")
+
+    @cached_property
+    def _saved(self) -> dict[UUID, list[Attachment]]:
+        return {}
+
+    @extend_schema_field(SavedFile(many=True))
+    def get_saved_files(self, step: Step) -> Any:
+        if not (hasattr(step, "observation") and step.observation.files):
+            return []
+        if step.pk not in self._saved:  # Read those of the whole run, so that a page takes no query for each step.
+            blocks = Step.objects.filter(run=step.run_id, observation__files__isnull=False)
+            self._saved.update(files_saved_in(blocks.select_related("observation").only("observation__files")))
+        return SavedFile(self._saved.get(step.pk, []), many=True).data
+
+    def get_deleted_files(self, step: Step) -> list[str]:
+        return step.observation.deleted_files if hasattr(step, "observation") else []
 
     def to_representation(self, instance: Step) -> JSONObject:
         shown: JSONObject = super().to_representation(instance)

@@ -14,6 +14,7 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from .. import access, asgi, finding, runs
+from ..core.files import kinds
 from ..models import Run
 from ..runtime.control import wait
 from ..runtime.history import attachments, conversations, rebuild_request
@@ -102,7 +103,7 @@ class Runs(View):
 
     @route(
         "Download an attached file",
-        {(200, "image/*", "audio/*", "text/*", "application/pdf", "application/octet-stream"): OpenApiTypes.BINARY},
+        {(200, "image/*", "audio/*", "text/*", "application/pdf", *kinds.DATA, kinds.UNKNOWN): OpenApiTypes.BINARY},
         ID,
         inputs.FileQuery,
         OpenApiParameter("attachment", OpenApiTypes.UUID, "path"),

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Max, QuerySet
+from django.db.models import F, Max, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils.crypto import salted_hmac
 from django.utils.text import Truncator
@@ -161,9 +161,11 @@ class Conversation:
         rating.rate(found, score, note=note, correction=None, user=self.chat.customer.user, rater=Feedback.CUSTOMER)
 
     def attachment(self, file: UUID) -> Attachment:
-        """Return a file that the customer sent. The same runs also hold files that tools returned."""
-        found = Attachment.objects.filter(pk=file, run__in=self.turns).first()
-        if not found or all(each.id != file for each in self._exchanges_of(found.run_id)[0].files):
+        """Return a file that the customer sent, or got with an answer. The same runs also hold other files."""
+        # By the tree, because the files of an accepted draft stay with the draft's run.
+        found = Attachment.objects.filter(pk=file, run__root__in=self.turns).annotate(tree=F("run__root")).first()
+        exchanges = self._exchanges_of(found.tree) if found else []
+        if not found or all(shown.id != file for each in exchanges for shown in (*each.files, *each.reply.files)):
             raise wording.not_found()
         return found
 

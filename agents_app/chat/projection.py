@@ -11,13 +11,15 @@ from django.db.models import F, Q, QuerySet
 from django.utils.translation import gettext
 
 from ..core.errors import AgentsError
+from ..core.files.kinds import plain_name
 from ..core.jsonvalues import as_text
 from ..core.memory import CallStatus, references
 from ..core.tools.sources import Source
 from ..core.tools.tool import status_line_of
-from ..definitions.compile import agent_class, pinned_spec
+from ..definitions.compile import agent_class, guards_of, pinned_spec
 from ..models import Approval, Attachment, Feedback, Run, ToolCall
 from ..models.citations import cited_by
+from ..models.journal import files_saved_by
 from . import drafts, wording
 from .types import Citation, Exchange, File, Reply, State
 
@@ -34,6 +36,7 @@ def exchanges(turns: QuerySet[Run]) -> list[Exchange]:
     for approval in relevant.select_related("call").order_by("decided_at", "created_at", "call__position"):
         waits[approval.tree].append(approval)
     files, sources = _files(roots), cited_by(roots, roots[-1])
+    saved = _saved_files(roots)
     scores = dict(Feedback.objects.filter(run__in=roots, rater=Feedback.CUSTOMER).values_list("run", "score"))
     found: list[Exchange] = []
     ahead: Reply | None = None
@@ -41,6 +44,7 @@ def exchanges(turns: QuerySet[Run]) -> list[Exchange]:
         answered = [each for each in waits[root.pk] if each.decision]
         if root.is_finished:
             reply = replace(_ending(root, sources.get(root.pk, [])), score=scores.get(root.pk))
+            reply = replace(reply, files=saved.get(root.pk, ()))
         elif ahead:
             reply = _behind(ahead)
         else:
@@ -70,6 +74,25 @@ def _files(roots: list[Run]) -> dict[UUID, tuple[File, ...]]:
     rows = Attachment.objects.only("name", "media_type").in_bulk([pk for own in sent.values() for pk in own])
     shown = {pk: File(id=pk, name=row.name, media_type=row.media_type) for pk, row in rows.items()}
     return {run: tuple(shown[pk] for pk in own if pk in shown) for run, own in sent.items()}
+
+
+def _saved_files(roots: list[Run]) -> dict[UUID, tuple[File, ...]]:
+    """Return the files that go with each answer. Those of sub-agents are work, which customers do not see."""
+    answered = [root for root in roots if root.status == Run.Status.SUCCEEDED]
+    saved = files_saved_by(answered)
+    return {
+        root.pk: tuple(File(id=row.pk, name=plain_name(row.name), media_type=row.media_type) for row in saved[root.pk])
+        for root in answered
+        if root.pk in saved and _may_show_files(root)
+    }
+
+
+def _may_show_files(root: Run) -> bool:
+    """Answer guards do not read files, so a file would be a way around them."""
+    try:
+        return not any("answer" in guard.places for guard in guards_of(pinned_spec(root.version_id)))
+    except AgentsError:  # During a deploy, this process may lack a guard's code.
+        return False
 
 
 def _split(root: Run, files: tuple[File, ...], answered: list[Approval], last: Reply) -> list[Exchange]:

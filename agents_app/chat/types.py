@@ -24,6 +24,9 @@ class File:
     name: str
     media_type: str
 
+    def to_dict(self) -> dict[str, str]:
+        return {**vars(self), "id": str(self.id)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Citation:
@@ -44,6 +47,8 @@ class Reply:
     error: str = ""
     """If FAILED: "failed", "blocked" or "limit"."""
     sources: tuple[Citation, ...] = ()
+    files: tuple[File, ...] = ()
+    """If ANSWERED: what the agent's code saved in this turn."""
     score: int | None = None
     """The customer's own rating."""
 

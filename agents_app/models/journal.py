@@ -1,17 +1,18 @@
 """What happened in a run. Only `agents_app.runtime` writes these."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.db import models
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from ..core.errors import Failure
 from ..core.jsonvalues import JSONObject, as_text
 from ..core.memory import OPEN_CALL, CallStatus
 from .fields import DOLLARS, JSONTextField, defaulting_to
-from .runs import Run
+from .runs import Attachment, Run
 
 
 class Step(models.Model):
@@ -71,6 +72,10 @@ class Observation(models.Model):
 
     def __str__(self) -> str:
         return str(self.text)[:50]
+
+    @property
+    def deleted_files(self) -> list[str]:
+        return [path for path, attachment in (self.files or {}).items() if attachment is None]
 
 
 class ToolCall(models.Model):
@@ -233,3 +238,24 @@ class Event(models.Model):
 
     def __str__(self) -> str:
         return f"Event {self.number}"
+
+
+def files_saved_in(steps: Iterable[Step]) -> dict[UUID, list[Attachment]]:
+    """Return the files that each step's code saved, by the step's id. Select the steps with their observations."""
+    blocks = {step.pk: step.observation.files or {} for step in steps if hasattr(step, "observation")}
+    return _with_rows(blocks)
+
+
+def files_saved_by(runs: Iterable[Run] | QuerySet[Run]) -> dict[UUID, list[Attachment]]:
+    """Return the latest version of each file that each run's own code saved and did not delete, by the run's id."""
+    latest: dict[UUID, dict[str, str | None]] = {}
+    blocks = Observation.objects.filter(step__run__in=runs, files__isnull=False).order_by("step__number")
+    for run_id, files in blocks.values_list("step__run", "files"):
+        latest.setdefault(run_id, {}).update(files)
+    return _with_rows(latest)
+
+
+def _with_rows(folders: Mapping[UUID, Mapping[str, str | None]]) -> dict[UUID, list[Attachment]]:
+    ids = {key: [UUID(each) for each in files.values() if each] for key, files in folders.items()}
+    rows = Attachment.objects.in_bulk([pk for own in ids.values() for pk in own])
+    return {key: [rows[pk] for pk in own if pk in rows] for key, own in ids.items()}

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from ..core.agents import AGENTS
 from ..core.errors import ConfigurationError, Failure
+from ..core.files.kinds import FOR_CODE
 from ..core.schemas import output_models
 from ..core.tools.sources import Source
 from .about import load as load_about
@@ -228,6 +229,13 @@ class Run(models.Model):
         return cited_by([self], self).get(self.pk, [])
 
     @property
+    def saved_files(self) -> list["Attachment"]:
+        """The latest version of each file that the run's own code saved. Its `name` is its path."""
+        from .journal import files_saved_by
+
+        return files_saved_by([self]).get(self.pk, [])
+
+    @property
     def is_draft(self) -> bool:
         """Whether a cascade started it. A draft's own sub-agents are not drafts."""
         return self.parent_id is not None and self.parent_call_id is None
@@ -340,6 +348,17 @@ class Attachment(models.Model):
     @property
     def kind(self) -> str:
         return self.media_type.partition("/")[0]
+
+    @property
+    def problem(self) -> str:
+        """Why the file cannot be read. Empty for an upload that was accepted for code to read."""
+        problem = (self.prepared or {}).get("problem", "")
+        return "" if problem == FOR_CODE else str(problem)
+
+    @property
+    def has_picture(self) -> bool:
+        """Whether browsers can show it, or its resized copy."""
+        return self.kind == "image" and (bool(self.resized) or self.media_type not in ("image/tiff", "image/heic"))
 
     def read(self) -> bytes:
         """Return the file's content. Raise FileNotFoundError if the storage has lost it."""

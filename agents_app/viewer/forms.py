@@ -31,7 +31,7 @@ class _Files(forms.Field):
     # uploads.js checks the limits when files are chosen, so that nobody waits for an upload that will be refused.
     widget = _FilesInput(
         {
-            "accept": "image/*,audio/*,text/*,.heic,.heif,.pdf,.csv,.tsv,.md,.json,.log",
+            "accept": "image/*,audio/*,text/*,.heic,.heif,.pdf,.csv,.tsv,.md,.json,.jsonl,.log,.xlsx,.parquet",
             "data-max-files": MAX_FILES,
             "data-max-bytes": MAX_BYTES,
             "data-max-total": MAX_UPLOAD_BYTES,

@@ -16,6 +16,7 @@ from ..core.tools.sources import Source
 from ..display.drafts import is_accepted
 from ..display.values import LONGEST_TEXT
 from ..models import Attachment, CascadeCall, GuardAction, ModelCall, Run, Step, ToolCall, citations
+from ..models.journal import files_saved_by, files_saved_in
 from ..runtime.history import attachments
 
 PAGE = 40
@@ -38,6 +39,7 @@ class StepView:
     calls: list[CallView]
     failures: list[ModelCall]
     """The requests that failed before this reply came."""
+    saved_files: list[Attachment] = field(default_factory=list)
 
 
 @dataclass
@@ -51,6 +53,7 @@ class RunView:
     last_shown: int = 0
     children: list["RunView"] = field(default_factory=list)
     files: list[Attachment] = field(default_factory=list)
+    saved_files: list[Attachment] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
     guard_actions: list[GuardAction] = field(default_factory=list)
     drafts: list["RunView"] = field(default_factory=list)
@@ -86,6 +89,7 @@ def build(run: Run, until: int | None) -> RunView:
         view.first_shown, view.last_shown = max(view.last - _CHILD_STEPS + 1, 1), view.last
     _fill({view.run.pk: view for view in top.walk()})
     _add_files(top)
+    _add_saved_files(top)
     for pk, cited in citations.cited_by([view.run for view in top.walk()], top.run).items():
         views[pk].sources = cited
     _add_guard_actions(top)
@@ -108,6 +112,16 @@ def _add_files(top: RunView) -> None:
     found = {str(each.pk): each for each in attachments.available_to(top.run)}
     for view, media in wanted:
         view.files = [found[each.attachment] for each in media if each.attachment in found]
+
+
+def _add_saved_files(top: RunView) -> None:
+    steps = [each for view in top.walk() for each in view.steps]
+    by_step = files_saved_in(each.step for each in steps)
+    for each in steps:
+        each.saved_files = by_step.get(each.step.pk, [])
+    by_run = files_saved_by([view.run for view in top.walk() if view.run.output is not None])
+    for view in top.walk():
+        view.saved_files = by_run.get(view.run.pk, [])
 
 
 def _add_guard_actions(top: RunView) -> None:

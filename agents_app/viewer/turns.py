@@ -17,6 +17,7 @@ from ..core.memory import CallStatus, references
 from ..core.tools.sources import Source
 from ..display import feedback
 from ..models import Approval, Attachment, Run, ToolCall, citations
+from ..models.journal import files_saved_by
 from ..runtime.history import attachments, conversations
 
 PAGE = 100
@@ -30,7 +31,9 @@ class Turn:
     position: int
     files: list[Attachment] = field(default_factory=list)
     tool_files: list[Attachment] = field(default_factory=list)
+    """What its tools returned, and what its sub-agents' code saved."""
     more_files: int = 0
+    saved_files: list[Attachment] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
     questions: list[Approval] = field(default_factory=list)
     """The agent's questions that are no longer open."""
@@ -111,10 +114,23 @@ def _add_files(turns: dict[UUID, Turn], last: Run) -> None:
     sent = {pk: _referred_to(turn.run.files) for pk, turn in turns.items()}
     wanted = {pk for each in (*sent.values(), *returned.values()) for pk in each}
     rows = attachments.available_to(last).in_bulk(wanted) if wanted else {}
+    saved, saved_below = _saved_files(turns)
     for pk, turn in turns.items():
+        turn.saved_files = saved.get(pk, [])
         turn.files = [rows[each] for each in sent[pk] if each in rows]
         made = [rows[each] for each in dict.fromkeys(returned[pk]) if each in rows and each not in sent[pk]]
+        made += saved_below.get(pk, [])
         turn.tool_files, turn.more_files = made[-_MOST_TOOL_FILES:], max(len(made) - _MOST_TOOL_FILES, 0)
+
+
+def _saved_files(turns: dict[UUID, Turn]) -> tuple[dict[UUID, list[Attachment]], dict[UUID, list[Attachment]]]:
+    """Return, by turn, the files that its own code saved and those that its sub-agents' code saved."""
+    saved = files_saved_by(Run.objects.filter(root__in=turns, shadow=""))
+    below: dict[UUID, list[Attachment]] = {}
+    children = Run.objects.filter(pk__in=saved.keys() - turns.keys()).order_by("created_at")
+    for pk, root_id in children.values_list("pk", "root"):
+        below.setdefault(root_id, []).extend(saved[pk])
+    return saved, below
 
 
 def _referred_to(values: list[Any]) -> list[UUID]:

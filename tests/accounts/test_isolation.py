@@ -25,6 +25,7 @@ from agents_app.workers import inline
 from tests.chat.conftest import Customer
 from tests.support.model_server import error
 from tests.support.runs import work_off
+from tests.support.saving import add_saved_files
 from tests.support.wire import use
 
 SECRET = "hushhush"
@@ -85,6 +86,10 @@ class Belongings:
         rows += [self.audit, self.audit.origin.drafts.get()]
         return [*(str(row.pk) for row in rows), self.finished.thread, self.chat.thread]
 
+    @cached_property
+    def files(self):
+        return [self.finished.files[0]["attachment"], self.chat.saved_files[0].pk]
+
     def values_of(self, parameter, route):
         """Return what to put into a route for this parameter. A new parameter fails here until it is listed."""
         model = next((each for each in admin.site._registry if f"/{each._meta.model_name}/" in route), None)
@@ -100,13 +105,13 @@ class Belongings:
                 **dict.fromkeys(["agent", "model"], ("boss",)),
                 "conversation": [self.chat.thread],
                 "run": [self.chat.pk, self.finished.pk],
-                "file": [self.finished.files[0]["attachment"]],
+                "file": self.files,
             }[parameter]
         return {
             "pk": self.ids,
             "thread": [self.waiting.thread, self.finished.thread, self.chat.thread],
             "number": [2],
-            "attachment": [self.finished.files[0]["attachment"]],
+            "attachment": self.files,
             "digest": [self.finished.version_id],
             "name": ["boss"],
             "app_label": ["agents_app"],
@@ -137,6 +142,7 @@ def theirs(load, llm, person, settings):
     runs.run("boss", SECRET, user=owner, backend="boss")
     chat = Run.objects.get(thread=Customer("/chat/boss/", owner).send(SECRET).json()["id"])
     work_off()
+    add_saved_files(chat, {f"{SECRET}.txt": SECRET.encode()})
     case_sets.add_runs("saved", Run.objects.filter(pk__in=[failed.pk, chat.pk]), None)
     return Belongings(waiting, failed, finished, trial, call, chat, Run.objects.get(shadow="audit"))
 

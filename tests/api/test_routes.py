@@ -32,6 +32,7 @@ from agents_app.trials import running, setup
 from agents_app.workers import inline
 from tests.support.files import GIF
 from tests.support.runs import open_approvals
+from tests.support.saving import add_saved_files
 from tests.support.wire import Say, use
 
 SHOP = """
@@ -136,7 +137,10 @@ def grow(load, llm, person):
             trial = running.start_trial(setup.plan(Run.objects.filter(parent=None), "clerk0", ["cheap0"]), owner)
             running.drive(trial, inline.drive)
         llm.script(Say(calls=[(f"clerk{n}", {"task": "x"}) for n in range(size)]), model="boss")
-        return runs.run("boss", "Go", user=owner, files=[GIF])
+        run = runs.run("boss", "Go", user=owner, files=[GIF])
+        for each in run.tree.all():
+            add_saved_files(each, {f"{n}.gif": GIF for n in range(size)})
+        return run
 
     return grow
 

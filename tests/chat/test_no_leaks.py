@@ -19,12 +19,14 @@ from tests.accounts.test_isolation import routes
 from tests.support.loopback import Raw
 from tests.support.model_server import error
 from tests.support.runs import open_approvals, work_off
+from tests.support.saving import add_saved_files
 from tests.support.wire import Say, sse, use
 
 from .conftest import Customer
 
 PLACES = (
     "instructions thinking inline argument written result source file exception refusal task answer note correction"
+    " saved"
 )
 MARKER = re.compile(r"hush-(\w+)")
 BASE = "/chat/helper/"
@@ -173,6 +175,8 @@ def talk(shop, person):
             if wish == "refund-denied":
                 runs.decide(open_approvals()[0], "deny", user=staff, note="hush-note")
                 work_off()
+        for run in (Run.objects.get(parent__task="Please help"), Run.objects.get(task="Please fail")):
+            add_saved_files(run, {"hush-saved.txt": b"hush-saved"})
         runs.rate(Run.objects.get(task="Please help"), -1, note="hush-note", correction="hush-correction", user=staff)
         states = [customer.reply(wish)["state"] for wish in ("help", "fail", "refund-denied", "refund", "ask")]
         assert states == ["answered", "failed", "answered", "waiting", "asking"]
@@ -186,6 +190,7 @@ def addresses():
     ids = [*Run.objects.exclude(parent__task__in=["Please fail", "Please ask"]), *Approval.objects.all()]
     threads = list(Run.objects.filter(parent=None, shadow="").values_list("thread", flat=True))
     files = list(Attachment.objects.values_list("pk", flat=True)[:2])
+    files += Attachment.objects.filter(name="hush-saved.txt").values_list("pk", flat=True)
     values = {"pk": [each.pk for each in ids], "thread": threads, "conversation": threads, "number": [2]}
     values |= {"attachment": files, "file": files, "digest": [ids[0].version_id], "app_label": ["agents_app"]}
     values |= {"object_id": [ids[0].pk, 1], **dict.fromkeys(("agent", "name", "model"), ("helper",))}

@@ -50,6 +50,7 @@ from tests.erasure.conftest import MARKER, totals
 from tests.support.files import GIF, sideways_photo
 from tests.support.model_server import error
 from tests.support.runs import calls, fresh, open_approvals, work_off
+from tests.support.saving import analyst, block, contents, write
 from tests.support.wire import Say, use
 
 
@@ -222,6 +223,16 @@ def test_erasing_a_branch_keeps_its_original_with_the_files(llm, agent, person, 
 
     assert runs.erase(user=brancher).runs == 1
     assert (list(Run.objects.all()), len(storage())) == ([original], 1)
+
+
+def test_every_version_of_a_saved_file_goes_with_its_run_and_not_with_a_branch(llm, person, places, bubblewrap):
+    llm.script(block(write(MARKER, "one")), block(write(MARKER, MARKER), "final_answer(1)"))
+    original = runs.run(analyst(), "Go", user=(alice := person()))
+    runs.finish(runs.branch(original, 2, user=(brancher := person())))
+
+    assert (runs.erase(user=brancher).files, contents(original)) == (1, {MARKER: MARKER.encode()})
+    assert {"observation.files", "attachment.name", "storage"} <= places()
+    assert (runs.erase(user=alice).files, places()) == (2, set())
 
 
 def test_unfinished_runs_are_cancelled_and_nobody_is_told(llm, agent, woken, monkeypatch):

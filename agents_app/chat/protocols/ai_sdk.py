@@ -1,11 +1,14 @@
 """The Vercel AI SDK's UI message stream, which `useChat` reads."""
 
+from collections.abc import Callable
+from functools import partial
+
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from ...core.jsonvalues import JSONObject, clean
 from ..conversations import Conversation
 from ..handling import Call, Route, json_response
-from ..types import Citation, Exchange, State
+from ..types import Citation, Exchange, File, State
 from ..wording import Refusal
 from . import history, incoming
 from .encoding import Events, ReplyEncoder, details_of, words_of
@@ -21,27 +24,28 @@ def _send(call: Call) -> HttpResponseBase:
     has_failed_last = exchange in exchanges[-1:] and exchange.reply.state == State.FAILED
     if has_failed_last and body.get("trigger") == "regenerate-message":
         exchange = conversation.retry()
-    return _stream(call.request, conversation, exchange)
+    return _stream(call.request, "ai-sdk/", conversation, exchange)
 
 
 def _resume(call: Call) -> HttpResponseBase:
     conversation = call.conversation()
     working = [each for each in conversation.exchanges() if each.reply.state == State.WORKING]
-    return _stream(call.request, conversation, working[-1]) if working else HttpResponse(status=204)
+    end = f"/{call.kwargs['conversation']}/stream"
+    route = f"ai-sdk/{end}" if call.request.path.endswith(f"/{end}") else f"ai-sdk{end}"
+    return _stream(call.request, route, conversation, working[-1]) if working else HttpResponse(status=204)
 
 
 def _history(call: Call) -> HttpResponseBase:
     """Return the UIMessages. A reply that is being written is left out, because its stream begins at its start."""
     conversation, route = call.conversation(), f"ai-sdk/{call.kwargs['conversation']}/messages"
+    url_of = partial(history.file_url, call.request, route, conversation)
     messages: list[JSONObject] = []
     for message_id, exchange in history.with_message_ids(conversation.exchanges()).items():
-        parts: list[JSONObject] = []
-        for file in exchange.files:
-            url = history.file_url(call.request, route, conversation, file)
-            parts.append({"type": "file", "mediaType": file.media_type, "filename": file.name, "url": url})
+        parts = [_file_part(file, url_of(file)) for file in exchange.files]
         messages.append({"id": message_id, "role": "user", "parts": [*parts, {"type": "text", "text": exchange.text}]})
         if (reply := exchange.reply).state != State.WORKING:
             parts = [{"type": "text", "text": words_of(reply), "state": "done"}, *map(_source, reply.sources)]
+            parts += [_file_part(file, url_of(file)) for file in reply.files]
             metadata = details_of(conversation, exchange)
             messages.append(
                 {"id": history.reply_id(exchange), "role": "assistant", "parts": parts, "metadata": metadata}
@@ -49,9 +53,10 @@ def _history(call: Call) -> HttpResponseBase:
     return json_response(messages)
 
 
-def _stream(request: HttpRequest, conversation: Conversation, exchange: Exchange) -> HttpResponseBase:
+def _stream(request: HttpRequest, route: str, conversation: Conversation, exchange: Exchange) -> HttpResponseBase:
+    url_of = partial(history.file_url, request, route, conversation)
     # Before version 7 the SDK fails on a "reset-step", and no request says which version sent it.
-    response = _Chunks(conversation, exchange, can_reset="reset-step" in request.GET).response(request)
+    response = _Chunks(conversation, exchange, url_of, can_reset="reset-step" in request.GET).response(request)
     response["X-Vercel-AI-UI-Message-Stream"] = "v1"
     return response
 
@@ -59,9 +64,11 @@ def _stream(request: HttpRequest, conversation: Conversation, exchange: Exchange
 class _Chunks(ReplyEncoder):
     last_frame = "data: [DONE]\n\n"
 
-    def __init__(self, conversation: Conversation, exchange: Exchange, *, can_reset: bool) -> None:
+    def __init__(
+        self, conversation: Conversation, exchange: Exchange, url_of: Callable[[File], str], *, can_reset: bool
+    ) -> None:
         super().__init__(conversation, exchange)
-        self._can_reset, self._part = can_reset, 0
+        self._url_of, self._can_reset, self._part = url_of, can_reset, 0
 
     def begin(self) -> Events:
         metadata = self.details() | {"state": State.WORKING.value}
@@ -88,6 +95,9 @@ class _Chunks(ReplyEncoder):
         if self.text:
             yield self._of_text("text-end")
         yield from map(_source, self.exchange.reply.sources)
+        for file in self.exchange.reply.files:
+            # The SDK's chunk has no key for a name, and older releases refuse unknown keys. The metadata has it.
+            yield {"type": "file", "mediaType": file.media_type, "url": self._url_of(file)}
         yield {"type": "finish-step"}
         yield {"type": "finish", "finishReason": "stop", "messageMetadata": self.details()}
 
@@ -108,6 +118,10 @@ def _source(source: Citation) -> JSONObject:
     if source.url:
         return {"type": "source-url", "url": source.url, **shared}
     return {"type": "source-document", "mediaType": "text/plain", **shared}
+
+
+def _file_part(file: File, url: str) -> JSONObject:
+    return {"type": "file", "mediaType": file.media_type, "filename": file.name, "url": url}
 
 
 def _file_of(part: JSONObject) -> incoming.InlineFile | None:

@@ -26,7 +26,8 @@ def details_of(conversation: Conversation, exchange: Exchange) -> JSONObject:
     """Return what a program needs beside the words. The stop, retry and feedback routes take these ids."""
     reply = exchange.reply
     details = {"conversation": conversation.id, "run": str(exchange.run), "state": reply.state.value}
-    extras = {"error": reply.error, "score": reply.score, "sources": [vars(each) for each in reply.sources]}
+    extras: JSONObject = {"error": reply.error, "score": reply.score, "sources": [vars(each) for each in reply.sources]}
+    extras["files"] = [each.to_dict() for each in reply.files]
     return details | {name: value for name, value in extras.items() if value}
 
 

@@ -111,11 +111,12 @@ def _exchange(exchange: Exchange) -> JSONObject:
         "message_id": exchange.message_id,
         "run": str(exchange.run),
         "text": exchange.text,
-        "files": [{**vars(each), "id": str(each.id)} for each in exchange.files],
+        "files": [each.to_dict() for each in exchange.files],
         "reply": {
             **vars(reply),
             "html": markup.markdown(reply.text),
             "sources": [vars(each) for each in reply.sources],
+            "files": [each.to_dict() for each in reply.files],
         },
     }
 

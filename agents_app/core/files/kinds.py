@@ -12,6 +12,8 @@ DATA = (XLSX, PARQUET)
 """The types that only code can read."""
 UNKNOWN = "application/octet-stream"
 ACCEPTED = "an image (JPEG, PNG, HEIC, AVIF, WebP, GIF, TIFF or BMP), a PDF, text such as CSV, or WAV or MP3 audio"
+FOR_CODE = "Only code can open it. An agent that has a working folder finds it there, also as your sub-agent."
+"""What any other model is told of an upload that was accepted for code to read."""
 _LONGEST_NAME = 120
 
 # The accepted types, by the names that browsers' content sniffing gives them.

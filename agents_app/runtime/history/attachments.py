@@ -26,7 +26,6 @@ MAX_FILES = 10
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STORED_FIELDS = ("media_type", "text", "is_cut", "pixels", "pages", "encrypted", "remark", "problem")
 _KEPT_CHARACTERS = 2000
-_FOR_CODE = "Only code can open it. An agent that has a working folder finds it there, also as your sub-agent."
 _UNGUARDED = f"This agent's guards must read it. Send text, such as CSV, of at most {MAX_CHARACTERS:,} characters."
 
 
@@ -87,7 +86,7 @@ def checked(
             problem = f"It has more than {MAX_CHARACTERS:,} characters. Send only the part that matters."
         if takes_data and (is_long or upload.media_type in kinds.DATA):
             problem = _UNGUARDED if is_guarded else ""
-            prepared = replace(prepared, text=prepared.text[:_KEPT_CHARACTERS], problem=_FOR_CODE)
+            prepared = replace(prepared, text=prepared.text[:_KEPT_CHARACTERS], problem=kinds.FOR_CODE)
         elif takes_data and upload.media_type == kinds.UNKNOWN:
             problem = f"A file must be an XLSX workbook, a Parquet file, {kinds.ACCEPTED}."
         if problem:

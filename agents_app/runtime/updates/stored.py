@@ -6,10 +6,12 @@ from uuid import UUID
 from django.db.models import Q
 
 from ...core.jsonvalues import as_text
+from ...core.llm.types import Media
 from ...core.memory import OPEN_CALL, CallStatus
 from ...core.reading.drafts import Role
 from ...core.tools.builtin import FINAL_ANSWER
 from ...models import Approval, Event, Run, Step, ToolCall
+from ...models.journal import files_saved_by
 from .drafts import Output
 from .types import Call, CallsChanged, Outcome, RunEnded, Source, StatusChanged, StepStored, Wait
 
@@ -55,6 +57,8 @@ class _Rows:
         ).in_bulk(numbers)
         found = Step.objects.filter(wanted).defer("opaque", "original_calls").prefetch_related("tool_calls")
         self.steps = {(step.run_id, step.number): step for step in found}
+        ended = {event.run_id for event in events if event.kind == Event.Kind.RUN}
+        self.saved = files_saved_by([run for pk, run in self.runs.items() if pk in ended and run.is_finished])
         waiting = [pk for pk, run in self.runs.items() if run.status == Run.Status.WAITING]
         self.approvals = list(Approval.objects.filter(run__in=waiting, decision="").select_related("call"))
 
@@ -87,7 +91,9 @@ def _add_status(output: Output, source: Source, event: Event, rows: _Rows) -> No
     # A resume clears the error, so only the run's present end can be told in full.
     is_resumed = status == Run.Status.FAILED and (run.status, run.finished_at) != (status, event.created_at)
     if status not in Run.UNFINISHED and not is_resumed:
-        output.add(RunEnded, source, status=status, output=run.output, error=run.error)
+        saved = rows.saved.get(run.pk, [])
+        files = tuple(Media(media_type=each.media_type, attachment=str(each.pk), name=each.name) for each in saved)
+        output.add(RunEnded, source, status=status, output=run.output, error=run.error, saved_files=files)
     elif status == run.status == Run.Status.WAITING:
         output.add(
             StatusChanged, source, status=status, waiting_for=Run.Wait(run.waiting_for), waits=rows.waits_of(run)

@@ -119,3 +119,5 @@ class RunEnded(Update):
     status: Run.Status
     output: Any
     error: Failure | None
+    saved_files: tuple[Media, ...] = ()
+    """The latest version of each file that the run's own code saved, without its data. Its name is its path."""

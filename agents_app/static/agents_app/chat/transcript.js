@@ -78,7 +78,7 @@ export class Transcript {
 
   #update(row, exchange, isLast) {
     const { part, exchange: before } = row;
-    const { state, html, notice, sources, error, score } = exchange.reply;
+    const { state, html, notice, sources, files = [], error, score } = exchange.reply;
     const canRetry = isLast && (state === "stopped" || (state === "failed" && error !== "blocked"));
     part(".retry").hidden = !canRetry;
     if (exchange === before) return;
@@ -94,6 +94,8 @@ export class Transcript {
     part(".reply").hidden = state === "pending";
     part(".answer").hidden = part(".speaker").hidden = !html;
     if (html !== before?.reply.html) setMarkdown(part(".answer"), html, this.headingLevel);
+    part(".saved").hidden = !files.length;
+    if (state !== before?.reply.state) part(".saved").replaceChildren(...files.map((file) => this.#file(file)));
     part(".sources").hidden = !sources.length;
     if (state !== before?.reply.state) part(".sources").replaceChildren(...sources.map(source));
     const line = notice || (state === "working" && !html ? this.words.working : "");
