@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import ConfigurationError, ToolError, shorten
 from ..jsonvalues import JSONObject
 from . import Abort, Host, Limits
+from .monty import advice, program
 
 # Sleep needs its own limit, because it counts neither as execution time nor as a host call.
 _LONGEST_SLEEP = 10
@@ -23,6 +24,7 @@ def run(code: str, *, prelude: str, inputs: JSONObject, host: Host, limits: Limi
     """Run the code, and return its result or its last expression's value. In it, `host` is named `_host`."""
     import pydantic_monty as monty
 
+    script = program.Program(code)
     deadline = time.monotonic() + limits.seconds
     resources: monty.ResourceLimits = {
         "max_feed_duration_secs": limits.seconds,
@@ -36,7 +38,8 @@ def run(code: str, *, prelude: str, inputs: JSONObject, host: Host, limits: Limi
             pool.checkout(script_name="script", limits=resources) as session,
         ):
             session.feed_run(prelude)
-            state = session.feed_start(code, inputs=inputs, print_callback=lambda stream, text: None)
+            script = program.for_script(code, session)
+            state = session.feed_start(script.source, inputs=inputs, print_callback=lambda stream, text: None)
             while not isinstance(state, monty.MontyComplete):
                 if time.monotonic() > deadline:
                     raise _too_slow(limits)
@@ -50,10 +53,9 @@ def run(code: str, *, prelude: str, inputs: JSONObject, host: Host, limits: Limi
     except monty.MontyError as error:
         if str(error).startswith("TimeoutError: feed"):
             raise _too_slow(limits) from None
-        frames = error.traceback() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else []
-        own = [frame.line for frame in frames if frame.filename == frames[0].filename]
+        line = script.line_of(error)
         raise ToolError(
-            f"The script failed{f' at line {own[-1]}' if own else ''}: {shorten(str(error), 2000)}"
+            f"The script failed{f' at line {line}' if line else ''}: {advice.explained(shorten(str(error), 2000))}"
         ) from None
 
 

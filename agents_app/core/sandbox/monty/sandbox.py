@@ -7,12 +7,10 @@ from ...errors import shorten
 from ...jsonvalues import JSONObject, jsonable
 from .. import Limits, prelude, report
 from ..protocol import Asked, Block, Ended, SandboxName, UnreadableState
+from . import advice, program
+from .syntax import Refused
 
 MAX_STATE_BYTES = 8_000_000
-_DESCRIPTION = """\
-- This is a subset of Python, without files or network. You can import json, re, math, datetime, random, collections
-  and itertools. There is no yield, del or property, and you cannot subclass Exception or list.
-- Call the functions below from loops and comprehensions, not from map() or a sort key."""
 
 
 class MontySandbox:
@@ -23,9 +21,10 @@ class MontySandbox:
         self._stack = ExitStack()
         self._report = report.Report()
         self._paused: Any = None
+        self._program = program.Program("")
 
     def describe(self) -> str:
-        return _DESCRIPTION
+        return advice.DESCRIPTION
 
     def check(self) -> None:
         return
@@ -40,10 +39,12 @@ class MontySandbox:
             "max_suspensions": 10_000,
         }
         policy: Any = {"datetime": block.now, "sleep": "zero", "random_start": {"seed": block.seed}}
-        self._report, state = report.Report(), block.read_state()
+        self._report, self._program, state = report.Report(), program.Program(""), block.read_state()
         # Open a pool for each block, because a pool that is inherited by a fork hangs.
         pool = self._stack.enter_context(monty.Monty(max_processes=1, request_timeout=seconds + 2))
-        self._session = self._stack.enter_context(pool.checkout(limits=limits, os_policy=policy))
+        program.load_builtins(pool)
+        session = pool.checkout(limits=limits, os_policy=policy, assert_message_annotations=False)
+        self._session = self._stack.enter_context(session)
         if state is None:
             self._session.feed_run(prelude.source(block.functions), inputs=block.variables)
         else:
@@ -51,7 +52,10 @@ class MontySandbox:
                 self._session.load_session(state)
             except monty.MontyError as error:
                 raise UnreadableState(str(error)) from None
-        return self._until_a_call(lambda: self._session.feed_start(block.code, print_callback=self._print))
+        try:
+            return self._until_a_call(lambda: self._begin(block))
+        except Refused as refusal:
+            return self._end(f"{_error(refusal.line, str(refusal))}\nNone of this block ran.")
 
     def answer(self, outcomes: list[JSONObject]) -> list[Asked] | Ended:
         return self._until_a_call(lambda: self._paused.resume({"return_value": outcomes}))
@@ -64,6 +68,10 @@ class MontySandbox:
 
     def close(self) -> None:
         self._stack.close()
+
+    def _begin(self, block: Block) -> Any:
+        self._program = program.for_block(block.code, block.functions, self._session)
+        return self._session.feed_start(self._program.source, print_callback=self._print)
 
     def _end(self, ending: str, state: bytes | None = None) -> Ended:
         self.close()
@@ -90,11 +98,9 @@ class MontySandbox:
             # After a time or memory error the interpreter's state is unsafe to keep.
             if limit := self._limit(str(error)):
                 return self.stop(limit)
-            frames = error.traceback() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else []
-            own = [frame.line for frame in frames if frame.filename == frames[0].filename]
             kind = "SyntaxError: " if isinstance(error, monty.MontySyntaxError) else ""
             message = shorten(kind + str(error).removeprefix(kind), 2000)
-            return self._keep(f"Error{f' on line {own[-1]}' if own else ''}: {message}")
+            return self._keep(_error(self._program.line_of(error), advice.explained(message)))
 
     def _limit(self, error: str) -> str:
         if error == "TimeoutError" or error.startswith("TimeoutError: feed"):
@@ -118,11 +124,17 @@ class MontySandbox:
         self._report.print(text)
 
 
+def _error(line: int | None, message: str) -> str:
+    return f"Error{f' on line {line}' if line else ''}: {shorten(message, 2500)}"
+
+
 def _last_value(value: Any) -> str:
     try:
         return report.last_value(repr(_unwrapped(value)))
     except (ValueError, RecursionError):
         return report.last_value("too large to show")
+    except TypeError as error:
+        return report.last_value(f"not shown, because {error}")
 
 
 def _plain(value: Any) -> Any:
@@ -134,6 +146,8 @@ def _unwrapped(value: Any) -> Any:
     import pydantic_monty as monty
 
     if isinstance(value, monty.MontyClassProxy):
+        if value.name == "generator":
+            raise TypeError("it holds an iterator. Put list(...) around that.")
         return _unwrapped(value.attributes["data"] if value.name == "ToolResult" else value.attributes)
     if isinstance(value, dict):
         return {key: _unwrapped(item) for key, item in value.items()}
