@@ -64,7 +64,7 @@ def test_what_the_source_gives_away_is_refused_before_any_call(imported):
 def test_a_gap_that_shows_while_running_cannot_be_caught(imported, code, advice, handler):
     got = run(f"pay = refund\ntry:\n    {code}\n{handler}:\n    refund('another way')", imported)
     assert got.calls == []
-    assert got.error.startswith("Error on line 3: ")
+    assert got.error.startswith("Error on line 2: ")
     assert advice in got.error
 
 
@@ -105,7 +105,7 @@ def test_a_half_read_generator_lasts_into_the_next_block():
 
 
 def test_names_from_an_earlier_block_are_not_taken_for_modules_or_built_ins():
-    first = run("time, input, open = '10:30', 'a', len\ndef any(items):\n    return 'mine'")
+    first = run("time, input, open = '10:30', 'a', lambda text: 2\ndef any(items):\n    return 'mine'")
     assert run("print(time.split(':'), input, open('ab'), any([]))", first.state).printed == "['10', '30'] a 2 mine"
 
 

@@ -144,6 +144,14 @@ class Rewriter(ast.NodeTransformer):
                 statements.append(ast.Delete([target]))
         return statements or [ast.Pass()]
 
+    def visit_Try(self, node: ast.Try) -> ast.stmt:
+        """Monty blames a `try` statement's last line for any error that passes through it. Blame its first instead."""
+        self.generic_visit(node)
+        last = node.finalbody or node.handlers[-1].body
+        if not isinstance(last[-1], ast.Raise):
+            last.append(_statement("None", at=node))
+        return node
+
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
         """Let no handler catch an error that CPython would not have raised: the code would go another way."""
         self.generic_visit(node)
