@@ -57,7 +57,7 @@ def in_sandbox(sandbox, code, state=None):
             functions={"refund": "refund"},
             variables={"inputs": {}},
             now=datetime(2025, 1, 1, tzinfo=UTC),
-            seed="seed",
+            seed=code,  # Each block of a run has its own.
             read_state=lambda: state,
         )
     )

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -39,7 +40,7 @@ class Need:
 def check(tree: ast.Module, functions: Collection[str]) -> None:
     """Raise Refused for the first thing that the code must not do."""
     nodes = list(ast.walk(tree))
-    own = assigned(nodes)
+    own, everywhere = assigned(nodes), names(tree)
     from_itertools = {
         alias.asname or alias.name
         for node in nodes
@@ -47,20 +48,22 @@ def check(tree: ast.Module, functions: Collection[str]) -> None:
         for alias in node.names
     }
     for node in nodes:
-        reason = _reason(node, tree, own)
-        if isinstance(node, ast.Call) and _calls_back(node, {"itertools", *from_itertools}, set(functions) - own):
+        reason = _reason(node, everywhere, own)
+        if isinstance(node, ast.Call) and _calls_back(
+            node, {"itertools", "from_iterable", *from_itertools}, set(functions) - own
+        ):
             reason = CALL_IN_A_LOOP
         if reason:
             raise Refused(getattr(node, "lineno", None), reason)
 
 
-def _reason(node: ast.AST, tree: ast.Module, own: set[str]) -> str:
+def _reason(node: ast.AST, everywhere: Counter[str], own: set[str]) -> str:
     match node:
         case ast.Yield() | ast.YieldFrom():
             return "This subset does not yet support yield. Return a list, or use a generator expression."
         case ast.Name(ctx=ast.Del()) | ast.Attribute(ctx=ast.Del()):
             return "del works only on items, as in del row[key]. Assign None instead."
-        case ast.GeneratorExp() if needs_its_scope(node, tree):
+        case ast.GeneratorExp() if needs_its_scope(node, everywhere):
             return (
                 "A generator expression cannot await, or set with := a name that is used outside it. Write a for loop."
             )
@@ -69,7 +72,7 @@ def _reason(node: ast.AST, tree: ast.Module, own: set[str]) -> str:
         case ast.ImportFrom(module="re") if any(alias.name in {"*", *REGEX_FUNCTIONS} for alias in node.names):
             return "Write `import re`, and call its functions as in re.sub(...)."
         case ast.ClassDef():
-            _check_class(node, own, uses_super="super" in names(tree))
+            _check_class(node, own, uses_super="super" in everywhere)
             _check_methods(node)
     return ""
 
@@ -107,16 +110,18 @@ def _calls_back(call: ast.Call, itertools: set[str], functions: set[str]) -> boo
     run_later: list[ast.expr] = []
     if last_name(call.func) in ("sorted", "sort", "min", "max"):
         run_later = [keyword.value for keyword in call.keywords if keyword.arg == "key"]
-    elif not isinstance(call.func, ast.Call) and names(call.func)[:1] and names(call.func)[0] in itertools:
+    elif {last_name(call.func), last_name(getattr(call.func, "value", call.func))} & itertools:
         run_later = [each for each in call.args if is_lazy(each) or isinstance(each, ast.Lambda | ast.Name)]
     for node in run_later:
-        # A generator expression reads its first source at once, outside the library.
-        at_once = names(node.generators[0].iter) if isinstance(node, ast.GeneratorExp) else []
-        if isinstance(node, ast.Call):
-            at_once = [
-                name for each in node.args if isinstance(each, ast.Call) and not is_lazy(each) for name in names(each)
-            ]
-        if any(names(node).count(name) > at_once.count(name) for name in functions):
+        used = names(node)
+        # The first source of a generator expression, and the arguments of zip(...), are evaluated at once.
+        if isinstance(node, ast.GeneratorExp):
+            used -= names(node.generators[0].iter)
+        elif isinstance(node, ast.Call):
+            for each in node.args:
+                if isinstance(each, ast.Call) and not is_lazy(each):
+                    used -= names(each)
+        if functions & used.keys():
             return True
     return False
 

@@ -13,12 +13,12 @@ _REPEATING = ast.GeneratorExp | ast.ListComp | ast.SetComp | ast.DictComp | ast.
 
 
 def read_in_place(tree: ast.Module) -> set[ast.AST]:
-    own, values = assigned(ast.walk(tree)), _used_at_once(tree)
+    own, values, everywhere = assigned(ast.walk(tree)), _used_at_once(tree), names(tree)
     lazy: set[ast.AST] = set()
 
     def mark(node: ast.AST) -> None:
         node = values.get(node, node)
-        if isinstance(node, ast.GeneratorExp) and not needs_its_scope(node, tree):
+        if isinstance(node, ast.GeneratorExp) and not needs_its_scope(node, everywhere):
             lazy.add(node)
         elif isinstance(node, ast.Call) and is_lazy(node) and last_name(node.func) not in own:
             lazy.add(node)
@@ -50,7 +50,7 @@ def _used_at_once(tree: ast.Module) -> dict[ast.AST, ast.AST]:
                 | ast.Assign(value=use)
                 | ast.Expr(value=use)
                 | ast.Return(value=ast.expr() as use),
-            ) if is_lazy(value) and every_name.count(name) == 2:
+            ) if is_lazy(value) and every_name[name] == 2:
                 nodes = list(ast.walk(use))
                 if not any(isinstance(node, _REPEATING) for node in nodes):
                     values.update({node: value for node in nodes if isinstance(node, ast.Name) and node.id == name})

@@ -4,6 +4,7 @@ import ast
 import sys
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 
 # The tree takes a few hundred times the memory of its source.
@@ -39,8 +40,8 @@ def last_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
 
 
-def names(node: ast.AST) -> list[str]:
-    return [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+def names(node: ast.AST) -> Counter[str]:
+    return Counter(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
 
 
 def assigned(nodes: Iterable[ast.AST]) -> set[str]:
@@ -68,13 +69,11 @@ def is_lazy(node: ast.AST) -> bool:
     return is_pipe or isinstance(node, ast.GeneratorExp)
 
 
-def needs_its_scope(generator: ast.GeneratorExp, tree: ast.Module) -> bool:
+def needs_its_scope(generator: ast.GeneratorExp, everywhere: Counter[str]) -> bool:
     """Whether it awaits, or sets with `:=` a name that is used outside it. Neither works from inside a lambda."""
+    inside = names(generator)
     return any(
         isinstance(node, ast.Await)
-        or (
-            isinstance(node, ast.NamedExpr)
-            and names(tree).count(node.target.id) > names(generator).count(node.target.id)
-        )
+        or (isinstance(node, ast.NamedExpr) and everywhere[node.target.id] > inside[node.target.id])
         for node in ast.walk(generator)
     )
