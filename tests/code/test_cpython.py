@@ -112,7 +112,8 @@ def test_a_variable_that_cannot_be_saved_is_named_and_dropped_at_once_and_the_ot
     box = driver()
     report = box.run(
         "before = 1\nwith open('a.txt', 'w') as f:\n    f.write('a')\nlazy = (n for n in [1])\nheld = [open('a.txt')]\n"
-        "huge = bytes(65_000_000)\nclass Odd:\n    def __reduce__(self):\n        return int, ('x',)\nodd = Odd()\nafter = 2"
+        "huge = bytes(65_000_000)\n"
+        "class Odd:\n    def __reduce__(self):\n        return int, ('x',)\nodd = Odd()\nafter = 2"
     )
     assert report == (
         "These variables could not be saved, and are gone: f (a file), lazy (generator), held (list), "
@@ -170,6 +171,9 @@ def test_pandas_numpy_and_matplotlib_work_and_replay(driver):
     box = driver()
     box.files["sales.csv"] = b"city,amount,day\nOslo,1.5,2024-01-02\nRome,,2024-01-03\nOslo,2,\n"
     box.run("import numpy as np, pandas as pd\ndf = pd.read_csv('sales.csv', parse_dates=['day'])\nm = np.eye(2).T")
+    texts = "[[f'é{n}', None if n == 7 else f'{n}{end}'] for n in range(1000)]"
+    box.run(f"columns = {{end: np.array({texts}, object) for end in ['', chr(0)]}}")
+    assert box.run(f"[columns[end].tolist() == {texts} for end in columns]") == "Last value: [True, True]"
     state = box.state
     code = """
 import matplotlib.pyplot as plt

@@ -101,7 +101,7 @@ def _command(python: str, hidden: Iterable[Path], disk_bytes: int) -> list[str]:
 def explain(said: str, python: str) -> str:
     """Say why the sandbox did not start, given its last output."""
     if "Unknown option" in said:
-        return f"bubblewrap 0.7 or newer is needed. {said}"
+        return f"This bubblewrap is too old. Install a newer one. {said}"
     is_refusal = any(word in said for word in ("namespace", "uid map", "Operation not permitted", "Permission denied"))
     if said.startswith("bwrap:") and is_refusal:
         return (

@@ -11,6 +11,8 @@ from typing import Any
 
 import cloudpickle
 
+from . import text_arrays
+
 provided: dict[str, Any] = {}
 """What the prelude defines. Every process makes these anew, so they are saved by name."""
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
@@ -25,7 +27,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._by_name: dict[int, tuple[Any, ...]] = {}
         for module, name in (*_GLOBAL_GENERATORS, *imports):
             value = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-            # The reductions below are themselves made of such functions and classes.
+            # Saving by name needs built-ins itself.
             if value is not None and getattr(value, "__module__", None) != "builtins":
                 self._by_name[id(value)] = _imported, (module, name)
         own = {name: value for name, value in provided.items() if value.__module__ != "builtins"}
@@ -74,7 +76,7 @@ def _reduce_object(value: Any) -> tuple[Any, ...] | None:
     if issubclass(kind, BaseException) and kind.__module__ == "__main__":
         # The default calls the class with `args`, which fails if it has an `__init__` of its own.
         return _exception, (kind,), {"args": value.args, **vars(value)}, None, None, _set_attributes
-    return None
+    return text_arrays.reduce(value)
 
 
 def _provided(name: str) -> Any:

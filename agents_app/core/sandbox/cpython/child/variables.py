@@ -1,20 +1,26 @@
 """Saves the variables when a block ends, and loads them.
 
-A state is a tag and then a row of pickles that share their objects: the surroundings, and each variable in turn.
+A state is a tag and then, compressed, pickles that share their objects: the surroundings, and each variable in turn.
 """
 
+import gzip
+import hashlib
 import io
+import itertools
 import pickle
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import pickling
-from .wire import MAX_STATE_BYTES
+from .wire import MAX_VARIABLES_BYTES
 
 _TAG = f"1 {sys.implementation.cache_tag}\n".encode()
 """The format, and the Python version. A pickled function holds bytecode, which can crash another version."""
 _MAX_NAMED = 20
+_PIECE_BYTES = 500_000
+_compressed: dict[bytes, bytes] = {}
+"""The pieces of the last state, by their hash. Most blocks leave the large variables as they were."""
 
 
 class _TooLarge(Exception):
@@ -29,19 +35,23 @@ class _Unusable(Exception):
 
 class _Bounded(io.BytesIO):
     def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > MAX_STATE_BYTES:
+        if self.tell() + memoryview(data).nbytes > MAX_VARIABLES_BYTES:
             raise _TooLarge
         # An array in Fortran order can be read only through `raw`.
         return super().write(data.raw() if hasattr(data, "raw") else data)
 
 
 def load(state: bytes, namespace: dict[str, Any], prepare: Callable[[Any], None]) -> None:
-    """Pass the surroundings to `prepare`. Add the variables one by one, as loading may run code that reads them."""
-    file = io.BytesIO(state)
-    if file.readline() != _TAG:
+    """Pass the surroundings to `prepare`, and then put the variables in the namespace."""
+    if not state.startswith(_TAG):
         raise ValueError("another version of Python saved them")
+    _unpickle(gzip.decompress(state[len(_TAG) :]), namespace, prepare)
+
+
+def _unpickle(pickles: bytes, namespace: dict[str, Any], prepare: Callable[[Any], None]) -> None:
+    """Add the variables one by one, because loading one may run code that reads an earlier one."""
     pickling.forget_classes()
-    unpickler = pickle.Unpickler(file)
+    unpickler = pickle.Unpickler(io.BytesIO(pickles))
     names, surroundings = unpickler.load()
     prepare(surroundings)
     for name in names:
@@ -63,15 +73,15 @@ def save(namespace: dict[str, Any], surroundings: Any, imports: Iterable[tuple[s
     while True:
         kept = {name: value for name, value in variables.items() if name not in dropped}
         try:
-            state = _dumps(kept, surroundings, imports)
+            pickles, bounds = _pickle(kept, surroundings, imports)
             for name in variables:
                 namespace.pop(name, None)
-            load(state, namespace, lambda surroundings: None)
+            _unpickle(pickles, namespace, lambda surroundings: None)
         except _Unusable as error:
             namespace.update(variables)
             dropped[error.name] = _reason(variables[error.name], error.cause)
         else:
-            return state, _note(dropped)
+            return _TAG + _compress(pickles, bounds), _note(dropped)
 
 
 def _is_variable(name: object, value: Any) -> bool:
@@ -84,22 +94,40 @@ def _is_file(value: Any) -> bool:
     return type(value) in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
 
-def _dumps(variables: dict[str, Any], surroundings: Any, imports: Iterable[tuple[str, str]]) -> bytes:
-    file = _Bounded()
-    file.write(_TAG)
+def _pickle(
+    variables: dict[str, Any], surroundings: Any, imports: Iterable[tuple[str, str]]
+) -> tuple[bytes, list[int]]:
+    """Return the pickles, and where each large one starts and ends."""
+    file, bounds = _Bounded(), []
     pickler = pickling.Pickler(file, imports)
     pickler.dump((list(variables), surroundings))
     for name, value in variables.items():
+        start = file.tell()
         try:
             pickler.dump(value)
         except BaseException as error:
             raise _Unusable(name, error) from None
-    return file.getvalue()
+        if file.tell() - start > _PIECE_BYTES:
+            bounds += [start, file.tell()]
+    return file.getvalue(), bounds
+
+
+def _compress(pickles: bytes, bounds: list[int]) -> bytes:
+    """Writing a state to the database takes longer than all else, so it pays to make it small."""
+    known, pieces = _compressed.copy(), []
+    _compressed.clear()
+    for start, end in itertools.pairwise([0, *bounds, len(pickles)]):
+        for offset in range(start, end, _PIECE_BYTES):
+            piece = pickles[offset : min(offset + _PIECE_BYTES, end)]
+            key = hashlib.sha256(piece).digest()
+            _compressed[key] = known.get(key) or gzip.compress(piece, 1, mtime=0)
+            pieces.append(_compressed[key])
+    return b"".join(pieces)
 
 
 def _reason(value: Any, cause: BaseException) -> str:
     if isinstance(cause, _TooLarge):
-        return f"too large: all variables together may take {MAX_STATE_BYTES // 10**6} MB"
+        return f"too large: all variables together may take {MAX_VARIABLES_BYTES // 10**6} MB"
     return "too large for the memory that was left" if isinstance(cause, MemoryError) else type(value).__name__
 
 

@@ -9,7 +9,9 @@ from typing import Any
 
 LENGTH_BYTES = 8
 MAX_MESSAGE_BYTES = 8_000_000
-MAX_STATE_BYTES = 64_000_000
+MAX_VARIABLES_BYTES = 64_000_000
+MAX_STATE_BYTES = MAX_VARIABLES_BYTES + 1_000_000
+"""Compressing random data makes it a little larger."""
 OUTPUT_MARK = b"\0"
 """Ends the output that precedes a message. A launcher may deliver the two streams at different speeds."""
 _SPARE_SECONDS = 5
