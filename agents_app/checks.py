@@ -16,9 +16,9 @@ from django.utils.module_loading import import_string
 
 from . import conf
 from .core.agents import AGENTS
-from .core.code.agent import CodeAgent
 from .core.errors import ConfigurationError, shorten
 from .core.llm.fitting import context_window
+from .core.sandbox.choice import sandbox_of
 from .definitions import sandboxes
 from .models import AgentDefinition, Run
 from .runtime.infra import wakeups
@@ -39,7 +39,7 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
 def check_sandbox(databases: Sequence[str] | None = None, **kwargs: Any) -> list[checks.CheckMessage]:
     """Only warn, because this machine may serve pages while others run the workers."""
     classes = (cls for found in AGENTS.entries.values() for cls in found.values())
-    names = {cls.name for cls in classes if issubclass(cls, CodeAgent) and cls.sandbox == "cpython"}
+    names = {cls.name for cls in classes if sandbox_of(cls) == "cpython"}
     # Django names the databases that a check may query, as it does for `migrate` and `check --database`.
     if DEFAULT_DB_ALIAS in (databases or ()):
         rows = AgentDefinition.objects.filter(kind=AgentDefinition.Kind.CODE, sandbox="cpython", is_active=True)

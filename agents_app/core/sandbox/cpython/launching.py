@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from ...errors import shorten
+from ...errors import ConfigurationError, shorten
 from .. import Limits
 from . import bubblewrap, messages
 from .interpreter import unavailable
@@ -53,6 +53,8 @@ class Launcher:
                 process = Process([*self.command, self.python, *arguments], {"PATH": path})
             else:
                 process = bubblewrap.Confined(self.python, arguments, self.hidden, self.limits.disk_bytes)
+        except ConfigurationError:  # A ValueError too, but it already says what is wrong.
+            raise
         except (OSError, ValueError) as error:
             raise unavailable(f"Its launcher could not be started: {error}.") from None
         output: list[str] = []
