@@ -2,17 +2,22 @@
 
 import os
 import time
+import traceback
 
 import pytest
 
 from agents_app import CodeAgent, runs, tool
+from agents_app.core.sandbox.cpython.sandbox import CPythonSandbox
 from agents_app.core.sandbox.report import UNDONE
+from agents_app.models import Run
+from agents_app.runtime.state.leases import Lease
 from tests.support.cpython import descendants
 from tests.support.runs import open_approvals
 
 ONE_PROCESS = "limited to one process"
 BEYOND = [
     ("data = bytearray(300_000_000)", "its 200 MB of memory"),
+    ("data = {}\nwhile True: data[str(len(data))] = str(len(data)) * 30", "its 200 MB of memory"),
     ("import mmap\nmmap.mmap(-1, 1000)", "its 200 MB of memory"),
     ("open('big', 'wb').write(bytes(3_000_000))", "its 2 MB of disk"),
     ("for n in range(3): open(f'/tmp/{n}', 'wb').write(bytes(1_000_000))", "its 2 MB of disk"),
@@ -66,4 +71,33 @@ def test_a_run_goes_on_after_a_limit_and_holds_no_process_while_it_waits(bubblew
         run = runs.finish(run)
     assert (run.output, sorted(made)) == (["a", "b"], ["a", "b"])
     assert "its 1024 MB of memory" in llm.turns[2].text
+    assert set(descendants(os.getpid())) <= before
+
+
+def coder():
+    return type("Coder", (CodeAgent,), {"name": "coder", "provider": "openai", "sandbox": "cpython"})
+
+
+def test_the_lease_is_kept_while_the_sandbox_starts_and_saves(bubblewrap, llm, transactional_db, monkeypatch):
+    phases, keep_for = set(), Lease.keep_for
+
+    def note(lease, seconds):
+        phases.update(frame.name for frame in traceback.extract_stack())
+        keep_for(lease, seconds)
+
+    monkeypatch.setattr(Lease, "keep_for", note)
+    slow = (
+        "import threading\nclass Slow:\n    def __reduce__(self):\n        return int, (threading.Event().wait(0.2),)"
+    )
+    llm.script(f"<code>\n{slow}\nx = Slow()\n</code>", "<code>final_answer(x)</code>")
+    assert runs.run(coder(), "Go").output == 0
+    assert {"_prepare", "_save"} <= phases
+
+
+def test_cancelling_ends_a_running_block_and_its_process(bubblewrap, llm, transactional_db, settings, monkeypatch):
+    settings.AGENTS = {**getattr(settings, "AGENTS", {}), "CODE_SECONDS": 3600}
+    before, run_code = set(descendants(os.getpid())), CPythonSandbox._run
+    monkeypatch.setattr(CPythonSandbox, "_run", lambda *given: (runs.cancel(Run.objects.get()), run_code(*given))[1])
+    llm.script("<code>\nimport threading\nthreading.Event().wait()\n</code>")
+    assert runs.run(coder(), "Go").status == "cancelled"
     assert set(descendants(os.getpid())) <= before

@@ -33,6 +33,8 @@ class Block:
     """Return the last state that was kept. A sandbox that still holds that state does not call it."""
     files: Mapping[str, Callable[[], bytes | None]] = field(default_factory=dict)
     """The working folder: each relative path, and a function that reads the file, or gives None if it is lost."""
+    on_wait: Callable[[], None] = lambda: None
+    """Called often by a sandbox that can take longer than the block's time. It raises to abandon the block."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from ..history import sandbox_states, working_folder
 from ..history.saved_files import Saving
 from ..infra.db import despite_outage, release_connections
 from ..state import guarding, journal
+from ..state.leases import LeaseLost
 from ..state.transaction import Tree
 from . import approval_gate
 from .claimed_run import ClaimedRun, Operation
@@ -151,7 +152,14 @@ class CodeBlock(Operation):
             seed=f"{run.pk} {row.number}",
             read_state=self._read_state,
             files=self._files(),
+            on_wait=self._keep_lease,
         )
+
+    def _keep_lease(self) -> None:
+        """Starting, loading and saving take time too, and each has its own deadline. A cancelled run stops at once."""
+        if self.claimed.lease.lost.is_set():
+            raise LeaseLost
+        self.claimed.lease.keep_for(self.timeout)
 
     def _files(self) -> dict[str, Callable[[], bytes | None]]:
         claimed = self.claimed

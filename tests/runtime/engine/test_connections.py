@@ -56,6 +56,14 @@ def test_code_holds_none_from_its_start_or_after_a_call(llm, is_connected, monke
     assert (fresh(run).output, seen) == (2, [False, False])
 
 
+def test_a_warm_cpython_run_holds_none_while_it_waits_for_its_model(bubblewrap, llm, is_connected):
+    seen = []
+    llm.script("<code>x = 1</code>", lambda turn: seen.append(is_connected()) or "<code>final_answer(x)</code>")
+    coder = type("Coder", (CodeAgent,), {"name": "coder", "sandbox": "cpython"})
+    loop.advance((run := runs.start(coder, "Go")).pk)
+    assert (fresh(run).output, seen) == (1, [False])
+
+
 def test_tools_share_a_stated_number_of_connections_outside_the_pool(transactional_db, settings):
     settings.AGENTS = {"TOOL_CONNECTIONS": 1}
     with own_connections.for_tool(0.01):

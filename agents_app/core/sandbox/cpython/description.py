@@ -17,7 +17,9 @@ RULES = f"""\
 - The current folder holds the files that the person uploaded. Files that you save there last, and are handed to the
   person: up to {MAX_FILES} in a block, of {MAX_FILE_BYTES // 10**6} MB each. Use relative paths.
 - Save a plot in the block that draws it, with plt.savefig("name.png") or plt.show().
-- Open files, connections and generators do not last from one block to the next."""
+- Open files, connections and generators do not last from one block to the next, and a numpy view becomes a copy.
+- Settings inside modules, such as pd.set_option, rcParams or logging's, may be reset between blocks. Set them in each
+  block that needs them."""
 
 
 @lru_cache(maxsize=16)

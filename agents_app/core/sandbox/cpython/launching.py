@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -23,6 +24,8 @@ _ENVIRONMENT = {
     "HOME": "/tmp",
     "MPLBACKEND": "agg",
     "MPLCONFIGDIR": "/tmp/.cache/matplotlib",
+    # Makes scikit-learn's `n_jobs` do without processes.
+    "JOBLIB_MULTIPROCESSING": "0",
     # The memory limit counts address space, of which each thread and each allocator's arena reserves a great deal.
     "MALLOC_ARENA_MAX": "1",
     "ARROW_DEFAULT_MEMORY_POOL": "system",
@@ -44,7 +47,9 @@ class Launcher:
     """The site's own files and folders."""
     limits: Limits
 
-    def start(self, *, lists_libraries: bool = False) -> tuple[Process, messages.Ready]:
+    def start(
+        self, *, lists_libraries: bool = False, on_wait: Callable[[], None] = lambda: None
+    ) -> tuple[Process, messages.Ready]:
         """Raise ConfigurationError if the process does not come up."""
         arguments = ["-I", "-S", "-c", _RESTART, (_HERE / "loader.txt").read_text(encoding="utf-8")]
         try:
@@ -58,6 +63,7 @@ class Launcher:
         except (OSError, ValueError) as error:
             raise unavailable(f"Its launcher could not be started: {error}.") from None
         output: list[str] = []
+        process.on_wait = on_wait
         process.on_output = lambda text: output.append(text[-2000:]) if len(output) < 100 else None
         try:
             process.allow(START_SECONDS)

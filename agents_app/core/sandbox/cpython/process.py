@@ -39,6 +39,7 @@ class Process:
         for each in self._pipes:
             os.set_blocking(each.fileno(), False)
         self.on_output: Callable[[str], None] = lambda text: None
+        self.on_wait: Callable[[], None] = lambda: None
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._has_output, self._is_marked = True, False
         self._deadline = self._next_watch = 0.0
@@ -131,6 +132,7 @@ class Process:
         while (left := self.seconds_left) > 0:
             if time.monotonic() >= self._next_watch:
                 self._next_watch = time.monotonic() + _WATCH_SECONDS
+                self.on_wait()
                 self.watch()
             with selectors.PollSelector() as selector:
                 selector.register(pipe, event)

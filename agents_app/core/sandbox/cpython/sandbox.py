@@ -82,9 +82,9 @@ class CPythonSandbox:
         if self._process is None:
             state = block.read_state()
             start = "variables" if state is None else "state"
-            self._process, _ = self._launcher.start()
+            self._process, _ = self._launcher.start(on_wait=block.on_wait)
         process = self._process
-        process.on_output = lambda text: None
+        process.on_output, process.on_wait = lambda text: None, block.on_wait
         self._request(
             LOAD_SECONDS,
             start=start,

@@ -2,6 +2,7 @@
 
 import builtins
 import decimal
+import gc
 import importlib
 import os
 import sys
@@ -11,7 +12,7 @@ from dataclasses import asdict
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import confinement, libraries, pickling, plots, running, variables
+from . import confinement, contexts, libraries, own_modules, pickling, plots, running, variables
 from .chance import Chance
 from .clock import Clock
 from .folder import Folder, flush_open_files
@@ -48,6 +49,8 @@ class _Session:
         self._wire, self._folder = wire, folder
         self._clock, self._chance = Clock(), Chance()
         plots.install(str(folder.root))
+        own_modules.install(str(folder.root))
+        contexts.install()
         self._imports: set[tuple[str, str]] = set()
         self._public: dict[str, Any] = {}
         self._thread = threading.get_ident()
@@ -114,13 +117,15 @@ class _Session:
         decimal.setcontext(context)
 
     def _save(self) -> None:
-        plots.close_figures()
-        imports = sorted(each for each in self._imports if each[0] in sys.modules)
+        closed = plots.close_figures()
+        installed = sys.modules.keys() - own_modules.loaded().keys()
+        imports = sorted(each for each in self._imports if each[0] in installed)
         surroundings = imports, self._folder.subfolders(), self._chance.state(), decimal.getcontext()
         state, note = variables.save(self._namespace, surroundings, imports)
         if note:
             flush_open_files()
-        self._send_files([note] if note else [], state)
+            gc.collect()  # A dropped connection would otherwise keep its database locked.
+        self._send_files([each for each in (closed, note) if each], state)
 
     def _send_files(self, notes: list[str], state: bytes) -> None:
         written, deleted, refusals = self._folder.changes()
@@ -143,7 +148,9 @@ class _Session:
 
     def _finish(self) -> NoReturn:
         """Leave without returning to the code, which could catch any exception and carry on."""
+        self._is_running = False
         with suppress(BaseException):
+            contexts.leave_all()
             flush_open_files()
             self._send_files([], b"")
             self._wire.receive_turn()

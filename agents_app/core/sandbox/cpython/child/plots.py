@@ -12,7 +12,8 @@ from .libraries import after_import
 def install(folder: str) -> None:
     def save(figure: Any) -> None:
         # Models often call savefig and then show. The person should get that picture once.
-        if vars(figure).pop("_is_saved_as_file", False):
+        if vars(figure).get("_is_saved_as_file"):
+            figure._is_saved_as_file = False
             return
         names = (f"figure-{number}.png" for number in itertools.count(1))
         name = next(name for name in names if not os.path.lexists(os.path.join(folder, name)))
@@ -43,6 +44,15 @@ def install(folder: str) -> None:
     after_import("matplotlib.pyplot", adjust_pyplot)
 
 
-def close_figures() -> None:
-    if pyplot := sys.modules.get("matplotlib.pyplot"):
-        pyplot.close("all")
+def close_figures() -> str:
+    """Return a note if one was not saved. In the next block, `plt.savefig` would write a blank picture."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot is None:
+        return ""
+    figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
+    pyplot.close("all")
+    if all("_is_saved_as_file" in vars(figure) or not figure.axes for figure in figures):
+        return ""
+    return (
+        "A figure was closed unsaved, and plt no longer has it. Draw it again, or use its variable: fig.savefig(...)."
+    )

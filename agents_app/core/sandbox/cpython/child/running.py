@@ -9,10 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from . import contexts
 from .confinement import NO_PROCESSES
 
 _MAX_ERROR_CHARACTERS = 2000
 _MAX_VALUE_CHARACTERS = 10_000
+_RESERVE_BYTES = 4_000_000
+"""Set aside while the code runs. Without it, code that fills the memory leaves none for saying so."""
 _LIMITS = {errno.ENOSPC: "disk", errno.EFBIG: "disk", errno.ENOMEM: "memory", NO_PROCESSES: "processes"}
 
 
@@ -29,10 +32,12 @@ def run(code: str, namespace: dict[str, Any], imports: set[tuple[str, str]]) -> 
     """Add each module and name that the code imports to `imports`. After `import a.b`, a variable holds only `a`."""
     # Functions from earlier blocks have other file names, so an error's line is always a line of this block.
     filename = f"<block {hashlib.sha256(code.encode(errors='replace')).hexdigest()[:8]}>"
+    reserve = [bytes(_RESERVE_BYTES)]
     try:
         tree = compile(code, filename, "exec", ast.PyCF_ONLY_AST)
         assert isinstance(tree, ast.Module)
         imports.update(_imports(tree))
+        contexts.track(tree)
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         # Compile both parts first, so that a syntax error in the last line comes before any call.
         statements = compile(tree, filename, "exec")
@@ -43,6 +48,7 @@ def run(code: str, namespace: dict[str, Any], imports: set[tuple[str, str]]) -> 
     except SystemExit as error:
         return Outcome() if error.code in (None, 0) else _failure(error, filename)
     except BaseException as error:
+        reserve.clear()
         return _failure(error, filename)
 
 

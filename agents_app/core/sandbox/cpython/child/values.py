@@ -73,9 +73,19 @@ def _from_pandas(value: Any) -> Any:
         return dict(value.items()) if value.index.is_unique else list(value.items())
     if not value.columns.is_unique:
         raise ValueError("two columns of a DataFrame have the same name")
-    if is_labelled:
-        value = value.reset_index(drop=all(name in value.columns for name in value.index.names))
-    return value.to_dict("records")
+    return (_with_labels(value) if is_labelled else value).to_dict("records")
+
+
+def _with_labels(frame: Any) -> Any:
+    """Make columns of the index. A column with the same name may hold the same labels, or something like a count."""
+    names = list(frame.index.names)
+    levels = []
+    for level, name in enumerate(names):
+        is_taken = name in frame.columns
+        if not is_taken or list(frame[name]) != list(frame.index.get_level_values(level)):
+            names[level] = f"{name}_index" if is_taken else name
+            levels.append(level)
+    return frame.rename_axis(index=names).reset_index(levels) if levels else frame
 
 
 def _from_numpy(value: Any) -> Any:
@@ -114,6 +124,8 @@ def _scalar(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, bytes | bytearray | memoryview):
         return {"base64": base64.b64encode(value).decode()}
+    if type(value).__module__.startswith(("matplotlib.", "seaborn.")):
+        raise TypeError("a plot is not data. Save it with savefig, and the person gets the file")
     if isinstance(value, os.PathLike | timedelta) or " at 0x" not in repr(value):
         return str(value)
     # Its text is an address, which says nothing and differs in a replay.

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import pickling
+from . import own_modules, pickling
 from .wire import MAX_VARIABLES_BYTES
 
 _TAG = f"1 {sys.implementation.cache_tag}\n".encode()
@@ -50,7 +50,7 @@ def load(state: bytes, namespace: dict[str, Any], prepare: Callable[[Any], None]
 
 def _unpickle(pickles: bytes, namespace: dict[str, Any], prepare: Callable[[Any], None]) -> None:
     """Add the variables one by one, because loading one may run code that reads an earlier one."""
-    pickling.forget_classes()
+    pickling.forget_definitions()
     unpickler = pickle.Unpickler(io.BytesIO(pickles))
     names, surroundings = unpickler.load()
     prepare(surroundings)
@@ -70,6 +70,7 @@ def save(namespace: dict[str, Any], surroundings: Any, imports: Iterable[tuple[s
     variables = {name: value for name, value in namespace.items() if _is_variable(name, value)}
     # `with open(...) as f` leaves one behind so often that it should not cost a second pass.
     dropped = {name: "a file" for name, value in variables.items() if _is_file(value)}
+    modules = own_modules.loaded()
     while True:
         kept = {name: value for name, value in variables.items() if name not in dropped}
         try:
@@ -78,6 +79,8 @@ def save(namespace: dict[str, Any], surroundings: Any, imports: Iterable[tuple[s
                 namespace.pop(name, None)
             _unpickle(pickles, namespace, lambda surroundings: None)
         except _Unusable as error:
+            pickling.forget_definitions()
+            sys.modules.update(modules)
             namespace.update(variables)
             dropped[error.name] = _reason(variables[error.name], error.cause)
         else:
