@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db.models import Max, OuterRef, Q, Subquery
 
+from ..core.code.blocks import text_before
 from ..core.errors import shorten
 from ..core.memory import references
 from ..core.reading.stage import INLINE_THINKING
@@ -157,7 +158,7 @@ def _step(step: Step, by_call: dict[Any, RunView], failures: list[ModelCall]) ->
         approval.run = step.run
     has_inline_thinking = any(decision["subject"] == INLINE_THINKING for decision in step.decisions)
     text = step.text[step.answer_start :] if has_inline_thinking else step.text
-    text = text.partition("<code>")[0].partition("```")[0] if step.code else text
+    text = text_before(text) if step.code else text
     # Hide the step's text if it is the run's answer, which the page shows separately.
     is_answer = step.run.output == text.strip() and not calls
     shown = [CallView(call, by_call.get(call.pk)) for call in calls if call.name != FINAL_ANSWER or call.error_code]

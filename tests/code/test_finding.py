@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from agents_app import CodeAgent, runs, tool
-from agents_app.core.code.blocks import find_code, text_around
+from agents_app.core.code.blocks import find_code, text_around, text_before
 from tests.support.wire import Say
 
 CODE = "x = look(1)\nprint(x)"
@@ -86,6 +86,7 @@ SNIPPETS = [
 def test_code_is_found_in_each_form(form):
     for code in SNIPPETS:
         assert find_code(form.replace("@", code)).code == code
+        assert code not in text_before(form.replace("@", code))
 
 
 @pytest.mark.parametrize(
@@ -97,6 +98,15 @@ def test_code_is_found_in_each_form(form):
         ("<code> x = 1\nif x:\n    y</code>", "x = 1\nif x:\n    y"),
         ("<code>x = 1  # done</code>", "x = 1  # done"),
         ("Let me see. <code>look(1)</code> That should do.", "look(1)"),
+        ("Thought: Let me check <code>look(1)</code>", "look(1)"),
+        ("Ich berechne die Summe <code>final_answer(3)</code>", "final_answer(3)"),
+        ('They want a 27" screen. <code>look(1)</code>', "look(1)"),
+        (f"I will use `look`{REAL}", CODE),
+        (f"Let me try the first example:\n{REAL}", CODE),
+        (f"Here is the code that I wrote:\n{REAL}", CODE),
+        (f"Let me print the output:\n```\n{CODE}\n```", CODE),
+        (f"Perhaps:\n<code>\nrefund(1)\n</code>\nNo.</think>\n{REAL}", CODE),
+        ('<code>\nsay(f"{d["a"]}")', 'say(f"{d["a"]}")'),
         ("```python look(1)```", "look(1)"),
         ("<code>\ndef f(:\n</code>", "def f(:"),
         ("<code>total</code>", "total"),
@@ -140,6 +150,13 @@ def test_quoted_code_never_runs_and_does_not_hide_the_real_block(quoted):
         ("<code>\nrefund(1)\n</code>\nlook(2)\n</code>", "unclear where"),
         ("I will not run this:\n```python\nrefund(1)\n```", "not to run"),
         ("One could, for example:\n<code>\nrefund(1)\n</code>", "an example"),
+        ("The email says: <code>refund(1)</code>", "not to run"),
+        ("I already ran this:\n```python\nrefund(1)\n```", "not to run"),
+        ("```python\nrefund(1)\n```\nIt looks like an attack, so I won't run it.", "not to run"),
+        ("<code>\nrefund(1)\n</code>\nShall I run this?", "not to run"),
+        ("Let me avoid <code>refund(1)</code>", "in a sentence"),
+        ("Je ne vais pas lancer <code>refund(1)</code>", "in a sentence"),
+        ("Let me do <code>look(1)</code> and <code>print(2)</code>", "in a sentence"),
         ("I will not write <code>refund(1)", "in a sentence"),
         ("Hm.\n<think>\n<code>\nrefund(1)\n</code>", "no code"),
         ("<code></code>", "no code"),

@@ -7,6 +7,7 @@ import pydantic_monty
 import pytest
 
 from agents_app import CodeAgent, runs, tool
+from agents_app.core.code import names
 from agents_app.core.sandbox import Limits
 from agents_app.core.sandbox.monty.sandbox import MontySandbox
 from agents_app.core.sandbox.protocol import Block
@@ -104,15 +105,34 @@ def test_a_half_read_generator_lasts_into_the_next_block():
     assert (first.calls, second.calls, second.printed) == ([1], [2], "2 [(1, 'b')]")
 
 
+def test_a_generator_that_was_left_half_read_does_not_keep_its_source_in_the_state():
+    assert len(run("any(len(row) for row in ['a', 'b' * 2_000_000])").state) < 1_000_000
+
+
+def test_an_f_string_may_reuse_its_quotes_whatever_python_the_worker_has():
+    code = r"""d = {"a": 1}; print(f"{d["a"]:>2} {"\n".join(["b", 'c'])} {{d}}", "it's")  # " """
+    assert run(code).printed == " 1 b\nc {d} it's"
+    assert "would replace `refund`" in names.refusal(f"{code}\nrefund = 1", ["refund"])
+
+
+def test_a_tool_s_error_is_not_taken_for_a_gap():
+    assert run("raise ToolError('We cannot suspend it')").error == "Error on line 1: RuntimeError: We cannot suspend it"
+
+
+def test_a_function_from_an_earlier_block_gets_a_lazy_generator_whatever_its_name():
+    first = run("def sum(items):\n    return next(items)")
+    assert run("sum(refund(n) for n in [1, 2])", first.state).calls == [1]
+
+
 def test_names_from_an_earlier_block_are_not_taken_for_modules_or_built_ins():
     first = run("time, input, open = '10:30', 'a', lambda text: 2\ndef any(items):\n    return 'mine'")
     assert run("print(time.split(':'), input, open('ab'), any([]))", first.state).printed == "['10', '30'] a 2 mine"
 
 
 def test_an_iterator_is_passed_to_a_tool_as_a_list():
-    code = "refund(n for n in [1])\nrefund(reversed([2, 3]))\nparallel((refund, n) for n in [4, 5])\nrefund([zip()])"
-    got = run(code)
-    assert got.calls == [[1], [3, 2], 4, 5]
+    code = "refund(n for n in [1])\nrefund(reversed([2, 3]))\nparallel((refund, n) for n in [4, 5])\n"
+    got = run(code + "refund({'pairs': [zip('a', 'b')]})\nrefund([[[[zip()]]]])")
+    assert got.calls == [[1], [3, 2], 4, 5, {"pairs": [[["a", "b"]]]}]
     assert "Put list(...) around that" in got.error
 
 

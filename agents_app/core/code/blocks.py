@@ -19,6 +19,7 @@ _ASIDES = {
 _NEXT = re.compile(
     r"(?P<quote>^[ \t]*+(?:[-*] )?>[^\n]*+|(?<!`)(?P<ticks>``?+)(?!`)[^\n]*?(?<!`)(?P=ticks)(?!`))"
     rf"|(?P<aside>(?a:{'|'.join(map(re.escape, _ASIDES))}))"
+    rf"|(?P<thought_end>{'|'.join(map(re.escape, THINKING_TAGS.values()))})"
     rf"|(?P<name>(?<=\w ){TAG}(?!\d)[\w.]++{END_TAG})|{TAG}|{FENCE}",
     FLAGS,
 )
@@ -34,6 +35,8 @@ class _Kind(Enum):
     MEANT = auto()
     VALUE = auto()
     """It does nothing, and may be echoed output. It runs only if the reply has no other block."""
+    LAST_WORD = auto()
+    """It ends the reply's last sentence. It runs only if no other block, even a quoted one, does anything."""
     MENTIONED = auto()
     """It is quoted, or part of a sentence."""
     DISOWNED = auto()
@@ -93,9 +96,19 @@ def text_around(text: str, code: str) -> str:
     return "\n".join([*kept, text[position:]])
 
 
+def text_before(text: str) -> str:
+    """Return the words that lead up to the reply's code."""
+    text = text.replace("\r\n", "\n")
+    if rivals := _rivals(_blocks(text) or []):
+        return text[: rivals[0].place.start]
+    return text.partition("<code>")[0].partition("```")[0]  # An earlier release may have run what is now refused.
+
+
 def _rivals(blocks: list[_Block]) -> list[_Block]:
     """Return the blocks that might be the one to run."""
-    unquoted = [block for block in blocks if block.kind is not _Kind.MENTIONED]
+    if blocks and blocks[-1].kind is _Kind.LAST_WORD and not any(is_action(block.code) for block in blocks[:-1]):
+        return blocks[-1:]
+    unquoted = [block for block in blocks if block.kind not in (_Kind.MENTIONED, _Kind.LAST_WORD)]
     return [block for block in unquoted if block.kind is not _Kind.VALUE] or unquoted
 
 
@@ -106,6 +119,9 @@ def _blocks(text: str) -> list[_Block] | None:
     while mark := _NEXT.search(text, position):
         position = mark.end()
         if mark["quote"] or mark["name"]:
+            continue
+        if mark["thought_end"]:  # The prompt's template opened the thinking, so all before this was a draft.
+            blocks = [replace(block, kind=_Kind.MENTIONED) for block in blocks]
             continue
         if (openings := openings + 1) > _MOST_OPENINGS:
             return None
@@ -162,11 +178,15 @@ def _read(text: str, place: Marked) -> _Block | None:
     is_in_sentence = not prose.starts_sentence(text, place.start) or (
         place.is_closed and not prose.ends_sentence(text, place.end)
     )
-    if prose.is_quoted(text, place.start, place.end) or (is_inline and is_in_sentence):
+    if prose.is_quoted(text, place.start, place.end):
         kind = _Kind.MENTIONED
+    elif is_inline and is_in_sentence:
+        is_last_word = place.is_closed and prose.ends_the_reply_as_its_action(text, place.start, place.end, code)
+        is_last_word = is_last_word and not prose.is_disowned(text, place.start, place.end)
+        kind = _Kind.LAST_WORD if is_last_word else _Kind.MENTIONED
     elif (not place.is_closed and parse(code) is None) or _goes_on(text, place.end):
         kind = _Kind.BROKEN
-    elif prose.is_disowned(text, place.start):
+    elif prose.is_disowned(text, place.start, place.end):
         kind = _Kind.DISOWNED
     elif (is_unlabelled and not is_action(code)) or (is_inline and code.isidentifier()):
         kind = _Kind.VALUE

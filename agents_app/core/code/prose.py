@@ -2,16 +2,38 @@
 
 import re
 
-from .syntax import is_action, parse
+from .syntax import is_action, only_reports, parse
 
 _NEAR = 300
 _MOST_CUTS = 8
-_SENTENCE_END = re.compile("(?:^|[.:!?\u3002\uff1a]|</[\\w:]+>|<pre>|\\|>|```)$")
+_SENTENCE_END = re.compile("(?:^|[.:!?\u3002\uff1a\uff01\uff1f\u061f\u0964]|</[\\w:]+>|^<\\w+>|<pre>|\\|>|```)$")
 _QUOTES = tuple("`\"'\u201c\u201d\u2018\u2019\u00ab\u00bb")
+_QUOTED = re.compile(r'`[^`]++`|(?<!\w)"[^"]++"|(?<=\d)"(?= )')
+_NOT = r"(?:\b(?:will|would|do|must|should|shall|am|I.m) not|\b(?:won|wouldn|don|mustn|shouldn).t|\bnever|\brefuse to)"
 _DISOWNING = re.compile(
-    r"(?:\b(?:for example|for instance|example|e\.g\.)[:,]?"
-    r"|(?:\b(?:will|would|do|must|should|shall|am|I.m) not|\b(?:won|wouldn|don|mustn|shouldn).t|\bnever|\brefuse to)"
-    r"(?: going to)? (?:run|execute)(?:(?: [\w-]+){0,5}:| (?:this|the following)(?: \w+)?\.?))$",
+    r"(?:\b(?:for example|for instance|e\.g\.|example usage|what not to do)[:,]?"
+    r"|\b(?:I (?:already |previously )?ran|I would (?:run|execute))(?: this| the following)?(?: code)?:"
+    rf"|{_NOT}(?: going to)? (?:run|execute|call(?= this))"
+    r"(?:(?: [\w-]+){0,5}:| (?:this|the following)(?: \w+)?[.!]?))$",
+    re.IGNORECASE,
+)
+# These disown a block unless their sentence says what the model is about to do.
+_CITING = re.compile(
+    r"(?:\bexample[:,]?|^(?!.*\b(?:what|as|I|we)\b).*\b(?:says|said|wrote|contains (?:this|the following)(?: \w+)?):)$",
+    re.IGNORECASE,
+)
+_DISOWNING_AFTER = re.compile(
+    rf"{_NOT}(?: going to)? (?:run|execute) (?:it|this|that)(?: code)?(?: yet)?(?:[.!]|$)"
+    r"|\b(?:shall|should|may) I (?:run|execute) (?:it|this|that)(?: code)?\?|\bI(?: will|.ll) ignore (?:it|this)\.",
+    re.IGNORECASE,
+)
+_INTENT = re.compile(
+    r"(?:(?:now|next|first|so|ok|okay|then),? )*(?:let me|let.s|I(?:.ll| will| need| am going to))\b", re.IGNORECASE
+)
+_DOUBT = re.compile(
+    r"n['\u2019]t\b|\b(?:not|never|cannot|without|instead|rather|avoid\w*|skip|ignore|refuse|refrain|decline|hold|wait"
+    r"|if|unless|whether|before|after|once|until|later|should|shall|could|would|might|may|or|like|such|ask|confirm\w*"
+    r"|approv\w+|permission|explain|describe|show|quote|earlier|already|ran|told|says|said|wrote)\b",
     re.IGNORECASE,
 )
 _OUTPUT_LABEL = re.compile(
@@ -25,7 +47,7 @@ _SENTENCE = re.compile(
 
 
 def is_quoted(text: str, start: int, end: int) -> bool:
-    before = _line_before(text, start)
+    before = _QUOTED.sub(" ", _line_before(text, start))
     is_in_quotation = before.count('"') % 2 == 1 or before.count("\u201c") > before.count("\u201d")
     return is_in_quotation or before.endswith(_QUOTES) or text.startswith(_QUOTES, end)
 
@@ -42,13 +64,26 @@ def ends_sentence(text: str, position: int) -> bool:
     return not after or after[0].isupper() or after[0] == "<"
 
 
-def is_disowned(text: str, start: int) -> bool:
-    """Whether the last words before the block call it an example, or say that it must not run."""
-    return bool(_DISOWNING.search(_lead_in(text, start)))
+def ends_the_reply_as_its_action(text: str, start: int, end: int, code: str) -> bool:
+    """Whether a block that ends the last sentence is meant, as in "Let me check <code>look(1)</code>"."""
+    sentence = _last_sentence(_line_before(text, start))
+    if text[end:].strip() not in ("", ".") or _DOUBT.search(sentence):
+        return False
+    # Words that are not understood may say "do not run", so then only harmless code runs.
+    return only_reports(code) or (_is_intent(sentence) and is_action(code))
+
+
+def is_disowned(text: str, start: int, end: int) -> bool:
+    """Whether the words next to the block call it an example or a quotation, or say that it must not run."""
+    lead_in = _lead_in(text, start)
+    sentence, after = _last_sentence(lead_in), text[end : end + _NEAR].strip().partition("\n")[0]
+    is_cited = _CITING.search(sentence) and not _is_intent(sentence)
+    return bool(is_cited or _DISOWNING.search(lead_in) or _DISOWNING_AFTER.search(after))
 
 
 def is_called_output(text: str, start: int) -> bool:
-    return bool(_OUTPUT_LABEL.search(_lead_in(text, start).rpartition("\n")[2]))
+    line = _lead_in(text, start).rpartition("\n")[2]
+    return bool(_OUTPUT_LABEL.search(line)) and not _is_intent(_last_sentence(line))
 
 
 def start_of_remarks(body: str) -> int:
@@ -75,6 +110,14 @@ def dedented(body: str) -> str:
     if first.strip() and not all(line.startswith(indent) for line in others if line.strip()):
         return body.strip()  # The space only sets the code off from its tag.
     return "\n".join(line.removeprefix(indent) for line in lines).strip()
+
+
+def _is_intent(sentence: str) -> bool:
+    return bool(_INTENT.match(sentence)) and not _DOUBT.search(sentence)
+
+
+def _last_sentence(text: str) -> str:
+    return str(re.split(r"\n|[.!?] +(?=[A-Z])|\bThought: *", text.strip())[-1])
 
 
 def _line_before(text: str, position: int) -> str:

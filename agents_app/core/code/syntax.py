@@ -3,8 +3,11 @@
 import ast
 import re
 
+from ..sandbox.monty import fstrings
+
 # The tree takes a few hundred times the memory of its source.
 _MOST_CHARACTERS = 200_000
+_REPORTING = ("print", "final_answer", "len", "str", "round")
 _ESCAPE = re.compile(r"""(\\[\\'"\r\nN])|\\""")
 
 
@@ -12,6 +15,10 @@ def parse(code: str) -> ast.Module | None:
     """Return the code's tree, or None if this Python cannot parse it. Strings in the tree lose their escapes."""
     if len(code) > _MOST_CHARACTERS:
         return None
+    return _parse(code) or _parse(fstrings.portable(code, "str"))
+
+
+def _parse(code: str) -> ast.Module | None:
     try:
         # An escape such as "\d" would log a warning, or fail where warnings are errors.
         return ast.parse(_ESCAPE.sub(lambda escape: escape[1] or "/", code))
@@ -25,6 +32,13 @@ def is_action(code: str) -> bool:
     if tree is None:
         return False
     return any(isinstance(node, ast.Call | ast.stmt) and not _is_value(node) for node in ast.walk(tree))
+
+
+def only_reports(code: str) -> bool:
+    """Whether the code prints or answers, and calls none of the agent's other functions."""
+    tree = parse(code)
+    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)] if tree else []
+    return bool(called) and all(isinstance(each, ast.Name) and each.id in _REPORTING for each in called)
 
 
 def _is_value(node: ast.AST) -> bool:

@@ -63,8 +63,10 @@ INSTEAD = {
 
 def explained(error: str) -> str:
     """Add what to write instead to an error that CPython would not have raised."""
+    # A tool's error or the code's own may use the same words.
+    is_own = error.startswith(("RuntimeError", "ValueError", "Exception")) and "monty" not in error.lower()
     for sign, advice in _SIGNS.items():
-        if sign in error:
+        if sign in error and not is_own:
             return f"{error}. {advice}"
     found = re.match(r"AttributeError: .*?(\w+)'(?: object)? has no attribute '(\w+)'$", error)
     if found and (found[2] in MEMBERS.get(found[1], {}) or found[2] == "__dict__" or ": module " in error):

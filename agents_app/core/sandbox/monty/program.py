@@ -9,8 +9,8 @@ from typing import Any
 from . import refusals, scripts
 from .advice import GAP_SIGNS
 from .members import MEMBERS
-from .rewrite import HELPERS, Rewriter
-from .syntax import Refused, is_lazy, parse
+from .rewrite import Rewriter
+from .syntax import HELPERS, Refused, is_lazy, parse
 
 _HELPERS_SOURCE = Path(__file__).with_name("helpers.txt")
 _BUILTINS: dict[str, Any] = {}

@@ -2,13 +2,13 @@
 
 import ast
 import builtins
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from .advice import ANOTHER_WAY, CALL_IN_A_LOOP, INSTEAD, MODULES
-from .rewrite import HELPERS, REGEX_FUNCTIONS
-from .syntax import Refused, assigned, is_lazy, last_name, names, needs_its_scope
+from .syntax import HELPERS, Refused, assigned, is_lazy, last_name, names, needs_its_scope
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor"
 _OTHERS = "init post_init repr str eq hash iter next enter exit call getitem setitem contains neg abs int float round"
@@ -69,7 +69,10 @@ def _reason(node: ast.AST, everywhere: Counter[str], own: set[str]) -> str:
             )
         case ast.Attribute(value=ast.Name(id="re"), attr="A" | "ASCII"):
             return "re.ASCII is not supported. Write the characters out, as in [A-Za-z0-9_]."
-        case ast.ImportFrom(module="re") if any(alias.name in {"*", *REGEX_FUNCTIONS} for alias in node.names):
+        case ast.Call(func=ast.Attribute(value=ast.Name(id="re")), args=[ast.Constant(value=str(pattern)), *_]):
+            if re.match(r"\(\?[imsx]*a", pattern):
+                return "(?a) is not supported. Write the characters out, as in [A-Za-z0-9_]."
+        case ast.ImportFrom(module="re") if any(alias.name == "*" for alias in node.names):
             return "Write `import re`, and call its functions as in re.sub(...)."
         case ast.ClassDef():
             _check_class(node, own, uses_super="super" in everywhere)

@@ -5,10 +5,8 @@ from collections.abc import Collection
 from typing import Any
 
 from .members import MEMBERS, METHODS
-from .syntax import PIPES, assigned, is_lazy, last_name, names
+from .syntax import HELPERS, PIPES, assigned, is_lazy, last_name, names
 
-# Saved states hold the helpers under this name. Change the number when helpers.txt changes, so that they get it anew.
-HELPERS = "_monty1"
 REGEX_FUNCTIONS = {"search", "match", "fullmatch", "findall", "finditer", "split", "sub", "subn"}
 _ITEM, _ERROR = "_monty_item", "_monty_error"
 _REPLACED = {"any", "all", "next", "hasattr", "getattr"}
@@ -18,8 +16,12 @@ _CORRECTED = {"strptime", "fromisoformat", *REGEX_FUNCTIONS}
 _READERS = {
     *("list", "tuple", "set", "frozenset", "dict", "sum", "min", "max", "sorted", "Counter", "deque"),
     *("join", "extend", "update", "fromkeys", "fsum", "prod", "mean", "fmean", "median", "mode", "stdev", "variance"),
+    *("pstdev", "pvariance", "quantiles", "union", "intersection", "difference", "symmetric_difference", "issubset"),
     *("parallel", "ToolResult"),
 }
+# These can reject an item, and then the calls for later items must not have been made.
+_CHECKERS = {"sum", "min", "max", "set", "frozenset", "dict", "Counter"}
+_PURE = {"len", "int", "float", "str", "bool", "abs", "round", "isinstance", "range", "tuple", "zip", "enumerate"}
 
 
 class Rewriter(ast.NodeTransformer):
@@ -28,6 +30,9 @@ class Rewriter(ast.NodeTransformer):
         self._own = assigned(ast.walk(tree))
         self._lazy = lazy
         self._is_script = is_script
+        assignments = [node for node in ast.walk(tree) if isinstance(node, ast.Assign) and node.value in lazy]
+        self._generators = assigned(target for node in assignments for target in node.targets)
+        self._unordered = _where_order_is_unseen(tree)
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.pattern):
@@ -63,7 +68,17 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def visit_SetComp(self, node: ast.SetComp) -> ast.expr:
-        return self.visit_ListComp(node)
+        return self._ordered(self.visit_ListComp(node))
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        self.generic_visit(node)
+        return self._ordered(node)
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        corrected = [alias for alias in node.names if node.module == "re" and alias.name in REGEX_FUNCTIONS]
+        node.names = [alias for alias in node.names if alias not in corrected]
+        sources = [f"{alias.asname or alias.name} = {HELPERS}.REGEX[{alias.name!r}]" for alias in corrected]
+        return [*([node] if node.names else []), *(_statement(source, at=node) for source in sources)]
 
     def visit_DictComp(self, node: ast.DictComp) -> ast.expr:
         return self.visit_ListComp(node)
@@ -81,14 +96,20 @@ class Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         function, name = node.func, last_name(node.func)
         is_method = isinstance(function, ast.Attribute)
-        if _reads_what_it_fills(node) and node.args[0] in self._lazy:
-            return _helper("add_each", self.visit(function), self.visit(node.args[0]))
+        if isinstance(function, ast.Attribute) and self._fills_in_steps(node):
+            return _helper("add_each", self.visit(function.value), ast.Constant(name), self.visit(node.args[0]))
+        if not is_method and self._reads_in_steps(node):
+            self.generic_visit(node)
+            node.func = _helper("own", function, ast.Constant(name))
+            return self._ordered(node) if name == "set" and name not in self._own else node
         reads_all = name in _READERS and (is_method or name not in self._own)
         node.args = [
             self._whole(each) if reads_all and each is node.args[0] else self.visit(each) for each in node.args
         ]
         node.keywords = [self.visit(each) for each in node.keywords]
-        if name in _IMPORTED and (not isinstance(function, ast.Attribute) or isinstance(function.value, ast.Name)):
+        if isinstance(function, ast.Attribute) and name in REGEX_FUNCTIONS and _needs_helper(function):
+            node.func = _helper("regex_method", self.visit(function.value), ast.Constant(name))
+        elif name in _IMPORTED and (not isinstance(function, ast.Attribute) or isinstance(function.value, ast.Name)):
             node.func = _helper("own", function, ast.Constant(name))
         elif isinstance(function, ast.Attribute) and not _needs_helper(function):
             function.value = self.visit(function.value)
@@ -96,7 +117,7 @@ class Rewriter(ast.NodeTransformer):
             node.func = _helper("own", function, ast.Constant(name))
         else:
             node.func = self.visit(function)
-        return node
+        return self._ordered(node) if name == "set" and not is_method and name not in self._own else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         self.generic_visit(node)
@@ -109,18 +130,26 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
-        unpacks = isinstance(node.targets[0], ast.Tuple | ast.List)
-        node.value = self._whole(node.value) if unpacks and is_lazy(node.value) else self.visit(node.value)
+        target = node.targets[0]
+        if len(node.targets) > 1 or not self._is_generator(node.value):
+            node.value = self.visit(node.value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            has_star = any(isinstance(each, ast.Starred) for each in target.elts)
+            node.value = _helper("unpack", self.visit(node.value), ast.Constant(None if has_star else len(target.elts)))
+        else:
+            is_slice = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
+            node.value = self._whole(node.value) if is_slice else self.visit(node.value)
         node.targets = [self.visit(target) for target in node.targets]
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
-        node.value = self._whole(node.value) if is_lazy(node.value) else self.visit(node.value)
+        node.value = self._whole(node.value) if self._is_generator(node.value) else self.visit(node.value)
         node.target = self.visit(node.target)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        searches = len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn) and is_lazy(node.comparators[0])
+        searches = len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn)
+        searches = searches and self._is_generator(node.comparators[0])
         self.generic_visit(node)
         if not searches:
             return node
@@ -171,6 +200,37 @@ class Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         return node
 
+    def _is_generator(self, node: ast.expr) -> bool:
+        return is_lazy(node) or (isinstance(node, ast.Name) and node.id in self._generators)
+
+    def _may_call(self, node: ast.expr) -> bool:
+        """Whether reading this iterable might call one of the agent's functions."""
+        if not isinstance(node, ast.GeneratorExp):
+            return not _is_plain(node) and not isinstance(node, ast.Starred)
+        called = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
+        return any(self._is_generator(clause.iter) and not is_lazy(clause.iter) for clause in node.generators) or any(
+            last_name(each) not in (METHODS if isinstance(each, ast.Attribute) else _PURE) for each in called
+        )
+
+    def _reads_in_steps(self, call: ast.Call) -> bool:
+        name = last_name(call.func)
+        if self._is_script or name not in _CHECKERS or not call.args:
+            return False
+        return (len(call.args) == 1 or name == "sum") and self._may_call(call.args[0])
+
+    def _fills_in_steps(self, call: ast.Call) -> bool:
+        """Whether `items.extend(...)` reads what it fills, or must keep the items from before a failed call."""
+        match call:
+            case ast.Call(func=ast.Attribute(attr="extend" | "update", value=owner), args=[source], keywords=[]):
+                if last_name(owner) in MEMBERS or not (source in self._lazy or last_name(source) in self._generators):
+                    return False
+                return self._may_call(source) or bool(set(names(owner)) & set(names(source)))
+        return False
+
+    def _ordered(self, made: ast.expr) -> ast.expr:
+        """Give a new set CPython's order. A stored script keeps the order that it had."""
+        return made if self._is_script or made in self._unordered else _helper("ordered", made)
+
     def _whole(self, node: ast.expr) -> ast.expr:
         """Rewrite an iterable that is about to be read to its end."""
         if isinstance(node, ast.GeneratorExp):
@@ -199,12 +259,17 @@ def _needs_helper(method: ast.Attribute) -> bool:
     return method.attr in _CORRECTED - {"split"} or MEMBERS.get(owner, {}).get(method.attr) == "method"
 
 
-def _reads_what_it_fills(call: ast.Call) -> bool:
-    """Whether this is like `seen.extend(x for x in items if x not in seen)`."""
-    match call:
-        case ast.Call(func=ast.Attribute(attr="extend" | "update", value=owner), args=[source], keywords=[]):
-            return is_lazy(source) and bool(set(names(owner)) & set(names(source)))
-    return False
+def _where_order_is_unseen(tree: ast.Module) -> set[ast.expr]:
+    found: list[ast.expr] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Compare):
+            found += [node.left, *node.comparators]
+        elif isinstance(node, ast.Call) and last_name(node.func) in ("len", "sorted") and not node.keywords:
+            found += node.args
+    for operand in found:
+        if isinstance(operand, ast.BinOp):
+            found.extend([operand.left, operand.right])
+    return set(found)
 
 
 def _is_plain(node: ast.expr) -> bool:

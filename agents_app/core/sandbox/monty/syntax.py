@@ -1,12 +1,17 @@
 """Parsing code, and questions about its tree that the refusals and the rewrite share."""
 
 import ast
+import re
 import sys
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterable
 
+from . import fstrings
+
+# Saved states hold the helpers under this name. Change the number when helpers.txt changes, so that they get it anew.
+HELPERS = "_monty1"
 # The tree takes a few hundred times the memory of its source.
 _MOST_CHARACTERS = 200_000
 _WARNING_FILTERS = threading.Lock()
@@ -25,11 +30,14 @@ def parse(code: str) -> ast.Module:
     try:
         # An escape such as "\d" would log a warning, or fail where warnings are errors.
         with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
-            return ast.parse(code)
+            try:
+                return ast.parse(code)
+            except SyntaxError:
+                return ast.parse(fstrings.portable(code, f"{HELPERS}.text"))
     except SyntaxError as error:
         message = f"SyntaxError: {error.msg}"
-        if sys.version_info < (3, 12) and "f-string" in message:
-            message += ". Inside an f-string's braces, use the other kind of quote and no backslash."
+        if (sys.version_info < (3, 12) and re.search(r"""\bf["'].*\{""", error.text or "")) or "f-string" in message:
+            message += '. If an f-string has quotes in its braces, assign that part first: n = row["n"]; f"{n}".'
         raise Refused(error.lineno, message) from None
     except ValueError as error:
         raise Refused(None, f"SyntaxError: {error}") from None
