@@ -180,7 +180,7 @@ class OnFinish(Shape):
 class RunDetail(RunSummary):
     on_finish = s.SerializerMethodField(help_text="The call of its agent's on_finish, once the run has ended.")
     sources = CitedSource(many=True, help_text="Those that the output cites.")
-    saved_files = SavedFile(many=True, help_text="The latest version of each file that its own code saved.")
+    saved_files = SavedFile(many=True, help_text="What its code saved, and its sub-agents' files that it names.")
     guard_actions = GuardAction(many=True)
     audit = s.SerializerMethodField(help_text="The audit of its accepted drafts, if there is one that you may see.")
     feedback = s.SerializerMethodField(help_text="An owner without further permissions gets only their own.")

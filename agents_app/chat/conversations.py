@@ -162,7 +162,7 @@ class Conversation:
 
     def attachment(self, file: UUID) -> Attachment:
         """Return a file that the customer sent, or got with an answer. The same runs also hold other files."""
-        # By the tree, because the files of an accepted draft stay with the draft's run.
+        # By the tree, because the files of a sub-agent or an accepted draft stay with its run.
         found = Attachment.objects.filter(pk=file, run__root__in=self.turns).annotate(tree=F("run__root")).first()
         exchanges = self._exchanges_of(found.tree) if found else []
         if not found or all(shown.id != file for each in exchanges for shown in (*each.files, *each.reply.files)):

@@ -77,7 +77,7 @@ def _files(roots: list[Run]) -> dict[UUID, tuple[File, ...]]:
 
 
 def _saved_files(roots: list[Run]) -> dict[UUID, tuple[File, ...]]:
-    """Return the files that go with each answer. Those of sub-agents are work, which customers do not see."""
+    """Return the files that go with each answer. A sub-agent's file is among them only if the answer names it."""
     answered = [root for root in roots if root.status == Run.Status.SUCCEEDED]
     saved = files_saved_by(answered)
     return {

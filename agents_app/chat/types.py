@@ -48,7 +48,7 @@ class Reply:
     """If FAILED: "failed", "blocked" or "limit"."""
     sources: tuple[Citation, ...] = ()
     files: tuple[File, ...] = ()
-    """If ANSWERED: what the agent's code saved in this turn."""
+    """If ANSWERED: the turn's saved files."""
     score: int | None = None
     """The customer's own rating."""
 

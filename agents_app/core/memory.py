@@ -20,6 +20,7 @@ WRITTEN_CALL = "written call"
 WITHHELD = "[withheld]"
 """Stands in the history for text that an agent's guards have not passed."""
 _CALLS_LISTED = 20
+_LONGEST_FILE_LIST = 2000
 _ABANDONED = "The run stopped before this block ended. What it did to variables is undone."
 
 
@@ -49,6 +50,8 @@ class ToolCall:
     status: CallStatus = CallStatus.PENDING
     result: Any = None
     error: Failure | None = None
+    files: tuple[str, ...] = ()
+    """The paths of the files that its sub-agent saved."""
 
     @property
     def is_open(self) -> bool:
@@ -74,6 +77,13 @@ class ToolCall:
         line += ", with arguments changed by a person" if edited else ""
         return f"{line}: {shorten(self.error.message, 300)}" if self.error else line
 
+    @property
+    def files_note(self) -> str:
+        if not self.files or self.error:
+            return ""
+        listed = shorten(", ".join(map(dumps, self.files)), _LONGEST_FILE_LIST)
+        return f"[It saved these files: {listed}. The user gets each one that your final answer names in plain text.]"
+
     def shows_sources(self, text: str) -> bool:
         """Whether its text holds a source's marker. So does the answer of a sub-agent that cites one."""
         return self.name != FINAL_ANSWER and bool(MARKER.search(text))
@@ -88,6 +98,8 @@ class ToolCall:
             text = f"A person changed the arguments to {dumps(self.edited_arguments)}. Result: {text}"
         if self.shows_sources(text):
             text = f"{text}\n{HOW_TO_CITE}"
+        if self.files_note:
+            text = f"{text}\n{self.files_note}"
         media = references(self.result if isinstance(self.result, list) else [self.result])
         return Message(role="tool", call_id=self.wire_id, text=text, is_error=self.error is not None, media=media)
 
@@ -190,7 +202,7 @@ class ActionStep(ReplyStep):
         counts = Counter((call.name, call.status) for call in earlier)
         lines += [f"Calls: {name} {status} {count} times" for (name, status), count in counts.items()]
         for call in (*(call for call in earlier if call.edited_arguments is not None), *latest):
-            lines.append(call.line)
+            lines.append(f"{call.line} {call.files_note}" if call.files_note else call.line)
         if any(call.shows_sources(call.text) for call in self.tool_calls):
             lines.append(f'The results hold sources. A source has its marker under "cite_as". {HOW_TO_CITE}')
         return "\n".join(lines)

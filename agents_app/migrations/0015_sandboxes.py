@@ -26,6 +26,13 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="toolcall",
+            name="files",
+            field=agents_app.models.fields.JSONTextField(
+                help_text="Each attachment that its sub-agent saved, and its path. Null if none may pass.", null=True
+            ),
+        ),
+        migrations.AddField(
             model_name="sandboxstate",
             name="sandbox",
             field=models.CharField(

@@ -1,14 +1,16 @@
 """What happened in a run. Only `agents_app.runtime` writes these."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.db import models
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from ..core.errors import Failure
+from ..core.files.paths import named_in
 from ..core.jsonvalues import JSONObject, as_text
 from ..core.memory import OPEN_CALL, CallStatus
 from .fields import DOLLARS, JSONTextField, defaulting_to
@@ -96,6 +98,9 @@ class ToolCall(models.Model):
     attempts = models.PositiveIntegerField(default=0)
     result = JSONTextField(null=True)
     source_markers = JSONTextField(null=True, help_text="Tell the sources in its result from data that imitates one.")
+    files = JSONTextField(
+        null=True, help_text="Each attachment that its sub-agent saved, and its path. Null if none may pass."
+    )
     error_code = models.CharField(max_length=64, blank=True)
     error_message = JSONTextField(default=str)
     late_outcome = JSONTextField(null=True, help_text="What the tool returned after the run had stopped waiting.")
@@ -243,19 +248,32 @@ class Event(models.Model):
 def files_saved_in(steps: Iterable[Step]) -> dict[UUID, list[Attachment]]:
     """Return the files that each step's code saved, by the step's id. Select the steps with their observations."""
     blocks = {step.pk: step.observation.files or {} for step in steps if hasattr(step, "observation")}
-    return _with_rows(blocks)
+    return _with_rows({pk: files.values() for pk, files in blocks.items()})
 
 
-def files_saved_by(runs: Iterable[Run] | QuerySet[Run]) -> dict[UUID, list[Attachment]]:
-    """Return the latest version of each file that each run's own code saved and did not delete, by the run's id."""
-    latest: dict[UUID, dict[str, str | None]] = {}
-    blocks = Observation.objects.filter(step__run__in=runs, files__isnull=False).order_by("step__number")
+def files_saved_by(runs: Iterable[Run]) -> dict[UUID, list[Attachment]]:
+    """Return each run's files, by its id.
+
+    They are the latest version of each file that its code saved, and those of its sub-agents that its answer names.
+    """
+    by_id = {run.pk: run for run in runs}
+    own: dict[UUID, dict[str, str | None]] = defaultdict(dict)
+    blocks = Observation.objects.filter(step__run__in=by_id, files__isnull=False).order_by("step__number")
     for run_id, files in blocks.values_list("step__run", "files"):
-        latest.setdefault(run_id, {}).update(files)
-    return _with_rows(latest)
+        own[run_id].update(files)
+    offered: dict[UUID, dict[str, str]] = defaultdict(dict)
+    answered = [pk for pk, run in by_id.items() if run.status == Run.Status.SUCCEEDED]
+    calls = ToolCall.objects.filter(run__in=answered, status=CallStatus.SUCCEEDED, files__isnull=False)
+    for run_id, files in calls.order_by("step__number", "position").values_list("run", "files"):
+        offered[run_id].update(files)
+    found = {pk: list(files.values()) for pk, files in own.items()}
+    for pk, paths in offered.items():
+        named = named_in(as_text(by_id[pk].output), paths.values())
+        found.setdefault(pk, []).extend(attachment for attachment, path in paths.items() if path in named)
+    return _with_rows(found)
 
 
-def _with_rows(folders: Mapping[UUID, Mapping[str, str | None]]) -> dict[UUID, list[Attachment]]:
-    ids = {key: [UUID(each) for each in files.values() if each] for key, files in folders.items()}
+def _with_rows(attachments: Mapping[UUID, Iterable[str | None]]) -> dict[UUID, list[Attachment]]:
+    ids = {key: [UUID(each) for each in own if each] for key, own in attachments.items()}
     rows = Attachment.objects.in_bulk([pk for own in ids.values() for pk in own])
     return {key: [rows[pk] for pk in own if pk in rows] for key, own in ids.items()}

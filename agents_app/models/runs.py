@@ -230,7 +230,7 @@ class Run(models.Model):
 
     @property
     def saved_files(self) -> list["Attachment"]:
-        """The latest version of each file that the run's own code saved. Its `name` is its path."""
+        """The files that its code saved, and those of its sub-agents that its answer names. A `name` is a path."""
         from .journal import files_saved_by
 
         return files_saved_by([self]).get(self.pk, [])

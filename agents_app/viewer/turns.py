@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from django.db.models import QuerySet, TextField
+from django.db.models import Exists, OuterRef, QuerySet, TextField
 from django.db.models.functions import Cast
 from django.http import Http404
 
@@ -16,7 +16,7 @@ from .. import access
 from ..core.memory import CallStatus, references
 from ..core.tools.sources import Source
 from ..display import feedback
-from ..models import Approval, Attachment, Run, ToolCall, citations
+from ..models import Approval, Attachment, Observation, Run, ToolCall, citations
 from ..models.journal import files_saved_by
 from ..runtime.history import attachments, conversations
 
@@ -124,12 +124,15 @@ def _add_files(turns: dict[UUID, Turn], last: Run) -> None:
 
 
 def _saved_files(turns: dict[UUID, Turn]) -> tuple[dict[UUID, list[Attachment]], dict[UUID, list[Attachment]]]:
-    """Return, by turn, the files that its own code saved and those that its sub-agents' code saved."""
-    saved = files_saved_by(Run.objects.filter(root__in=turns, shadow=""))
+    """Return, by turn, the files of its answer and the other files that its sub-agents' code saved."""
+    has_files = Exists(Observation.objects.filter(step__run=OuterRef("pk"), files__isnull=False))
+    children = Run.objects.filter(has_files, root__in=turns, parent__isnull=False, shadow="")
+    makers = list(children.only("root", "status", "output").order_by("created_at"))
+    saved = files_saved_by([*(turn.run for turn in turns.values()), *makers])
     below: dict[UUID, list[Attachment]] = {}
-    children = Run.objects.filter(pk__in=saved.keys() - turns.keys()).order_by("created_at")
-    for pk, root_id in children.values_list("pk", "root"):
-        below.setdefault(root_id, []).extend(saved[pk])
+    for child in makers:
+        shown = below.setdefault(child.root_id, [])
+        shown += [file for file in saved.get(child.pk, []) if file not in (*shown, *saved.get(child.root_id, []))]
     return saved, below
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import zipfile
 
 import pytest
@@ -9,10 +10,12 @@ import pytest
 from agents_app import Blocked, InvalidRequest, Media, delegate_to, guard, runs, tool
 from agents_app.core.files import kinds, paths
 from agents_app.models import Run
+from agents_app.runtime.history import working_folder
 from agents_app.runtime.history.rebuild_request import rebuild
 from agents_app.trials import running, setup
 from agents_app.workers import inline
 from tests.support.files import PNG, pdf
+from tests.support.model_server import error
 from tests.support.runs import calls, open_approvals
 from tests.support.saving import analyst, block, contents, upload, write
 from tests.support.wire import use
@@ -88,9 +91,21 @@ def test_code_gets_the_original_bytes_and_the_model_only_their_start(llm, bubble
     assert run.output == digests(folder)
     told = str(llm.turns[0].body["messages"][-1] if "messages" in llm.turns[0].body else llm.turns[0].body["input"])
     assert [path for path in folder if f'"{path}" is in your working folder' not in told] == []
-    assert (f"{len(LONG):,} bytes" in told, "3,café" in told, "4,café" in told) == (True, True, False)
+    assert (f"{len(LONG):,} bytes" in told, "8,café" in told, "9,café" in told) == (True, True, False)
     assert "data:image/png" in told
     assert rebuild(run, 2).exact
+
+
+def test_the_model_is_told_an_encoding_that_gives_the_text_and_sees_the_header_below_a_title(llm):
+    text = "Sales\nAcme\n2024\nDraft\n\n\nname;total\nCafé;1,5\n"
+    contents = [text.encode(each) for each in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")]
+    contents.append(f"\ufeff{text}".encode("utf-16-be"))
+
+    notes = working_folder.read(runs.start(analyst(), "Look", files=contents)).notes.values()
+
+    for content, note in zip(contents, notes, strict=True):
+        [encoding] = re.findall(r'encoding="(.+?)"', note) or ["utf-8"]
+        assert (content.decode(encoding), "name;total" in note) == (text, True), note
 
 
 def test_other_agents_refuse_data_files_and_cope_with_one_in_their_thread(llm, agent, bubblewrap):
@@ -98,7 +113,7 @@ def test_other_agents_refuse_data_files_and_cope_with_one_in_their_thread(llm, a
         for other in (agent("plain"), analyst("small", sandbox="monty")):
             with pytest.raises(InvalidRequest, match=reason):
                 runs.start(other, "Look", files=[content])
-    with pytest.raises(InvalidRequest, match="XLSX workbook"):
+    with pytest.raises(InvalidRequest, match=r"XLSX workbook.* Save any other spreadsheet"):
         runs.start(analyst(), "Look", files=[zipped("a")])
     llm.script(block("final_answer(1)"), "Done.")
     runs.run(analyst("helper"), "Look", files=[XLSX, LONG], thread="one")
@@ -121,6 +136,13 @@ def test_a_later_turn_and_a_branch_see_the_folder_as_their_history_left_it(llm, 
     assert later.output == digests({"out/a.txt": b"two", "in-2.txt": b"tool's", "in-2-2.txt": b"new"})
     assert branch.output == digests({"in.txt": b"sent", "in-2.txt": b"tool's", "out/a.txt": b"one", "gone.txt": b"x"})
     assert (contents(run), contents(later)) == ({"out/a.txt": b"two"}, {})
+
+
+def test_the_folder_outlasts_a_summary(llm, bubblewrap):
+    llm.first(block(write("out.txt", "made")), error(400, "prompt is too long"), "A summary.", LOOK)
+    run = runs.run(analyst(), "Go", files=[upload("in.txt", b"sent")])
+    assert run.steps.filter(kind="summary").exists()
+    assert run.output == digests({"in.txt": b"sent", "out.txt": b"made"})
 
 
 def test_a_tools_file_is_there_from_the_next_block_also_when_the_block_is_replayed(llm, bubblewrap):

@@ -89,6 +89,13 @@ def test_the_next_block_sees_files_as_they_were_stored(llm, monkeypatch):
     assert ["a run may save 2 files" in each for each in observations(run)] == [True, True]
 
 
+def test_a_name_may_hold_any_space_but_nothing_invisible_and_a_file_may_be_empty(llm, caplog):
+    llm.script(block(write("売上\u3000表.csv", ""), write("a\u202egnp.exe", "x"), DONE))
+    run = runs.run(analyst(), "Go")
+    assert (contents(run), "only printable" in observations(run)[0]) == ({"売上\u3000表.csv": b""}, True)
+    assert "could not be decoded" not in caplog.text
+
+
 def test_a_block_that_is_undone_saves_nothing(llm, stored):
     llm.script(block(write("a", "a"), "import os", "os._exit(1)"), block(DONE))
     assert (runs.run(analyst(), "Go").output, stored()) == ("Done.", [])

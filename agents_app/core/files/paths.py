@@ -1,4 +1,4 @@
-"""Chooses and checks the paths of files in a working folder."""
+"""Chooses the paths of files in a working folder, and finds them in an answer."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,6 @@ from itertools import count
 
 from . import kinds
 
-LONGEST_PATH = 255
 # File systems allow 255 bytes in a name. This leaves room for a number and an extension.
 _LONGEST_STEM_BYTES = 200
 _EXTENSION = re.compile(r"\.[A-Za-z0-9]{1,10}\Z")
@@ -31,6 +30,11 @@ def free_path(name: str, media_type: str, paths: Iterable[str]) -> str:
     return next(path for path in choices if path not in taken)
 
 
-def is_plain(path: str) -> bool:
-    """Whether the path stays inside the folder, and can be stored and shown."""
-    return len(path) <= LONGEST_PATH and path.isprintable() and {"", ".", ".."}.isdisjoint(path.split("/"))
+def named_in(text: str, paths: Iterable[str]) -> set[str]:
+    """Return the paths whose file name stands whole in the text. A name without an extension could be any word."""
+    names = {path: path.rpartition("/")[2] for path in paths if _EXTENSION.search(path)}
+    # Longest first, so that "sales by month.csv" does not name "month.csv" too.
+    choices = "|".join(map(re.escape, sorted(names.values(), key=len, reverse=True)))
+    # Only ASCII letters continue a name, because Chinese and Japanese put no space around one.
+    found = set(re.findall(rf"(?<![\w-])(?<!\w\.)(?:{choices})(?![\w-]|\.\w)", text, re.ASCII)) if names else set()
+    return {path for path, name in names.items() if name in found}

@@ -1,6 +1,7 @@
 """Prepares a file for models, once. The result is the same for every model, so it can be stored."""
 
 import base64
+import codecs
 import hashlib
 import threading
 from dataclasses import dataclass, replace
@@ -20,6 +21,12 @@ _SENT_SIDE = 2000
 # Ten images of this size, as base64, fit in one request to any provider.
 _SENT_BYTES = 1_250_000
 _CACHED_CHARACTERS = 100_000_000
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +36,8 @@ class Prepared(Media):
     text: str = ""
     """A text file's content, or the text of a PDF."""
     is_cut: bool = False
+    encoding: str = ""
+    """The codec with which Python reads a text file."""
     pixels: int = 0
     pages: int = 0
     encrypted: bool = False
@@ -100,6 +109,9 @@ def decode(content: bytes) -> tuple[str, str]:
 
 def _decoded(file: Prepared, content: bytes) -> Prepared:
     text, encoding = decode(content)
+    # Unlike the codecs that the library names, these leave a byte order mark out of the text.
+    marked = (codec for mark, codec in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
+    file = replace(file, encoding=next(marked, encoding))
     if not encoding.startswith("utf"):
         file = replace(file, remark=f"It is not UTF-8 and was read as {encoding}. Letters may be wrong.")
     return _with_text(file, text.replace("\r\n", "\n").replace("\r", "\n"))

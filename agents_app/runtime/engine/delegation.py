@@ -83,8 +83,18 @@ def start_child(
     start.save_child(tree, parent, child, depth=parent.depth + 1)
     budgets.count_call(tree, shared)
     call_states.start(tree, call)
+    if _may_return_files(claimed, spec):
+        tree.update(call, files={})
     own = [*shared, *_timeout_allowance(tree, parent, call, shared)]
     start.queue_new_run(tree, tree.run(child.pk), spec, [*parent.allowances, *(allowance.pk for allowance in own)])
+
+
+def _may_return_files(parent: ClaimedRun, child: AgentSpec) -> bool:
+    """Guards do not read saved files, so a file would be a way around those that check the child's answer."""
+    if not (working_folder.exists_for(child) or child.delegations):
+        return False
+    is_result_guarded = any("result" in guard.places for guard in parent.guards)
+    return not is_result_guarded and not any("answer" in guard.places for guard in guards_of(child))
 
 
 def _check_may_delegate(tree: Tree, parent: Run, claimed: ClaimedRun, delegation: Delegation) -> None:

@@ -24,8 +24,9 @@ from . import conversations
 
 MAX_FILES = 10
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_STORED_FIELDS = ("media_type", "text", "is_cut", "pixels", "pages", "encrypted", "remark", "problem")
+_STORED_FIELDS = ("media_type", "text", "is_cut", "encoding", "pixels", "pages", "encrypted", "remark", "problem")
 _KEPT_CHARACTERS = 2000
+_SAVE_AS = "Save any other spreadsheet, such as an .xls file, as XLSX without a password or as CSV in UTF-8."
 _UNGUARDED = f"This agent's guards must read it. Send text, such as CSV, of at most {MAX_CHARACTERS:,} characters."
 
 
@@ -88,7 +89,7 @@ def checked(
             problem = _UNGUARDED if is_guarded else ""
             prepared = replace(prepared, text=prepared.text[:_KEPT_CHARACTERS], problem=kinds.FOR_CODE)
         elif takes_data and upload.media_type == kinds.UNKNOWN:
-            problem = f"A file must be an XLSX workbook, a Parquet file, {kinds.ACCEPTED}."
+            problem = f"A file must be an XLSX workbook, a Parquet file, {kinds.ACCEPTED}. {_SAVE_AS}"
         if problem:
             label = f'The file "{upload.name}"' if upload.name else f"File {number}"
             raise BadFile(f"{label} was refused. {problem}")
@@ -106,7 +107,7 @@ def from_tool(media: Media) -> tuple[Upload, Prepared]:
 
 def masked(upload: Upload) -> Upload:
     """Mask the secrets in a text file. A file without any keeps its bytes."""
-    if not upload.media_type.startswith("text/"):
+    if not (upload.content and upload.media_type.startswith("text/")):
         return upload
     text = decode(upload.content)[0]
     redacted = conf.secrets().redact(text)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from django.db.models import Count, Sum
 
 from ... import conf, logs
-from ...core.files import kinds, paths
+from ...core.files import kinds
 from ...core.files.preparing import MAX_BYTES
 from ...core.jsonvalues import dumps
 from ...models import Attachment, Observation, Run
@@ -64,7 +64,7 @@ class Saving:
         lists = {
             "Saved files": [f"{dumps(row.name)} ({row.size:,} bytes)" for row in self.rows],
             "Deleted files": [dumps(path) for path, attachment in self.changes.items() if attachment is None],
-            "Not saved": [f"{path[: paths.LONGEST_PATH]!r} ({reason})" for path, reason in self.refused.items()],
+            "Not saved": [f"{path!r} ({reason})" for path, reason in self.refused.items()],
         }
         return "\n".join(f"{title}: {_listed(items)}" for title, items in lists.items() if items)
 
@@ -89,8 +89,9 @@ def _ids(blocks: Iterable[Mapping[str, str | None]]) -> list[str]:
 
 
 def _refusal(path: str, size: int, count_so_far: int, size_so_far: int) -> str:
-    if not paths.is_plain(path) or conf.secrets().redact(path) != path:
-        return f"a path must be at most {paths.LONGEST_PATH} printable characters, and hold no secret"
+    # The sandbox has checked that the path is relative and short. An invisible character could disguise its extension.
+    if not "".join(path.split()).isprintable() or conf.secrets().redact(path) != path:
+        return "a path may hold only printable characters and spaces, and no secret"
     if size > MAX_BYTES:
         return f"a file may have {MAX_BYTES // 10**6} MB"
     if count_so_far >= MAX_FILES_PER_RUN or size_so_far + size > MAX_BYTES_PER_RUN:

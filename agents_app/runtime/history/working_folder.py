@@ -17,7 +17,7 @@ from ...definitions.compile import guards_of, pinned_spec
 from ...models import Attachment, Observation, Run, ToolCall
 from . import attachments, conversations
 
-_PREVIEW_LINES = 5
+_PREVIEW_LINES = 10
 _PREVIEW_CHARACTERS = 1000
 
 
@@ -117,6 +117,8 @@ def _note(path: str, file: Attachment) -> str:
     note = f"The file {dumps(path)} is in your working folder{size}."
     if file.kind == "text" and (prepared := file.prepared):
         start = "".join(prepared["text"][:_PREVIEW_CHARACTERS].splitlines(keepends=True)[:_PREVIEW_LINES])
+        encoding = prepared.get("encoding") or "utf-8"
+        how = "" if encoding == "utf-8" else f"Open it with encoding={dumps(encoding)}."
         # As a JSON string, so that the file cannot go on as if it were the user.
-        note = " ".join(filter(None, [note, prepared["remark"], f"It begins: {dumps(start)}"]))
+        note = " ".join(filter(None, [note, prepared["remark"], how, f"It begins: {dumps(start)}"]))
     return f"[{note}]"

@@ -110,7 +110,8 @@ def to_memory(run: Run, steps: list[Step], earlier: Sequence[memory.Step] = ()) 
 
 
 def to_call(row: ToolCall) -> memory.ToolCall:
-    return memory.ToolCall(status=memory.CallStatus(row.status), error=row.error, **fields(row, _CALL_FIELDS))
+    status, files = memory.CallStatus(row.status), tuple((row.files or {}).values())
+    return memory.ToolCall(status=status, error=row.error, files=files, **fields(row, _CALL_FIELDS))
 
 
 def fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:

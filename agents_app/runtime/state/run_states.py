@@ -175,6 +175,8 @@ def _report_to_parent(tree: Tree, parent: Run, child: Run, output: Any) -> None:
     is_guarded = has_guards(parent.version_id)
     if (is_guarded or child.status != Status.SUCCEEDED) and side_effects.started_under(tree, child).exists():
         tree.update(call, has_effects=True)
+    if call.files is not None and child.status == Status.SUCCEEDED:
+        tree.update(call, files={str(file.pk): file.name for file in child.saved_files})
     if is_guarded:
         return
     outcome = outcome_of(tree, child, output)

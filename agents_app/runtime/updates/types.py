@@ -120,4 +120,4 @@ class RunEnded(Update):
     output: Any
     error: Failure | None
     saved_files: tuple[Media, ...] = ()
-    """The latest version of each file that the run's own code saved, without its data. Its name is its path."""
+    """The run's `saved_files`, without their data. A name is a path."""
