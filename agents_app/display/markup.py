@@ -1,5 +1,6 @@
 """The only places where text from a model becomes HTML."""
 
+import re
 from functools import cache, lru_cache
 from typing import Any
 
@@ -11,6 +12,8 @@ _TAGS |= {"table", "thead", "tbody", "tr", "th", "td", "h1", "h2", "h3", "h4", "
 # Highlight only short texts in these languages, because crafted input can make Pygments very slow.
 _LEXERS = {"python", "json"}
 _LONGEST_HIGHLIGHTED = 20_000
+# A link or an image whose address was refused, such as "![Sales](chart.png)".
+_DEAD_LINK = re.compile(r'!?<a rel="[^"]*">(.*?)</a>', re.DOTALL)
 
 
 @lru_cache(maxsize=1024)
@@ -26,6 +29,7 @@ def markdown(text: str) -> SafeString:
         url_relative="deny",
         link_rel="noopener noreferrer nofollow",
     )
+    html = _DEAD_LINK.sub(r"\1", html)
     # A wide table scrolls by itself, also by keyboard. These tags can only be the parser's, because text is escaped.
     framed = html.replace("<table>", '<div class="scroll" tabindex="0"><table>').replace("</table>", "</table></div>")
     return mark_safe(framed)

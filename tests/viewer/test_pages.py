@@ -49,6 +49,11 @@ def test_markdown_keeps_its_meaning():
     assert markdown("**a** <b> `c`") == "<p><strong>a</strong> &lt;b&gt; <code>c</code></p>\n"
 
 
+def test_a_link_that_leads_nowhere_is_only_its_text():
+    text = "![Sales](chart.png) [*All*](sandbox:/a.csv) [Site](http://h)"
+    assert markdown(text).startswith('<p>Sales <em>All</em> <a href="http://h"')
+
+
 def test_a_failed_run_shows_why_with_its_retries_and_what_is_left_of_its_budget(admin_client, llm, agent):
     llm.first(error(500, "Overloaded", {"retry-after": "0"}), use("missing"), error(401, "Bad key"))
     run = runs.run(agent(model="gpt-5", options={"temperature": 0}, budget=Budget(max_tokens=1000)), "Go")
