@@ -201,7 +201,7 @@ class ActionStep(ReplyStep):
         earlier, latest = self.tool_calls[:-_CALLS_LISTED], self.tool_calls[-_CALLS_LISTED:]
         counts = Counter((call.name, call.status) for call in earlier)
         lines += [f"Calls: {name} {status} {count} times" for (name, status), count in counts.items()]
-        for call in (*(call for call in earlier if call.edited_arguments is not None), *latest):
+        for call in (*(call for call in earlier if call.edited_arguments is not None or call.files_note), *latest):
             lines.append(f"{call.line} {call.files_note}" if call.files_note else call.line)
         if any(call.shows_sources(call.text) for call in self.tool_calls):
             lines.append(f'The results hold sources. A source has its marker under "cite_as". {HOW_TO_CITE}')

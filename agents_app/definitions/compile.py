@@ -40,6 +40,7 @@ class Outline:
     module: str
     has_on_finish: bool
     has_guards: bool
+    sandbox: str
 
 
 @lru_cache(maxsize=512)
@@ -47,7 +48,7 @@ def pinned_outline(digest: str) -> Outline:
     """Unlike `pinned_spec`, this works on a spec that only newer code can read."""
     name, spec = AgentVersion.objects.values_list("name", "spec").get(pk=digest)
     kind, module = spec.get("kind", "tool_calling"), spec.get("module", "")
-    return Outline(name, kind, module, "has_on_finish" in spec, "guards" in spec)
+    return Outline(name, kind, module, "has_on_finish" in spec, "guards" in spec, spec.get("sandbox", ""))
 
 
 def pinned_class(digest: str) -> type[MultiStepAgent] | None:

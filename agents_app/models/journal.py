@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.db import models
-from django.db.models import Q
+from django.db.models import Q, Value
 
 from ..core.errors import Failure
 from ..core.files.paths import named_in
@@ -257,18 +257,24 @@ def files_saved_by(runs: Iterable[Run]) -> dict[UUID, list[Attachment]]:
     They are the latest version of each file that its code saved, and those of its sub-agents that its answer names.
     """
     by_id = {run.pk: run for run in runs}
-    own: dict[UUID, dict[str, str | None]] = defaultdict(dict)
-    blocks = Observation.objects.filter(step__run__in=by_id, files__isnull=False).order_by("step__number")
-    for run_id, files in blocks.values_list("step__run", "files"):
-        own[run_id].update(files)
-    offered: dict[UUID, dict[str, str]] = defaultdict(dict)
     answered = [pk for pk, run in by_id.items() if run.status == Run.Status.SUCCEEDED]
+    blocks = Observation.objects.filter(step__run__in=by_id, files__isnull=False).annotate(place=Value(-1))
     calls = ToolCall.objects.filter(run__in=answered, status=CallStatus.SUCCEEDED, files__isnull=False)
-    for run_id, files in calls.order_by("step__number", "position").values_list("run", "files"):
-        offered[run_id].update(files)
+    # One query, because most runs have neither.
+    rows = (
+        blocks.order_by()
+        .values_list("step__number", "place", "step__run", "files")
+        .union(calls.order_by().values_list("step__number", "position", "run", "files"), all=True)
+    )
+    own: dict[UUID, dict[str, str | None]] = defaultdict(dict)
+    offered: dict[UUID, dict[str, str]] = defaultdict(dict)
+    for _, place, run_id, files in sorted(rows, key=lambda row: row[:2]):
+        (own if place < 0 else offered)[run_id].update(files)
     found = {pk: list(files.values()) for pk, files in own.items()}
     for pk, paths in offered.items():
-        named = named_in(as_text(by_id[pk].output), paths.values())
+        # If the run has a file of that path too, the answer means its own.
+        kept = {path for path, attachment in own[pk].items() if attachment}
+        named = named_in(by_id[pk].output, [*kept, *paths.values()]) - kept
         found.setdefault(pk, []).extend(attachment for attachment, path in paths.items() if path in named)
     return _with_rows(found)
 

@@ -6,10 +6,12 @@ import pytest
 
 from agents_app import delegate_to, guard, runs, tool
 from agents_app.core.files.paths import named_in
-from agents_app.models import Attachment, Run
+from agents_app.models import Attachment, Run, ToolCall
 from agents_app.runtime.history.rebuild_request import rebuild
 from tests.chat.conftest import Customer
+from tests.context.support import tried
 from tests.support.files import PNG
+from tests.support.model_server import error
 from tests.support.runs import work_off
 from tests.support.saving import analyst, block, contents, upload, write
 from tests.support.wire import use
@@ -32,11 +34,18 @@ def passing(place):
         ("![It](sandbox:/work/out/chart.png) and `month.csv`", ["month.csv", "out/chart.png"]),
         ("图表见chart.png。", ["out/chart.png"]),
         ("**sales by month.csv**", ["sales by month.csv"]),
+        ({"text": "Files:\nchart.png", "more": [1, {"month.csv": None}]}, ["month.csv", "out/chart.png"]),
+        ("[It](sales%20by%20month.csv), but not my\\_chart.png", ["sales by month.csv"]),
         ("The summary is in my_chart.png, old.chart.png, a-month.csv and month.csv.gz", []),
     ],
 )
 def test_an_answer_names_a_file_only_by_its_whole_name(answer, named):
     assert sorted(named_in(answer, ["out/chart.png", "month.csv", "sales by month.csv", "summary"])) == named
+
+
+def test_a_path_names_no_file_in_another_folder():
+    paths = ["public/a.csv", "private/a.csv", "b.csv", "old/b.csv"]
+    assert named_in("See /work/public/a.csv and b.csv", paths) == {"public/a.csv", "b.csv"}
 
 
 @pytest.mark.parametrize("backend", [None, CASCADE], ids=["own", "draft"])
@@ -112,3 +121,53 @@ def test_a_sub_agents_drafts_get_the_uploads_of_an_earlier_turn(llm, agent):
     child = runs.run(router, "Now look", thread="one").children.get()
 
     assert (child.output, child.cascade["outcome"]) == ("sent", "accepted")
+
+
+def test_a_code_parent_is_told_of_files_after_many_calls_and_its_own_file_wins(llm):
+    tools = [tool(lambda: 1, name="one", read_only=True)]
+    parent = analyst("parent", tools=tools, delegations=[delegate_to(analyst())])
+    answer = block(write("work.csv", "public"), "final_answer({'files': 'work.csv\\nchart.png'})")
+    llm.script(block("analyst('Draw')", "for _ in range(20): one()"), answer, model="parent")
+    llm.script(DRAW, model="analyst")
+
+    run = runs.run(parent, "Go")
+
+    assert "chart.png" in llm.turns_of("parent")[-1].text
+    assert [(file.name, file.read()) for file in run.saved_files] == [("work.csv", b"public"), ("chart.png", PNG)]
+    assert rebuild(run, 3).exact
+
+
+def test_a_trial_replays_a_delegations_files_and_is_erased_with_them(llm, agent, admin_client):
+    llm.script(ASK, "Here is chart.png.", model="helper")
+    llm.script(ASK, "Here is chart.png.", model="cheap")
+    llm.script(DRAW, model="analyst")
+    runs.run(agent(delegations=[delegate_to(analyst())]), "Go", thread="one")
+
+    run = tried("helper")
+
+    assert llm.turns_of("cheap")[-1].results == llm.turns_of("helper")[-1].results
+    [file] = run.saved_files
+    assert admin_client.get(f"/api/v1/runs/{run.pk}/files/{file.pk}/").content == PNG
+    runs.erase(thread="one")
+    assert not ToolCall.objects.exists()
+
+
+def test_no_file_passes_from_a_failed_sub_agent_or_an_earlier_turn(llm, agent):
+    router = agent(delegations=[delegate_to(analyst())])
+    llm.first(ASK, DRAW, "Drawn.", ASK, block(write("chart.png", PNG)), error(400, "No"), "Here is chart.png.")
+    runs.run(router, "Go", thread="one")
+
+    run = runs.run(router, "Again", thread="one")
+
+    assert (run.output, run.children.get().status, contents(run)) == ("Here is chart.png.", "failed", {})
+    assert "chart.png" not in llm.turns_of("helper")[-1].results[-1]
+
+
+def test_a_tree_without_a_working_folder_keeps_no_list_of_files(llm, agent):
+    middle = analyst("middle", sandbox="monty", delegations=[delegate_to(analyst(sandbox="monty"))])
+    llm.script(use("middle", task="Draw"), "Done.", model="helper")
+    llm.script(block("final_answer(1)"), model="middle")
+
+    runs.run(agent(delegations=[delegate_to(middle)]), "Go")
+
+    assert ToolCall.objects.get(name="middle", status="succeeded").files is None

@@ -1,8 +1,11 @@
 """Chooses the paths of files in a working folder, and finds them in an answer."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import count
+from typing import Any
+from urllib.parse import unquote
 
 from . import kinds
 
@@ -30,11 +33,30 @@ def free_path(name: str, media_type: str, paths: Iterable[str]) -> str:
     return next(path for path in choices if path not in taken)
 
 
-def named_in(text: str, paths: Iterable[str]) -> set[str]:
-    """Return the paths whose file name stands whole in the text. A name without an extension could be any word."""
-    names = {path: path.rpartition("/")[2] for path in paths if _EXTENSION.search(path)}
+def named_in(answer: Any, paths: Iterable[str]) -> set[str]:
+    """Return the paths that stand whole in a JSON value. A name without an extension could be any word.
+
+    A file name alone stands for the files of that name in folders, unless it is a path itself.
+    """
+    own = {path for path in paths if _EXTENSION.search(path)}
+    meanings: dict[str, set[str]] = defaultdict(set)
+    for path in own:
+        meanings[unquote(path.rpartition("/")[2])].add(path)
+    meanings |= {unquote(path): {path} for path in own}
+    if not meanings:
+        return set()
     # Longest first, so that "sales by month.csv" does not name "month.csv" too.
-    choices = "|".join(map(re.escape, sorted(names.values(), key=len, reverse=True)))
+    choices = "|".join(map(re.escape, sorted(meanings, key=len, reverse=True)))
     # Only ASCII letters continue a name, because Chinese and Japanese put no space around one.
-    found = set(re.findall(rf"(?<![\w-])(?<!\w\.)(?:{choices})(?![\w-]|\.\w)", text, re.ASCII)) if names else set()
-    return {path for path, name in names.items() if name in found}
+    whole = re.compile(rf"(?<![\w-])(?<!\w\.)(?:{choices})(?![\w-]|\.\w)", re.ASCII)
+    # Markdown may write "a_b c.csv" as "a\_b c.csv", and in a link as "a_b%20c.csv".
+    texts = (unquote(text).replace("\\_", "_") for text in _strings(answer))
+    return {path for text in texts for name in whole.findall(text) for path in meanings[name]}
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(each)

@@ -6,7 +6,7 @@ from ...core.delegation import Delegation
 from ...core.errors import AgentsError, Failure, ToolError
 from ...core.guards.checker import Action
 from ...core.spec import AgentSpec
-from ...definitions.compile import guards_of, pinned_spec
+from ...definitions.compile import guards_of, pinned_outline, pinned_spec
 from ...models import Allowance, Attachment, Run, ToolCall
 from ..control import start
 from ..control.scope import Scope
@@ -91,7 +91,8 @@ def start_child(
 
 def _may_return_files(parent: ClaimedRun, child: AgentSpec) -> bool:
     """Guards do not read saved files, so a file would be a way around those that check the child's answer."""
-    if not (working_folder.exists_for(child) or child.delegations):
+    others = map(pinned_outline, parent.pins["agents"].values()) if child.delegations else ()
+    if not (working_folder.exists_for(child) or any(map(working_folder.exists_for, others))):
         return False
     is_result_guarded = any("result" in guard.places for guard in parent.guards)
     return not is_result_guarded and not any("answer" in guard.places for guard in guards_of(child))

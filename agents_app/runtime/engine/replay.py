@@ -79,7 +79,7 @@ def intercept(tree: Tree, run: Run, call: ToolCall, found: Match) -> bool:
     """Replay or refuse the call and return True, or return False if it may run for real."""
     if recorded := _first_unused(tree, run, found):
         values = {name: getattr(recorded, name) for name in ("result", "error_code", "error_message", "resolved")}
-        values |= {"edited_arguments": recorded.edited_arguments, "source_markers": recorded.source_markers}
+        values |= {name: getattr(recorded, name) for name in ("edited_arguments", "source_markers", "files")}
         call_states.move(tree, call, CallStatus(recorded.status), replay_of=recorded.pk, finished_at=tree.now, **values)
         return True
     if found.is_harmless:

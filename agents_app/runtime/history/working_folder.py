@@ -13,7 +13,7 @@ from ...core.jsonvalues import dumps
 from ...core.memory import references
 from ...core.secrets import MASK
 from ...core.spec import AgentSpec
-from ...definitions.compile import guards_of, pinned_spec
+from ...definitions.compile import Outline, guards_of, pinned_spec
 from ...models import Attachment, Observation, Run, ToolCall
 from . import attachments, conversations
 
@@ -21,7 +21,7 @@ _PREVIEW_LINES = 10
 _PREVIEW_CHARACTERS = 1000
 
 
-def exists_for(spec: AgentSpec) -> bool:
+def exists_for(spec: AgentSpec | Outline) -> bool:
     return spec.sandbox == "cpython"
 
 
