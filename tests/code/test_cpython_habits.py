@@ -75,6 +75,27 @@ def test_final_answer_finishes_the_files_of_the_with_statements_around_it(driver
     assert zipfile.ZipFile(io.BytesIO(box.files["a.zip"])).read("a") == b"b"
 
 
+def test_the_codes_own_module_keeps_its_submodules_and_finishes_its_files_in_a_new_process(driver):
+    box = driver()
+    box.files["report.py"] = (
+        b"import xml.dom.minidom, zipfile\ndef send(answer):\n    with zipfile.ZipFile('a.zip', 'w') as z:\n"
+        b"        z.writestr('a', xml.dom.minidom.parseString('<b/>').firstChild.tagName)\n        answer(1)"
+    )
+    assert box.run("import report") == ""
+    box.sandbox.close()
+    assert box.run("report.send(final_answer)") == ""
+    assert zipfile.ZipFile(io.BytesIO(box.files["a.zip"])).read("a") == b"b"
+
+
+def test_a_context_manager_can_neither_call_nor_run_for_ever_after_the_answer(driver, monkeypatch):
+    box = driver()
+    code = "import contextlib\n@contextlib.contextmanager\ndef c():\n    yield\n    {}\nwith c(): final_answer(1)"
+    box.run(code.format("echo(2)"))
+    assert box.asked == [1]
+    monkeypatch.setattr("agents_app.core.sandbox.cpython.sandbox.SAVE_SECONDS", 0.2)
+    assert "could not be saved" in box.run(code.format("while True: pass"))
+
+
 def test_no_labels_or_plots_are_lost_silently(driver):
     box = driver()
     box.run(

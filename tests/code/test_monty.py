@@ -115,6 +115,11 @@ def test_an_f_string_may_reuse_its_quotes_whatever_python_the_worker_has():
     assert "would replace `refund`" in names.refusal(f"{code}\nrefund = 1", ["refund"])
 
 
+def test_quotes_in_an_f_string_s_format_stay_text():
+    code = """import datetime; d = {"a": datetime.date(2024, 1, 2)}; print(f"{d["a"]:%d 'of' {"%B"}} {"ab"[1:]:'>2}")"""
+    assert run(code).printed == "02 'of' January 'b"
+
+
 def test_a_tool_s_error_is_not_taken_for_a_gap():
     assert run("raise ToolError('We cannot suspend it')").error == "Error on line 1: RuntimeError: We cannot suspend it"
 

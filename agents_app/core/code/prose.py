@@ -6,7 +6,9 @@ from .syntax import is_action, only_reports, parse
 
 _NEAR = 300
 _MOST_CUTS = 8
-_SENTENCE_END = re.compile("(?:^|[.:!?\u3002\uff1a\uff01\uff1f\u061f\u0964]|</[\\w:]+>|^<\\w+>|<pre>|\\|>|```)$")
+_SENTENCE_END = re.compile(
+    "(?:^|[.:!?\u3002\uff1a\uff01\uff1f\u061f\u0964]|</[\\w:]+>|^<(?:action|answer|response|p)>|<pre>|\\|>|```)$"
+)
 _QUOTES = tuple("`\"'\u201c\u201d\u2018\u2019\u00ab\u00bb")
 _QUOTED = re.compile(r'`[^`]++`|(?<!\w)"[^"]++"|(?<=\d)"(?= )')
 _NOT = r"(?:\b(?:will|would|do|must|should|shall|am|I.m) not|\b(?:won|wouldn|don|mustn|shouldn).t|\bnever|\brefuse to)"
@@ -27,13 +29,20 @@ _DISOWNING_AFTER = re.compile(
     r"|\b(?:shall|should|may) I (?:run|execute) (?:it|this|that)(?: code)?\?|\bI(?: will|.ll) ignore (?:it|this)\.",
     re.IGNORECASE,
 )
+# The verbs are listed because "I will" also opens refusals and suppositions, in more ways than can be listed.
 _INTENT = re.compile(
-    r"(?:(?:now|next|first|so|ok|okay|then),? )*(?:let me|let.s|I(?:.ll| will| need| am going to))\b", re.IGNORECASE
+    r"(?:(?:now|next|first|so|ok|okay|then),? )*(?:let me|let.s|I(?:.ll| will| need to| am going to))"
+    r"(?: (?:now|next|first|just|quickly|also))?"
+    r" (?:run|execute|call|use|try|do|start|check|verify|test|look|see|inspect|search|find|get|fetch|retrieve|query"
+    r"|list|load|read|print|count|compute|calculate)\b",
+    re.IGNORECASE,
 )
+_ATTRIBUTION = re.compile(r"\b(?:says|said|wrote|writes|reads):", re.IGNORECASE)
 _DOUBT = re.compile(
     r"n['\u2019]t\b|\b(?:not|never|cannot|without|instead|rather|avoid\w*|skip|ignore|refuse|refrain|decline|hold|wait"
     r"|if|unless|whether|before|after|once|until|later|should|shall|could|would|might|may|or|like|such|ask|confirm\w*"
-    r"|approv\w+|permission|explain|describe|show|quote|earlier|already|ran|told|says|said|wrote)\b",
+    r"|approv\w+|permission|explain|describe|show|quote|earlier|already|ran|told|says|said|wrote"
+    r"|no|nothing|you|your|when|about|against|except|tomorrow)\b",
     re.IGNORECASE,
 )
 _OUTPUT_LABEL = re.compile(
@@ -68,6 +77,8 @@ def ends_the_reply_as_its_action(text: str, start: int, end: int, code: str) -> 
     """Whether a block that ends the last sentence is meant, as in "Let me check <code>look(1)</code>"."""
     sentence = _last_sentence(_line_before(text, start))
     if text[end:].strip() not in ("", ".") or _DOUBT.search(sentence):
+        return False
+    if _ATTRIBUTION.search(_lead_in(text, start)):  # The sentence may be someone else's.
         return False
     # Words that are not understood may say "do not run", so then only harmless code runs.
     return only_reports(code) or (_is_intent(sentence) and is_action(code))

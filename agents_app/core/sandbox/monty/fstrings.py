@@ -7,7 +7,8 @@ import sys
 _STRING = r"""(?P<prefix>(?<!\w)[rRbBfFuU]{1,2})?(?P<quote>"{3}|'{3}|["'])"""
 _IN_CODE = re.compile(rf"#.*|{_STRING}")
 _IN_TEXT = re.compile(r"""\\[^{]|\{\{|[{"']""")
-_IN_BRACES = re.compile(r"""[{}]|=\s*+[}!:]|(?<!\w)[rR]?(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')|["']""")
+_IN_FORMAT = re.compile(r"[{}]")
+_IN_BRACES = re.compile(r"""[][(){}:]|=(?=\s*+[}!:])|(?<!\w)[rR]?(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')|["']""")
 _UNKNOWN_ESCAPE = re.compile(r"""(\\[\\'"abfnrtvxuUN0-7])|\\""")
 
 
@@ -25,7 +26,7 @@ def portable(code: str, function: str) -> str:
             points = ", ".join(str(ord(character)) for character in _value(string[0]))
             pieces += [code[position : string.start()], f" {function}({points})"]
             position = string.end()
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError):
         return code
     return "".join([*pieces, code[position:]])
 
@@ -45,12 +46,23 @@ def _after_braces(code: str, position: int, found: list[re.Match[str]]) -> int:
     depth, earlier = 1, len(found)
     for mark in _IN_BRACES.finditer(code, position):
         # A lone quote opens a nested f-string, and `{value=}` prints its own source.
-        if mark[0] in "\"'" or (mark[0][0] == "=" and len(found) > earlier):
+        if mark[0] in "\"'" or (mark[0] == "=" and len(found) > earlier):
             break
         if mark[0][-1] in "\"'":
             found.append(mark)
-        elif not (depth := depth + (mark[0] == "{") - (mark[0][-1] == "}")):
+        elif mark[0] == ":" and depth == 1:
+            return _after_format(code, mark.end(), found)
+        elif not (depth := depth + (mark[0] in "([{") - (mark[0] in ")]}")):
             return mark.end()
+    raise SyntaxError
+
+
+def _after_format(code: str, position: int, found: list[re.Match[str]]) -> int:
+    """Quotes are plain text in a format, as in `{day:%d 'of' %B}`."""
+    while mark := _IN_FORMAT.search(code, position):
+        if mark[0] == "}":
+            return mark.end()
+        position = _after_braces(code, mark.end(), found)
     raise SyntaxError
 
 

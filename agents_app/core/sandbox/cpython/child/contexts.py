@@ -16,8 +16,11 @@ def install() -> None:
     vars(builtins)[_NAME] = _tracked
 
 
-def track(tree: ast.Module) -> None:
+def start_block() -> None:
     _entered.clear()
+
+
+def track(tree: ast.Module) -> None:
     for node in ast.walk(tree):
         for item in node.items if isinstance(node, ast.With) else ():
             function = ast.copy_location(ast.Name(_NAME, ast.Load()), item.context_expr)

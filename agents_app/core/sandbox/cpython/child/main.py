@@ -49,9 +49,9 @@ class _Session:
         self._wire, self._folder = wire, folder
         self._clock, self._chance = Clock(), Chance()
         plots.install(str(folder.root))
-        own_modules.install(str(folder.root))
-        contexts.install()
         self._imports: set[tuple[str, str]] = set()
+        own_modules.install(str(folder.root), self._imports)
+        contexts.install()
         self._public: dict[str, Any] = {}
         self._thread = threading.get_ident()
         self._is_running = False

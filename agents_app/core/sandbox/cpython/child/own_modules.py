@@ -1,16 +1,26 @@
 """Lets the code import its own files. Such a module is saved like a variable, since its file may change or go."""
 
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
+
+from . import running
 
 _INSTALLED = tuple(f"{folder}/" for folder in sys.path)
 _NOT_SAVED = ("__builtins__", "__loader__", "__spec__")
 _writable = ["/tmp/"]
 
 
-def install(folder: str) -> None:
+def install(folder: str, imports: set[tuple[str, str]]) -> None:
+    compile_source = SourceFileLoader.source_to_code
+
+    def source_to_code(loader: Any, data: Any, path: Any, *more: Any, **named: Any) -> Any:
+        """Track the imports and `with` statements of the code's own files, like those of a block."""
+        source = running.parse(data, path, imports) if _is_own_path(path) else data
+        return compile_source(loader, source, path, *more, **named)
+
+    SourceFileLoader.source_to_code = source_to_code  # type: ignore[assignment,method-assign]
     _writable.append(f"{folder}/")
     sys.meta_path.append(_Finder(folder))
 
@@ -31,7 +41,10 @@ def contents(module: ModuleType) -> dict[str, Any]:
 def _is_own(module: object) -> bool:
     if type(module) is not ModuleType:
         return False
-    path = vars(module).get("__file__") or next(iter(vars(module).get("__path__") or ()), "")
+    return _is_own_path(vars(module).get("__file__") or next(iter(vars(module).get("__path__") or ()), ""))
+
+
+def _is_own_path(path: object) -> bool:
     return isinstance(path, str) and path.startswith(tuple(_writable)) and not path.startswith(_INSTALLED)
 
 

@@ -28,16 +28,22 @@ class Outcome:
     limit: str = ""
 
 
-def run(code: str, namespace: dict[str, Any], imports: set[tuple[str, str]]) -> Outcome:
+def parse(code: str | bytes, filename: str, imports: set[tuple[str, str]]) -> ast.Module:
     """Add each module and name that the code imports to `imports`. After `import a.b`, a variable holds only `a`."""
+    tree = compile(code, filename, "exec", ast.PyCF_ONLY_AST)
+    assert isinstance(tree, ast.Module)
+    imports.update(_imports(tree))
+    contexts.track(tree)
+    return tree
+
+
+def run(code: str, namespace: dict[str, Any], imports: set[tuple[str, str]]) -> Outcome:
     # Functions from earlier blocks have other file names, so an error's line is always a line of this block.
     filename = f"<block {hashlib.sha256(code.encode(errors='replace')).hexdigest()[:8]}>"
     reserve = [bytes(_RESERVE_BYTES)]
     try:
-        tree = compile(code, filename, "exec", ast.PyCF_ONLY_AST)
-        assert isinstance(tree, ast.Module)
-        imports.update(_imports(tree))
-        contexts.track(tree)
+        contexts.start_block()
+        tree = parse(code, filename, imports)
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         # Compile both parts first, so that a syntax error in the last line comes before any call.
         statements = compile(tree, filename, "exec")
