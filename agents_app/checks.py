@@ -46,11 +46,12 @@ def check_sandbox(databases: Sequence[str] | None = None, **kwargs: Any) -> list
         with suppress(DatabaseError), transaction.atomic():  # It may not be migrated yet.
             names.update(rows.values_list("name", flat=True))
     try:
-        if names:
+        if names or conf.config().sandbox_python or conf.config().sandbox_command:
             sandboxes.cpython().check()
     except ConfigurationError as error:
         if error.code == "sandbox_unavailable":
-            hint = f"Runs of these agents fail on this machine: {shorten(', '.join(sorted(names)))}."
+            agents = shorten(", ".join(sorted(names))) or 'any with sandbox = "cpython"'
+            hint = f"Runs of these agents fail on this machine: {agents}."
             return [checks.Warning(error.message, hint=hint, id="agents_app.W009")]
     return []
 

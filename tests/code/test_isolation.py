@@ -165,6 +165,13 @@ def test_without_bubblewrap_a_run_fails_before_any_request_and_a_check_says_why(
     assert "bubblewrap is not installed" in warning.msg
 
 
+@pytest.mark.parametrize("name", ["SANDBOX_PYTHON", "SANDBOX_COMMAND"])
+def test_a_setting_of_the_sandbox_is_checked_before_any_agent_uses_it(bubblewrap, settings, tmp_path, name):
+    settings.AGENTS = {name: str(tmp_path / "missing")}
+    [warning] = checks.check_sandbox()
+    assert str(tmp_path / "missing") in warning.msg
+
+
 def test_the_check_covers_rows_and_survives_a_missing_table(db, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     AgentDefinition.objects.create(name="analyst", kind="code", sandbox="cpython")
