@@ -170,7 +170,7 @@ def test_files_are_uploaded_and_shown_upright_and_repairs_are_shown(served, page
     page.get_by_label("Task").fill("What is wrong?")
     page.get_by_text("Inputs, files and backend").click()
     uploads = [{"name": name, "mimeType": "application/octet-stream", "buffer": each} for name, each in files.items()]
-    page.get_by_label("Images, PDF, text or audio").set_input_files(uploads)
+    page.get_by_label("Images, PDF, text, data or audio").set_input_files(uploads)
     page.get_by_role("button", name="Start").click()
 
     expect(page.locator("[data-status]")).to_have_text("succeeded")
