@@ -137,6 +137,10 @@ def test_a_deadline_ends_a_run_in_the_middle_of_a_request(llm, agent):
     llm.script(lambda turn: ended.wait(30) and "Too late.")
     run = runs.run(agent(budget=Budget(max_duration=0.3)), "Go")
     ended.set()
+    # The abandoned request still records its cost. That must not race with the emptying of the database.
+    for thread in threading.enumerate():
+        if thread.name == f"run {run.pk}":
+            thread.join(30)
     assert (run.error.code, run.output) == ("budget_exceeded", None)
     assert "max_duration of 0.3 seconds" in run.error.message
 
