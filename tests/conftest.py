@@ -1,4 +1,5 @@
 import itertools
+import random
 import textwrap
 
 import pytest
@@ -13,6 +14,7 @@ from agents_app.core.guards.guard import GUARDS
 from agents_app.core.tools.tool import TOOLS
 from agents_app.definitions import importing
 from agents_app.runtime.engine import tool_threads
+from agents_app.runtime.engine.cascade import deciding
 from agents_app.runtime.infra import wakeups
 from agents_app.runtime.state import pacing, run_queue
 from agents_app.runtime.state.fair_order import FairOrder
@@ -133,6 +135,12 @@ def _fresh_worker(monkeypatch):
     monkeypatch.setattr(run_queue, "lacking", set())
     monkeypatch.setattr(tool_threads, "_abandoned", {})
     pacing.orders.clear()
+
+
+@pytest.fixture(autouse=True)
+def _seeded_audits(monkeypatch):
+    """Otherwise one accepted call in fifty would surprise its test with an audit."""
+    monkeypatch.setattr(deciding, "random", random.Random(0))
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from agents_app import runs, signals, tool
 from agents_app.models import CascadeCall, CascadePause, DelegationBackend, Delivery, LedgerLine, Run, Webhook, Worker
 from agents_app.runtime.control import prune
 from agents_app.runtime.engine import loop
+from agents_app.runtime.engine.cascade import deciding
 from agents_app.runtime.state import audits
 from tests.support.model_server import error
 from tests.support.runs import fresh, outcomes, work_off
@@ -76,7 +77,7 @@ def test_the_share_that_is_audited_is_the_cascades(thrifty, llm, monkeypatch):
     llm.script(says("a"))
     audited = []
     for draw in (0.24, 0.26):
-        monkeypatch.setattr(random, "random", lambda draw=draw: draw)
+        monkeypatch.setattr(deciding.random, "random", lambda draw=draw: draw)
         audited.append(CascadeCall.objects.get(run=sort()).audit is not None)
     assert audited == [True, False]
 

@@ -7,6 +7,7 @@ import tomllib
 
 import openpyxl
 import pytest
+from bs4 import BeautifulSoup
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
 from django.test import Client
@@ -200,7 +201,8 @@ def test_two_editors_keep_both_changes(analyst, admin_client):
 def test_a_reader_sees_the_sandbox_only_of_a_code_agent(analyst, load, person):
     load('agents = [{ name = "plain", provider = "openai" }]', "plain.toml")
     (client := Client()).force_login(person("view_agentdefinition", is_staff=True))
-    assert "Sandbox: CPython" in text_of(client.get(admin_url(analyst)))
+    page = BeautifulSoup(client.get(admin_url(analyst)).text, "html.parser")
+    assert page.select_one(".field-sandbox .readonly").text == "CPython"
     assert "Sandbox:" not in text_of(client.get(admin_url(AgentDefinition.objects.get(name="plain"))))
 
 
