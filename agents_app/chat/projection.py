@@ -12,6 +12,7 @@ from django.utils.translation import gettext
 
 from ..core.errors import AgentsError
 from ..core.files.kinds import plain_name
+from ..core.guards.guard import any_covers
 from ..core.jsonvalues import as_text
 from ..core.memory import CallStatus, references
 from ..core.tools.sources import Source
@@ -90,7 +91,7 @@ def _saved_files(roots: list[Run]) -> dict[UUID, tuple[File, ...]]:
 def _may_show_files(root: Run) -> bool:
     """Answer guards do not read files, so a file would be a way around them."""
     try:
-        return not any("answer" in guard.places for guard in guards_of(pinned_spec(root.version_id)))
+        return not any_covers(guards_of(pinned_spec(root.version_id)), "answer")
     except AgentsError:  # During a deploy, this process may lack a guard's code.
         return False
 

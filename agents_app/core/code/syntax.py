@@ -4,16 +4,15 @@ import ast
 import re
 
 from ..sandbox.monty import fstrings
+from ..sandbox.monty.syntax import MAX_CODE_CHARACTERS
 
-# The tree takes a few hundred times the memory of its source.
-_MOST_CHARACTERS = 200_000
 _REPORTING = ("print", "final_answer", "len", "str", "round")
 _ESCAPE = re.compile(r"""(\\[\\'"\r\nN])|\\""")
 
 
 def parse(code: str) -> ast.Module | None:
     """Return the code's tree, or None if this Python cannot parse it. Strings in the tree lose their escapes."""
-    if len(code) > _MOST_CHARACTERS:
+    if len(code) > MAX_CODE_CHARACTERS:
         return None
     return _parse(code) or _parse(fstrings.portable(code, "str"))
 

@@ -13,7 +13,7 @@ from ..errors import shorten
 from ..jsonvalues import clean, jsonable, same
 from ..tools.context import DEFAULT_TIMEOUT
 from ..tools.coroutines import synchronous
-from .guard import Blocked, Guard, GuardContext, Place, TryAgain
+from .guard import Blocked, Guard, GuardContext, Place, TryAgain, any_covers
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Checker:
         self.actions: list[Action] = []
 
     def covers(self, place: Place) -> bool:
-        return any(place in guard.places for guard in self._guards)
+        return any_covers(self._guards, place)
 
     def check(
         self, place: Place, subject: str, value: Any, fits: Fits | None = None, *, may_retry: bool = False

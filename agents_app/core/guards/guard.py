@@ -102,3 +102,7 @@ def find_guards(names: Iterable[str], listed: Iterable[Guard | str] = ()) -> tup
         if name not in own and name not in GUARDS:
             raise UnknownName(GUARDS.kind, name, GUARDS.names())
     return tuple(own.get(name) or GUARDS.get(name) for name in names)
+
+
+def any_covers(guards: Iterable[Guard], place: Place) -> bool:
+    return any(place in guard.places for guard in guards)

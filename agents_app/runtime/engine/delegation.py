@@ -5,6 +5,7 @@ from ...core.budget import Budget
 from ...core.delegation import Delegation
 from ...core.errors import AgentsError, Failure, ToolError
 from ...core.guards.checker import Action
+from ...core.guards.guard import any_covers
 from ...core.spec import AgentSpec
 from ...definitions.compile import guards_of, pinned_outline, pinned_spec
 from ...models import Allowance, Attachment, Run, ToolCall
@@ -94,8 +95,7 @@ def _may_return_files(parent: ClaimedRun, child: AgentSpec) -> bool:
     others = map(pinned_outline, parent.pins["agents"].values()) if child.delegations else ()
     if not (working_folder.exists_for(child) or any(map(working_folder.exists_for, others))):
         return False
-    is_result_guarded = any("result" in guard.places for guard in parent.guards)
-    return not is_result_guarded and not any("answer" in guard.places for guard in guards_of(child))
+    return not (any_covers(parent.guards, "result") or any_covers(guards_of(child), "answer"))
 
 
 def _check_may_delegate(tree: Tree, parent: Run, claimed: ClaimedRun, delegation: Delegation) -> None:

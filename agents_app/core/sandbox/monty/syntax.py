@@ -13,7 +13,7 @@ from . import fstrings
 # Saved states hold the helpers under this name. Change the number when helpers.txt changes, so that they get it anew.
 HELPERS = "_monty1"
 # The tree takes a few hundred times the memory of its source.
-_MOST_CHARACTERS = 200_000
+MAX_CODE_CHARACTERS = 200_000
 _WARNING_FILTERS = threading.Lock()
 PIPES = {"zip", "enumerate", "map", "filter", "reversed"}
 
@@ -25,8 +25,8 @@ class Refused(Exception):
 
 
 def parse(code: str) -> ast.Module:
-    if len(code) > _MOST_CHARACTERS:
-        raise Refused(None, f"The code is over {_MOST_CHARACTERS:,} characters. Split it into several blocks.")
+    if len(code) > MAX_CODE_CHARACTERS:
+        raise Refused(None, f"The code is over {MAX_CODE_CHARACTERS:,} characters. Split it into several blocks.")
     try:
         # An escape such as "\d" would log a warning, or fail where warnings are errors.
         with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
