@@ -32,7 +32,7 @@ lint: .venv/test.installed
 
 requirements: .venv/test.installed
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-annotate --custom-compile-command "make requirements" \
-		pyproject.toml --extra js --extra mcp --extra mysql -o requirements.txt
+		pyproject.toml --extra js --extra mcp --extra mysql --extra otel -o requirements.txt
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-annotate --custom-compile-command "make requirements" \
 		pyproject.toml --all-extras --group dev -c requirements.txt -o requirements-dev.txt
 
