@@ -17,7 +17,7 @@ from ..infra.db import is_outage, release_connections
 from ..state import leases, run_queue, run_states
 from ..state.leases import Lease, LeaseLost
 from ..state.transaction import Tree
-from . import missing_code, next_operation
+from . import missing_code, next_operation, tool_threads
 from .claimed_run import ClaimedRun, Operation
 from .tool_batch import ToolBatch
 
@@ -72,7 +72,8 @@ def _work_or_fail(lease: Lease, is_inline: bool) -> None:
     try:
         claimed = leases.patiently(lease, partial(ClaimedRun, lease, is_inline=is_inline))
         try:
-            _work(claimed)
+            with tool_threads.reused():
+                _work(claimed)
         finally:
             claimed.close_sandbox()
         return

@@ -28,6 +28,7 @@ from .middleware.seam import Calling
 logger = logging.getLogger(__name__)
 
 _TRIES_ON_TIMEOUT = 2
+_QUICK_SECONDS, _LEASE_CHECK_SECONDS = 0.02, 0.2
 
 
 class Attempt:
@@ -48,16 +49,18 @@ class Attempt:
         self._deliver(self._call())
 
     def start(self) -> None:
-        self._thread = tool_threads.start(self.tool.name, self._run_apart)
+        self._thread = tool_threads.start_for_run(self.tool.name, self._run_apart)
 
     def wait(self, started: float) -> None:
-        while not self.done.wait(0.02):
+        pause = _QUICK_SECONDS
+        while not self.done.wait(pause):
             # The tool is slow, so release the connection. After a quick tool, the commit reuses it.
             release_connections()
-            is_late = time.monotonic() > started + self.timeout
-            if is_late or self.claimed.lease.lost.is_set():
-                self.abandon(has_hung=is_late)
+            left = started + self.timeout - time.monotonic()
+            if left <= 0 or self.claimed.lease.lost.is_set():
+                self.abandon(has_hung=left <= 0)
                 return
+            pause = min(left, _LEASE_CHECK_SECONDS)
 
     def abandon(self, *, has_hung: bool = False) -> None:
         """Stop waiting. An outcome that comes after this is stored by the call's own thread."""
