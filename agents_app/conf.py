@@ -4,6 +4,7 @@ It is read again for each request and each time a worker claims a run, so change
 """
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ _FROM_ENVIRONMENT: tuple[str, ...] = ("DEFAULT_MODEL", "FAST_MODEL", "ALLOWED_SE
 _FROM_ENVIRONMENT += ("ALLOWED_NETWORKS", "DATABASE_ALIASES", "MAX_ACTIVE_RUNS", "WRITES_PER_MINUTE")
 _FROM_ENVIRONMENT += ("DEPLOY_WAIT_SECONDS", "TOOL_CONNECTIONS", "VISITORS_DAILY_COST", "VISITORS_DAILY_TOKENS")
 _FROM_ENVIRONMENT += ("CHAT_VIEW", "CHAT_MESSAGES_PER_MINUTE", "CHAT_MESSAGES_PER_ADDRESS")
-_FROM_ENVIRONMENT += ("SANDBOX_PYTHON", "SANDBOX_COMMAND")
+_FROM_ENVIRONMENT += ("SANDBOX_PYTHON", "SANDBOX_COMMAND", "METRICS_TOKEN")
 DEFAULT_CHAT_VIEW = "agents_app.chat.ChatView"
 
 
@@ -74,12 +75,22 @@ class Config(Checked):
     visitors_daily_tokens: Annotated[int, Field(ge=0, le=10**15)] = 2_000_000
     phone_regions: tuple[Annotated[str, Field(pattern="^[A-Z]{2}$")], ...] = ("US", "GB", "DE", "FR")
     live_url: str = ""
+    metrics_token: str = Field(default="", repr=False)
     worker_command: str = "celery -A <your project> worker"
 
     @field_validator("allowed_secrets", "allowed_networks", "database_aliases", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+    @field_validator("metrics_token", mode="before")
+    @classmethod
+    def _check_token(cls, value: Any) -> str:
+        if value is None:
+            return ""
+        if not isinstance(value, str) or not re.fullmatch(r"([!-~]{16,})?", value.strip()):
+            raise ValueError("must be 16 or more ASCII characters without spaces. Make one with: openssl rand -hex 32")
+        return value.strip()
 
     @field_validator("sandbox_python", mode="before")
     @classmethod
@@ -155,5 +166,5 @@ def keep_secret(value: str) -> None:
 
 def secrets() -> Secrets:
     keys = [value for provider in providers().values() for value in provider.secrets]
-    keys += _kept_secrets.get() or ()
+    keys += [*(_kept_secrets.get() or ()), config().metrics_token]
     return Secrets(config().allowed_secrets, (*keys, str(settings.SECRET_KEY) if has_settings() else ""))
