@@ -38,8 +38,12 @@ def report() -> JSONObject:
     }
 
 
+def living_workers() -> QuerySet[Worker]:
+    return Worker.objects.filter(seen_at__gte=Now() - _PRESUMED_DEAD)
+
+
 def worker_alive() -> bool:
-    return Worker.objects.filter(seen_at__gte=Now() - _PRESUMED_DEAD).exists()
+    return living_workers().exists()
 
 
 def broker_reachable() -> bool | None:
