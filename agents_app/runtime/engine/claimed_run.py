@@ -73,7 +73,7 @@ class ClaimedRun:
         """What the agent chose outside the lock, until the next transaction acts on it."""
         self.prepared: dict[UUID, Any] = {}
         """For each call that needed user code before it could start, what that code gave."""
-        [self.run] = _WHOLE_RUN(lease.run_id)
+        [self.run] = [lease.run] if lease.run else _WHOLE_RUN(lease.run_id)
         self.policy = policy_of(self.run)
         self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
         self.spec = pinned_spec(self.run.version_id)

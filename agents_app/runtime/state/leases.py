@@ -39,6 +39,8 @@ class Lease:
     epoch: int
     lost: threading.Event = field(default_factory=threading.Event)
     busy_until: float = 0.0
+    run: Run | None = None
+    """The whole row as the claim left it, if the claim has read it."""
 
     def keep_for(self, seconds: float) -> None:
         """Let the heartbeat renew the lease for this long. A run that hangs for longer goes to another worker."""

@@ -2,24 +2,28 @@
 
 import time
 import zlib
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import lru_cache
+from typing import NamedTuple
+from uuid import UUID
 
 from django.db import connection
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from ... import conf
-from ...core.priority import BULK, INTERACTIVE
-from ...models import Run
-from ..infra import wakeups
-from ..infra.batched_sql import send
-from ..infra.db import short_transaction
-from . import leases
-from .fair_order import FairOrder, running
-from .leases import Lease
-from .transaction import TreeBusy, locked
+from .... import conf
+from ....core.priority import BULK, INTERACTIVE
+from ....models import Run
+from ...infra import wakeups
+from ...infra.batched_sql import Statement, send
+from ...infra.db import short_transaction
+from .. import leases
+from ..fair_order import FairOrder, running
+from ..leases import Lease
+from ..transaction import TreeBusy, locked
+from . import in_one_statement
 
 order = FairOrder()
 lacking: set[str] = set()
@@ -45,9 +49,32 @@ class Slots:
         return max(allowed - running().filter(worker=self.worker, priority=BULK).count(), 0)
 
 
+class _Lacks(NamedTuple):
+    """All that the queue's queries depend on. They are built once, because that takes longer than running them."""
+
+    versions: tuple[str, ...]
+    patience: float
+
+    @classmethod
+    def now(cls) -> "_Lacks":
+        return cls(tuple(lacking), conf.config().deploy_wait_seconds if lacking else 0)
+
+
 def claim_next(slots: Slots | None = None) -> Lease | None:
     """Take the most deserving queued run that this worker may have."""
-    for priority, group in order.groups(_claimable()):
+    if connection.vendor == "postgresql":
+        worker, priorities = slots.worker if slots else "", order.priorities()
+        try:
+            return in_one_statement.claim(order, priorities, _claimable_sql(_Lacks.now()), worker)
+        except in_one_statement.NotPlain as first:
+            run_id, root_id = first.run_id, first.root_id
+        if run_id and root_id:
+            # If another slot gets there first, look again below, with a lock that keeps the slots apart.
+            with suppress(TreeBusy), locked(root_id, wait=False) as tree:
+                if lease := leases.take(tree, run := tree.run(run_id), worker):
+                    order.served_first(run, priorities)
+                    return lease
+    for priority, group in order.groups(_claimable(_Lacks.now())):
         if priority == BULK and slots and not slots.free_for_bulk():
             continue
         if lease := _claim_first(group, slots):
@@ -60,25 +87,44 @@ def wake_for_more(slots: Slots, most: int) -> None:
 
     This covers every message that was lost, or that reached a worker which could not use it.
     """
-    # This order follows the index, and "bulk" is last in it.
-    waiting = _claimable().filter(queued_at__lt=Now() - _DELIVERY).order_by("-priority")
-    found = list(waiting.values_list("pk", "priority")[:most])
+    found = _undelivered(most)
     bulk = [pk for pk, priority in found if priority == BULK]
     wakeups.top_up([pk for pk, priority in found if priority != BULK] + (bulk and bulk[: slots.free_for_bulk()]))
 
 
 def interactive_run_waits() -> bool:
-    return _claimable().filter(priority=INTERACTIVE, queued_at__lt=Now() - _DELIVERY).exists()
+    return bool(_undelivered(1, INTERACTIVE))
 
 
-def _claimable() -> QuerySet[Run]:
+def _undelivered(most: int, priority: str = "") -> list[tuple[UUID, str]]:
+    """Return the id and the priority of runs whose message should have arrived by now, the bulk ones last."""
+    sql, values = _undelivered_sql(_Lacks.now(), priority, connection.vendor)
+    return [(UUID(str(pk)), priority) for pk, priority in send([(f"{sql} LIMIT %s", [*values, most])], fetch=True)]
+
+
+@lru_cache(maxsize=8)
+def _undelivered_sql(lacks: _Lacks, priority: str, vendor: str) -> Statement:
+    runs = _claimable(lacks).filter(queued_at__lt=Now() - _DELIVERY)
+    runs = runs.filter(priority=priority) if priority else runs
+    # This order follows the index, and "bulk" is last in it.
+    sql, values = runs.order_by("-priority").values_list("pk", "priority").query.sql_with_params()
+    return sql, list(values)
+
+
+@lru_cache(maxsize=8)
+def _claimable(lacks: _Lacks) -> QuerySet[Run]:
     inline = Run.objects.filter(inline_until__gt=Now()).values("pk")
     queued = Run.objects.filter(status=Run.Status.QUEUED).exclude(root__in=inline).order_by()
-    if not lacking:
+    if not lacks.versions:
         return queued
     # Claim a run whose code is missing once, to give it its notice, and again when its time is up, to fail it.
-    patience = timedelta(seconds=conf.config().deploy_wait_seconds)
-    return queued.exclude(version__in=list(lacking), missing_since__gt=Now() - patience)
+    return queued.exclude(version__in=lacks.versions, missing_since__gt=Now() - timedelta(seconds=lacks.patience))
+
+
+@lru_cache(maxsize=8)
+def _claimable_sql(lacks: _Lacks) -> str:
+    columns = _claimable(lacks).values(*in_one_statement.COLUMNS)
+    return str(connection.ops.compose_sql(*columns.query.sql_with_params()))  # type: ignore[attr-defined]
 
 
 def _claim_first(group: QuerySet[Run], slots: Slots | None) -> Lease | None:
