@@ -15,7 +15,8 @@ from tests.support.data import SHARED
 from tests.support.model_server import ModelServer, Turn
 from tests.support.wire import Say
 
-from .rig import Ours, Rig
+from .rig import Rig
+from .systems import Ours
 
 FULL = "gpt-4o-2024-08-06"
 # The provider, and dollars for a million tokens in and out.

@@ -6,7 +6,8 @@ from statistics import median
 
 import httpx2
 
-from .rig import Ours, Rig, task
+from .rig import Rig, task
+from .systems import Ours
 
 # More than 2,000, so that as many are still queued at the last probe.
 _BATCH, _PROBES = 2600, 30
@@ -30,7 +31,7 @@ def backlog(rig: Rig) -> None:
     def count_messages() -> None:
         while not done.wait(0.25):
             # Runs are counted on both sides of the messages, because their number changes meanwhile.
-            before, held, after = _unfinished(ours), _messages(rig), _unfinished(ours)
+            before, held, after = _unfinished(ours), _messages(ours), _unfinished(ours)
             surpluses.append((held - max(before, after), held))
 
     threading.Thread(target=count_messages).start()
@@ -75,9 +76,9 @@ def _probe(rig: Rig, ours: Ours, token: str, label: str) -> tuple[float, int]:
     return httpx2.get(rig.model_url).json()[label] - posted, queued
 
 
-def _messages(rig: Rig) -> int:
+def _messages(ours: Ours) -> int:
     """Count those that wait in Redis, and those that a worker has fetched and not yet begun."""
-    together = rig.redis.client.pipeline()
+    together = ours.redis.client.pipeline()
     together.llen("celery")
     together.hlen("unacked")
     return sum(together.execute())

@@ -21,7 +21,39 @@ def lookup(n: int) -> str:
     return f"Record {n} is in stock, and ships tomorrow."
 
 
-def langgraph(database: str) -> Run:
+def floor(database: str) -> Run:
+    """The least that a durable loop does: the SDK's plainest request, and one commit for each reply and result."""
+    import psycopg
+    from openai import OpenAI
+
+    client, connection = OpenAI(), psycopg.connect(database, autocommit=True)
+    connection.execute("CREATE TABLE message (run uuid, number int, body text, PRIMARY KEY (run, number))")
+    parameters = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    function = {"name": "lookup", "description": "Look up a record by its number.", "parameters": parameters}
+
+    def run(task: str) -> Any:
+        run_id, messages = uuid4(), [{"role": "system", "content": INSTRUCTIONS}]
+        body = {"model": MODEL, "messages": messages, "tools": [{"type": "function", "function": function}]}
+
+        def commit(message: dict[str, Any]) -> None:
+            messages.append(message)
+            connection.execute("INSERT INTO message VALUES (%s, %s, %s)", (run_id, len(messages), json.dumps(message)))
+
+        commit({"role": "user", "content": task})
+        while True:
+            # `chat.completions.create` would walk the whole history against its types each time.
+            commit(reply := client.post("/chat/completions", body=body, cast_to=object)["choices"][0]["message"])
+            if not reply.get("tool_calls"):
+                return reply["content"]
+            for call in reply["tool_calls"]:
+                result = lookup(**json.loads(call["function"]["arguments"]))
+                commit({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+    return run
+
+
+def langgraph(database: str, durability: str | None = None) -> Run:
+    """By default it goes on while a checkpoint is being saved."""
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
     from langgraph.checkpoint.postgres import PostgresSaver
@@ -36,9 +68,14 @@ def langgraph(database: str) -> Run:
 
     def run(task: str) -> Any:
         config = {"configurable": {"thread_id": str(uuid4())}, "recursion_limit": MOST_STEPS}
-        return agent.invoke({"messages": [("user", task)]}, config)["messages"][-1].content
+        return agent.invoke({"messages": [("user", task)]}, config, durability=durability)["messages"][-1].content
 
     return run
+
+
+def langgraph_sync(database: str) -> Run:
+    """Each checkpoint is saved before the next node starts, which matches this app's guarantee."""
+    return langgraph(database, "sync")
 
 
 def pydantic_ai(database: str, durable: bool = False) -> Run:
@@ -77,7 +114,8 @@ def smolagents(database: str) -> Run:
 
 def main(name: str, database: str) -> None:
     answers, sys.stdout = sys.stdout, sys.stderr  # Keep the library's own output off stdout, which carries the timings.
-    run = {each.__name__: each for each in (langgraph, dbos, pydantic_ai, smolagents)}[name](database)
+    peers = (floor, langgraph, langgraph_sync, dbos, pydantic_ai, smolagents)
+    run = {each.__name__: each for each in peers}[name](database)
     for line in sys.stdin:
         task, count = json.loads(line)
         started = time.perf_counter()

@@ -7,7 +7,8 @@ from statistics import median
 
 from tests.support.model_server import ModelServer
 
-from .rig import Ours, Rig
+from .rig import Rig
+from .systems import Ours
 
 _ROWS, _RUNS, _REPEATS = 100_000, 5, 5
 _DEFINITIONS = """

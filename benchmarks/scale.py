@@ -1,7 +1,8 @@
 """Pages, usage figures, the sweep and the claim, with 100,000 runs."""
 
-from .rig import Ours, Rig, task
-from .speed import page_milliseconds
+from .long_runs import page_milliseconds
+from .rig import Rig, task
+from .systems import Ours
 
 _PAGES = ("/runs/", "/runs/?status=failed", "/runs/inbox/", "/api/v1/runs/", "/api/v1/runs/?status=cancelled")
 _PAGES_OF_THE_ADMIN = ("run/", "run/?status__exact=failed")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tests.support.site import Site
 
-from .rig import Ours, Rig, task
+from .rig import Rig, task
+from .systems import Ours
 
 _CASES = int(os.environ.get("AGENTS_BENCH_CASES", "2000"))
 _BACKENDS = ["openai:gpt-4o", "openai:gpt-4o-mini", "openai:gpt-4.1-mini", "openai:gpt-4.1-nano"]

@@ -10,7 +10,8 @@ from playwright.sync_api import sync_playwright
 from tests.support.browser import chromium
 from tests.support.loopback import until
 
-from .rig import Ours, Rig, task
+from .rig import Rig, task
+from .systems import Ours
 
 _OBSERVE = """() => {
     window.delays = [];
