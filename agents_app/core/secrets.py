@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from .errors import ConfigurationError
-from .jsonvalues import map_text
+from .jsonvalues import dumps, map_text
 
 MASK = "[secret]"
 # Masking a shorter value, such as the user name "admin", would corrupt ordinary results.
@@ -53,9 +53,10 @@ class Secrets:
 
 
 def redact(value: Any, secrets: Iterable[str]) -> Any:
-    """Mask the secrets, plain or URL-encoded, in a JSON value."""
+    """Mask the secrets, plain, URL-encoded or escaped as in JSON, in a JSON value."""
     plain = [secret.strip() for secret in secrets if len(secret.strip()) >= SHORTEST_MASKED]
     forms = {form for secret in plain for form in (secret, quote(secret, safe=""), quote_plus(secret))}
+    forms |= {dumps(secret)[1:-1] for secret in plain}
     if not forms:
         return value
     pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
