@@ -26,7 +26,7 @@ _FROM_ENVIRONMENT: tuple[str, ...] = ("DEFAULT_MODEL", "FAST_MODEL", "ALLOWED_SE
 _FROM_ENVIRONMENT += ("ALLOWED_NETWORKS", "DATABASE_ALIASES", "MAX_ACTIVE_RUNS", "WRITES_PER_MINUTE")
 _FROM_ENVIRONMENT += ("DEPLOY_WAIT_SECONDS", "TOOL_CONNECTIONS", "VISITORS_DAILY_COST", "VISITORS_DAILY_TOKENS")
 _FROM_ENVIRONMENT += ("CHAT_VIEW", "CHAT_MESSAGES_PER_MINUTE", "CHAT_MESSAGES_PER_ADDRESS")
-_FROM_ENVIRONMENT += ("SANDBOX_PYTHON", "SANDBOX_COMMAND", "METRICS_TOKEN")
+_FROM_ENVIRONMENT += ("SANDBOX_PYTHON", "SANDBOX_COMMAND", "TRACES", "METRICS_TOKEN")
 DEFAULT_CHAT_VIEW = "agents_app.chat.ChatView"
 
 
@@ -75,6 +75,7 @@ class Config(Checked):
     visitors_daily_tokens: Annotated[int, Field(ge=0, le=10**15)] = 2_000_000
     phone_regions: tuple[Annotated[str, Field(pattern="^[A-Z]{2}$")], ...] = ("US", "GB", "DE", "FR")
     live_url: str = ""
+    traces: Literal["off", "metadata", "content"] = "metadata"
     metrics_token: str = Field(default="", repr=False)
     worker_command: str = "celery -A <your project> worker"
 

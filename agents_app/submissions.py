@@ -23,6 +23,7 @@ from django.utils.safestring import SafeData, mark_safe
 
 from .core.jsonvalues import JSONObject
 from .models import Submission
+from .runtime.tracing import identity
 
 KEPT_FOR = timedelta(days=7)
 WAIT_SECONDS = 30.0
@@ -40,11 +41,15 @@ def once(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
     A view has acted if it redirects, or returns `acted(page)`. After any other response the form may be sent again.
     """
 
+    def traced(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        with identity.joining(request):
+            return view(request, *args, **kwargs)
+
     # The claim must be committed before the view acts, so ATOMIC_REQUESTS is applied here, to the view alone.
     @transaction.non_atomic_requests
     @wraps(view)
     def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        act = transaction.atomic(view) if connection.settings_dict["ATOMIC_REQUESTS"] else view
+        act = transaction.atomic(traced) if connection.settings_dict["ATOMIC_REQUESTS"] else traced
         if not (key := _key(request)):
             return act(request, *args, **kwargs)
         if (earlier := _claim(key)) is not None:

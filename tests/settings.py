@@ -6,7 +6,7 @@ import shutil
 import tempfile
 
 _PROVIDERS = ("OPENAI_", "ANTHROPIC_", "OLLAMA_", "GROQ_", "GEMINI_", "DEEPSEEK_", "OPENROUTER_", "BRAVE_", "SEARXNG_")
-_SITE = ("DATABASE_URL", "REDIS_URL", "SECRET_KEY", "HTTPS", "ALLOWED_HOSTS", "DEBUG", "AGENTS_")
+_SITE = ("DATABASE_URL", "REDIS_URL", "SECRET_KEY", "HTTPS", "ALLOWED_HOSTS", "DEBUG", "AGENTS_", "OTEL_")
 for _name in list(os.environ):
     if _name.startswith(_PROVIDERS + _SITE) and not _name.startswith(("AGENTS_TEST_", "AGENTS_LIVE_")):
         del os.environ[_name]

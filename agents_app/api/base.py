@@ -22,6 +22,7 @@ from ..core import jsonvalues
 from ..core.errors import AgentsError, InvalidRequest, TooMany, shorten, suggest
 from ..limits import MAX_BODY_BYTES, MAX_UPLOAD_BYTES
 from ..models import Run
+from ..runtime.tracing import identity
 from .authenticating import TokenHeader
 from .paging import Pages
 
@@ -116,6 +117,10 @@ class View(viewsets.ViewSet):
     def as_view(cls, *args: Any, **kwargs: Any) -> Any:
         # Opt out of ATOMIC_REQUESTS, because a new run must be committed before the request can wait for it.
         return transaction.non_atomic_requests(super().as_view(*args, **kwargs))
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        with identity.joining(request):
+            return super().dispatch(request, *args, **kwargs)
 
     def get_authenticators(self) -> list[authentication.BaseAuthentication]:
         return [TokenHeader(), authentication.SessionAuthentication()]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import lru_cache, wraps
 from typing import Any, ClassVar
 
@@ -21,6 +22,7 @@ from ..core.errors import AgentsError, ConfigurationError
 from ..limits import MAX_UPLOAD_BYTES
 from ..models import Run
 from ..runtime.state import account_keys
+from ..runtime.tracing import identity
 from . import customers, routes, wording
 from .conversations import Chat
 from .handling import Call, Route
@@ -91,7 +93,9 @@ class ChatView(View):
             raise Refusal(
                 405, "method_not_allowed", _("This route takes %(methods)s.") % {"methods": ", ".join(handlers)}
             )
-        return handler(Call(request=request, kwargs=kwargs, open=self._open))
+        # A visitor may not choose the trace, or they could fill another's, force sampling or avoid it.
+        with identity.joining(request) if request.user.is_authenticated else nullcontext():
+            return handler(Call(request=request, kwargs=kwargs, open=self._open))
 
     def _open(self, agent: str | None = None) -> Chat:
         """Return the customer's chat with the agent, or refuse. By default the class or the URL names the agent."""

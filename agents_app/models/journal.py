@@ -83,6 +83,9 @@ class Observation(models.Model):
 class ToolCall(models.Model):
     """One call that a model asked for. Its id is the idempotency key that the tool receives."""
 
+    WORKER_LOST = "The worker was lost while the call ran."
+    """The problem of such an attempt in `unsettled_attempts`."""
+
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
     run = models.ForeignKey(Run, models.CASCADE, related_name="tool_calls")
     step = models.ForeignKey(Step, models.CASCADE, related_name="tool_calls", db_index=False)

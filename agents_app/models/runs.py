@@ -139,10 +139,12 @@ class Run(models.Model):
     refusals = models.PositiveSmallIntegerField(**defaulting_to(0), help_text="How many of those were rate limited.")
     fallback = models.PositiveSmallIntegerField(default=0, help_text="How many fallbacks have taken over.")
     resumed_after = models.PositiveIntegerField(default=0, help_text="The last step before it was resumed.")
+    resumed_at = models.DateTimeField(null=True, help_text="When it was last resumed.")
     pending_decisions = JSONTextField(default=list, help_text="For the next step: fallbacks since the last one.")
     resume_note = JSONTextField(default=str, help_text="What the model is told first after it was resumed.")
     stopping = JSONTextField(null=True, help_text="A failure that waits until no side effect below is in doubt.")
     last_event = models.PositiveIntegerField(default=0)
+    trace = JSONTextField(null=True, help_text="The OpenTelemetry trace that its tree belongs to.")
 
     allowances = JSONTextField(default=list, help_text="The ids of all allowances that its spend counts against.")
     has_clocks = models.BooleanField(default=False, help_text="On a root: whether its tree has a time limit.")

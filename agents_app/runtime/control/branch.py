@@ -15,6 +15,7 @@ from ..state import guarding, journal
 from ..state.account_limits import standing
 from ..state.policy import policy_of
 from ..state.transaction import Tree
+from ..tracing import identity
 from . import start
 from .scope import Scope
 
@@ -52,6 +53,7 @@ def branch_run(origin: Run, step: Any, *, user: Any, backend: Any, latest: bool,
     if any(each.code for each in steps):
         run.resume_note = f"{_LOST_VARIABLES} {run.resume_note}".strip()
     run.thread, run.turn, run.priority = str(uuid4()), 1, origin.priority
+    identity.begin(run)
     # Drop the reasoning if the agent changed. Some providers bind it to the original instructions and tools.
     keep_reasoning = run.version_id == origin.version_id
 

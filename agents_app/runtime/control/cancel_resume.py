@@ -61,6 +61,7 @@ def resume(run: Run, budget: Any, note: str) -> None:
             "recoveries": 0,
             "fallback": 0,
             "stopping": None,
+            "resumed_at": tree.now,
             "pending_decisions": [],
             "resume_note": _resume_note(tree, note),
         }

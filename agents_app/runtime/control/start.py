@@ -36,6 +36,7 @@ from ..state.account_limits import standing
 from ..state.policy import policy_of
 from ..state.transaction import Tree, locked
 from ..state.visitors import Visitors
+from ..tracing import identity as trace_identity
 from . import host_transaction
 from .scope import Scope
 
@@ -114,6 +115,7 @@ def start_run(
         checked = [check_file(checker, file) for file in readable]
     run = build_run(spec, backend, pinned.pins, task, inputs, scope, backend_name=backend_name, owner=owner, **identity)
     run.priority, run.message_key = priority or spec.priority, message.key if message else ""
+    trace_identity.begin(run)
     place = partial(conversations.next_turn, thread, spec.name, owner, scope.account, scope.customer)
     try:
         with attachments.uploaded(run.pk, checked) as rows:
@@ -189,6 +191,7 @@ def save_child(tree: Tree, parent: Run, child: Run, *, depth: int) -> None:
     """Save a run from `build_run` below its parent, whose owner, place in the queue and policy it takes."""
     child.root, child.parent, child.depth, child.owner_id = tree.root, parent, depth, parent.owner_id
     child.priority, child.lane, child.is_new = parent.priority, parent.lane, False
+    child.trace = parent.trace
     policy_of(parent).pass_to(child)
     child.save(force_insert=True)
 

@@ -24,7 +24,7 @@ def recover_calls(tree: Tree, claimed: ClaimedRun) -> None:
         if call.late_outcome is not None:
             tool_batch.settle(tree, call, tool, call.late_outcome)
         else:
-            tool_batch.handle_unknown_outcome(tree, call, tool, "The worker was lost while the call ran.")
+            tool_batch.handle_unknown_outcome(tree, call, tool, ToolCall.WORKER_LOST)
 
 
 def choose(tree: Tree, run: Run, claimed: ClaimedRun) -> Operation | None:

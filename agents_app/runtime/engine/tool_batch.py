@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 
@@ -42,6 +43,7 @@ class Attempt:
         self.done = threading.Event()
         self._lock = threading.Lock()
         self._abandoned = False
+        self._when_abandoned: list[Callable[[bool], object]] = []
         self._thread: threading.Thread | None = None
 
     def run(self) -> None:
@@ -68,6 +70,8 @@ class Attempt:
             if self._thread and not (self._abandoned or self.done.is_set()):
                 self._abandoned = True
                 tool_threads.abandon(self._thread, self.tool.name if has_hung else None)
+                for tell in self._when_abandoned:
+                    tell(has_hung)
 
     def store_late_outcome(self, outcome: JSONObject) -> None:
         """Store an outcome that the run has not recorded, for the next worker or the person who decides."""
@@ -97,7 +101,14 @@ class Attempt:
             about=Unloaded(partial(about.load, run.about_type_id, run.about_id)) if run.about_type_id else None,
             values=deepcopy(run.context or {}),
         )
-        calling = Calling(self.tool, self.call.effective_arguments, context, guard_actions=self.guard_actions)
+        calling = Calling(
+            self.tool,
+            self.call.effective_arguments,
+            context,
+            guard_actions=self.guard_actions,
+            attempt=self.number,
+            when_abandoned=self._when_abandoned,
+        )
         return middleware.call(self.claimed, calling, _invoke)
 
     def _deliver(self, outcome: JSONObject) -> None:

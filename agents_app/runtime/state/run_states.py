@@ -13,6 +13,7 @@ from ...core.errors import Failure, shorten
 from ...core.jsonvalues import JSONObject
 from ...definitions.compile import has_guards, pinned_outline
 from ...models import Event, Run, SandboxState, Step, ToolCall
+from ..tracing import ended_trees
 from . import audits, call_states, callbacks, journal, ledger, outbox, side_effects
 from .policy import policy_of
 from .transaction import Tree, locked
@@ -131,6 +132,7 @@ def _log_failure(run: Run) -> None:
 
 
 def _notify_of_end(tree: Tree, run: Run) -> None:
+    ended_trees.export_after_commit(run, is_erased=tree.is_being_erased)
     if tree.is_being_erased:
         policy_of(run).on_finish(tree.now)
         return

@@ -8,8 +8,9 @@ from ....core.memory import ReplyStep
 from ..claimed_run import ClaimedRun
 from .guards import Guards
 from .seam import Asking, Calling, Middleware
+from .traces import Traces
 
-MIDDLEWARE: list[Callable[[ClaimedRun], Middleware]] = [Guards]
+MIDDLEWARE: list[Callable[[ClaimedRun], Middleware]] = [Traces, Guards]
 """The outermost comes first."""
 
 

@@ -29,6 +29,9 @@ class Calling:
     """Sees each file that the tool returns. A file is stored before the outcome that refers to it comes back."""
     guard_actions: list[Action] = field(default_factory=list)
     """Add to it. It is stored with the outcome."""
+    attempt: int = 1
+    when_abandoned: list[Callable[[bool], object]] = field(default_factory=list)
+    """Add to it. If the run stops waiting for the call, each is called with whether the call timed out."""
 
 
 class Middleware:
