@@ -66,11 +66,13 @@ class AccountGate:
         return tree.has_account_limit
 
     def check(self, tree: Tree, run: Run, request: ModelRequest) -> Go | Wait | Fail:
-        locking.lock(run.account)
-        in_flight = reservations.held(run.account)
-        if not (standings := standing.of_account(run.account)):
-            return Go()
-        alerts.send_due(standings)
+        in_flight = standing.Amount()
+        if not (standings := tree.standings_far_from_limits()):
+            locking.lock(run.account)
+            in_flight = reservations.held(run.account)
+            if not (standings := standing.of_account(run.account)):
+                return Go()
+            alerts.send_due(standings)
         if failure := self._refusal(standings, request):
             return _fail_with_ancestors(tree, run, failure)
         if not reservations.has_room(standings, in_flight):

@@ -24,10 +24,16 @@ class Prepared:
 class AskAgent(Operation):
     """Asks the agent what to do next. With `is_unchecked`, a request that it makes is sent without a transaction."""
 
+    is_harmless = True
+
     def __init__(self, claimed: ClaimedRun, *, is_unchecked: bool) -> None:
         self.claimed, self.is_unchecked = claimed, is_unchecked
         self.statuses = self._statuses()
         self.action: Action | None = None
+
+    @property
+    def needs_lock(self) -> bool:
+        return False
 
     def perform(self) -> Operation | None:
         release_pooled_connection()

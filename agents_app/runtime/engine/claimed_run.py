@@ -36,6 +36,13 @@ class Operation(ABC):
     timeout: float = OWN_WORK_SECONDS
     is_progress = False
     """Whether finishing it shows that the step does not kill its workers."""
+    is_harmless = False
+    """Whether it may be done again, if a crash of the database loses its intent or its outcome."""
+
+    @property
+    def needs_lock(self) -> bool:
+        """False if `record` seldom makes a query, so that the fast path is worth a try."""
+        return True
 
     @abstractmethod
     def perform(self) -> "Operation | None":
@@ -47,7 +54,8 @@ class Operation(ABC):
     def record(self, tree: Tree, run: Run) -> "Operation | None":
         """Store the outcome, under the tree's lock. Return an operation if one must come next, such as a pause.
 
-        It is called again if the transaction fails for lack of a database. It must run no user code.
+        It is called again if the transaction fails for lack of a database, or misses the fast path. It must run no user
+        code.
         """
         return None
 
@@ -74,6 +82,8 @@ class ClaimedRun:
         self.prepared: dict[UUID, Any] = {}
         """For each call that needed user code before it could start, what that code gave."""
         [self.run] = [lease.run] if lease.run else _WHOLE_RUN(lease.run_id)
+        self.commits = self.run.commits
+        """How many commits of the run this worker knows to have landed."""
         self.policy = policy_of(self.run)
         self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
         self.spec = pinned_spec(self.run.version_id)
@@ -120,6 +130,11 @@ class ClaimedRun:
     def user(self) -> Any:
         """The user that tools act as."""
         return self.policy.tool_user()
+
+    def load_user(self) -> None:
+        """Make the query for `user` now, if a tool may need it."""
+        if self.agent.toolbox:
+            _ = self.user
 
     @property
     def tools_with_effects(self) -> set[str]:

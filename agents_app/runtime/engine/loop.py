@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from uuid import UUID
 
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import Error as DatabaseError
 
 from ... import conf, logs
@@ -16,9 +17,10 @@ from ...models import Run
 from ..infra.db import is_outage, release_connections
 from ..state import leases, run_queue, run_states
 from ..state.leases import Lease, LeaseLost
-from ..state.transaction import Tree
-from . import missing_code, next_operation, tool_threads
+from . import missing_code, tool_threads
 from .claimed_run import ClaimedRun, Operation
+from .commits.commit import Commit
+from .commits.fast_path import FastPath
 from .tool_batch import ToolBatch
 
 logger = logging.getLogger(__name__)
@@ -103,63 +105,29 @@ def _give_up(lease: Lease, failure: Failure, is_inline: bool) -> None:
 
 
 def _work(claimed: ClaimedRun) -> None:
-    lease = claimed.lease
-    operation = leases.patiently(lease, _Commit(claimed, None))
+    lease, fast = claimed.lease, FastPath(claimed.lease)
+
+    def commit(done: Operation | None) -> Operation | None:
+        return leases.patiently(lease, Commit(claimed, fast, done, partial(_must_give_way, claimed, done)))
+
+    operation = commit(None)
     while done := operation:
         lease.keep_for(done.timeout)
         try:
-            operation = done.perform() or leases.patiently(lease, _Commit(claimed, done))
+            operation = done.perform() or commit(done)
         except Exception:
             try:
                 leases.patiently(lease, done.salvage)
-            except Run.DoesNotExist:
-                pass  # The run has been erased, so its outcome must not be kept.
+            except ObjectDoesNotExist:
+                pass  # The run has been erased, or a crash of the database has lost the harmless call.
             except DatabaseError as error:
                 logger.error("An outcome of run %s could not be stored: %s", lease.run_id, type(error).__name__)
             raise
 
 
-class _Commit:
-    """The transaction that records the last operation's outcome and chooses the next. It can be called again."""
-
-    def __init__(self, claimed: ClaimedRun, done: Operation | None) -> None:
-        self.claimed, self.done, self.before = claimed, done, claimed.checkpoint()
-        self.number: int | None = None
-        self.following: Operation | None = None
-
-    def __call__(self) -> Operation | None:
-        with leases.fenced(self.claimed.lease) as (tree, run):
-            # The connection can break after the database has committed, and before it says so.
-            if run.commits == self.number:
-                return self.following
-            if self.number is not None:
-                self.claimed.restore(self.before)
-            self.number = run.commits + 1
-            tree.update(run, commits=self.number)
-            self.following = self._record_and_choose(tree, run)
-            return self.following
-
-    def _record_and_choose(self, tree: Tree, run: Run) -> Operation | None:
-        claimed, following = self.claimed, None
-        claimed.reload_calls(tree)
-        if self.done is None:
-            next_operation.recover_calls(tree, claimed)
-        else:
-            following = self.done.record(tree, run)
-            if self.done.is_progress and (run.recoveries or run.missing_since):
-                tree.update(run, recoveries=0, missing=None, missing_since=None)
-        claimed.gives_way = claimed.gives_way or self._must_give_way(run)
-        following = following or next_operation.choose(tree, run, claimed)
-        # Extend the lease here too. The heartbeat skips locked rows, and a fast run's row is nearly always locked.
-        seconds = conf.config().lease_seconds
-        if following and run.due_at and run.due_at < tree.after(seconds * 0.75):
-            tree.update(run, due_at=tree.after(seconds))
-        claimed.last_event = tree.root.last_event
-        return following
-
-    def _must_give_way(self, run: Run) -> bool:
-        if self.claimed.is_inline:
-            return False
-        # A bulk run gives up its slot only after a step, so that it always makes some progress.
-        after_bulk_step = run.priority == BULK and isinstance(self.done, ToolBatch)
-        return bool(_draining[0]) or (after_bulk_step and run_queue.interactive_run_waits())
+def _must_give_way(claimed: ClaimedRun, done: Operation | None) -> bool:
+    if claimed.is_inline:
+        return False
+    # A bulk run gives up its slot only after a step, so that it always makes some progress.
+    after_bulk_step = claimed.run.priority == BULK and isinstance(done, ToolBatch)
+    return bool(_draining[0]) or (after_bulk_step and run_queue.interactive_run_waits())

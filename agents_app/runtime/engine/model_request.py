@@ -41,7 +41,7 @@ _ABANDONED = Failure("abandoned", "The run was stopped or lost its worker while 
 
 
 class ModelRequest(Operation):
-    is_progress = True
+    is_progress = is_harmless = True
 
     def __init__(self, claimed: ClaimedRun, action: AskModel) -> None:
         self.claimed, self.action = claimed, action
@@ -89,6 +89,10 @@ class ModelRequest(Operation):
             prompt = max(prompt, self.claimed.agent.context_size or largest.input_tokens)
         caps = filter(None, [self.options.get("max_tokens"), profile.max_output_tokens])
         return Usage(input_tokens=prompt, output_tokens=min(caps, default=largest.output_tokens))
+
+    @property
+    def needs_lock(self) -> bool:
+        return not isinstance(self.outcome, ReplyStep) or bool(self.visitor_bill or self.token_seconds)
 
     def perform(self) -> None:
         if self.not_before:
@@ -257,7 +261,7 @@ class ModelRequest(Operation):
             budgets.charge(tree, run, self.usage)
         ledger.book_request(tree, run, self.attempt)
         if self.reservation or tree.has_account_limit:
-            reservations.settle(run.account, self.reservation, self._unreported())
+            reservations.settle_in(tree, run.account, self.reservation, self._unreported())
         self._settle_visitors(has_ended=True)
         # If a reply reports no usage, or was not read to its end, the estimate stands.
         if self.token_seconds and not self._is_abandoned and (self.usage is None or self.usage.tokens):

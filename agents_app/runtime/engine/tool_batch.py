@@ -136,10 +136,15 @@ class ToolBatch(Operation):
     def __init__(self, claimed: ClaimedRun, attempts: list[Attempt]) -> None:
         self.claimed, self.attempts = claimed, attempts
         self.timeout = max(attempt.timeout for attempt in attempts)
+        self.is_harmless = all(attempt.tool.read_only for attempt in attempts)
+
+    @property
+    def needs_lock(self) -> bool:
+        return False
 
     def perform(self) -> None:
         # Check the lease again before a side effect, because the run may have been cancelled since the commit.
-        if not all(attempt.tool.read_only for attempt in self.attempts):
+        if not self.is_harmless:
             leases.patiently(self.claimed.lease, partial(leases.confirm, self.claimed.lease))
             self.claimed.lease.keep_for(self.timeout)
         if not threads_share_data():

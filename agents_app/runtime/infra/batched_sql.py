@@ -18,10 +18,15 @@ _KEY: Any = models.UUIDField()
 Statement = tuple[str, list[Any]]
 
 
+def can_join(database: Any) -> bool:
+    """Whether the database takes several statements in one message."""
+    return bool(database.vendor == "postgresql" and not database.settings_dict["OPTIONS"].get("server_side_binding"))
+
+
 def send(statements: Sequence[Statement], *, fetch: bool = False) -> list[Any]:
     """Run the statements, in one round trip where the database allows. With `fetch`, return the last one's rows."""
     database = connections[DEFAULT_DB_ALIAS]
-    together = database.vendor == "postgresql" and not database.settings_dict["OPTIONS"].get("server_side_binding")
+    together = can_join(database)
     with database.cursor() as cursor:
         for sql, values in _joined(statements) if together else statements:
             cursor.execute(sql, values)
@@ -35,23 +40,28 @@ def _joined(statements: Sequence[Statement]) -> list[Statement]:
 
 
 class Writes:
-    """Buffers inserts and updates until the next query or the commit. Updates to one row are merged."""
+    """Buffers writes until the next query or the commit. Updates to one row are merged."""
 
     def __init__(self) -> None:
-        self._inserts: list[models.Model] = []
-        self._updates: dict[tuple[type[models.Model], Any], dict[str, Any]] = {}
+        self.inserted: list[models.Model] = []
+        self.updated: dict[tuple[type[models.Model], Any], dict[str, Any]] = {}
+        self.deleted: list[models.Model] = []
 
     def insert(self, row: Row) -> Row:
         """Buffer a new row, whose primary key must be set. Changes made to it before the flush are included."""
-        self._inserts.append(row)
+        self.inserted.append(row)
         return row
 
     def update(self, row: models.Model, **values: Any) -> None:
         for name, value in values.items():
             setattr(row, name, value)
-        if not any(row is new for new in self._inserts):
+        if not any(row is new for new in self.inserted):
             keys = {name: value.pk for name, value in values.items() if isinstance(value, models.Model)}
-            self._updates.setdefault((type(row), row.pk), {}).update(values | keys)
+            self.updated.setdefault((type(row), row.pk), {}).update(values | keys)
+
+    def delete(self, row: models.Model) -> None:
+        """Buffer the deletion of a stored row that no other refers to."""
+        self.deleted.append(row)
 
     @contextmanager
     def batched(self) -> Iterator[None]:
@@ -59,40 +69,55 @@ class Writes:
             yield
         self._flush()
 
+    def take(self, only_if: str = "") -> list[Statement]:
+        """Empty the buffer into statements. With `only_if`, each does nothing unless that SQL condition holds."""
+        database, inserts, updates, deletes = connections[DEFAULT_DB_ALIAS], self.inserted, self.updated, self.deleted
+        self.inserted, self.updated, self.deleted = [], {}, []
+        statements = []
+        for row in inserts:
+            sql, fields = _insert(type(row), database.vendor, only_if)
+            statements.append((sql, [each.get_db_prep_save(each.pre_save(row, True), database) for each in fields]))
+            row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+        for (model, pk), values in updates.items():
+            sql, fields = _update(model, tuple(values), database.vendor, only_if)
+            given = zip(fields, [*values.values(), pk], strict=True)
+            statements.append((sql, [each.get_db_prep_save(value, database) for each, value in given]))
+        for row in deletes:
+            statements.append((_delete(type(row), only_if), [row._meta.pk.get_db_prep_save(row.pk, database)]))
+        return statements
+
     def _send_first(self, execute: Callable[..., Any], *query: Any) -> Any:
         self._flush()
         return execute(*query)
 
     def _flush(self) -> None:
-        if not (self._inserts or self._updates):
-            return
-        database, inserts, updates = connections[DEFAULT_DB_ALIAS], self._inserts, self._updates
-        self._inserts, self._updates = [], {}
-        statements = []
-        for row in inserts:
-            sql, fields = _insert(type(row), database.vendor)
-            statements.append((sql, [each.get_db_prep_save(each.pre_save(row, True), database) for each in fields]))
-            row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
-        for (model, pk), values in updates.items():
-            sql, fields = _update(model, tuple(values), database.vendor)
-            given = zip(fields, [*values.values(), pk], strict=True)
-            statements.append((sql, [each.get_db_prep_save(value, database) for each, value in given]))
-        send(statements)
+        if self.inserted or self.updated or self.deleted:
+            send(self.take())
 
 
 @lru_cache(maxsize=64)
-def _insert(model: type[models.Model], vendor: str) -> tuple[str, list[Any]]:
+def _insert(model: type[models.Model], vendor: str, only_if: str) -> tuple[str, list[Any]]:
     quote, fields = connections[DEFAULT_DB_ALIAS].ops.quote_name, list(model._meta.concrete_fields)
-    columns = ", ".join(quote(str(field.column)) for field in fields)
-    return f"INSERT INTO {quote(model._meta.db_table)} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})", fields
+    columns, marks = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
+    source = f"SELECT {marks} WHERE {only_if}" if only_if else f"VALUES ({marks})"
+    return f"INSERT INTO {quote(model._meta.db_table)} ({columns}) {source}", fields
 
 
 @lru_cache(maxsize=512)
-def _update(model: type[models.Model], names: tuple[str, ...], vendor: str) -> tuple[str, list[Any]]:
+def _update(model: type[models.Model], names: tuple[str, ...], vendor: str, only_if: str) -> tuple[str, list[Any]]:
     quote = connections[DEFAULT_DB_ALIAS].ops.quote_name
     fields: list[Any] = [*map(model._meta.get_field, names), model._meta.pk]
-    *changes, key = (f"{quote(field.column)} = %s" for field in fields)
-    return f"UPDATE {quote(model._meta.db_table)} SET {', '.join(changes)} WHERE {key}", fields
+    changes = ", ".join(f"{quote(field.column)} = %s" for field in fields[:-1])
+    return f"UPDATE {quote(model._meta.db_table)} SET {changes} {_where(model, only_if)}", fields
+
+
+def _delete(model: type[models.Model], only_if: str) -> str:
+    return f"DELETE FROM {connections[DEFAULT_DB_ALIAS].ops.quote_name(model._meta.db_table)} {_where(model, only_if)}"
+
+
+def _where(model: type[models.Model], only_if: str) -> str:
+    key = connections[DEFAULT_DB_ALIAS].ops.quote_name(str(model._meta.pk.column))
+    return f"WHERE {key} = %s AND {only_if}" if only_if else f"WHERE {key} = %s"
 
 
 @dataclass(frozen=True)

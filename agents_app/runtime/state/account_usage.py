@@ -12,6 +12,7 @@ from ...models import LedgerLine, ModelCall
 from .ledger import day_of
 
 SMALLEST_COST = Decimal("1e-10")
+LEVELS = (LedgerLine.Level.ENTRY, LedgerLine.Level.ACCOUNT)
 _AMOUNTS = ("requests", "unpriced", "input_tokens", "output_tokens", "cost")
 
 
@@ -26,8 +27,7 @@ class AccountUsage:
 
 
 def lines(*accounts: str) -> QuerySet[LedgerLine]:
-    levels = [LedgerLine.Level.ENTRY, LedgerLine.Level.ACCOUNT]
-    return LedgerLine.objects.filter(account__in=accounts, level__in=levels)
+    return LedgerLine.objects.filter(account__in=accounts, level__in=LEVELS)
 
 
 def dollars(total: Decimal) -> Decimal:

@@ -139,7 +139,7 @@ def limiting_spend(tree: Tree, run: Run) -> list[Allowance]:
 
 def has_room(tree: Tree, limited: list[Allowance]) -> bool:
     """False if the spend and other requests' reservations already reach a limit."""
-    in_flight = tree.runs(reserved_tokens__gt=0)
+    in_flight = [other for other in tree.budget_users() if other.reserved_tokens]
     for allowance in limited:
         holders = [other for other in in_flight if allowance.pk in other.allowances]
         tokens = allowance.tokens + sum(other.reserved_tokens for other in holders)

@@ -14,6 +14,7 @@ from typing import TypeVar
 from uuid import UUID
 
 from django.db import connection
+from django.db.models import Q
 from django.db.models.functions import Now
 
 from ... import conf, signals
@@ -97,6 +98,10 @@ def fenced(lease: Lease) -> Iterator[tuple[Tree, Run]]:
         yield tree, run
 
 
+def _beat_seconds() -> float:
+    return min(conf.config().lease_seconds / 4, 1.0)
+
+
 class _Heartbeat:
     """Renews all of this process's leases, from one thread and in one transaction."""
 
@@ -121,9 +126,7 @@ class _Heartbeat:
         with self._lock:
             if not self._held:
                 self._stop = threading.Event()
-                background.repeat(
-                    "heartbeat", self._beat, lambda: min(conf.config().lease_seconds / 4, 1.0), self._stop
-                )
+                background.repeat("heartbeat", self._beat, _beat_seconds, self._stop)
             self._held.add(lease)
         try:
             yield
@@ -137,12 +140,16 @@ class _Heartbeat:
         with self._lock:
             held = list(self._held)
         running = Run.objects.filter(pk__in=[lease.run_id for lease in held], status=Run.Status.RUNNING).order_by()
-        current = set(running.values_list("pk", "epoch"))
+        # Leave a fresh lease alone, because a write to the run's row makes its next commit take the lock.
+        is_aging = Q(due_at__lt=Now() + timedelta(seconds=conf.config().lease_seconds * 3 / 4 + _beat_seconds()))
+        found = list(running.values_list("pk", "epoch", is_aging))
+        current = {(run_id, epoch) for run_id, epoch, _ in found}
         for lease in held:
             if (lease.run_id, lease.epoch) not in current:
                 lease.lost.set()
         wanted = {(lease.run_id, lease.epoch) for lease in held if lease.busy_until > time.monotonic()}
-        if wanted & current:
+        wanted &= {(run_id, epoch) for run_id, epoch, aging in found if aging}
+        if wanted:
             with short_transaction():
                 if connection.features.has_select_for_update:
                     # Skip locked rows, so that one busy tree does not delay the other leases.

@@ -73,8 +73,9 @@ def cancel(tree: Tree, run: Run, reason: Failure | None = None) -> None:
 def release_reservation(tree: Tree, run: Run) -> None:
     if run.reserved_tokens:
         tree.update(run, reserved_tokens=0, reserved_cost=Decimal(0))
-        for waiting in tree.runs(waiting_for=Run.Wait.BUDGET):
-            requeue_if_waiting(tree, waiting)
+        for other in tree.budget_users():
+            if other.waiting_for == Run.Wait.BUDGET:
+                requeue_if_waiting(tree, other)
 
 
 def _set_status(tree: Tree, run: Run, status: str, **values: Any) -> None:

@@ -1,4 +1,4 @@
-"""The transaction that locks a run tree. Every change to a run happens inside `locked`, with no other I/O."""
+"""The transaction that locks a run tree. Every change to a run is made under that lock, with no other I/O."""
 
 import time
 from collections.abc import Iterator
@@ -20,7 +20,13 @@ from ..infra.batched_sql import CompiledQuery, Writes
 from ..infra.db import idle_limit
 from .policy import policy_of
 
-_PAYLOADS = ("task", "inputs", "output", "pins", "instructions")
+PAYLOADS = ("task", "inputs", "output", "pins", "instructions")
+SWITCHES = {
+    "any_off": models.Exists(ToolDefinition.objects.filter(is_active=False)),
+    "any_hook": models.Exists(Webhook.objects.all()),
+    "any_slowed": models.Exists(ProviderPace.objects.filter(slowed_until__gt=Now())),
+    "any_limit": models.Exists(AccountLimit.objects.filter(account=models.OuterRef("account"))),
+}
 _NOTICEABLE_WAIT = 0.1
 _WORKING = models.Q(status=Run.Status.RUNNING) | models.Q(waiting_for__in=[Run.Wait.RETRY, Run.Wait.BUDGET])
 
@@ -60,9 +66,20 @@ class Tree:
             [self._runs[run_id]] = _RUN(run_id)
         return self._runs[run_id]
 
-    def runs(self, **filters: Any) -> list[Run]:
-        found = Run.objects.defer(*_PAYLOADS).filter(root=self.root, **filters).order_by("created_at")
+    def runs(self, *conditions: models.Q, **filters: Any) -> list[Run]:
+        found = Run.objects.defer(*PAYLOADS).filter(*conditions, root=self.root, **filters).order_by("created_at")
         return [self._runs.setdefault(run.pk, run) for run in found]
+
+    def budget_users(self) -> list[Run]:
+        """The runs that have reserved part of a budget, or that wait to."""
+        return self.runs(models.Q(reserved_tokens__gt=0) | models.Q(waiting_for=Run.Wait.BUDGET))
+
+    def standings_far_from_limits(self) -> list[Any] | None:
+        """The account's standings, if the commit itself will check that it is far from its limits.
+
+        None means that the caller must lock the account and look.
+        """
+        return None
 
     def lineage(self, run: Run) -> list[Run]:
         """The run and its ancestors, nearest first."""
@@ -123,18 +140,18 @@ class Tree:
                 self.update(allowance, deadline=None, seconds_left=(allowance.deadline - self.now).total_seconds())
 
 
+def as_roots(runs: models.QuerySet[Run]) -> models.QuerySet[Run]:
+    """Select what a `Tree` is made from."""
+    return runs.order_by().defer(*PAYLOADS).annotate(now=Now(), **SWITCHES)
+
+
 def _roots(root_id: UUID, wait: bool) -> models.QuerySet[Run]:
     no_key = connection.features.has_select_for_no_key_update
-    roots = Run.objects.filter(pk=root_id).order_by().defer(*_PAYLOADS)
-    roots = roots.annotate(now=Now(), any_off=models.Exists(ToolDefinition.objects.filter(is_active=False)))
-    roots = roots.annotate(any_hook=models.Exists(Webhook.objects.all()))
-    roots = roots.annotate(any_slowed=models.Exists(ProviderPace.objects.filter(slowed_until__gt=Now())))
-    roots = roots.annotate(any_limit=models.Exists(AccountLimit.objects.filter(account=models.OuterRef("account"))))
-    return roots.select_for_update(no_key=no_key, skip_locked=not wait)
+    return as_roots(Run.objects.filter(pk=root_id)).select_for_update(no_key=no_key, skip_locked=not wait)
 
 
 _ROOT = {wait: CompiledQuery(partial(_roots, wait=wait)) for wait in (True, False)}
-_RUN = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by().defer(*_PAYLOADS))
+_RUN = CompiledQuery(lambda pk: Run.objects.filter(pk=pk).order_by().defer(*PAYLOADS))
 _ALLOWANCES = CompiledQuery(lambda pk: Allowance.objects.filter(root=pk))
 
 

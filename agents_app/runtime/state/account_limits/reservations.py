@@ -19,7 +19,7 @@ from ....models.limits import MOST_DOLLARS, MOST_TOKENS
 from ...infra.db import short_transaction
 from .. import account_usage, run_states
 from ..ledger import day_of
-from ..transaction import TreeBusy, locked
+from ..transaction import Tree, TreeBusy, locked
 from . import alerts, standing
 from .locking import lock
 from .standing import Amount, Standing
@@ -78,6 +78,14 @@ def settle(account: str, reservation: Reservation | None, unreported: Amount) ->
     _charge(account, reservation, unreported)
     alerts.send_due(standing.of_account(account))
     transaction.on_commit(lambda: call_line(account), robust=True)
+
+
+def settle_in(tree: Tree, account: str, reservation: Reservation | None, unreported: Amount) -> None:
+    """Like `settle`, in the transaction that records the request."""
+    if reservation and unreported == Amount() and tree.standings_far_from_limits():
+        tree.writes.delete(reservation)
+    else:
+        settle(account, reservation, unreported)
 
 
 def settle_early(reservation: Reservation, used: Amount) -> None:

@@ -30,6 +30,10 @@ class Amount:
         return Amount(-self.tokens, -self.cost)
 
 
+Days = dict[date, tuple[int, Amount]]
+"""The number of an account's requests on each day, and what they used."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Standing:
     limit: AccountLimit
@@ -71,25 +75,29 @@ def of_limits(limits: Iterable[AccountLimit]) -> list[Standing]:
     """Return the standing of each, with one query for all of their accounts."""
     if not (limits := list(limits)):
         return []
-    today = day_of(timezone.now())
-    by_account: dict[str, list[tuple[date, int, Amount]]] = {limit.account: [] for limit in limits}
-    lines = account_usage.lines(*by_account).filter(day__gt=today - _LONGEST_PERIOD).values_list("account", "day")
-    sums = lines.annotate(
+    days = recent_days([limit.account for limit in limits])
+    return [from_days(limit, days[limit.account]) for limit in limits]
+
+
+def recent_days(accounts: list[str]) -> dict[str, Days]:
+    found: dict[str, Days] = {account: {} for account in accounts}
+    lines = account_usage.lines(*found).filter(day__gt=day_of(timezone.now()) - _LONGEST_PERIOD)
+    sums = lines.values_list("account", "day").annotate(
         count=Sum("requests"),
         tokens=Sum(F("input_tokens") + F("output_tokens") + F("estimated_tokens")),
         dollars=Sum(F("cost") + F("estimated_cost")),
     )
     for account, day, count, tokens, cost in sums:
-        by_account[account].append((day, count, Amount(int(tokens), account_usage.dollars(cost))))
-    found = []
-    for limit in limits:
-        days = by_account[limit.account]
-        requests, whole = sum(count for _, count, _ in days), sum((amount for _, _, amount in days), Amount())
-        usual = Amount(whole.tokens // requests, whole.cost / requests) if requests and whole.tokens else None
-        since, resets_on = _period(limit, today)
-        spent = sum((amount for day, _, amount in days if day >= since), Amount())
-        found.append(Standing(limit=limit, since=since, resets_on=resets_on, spent=spent, usual=usual))
+        found[account][day] = (count, Amount(int(tokens), account_usage.dollars(cost)))
     return found
+
+
+def from_days(limit: AccountLimit, days: Days) -> Standing:
+    requests, whole = sum(count for count, _ in days.values()), sum((amount for _, amount in days.values()), Amount())
+    usual = Amount(whole.tokens // requests, whole.cost / requests) if requests and whole.tokens else None
+    since, resets_on = _period(limit, day_of(timezone.now()))
+    spent = sum((amount for day, (_, amount) in days.items() if day >= since), Amount())
+    return Standing(limit=limit, since=since, resets_on=resets_on, spent=spent, usual=usual)
 
 
 def used_up(standings: list[Standing]) -> Standing | None:

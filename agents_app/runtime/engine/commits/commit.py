@@ -1,0 +1,81 @@
+"""One commit of a claimed run. It takes the fast path where it can, and the tree's lock otherwise."""
+
+import logging
+from collections.abc import Callable
+
+from .... import conf
+from ....models import Run
+from ...state import leases, run_states
+from ...state.leases import LeaseLost
+from ...state.transaction import Tree
+from .. import next_operation
+from ..claimed_run import ClaimedRun, Operation
+from .fast_path import FastPath, Missed
+
+logger = logging.getLogger(__name__)
+
+
+class Commit:
+    """Call it to get the next operation. If the database fails, it can be called again."""
+
+    def __init__(
+        self, claimed: ClaimedRun, fast: FastPath, done: Operation | None, must_give_way: Callable[[], bool]
+    ) -> None:
+        self.claimed, self.fast, self.done, self.must_give_way = claimed, fast, done, must_give_way
+        self.before, self.number = claimed.checkpoint(), claimed.commits + 1
+        self.was_tried = False
+        self.following: Operation | None = None
+
+    def __call__(self) -> Operation | None:
+        self.claimed.gives_way = self.claimed.gives_way or self.must_give_way()
+        if self.was_tried or not self._without_lock():
+            self._with_lock()
+        self.claimed.commits = self.number
+        return self.following
+
+    def _without_lock(self) -> bool:
+        done = self.done
+        if (done and done.needs_lock) or not self.fast.is_worth_trying(type(done)):
+            return False
+        self.claimed.load_user()
+        try:
+            with self.fast.transaction(type(done), self.claimed.commits) as (tree, run):
+                self._record_and_choose(tree, run)
+                is_harmless = (done is None or done.is_harmless) and self.following and self.following.is_harmless
+                tree.waits_for_disk = not is_harmless
+        except Missed:
+            return False
+        return True
+
+    def _with_lock(self) -> None:
+        with leases.fenced(self.claimed.lease) as (tree, run):
+            # The connection can break after the database has committed, and before it says so.
+            if run.commits == self.number:
+                return
+            if run.commits == self.number - 1:
+                if self.was_tried:
+                    self.claimed.restore(self.before)
+                self._record_and_choose(tree, run)
+                self.fast.forget()
+                return
+            # What this worker remembers is ahead of the rows, so the run must be loaded again.
+            logger.warning("The database has lost the last commits of run %s, which is queued again.", run.pk)
+            run_states.queue(tree, run)
+        raise LeaseLost
+
+    def _record_and_choose(self, tree: Tree, run: Run) -> None:
+        claimed, following, self.was_tried = self.claimed, None, True
+        tree.update(run, commits=self.number)
+        claimed.reload_calls(tree)
+        if self.done is None:
+            next_operation.recover_calls(tree, claimed)
+        else:
+            following = self.done.record(tree, run)
+            if self.done.is_progress and (run.recoveries or run.missing_since):
+                tree.update(run, recoveries=0, missing=None, missing_since=None)
+        self.following = following or next_operation.choose(tree, run, claimed)
+        # Extend the lease before the heartbeat would. It skips locked rows, and its write costs the fast path a miss.
+        seconds = conf.config().lease_seconds
+        if self.following and run.due_at and run.due_at < tree.after(seconds * 7 / 8):
+            tree.update(run, due_at=tree.after(seconds))
+        claimed.last_event = tree.root.last_event

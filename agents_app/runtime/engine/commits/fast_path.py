@@ -1,0 +1,238 @@
+"""Commits a transition in one round trip to PostgreSQL.
+
+The transition runs on the rows that the worker remembers, through the same code as under the tree's lock. Its writes
+are then sent behind a fence, which takes the lock and checks that no remembered row has changed. A row's `xmin` names
+the transaction that wrote it, so any change by any writer shows. If the fence fails nothing is written, and if the
+transition makes a query nothing is sent. Both are a miss, and the caller repeats the transition under the lock.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from decimal import ROUND_HALF_UP, Decimal
+from functools import cache, partial
+from typing import Any, NoReturn
+from uuid import UUID
+
+from django.db import connection, models, transaction
+from django.db.models import F
+from django.db.models.expressions import RawSQL
+
+from .... import conf
+from ....models import AccountLimit, Allowance, LedgerLine, Reservation, Run
+from ...infra import prepared_sql
+from ...infra.batched_sql import CompiledQuery, Statement
+from ...state import account_usage
+from ...state.account_limits import alerts, locking, standing
+from ...state.leases import Lease
+from ...state.transaction import PAYLOADS, SWITCHES, Tree, as_roots
+
+_MOST_SKIPPED = 32
+_FAR = alerts.PERCENTAGES[0]
+_PASSED = "current_setting('agents_app.fence')::boolean"
+_SET_FENCE = "SELECT set_config('agents_app.fence', ({})::text, true)"
+_RUNS, _LIMITS, _LEDGER, _HELD = (each._meta.db_table for each in (Run, AccountLimit, LedgerLine, Reservation))
+
+
+class Missed(Exception):
+    """Nothing was stored."""
+
+
+def _versioned(rows: models.QuerySet[Any]) -> models.QuerySet[Any]:
+    return rows.order_by().annotate(row_version=RawSQL(f"{rows.model._meta.db_table}.xmin::text", []))
+
+
+_ROOT = CompiledQuery(lambda pk: _versioned(as_roots(Run.objects.filter(pk=pk))))
+_RUN = CompiledQuery(lambda pk: _versioned(Run.objects.filter(pk=pk).defer(*PAYLOADS)))
+_ALLOWANCES = CompiledQuery(lambda pk: _versioned(Allowance.objects.filter(root=pk)))
+
+
+class _Remembered:
+    """The rows that a run's transitions read. They are read without a lock, since the fence checks each."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.root = self._one(_ROOT(lease.root_id))
+        self.clock = (self.root.now, time.monotonic())
+        self.run = each = self.root if lease.run_id == lease.root_id else self._one(_RUN(lease.run_id))
+        if self.run.epoch != lease.epoch or self.run.status != Run.Status.RUNNING:
+            raise Missed
+        self.runs: dict[UUID, Any] = {self.root.pk: self.root, each.pk: each}
+        while each.parent_id and each.parent_id not in self.runs:
+            each = self.runs[each.parent_id] = self._one(_RUN(each.parent_id))
+        covering = _ALLOWANCES(lease.root_id) if self.run.allowances else []
+        self.allowances = {each.pk: each for each in covering if each.pk in self.run.allowances}
+        account = self.run.account
+        self.limits = list(_versioned(AccountLimit.objects.filter(account=account))) if self.root.any_limit else []
+        self.days = standing.recent_days([account])[account] if self.limits else {}
+        if len(self.allowances) != len(set(self.run.allowances)) or (self.root.any_limit and not self.limits):
+            raise Missed
+
+    @staticmethod
+    def _one(found: list[Any]) -> Any:
+        if not found:
+            raise Missed
+        return found[0]
+
+
+class RememberedTree(Tree):
+    """A tree whose lock is not held yet. Each read that it answers from memory adds a condition to the fence."""
+
+    def __init__(self, remembered: _Remembered) -> None:
+        then, read_at = remembered.clock
+        remembered.root.now = then + timedelta(seconds=time.monotonic() - read_at)
+        super().__init__(remembered.root)
+        self.remembered, self._runs, self.allowances = remembered, remembered.runs, remembered.allowances
+        self.waits_for_disk = True
+        self.has_queried = self.counts_on_budgets = False
+        self.standings: list[standing.Standing] | None = None
+
+    def budget_users(self) -> list[Run]:
+        self.counts_on_budgets = True
+        return [run for run in self._runs.values() if run.reserved_tokens or run.waiting_for == Run.Wait.BUDGET]
+
+    def standings_far_from_limits(self) -> list[standing.Standing] | None:
+        found = [standing.from_days(limit, self.remembered.days) for limit in self.remembered.limits]
+        if found and all(each.percent() < _FAR for each in found):
+            alerts.send_due(found)  # After a limit was raised it may have a note to correct, which is a miss.
+            self.standings = found
+        return self.standings
+
+    def refuse_query(self, *query: Any) -> NoReturn:
+        self.has_queried = True  # In case the caller swallows the exception.
+        raise Missed
+
+
+class FastPath:
+    """The fast path of one claimed run."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        self._remembered: _Remembered | None = None
+        self._misses: Counter[Hashable] = Counter()
+        self._to_skip: Counter[Hashable] = Counter()
+
+    def is_worth_trying(self, kind: Hashable) -> bool:
+        """A kind of commit that keeps missing, as beside busy siblings, is tried ever more seldom."""
+        self._to_skip[kind] -= 1
+        return self._to_skip[kind] < 0 and prepared_sql.is_available() and not connection.in_atomic_block
+
+    def forget(self) -> None:
+        self._remembered = None
+
+    @contextmanager
+    def transaction(self, kind: Hashable, commits: int) -> Iterator[tuple[RememberedTree, Run]]:
+        """Like `leases.fenced`, for a run that has made this many commits. It may raise Missed."""
+        remembered, self._remembered = self._remembered, None
+        try:
+            remembered = remembered or _Remembered(self.lease)
+            if remembered.run.commits != commits:
+                raise Missed
+            tree = RememberedTree(remembered)
+            # This block reaches the database only through its first callback. If that raises, the rest are dropped.
+            with transaction.atomic(), connection.execute_wrapper(tree.refuse_query):
+                transaction.on_commit(partial(_commit, tree))
+                yield tree, remembered.run
+                tree.close()
+        except Missed:
+            self._to_skip[kind] = min(2 ** self._misses[kind] - 1, _MOST_SKIPPED)
+            self._misses[kind] += 1
+            raise
+        self._remembered, self._misses[kind] = remembered, 0
+
+
+def _commit(tree: RememberedTree) -> None:
+    if tree.has_queried:
+        raise Missed
+    updated, booked = tree.writes.updated, [row for row in tree.writes.inserted if isinstance(row, LedgerLine)]
+    statements = [*_fence(tree, booked), *tree.writes.take(only_if=_PASSED)]
+    # A commit that does not wait for the disk gets there with the next one that does.
+    haste = "" if tree.waits_for_disk else ", set_config('synchronous_commit', 'off', true)"
+    statements.append((f"SELECT {_PASSED}, pg_current_xact_id_if_assigned()::xid::text, clock_timestamp(){haste}", []))
+    if not ((result := prepared_sql.send(statements)) and result[0]):
+        raise Missed
+    remembered = tree.remembered
+    remembered.clock = (result[2], time.monotonic())
+    for line in booked:
+        count, amount = remembered.days.get(line.day, (0, standing.Amount()))
+        remembered.days[line.day] = (count + line.requests, amount + _amount(line))
+    for row in (*remembered.runs.values(), *remembered.allowances.values()):
+        if values := updated.get((type(row), row.pk)):
+            vars(row).update(_as_stored(values), row_version=result[1])
+
+
+def _amount(line: LedgerLine) -> standing.Amount:
+    return standing.Amount(line.input_tokens + line.output_tokens, line.cost)
+
+
+def _as_stored(values: dict[str, Any]) -> dict[str, Decimal]:
+    amounts = {name: value for name, value in values.items() if isinstance(value, Decimal)}
+    return {name: amount.quantize(account_usage.SMALLEST_COST, ROUND_HALF_UP) for name, amount in amounts.items()}
+
+
+def _fence(tree: RememberedTree, booked: list[LedgerLine]) -> list[Statement]:
+    """Return the statements that set `_PASSED`. The checks come after the locks, so that they see every commit."""
+    remembered, root = tree.remembered, tree.remembered.root
+    # A tree whose lock is taken is about to change, so do not wait for it.
+    lock = f"EXISTS (SELECT FROM {_RUNS} WHERE id = %s AND xmin = %s::text::xid FOR NO KEY UPDATE SKIP LOCKED)"
+    statements: list[Statement] = [(_SET_FENCE.format(lock), [root.pk, root.row_version])]
+    # The worker's estimate of the database's time is wrong if the process was frozen or the clock was set.
+    drift = conf.config().lease_seconds / 8
+    checks: list[Statement] = [
+        (_PASSED, []),
+        ("abs(extract(epoch FROM clock_timestamp() - %s::timestamptz)) < %s::float", [tree.now, drift]),
+        (_switches_are(), [*(getattr(root, name) for name in SWITCHES), root.pk]),
+    ]
+    for row in (*remembered.runs.values(), *remembered.allowances.values()):
+        if row is not root:
+            checks.append(_exists(row, "xmin = %s::text::xid", row.row_version))
+    checks += [_exists(row, "true") for row in tree.writes.deleted]
+    if tree.counts_on_budgets:
+        others = (
+            f"root_id = %s AND id <> ALL(%s::uuid[]) AND (reserved_tokens > 0 OR waiting_for = '{Run.Wait.BUDGET}')"
+        )
+        checks.append((f"NOT EXISTS (SELECT FROM {_RUNS} WHERE {others})", [root.pk, list(remembered.runs)]))
+    if tree.standings:
+        statements.append((f"SELECT pg_advisory_xact_lock(%s::bigint) WHERE {_PASSED}", [locking.key_of(root.account)]))
+        checks += _account_checks(root.account, tree.standings, booked)
+    condition = " AND ".join(sql for sql, _ in checks)
+    return [*statements, (_SET_FENCE.format(condition), [each for _, values in checks for each in values])]
+
+
+def _exists(row: models.Model, condition: str, *values: Any) -> Statement:
+    return f"EXISTS (SELECT FROM {row._meta.db_table} WHERE id = %s AND {condition})", [row.pk, *values]
+
+
+@cache
+def _switches_are() -> str:
+    """Compare the switches with as many parameters. The root's id comes last."""
+    switches = as_roots(Run.objects.filter(pk=F("pk"))).values_list(*SWITCHES)
+    query = connection.ops.compose_sql(*switches.query.sql_with_params())  # type: ignore[attr-defined]
+    return f"({', '.join(['%s::boolean'] * len(SWITCHES))}) = ({query} AND {_RUNS}.id = %s)"
+
+
+def _account_checks(account: str, standings: list[standing.Standing], booked: list[LedgerLine]) -> list[Statement]:
+    """Check that nobody waits for the account, and that with all that is reserved it stays short of its first alert.
+
+    Then no request of it would be refused or held back, whatever its other runs have spent since it was read.
+    """
+    checks: list[Statement] = [
+        (f"NOT EXISTS (SELECT FROM {_RUNS} WHERE waiting_for = '{Run.Wait.ACCOUNT}' AND account = %s)", [account]),
+        (f"(SELECT count(*) FROM {_LIMITS} WHERE account = %s) = %s", [account, len(standings)]),
+    ]
+    added = sum(map(_amount, booked), standing.Amount())
+    levels = ", ".join(f"'{level}'" for level in account_usage.LEVELS)
+    used = f"""SELECT input_tokens + output_tokens + estimated_tokens AS tokens, cost + estimated_cost AS cost
+        FROM {_LEDGER} WHERE account = %s AND level IN ({levels}) AND day >= %s
+        UNION ALL SELECT tokens, cost FROM {_HELD} WHERE account = %s UNION ALL SELECT %s::bigint, %s::numeric"""
+    below = "coalesce(sum(tokens) < %s::numeric, true) AND coalesce(sum(cost) < %s::numeric, true)"
+    for each in standings:
+        limit: Any = each.limit
+        marks = [most and Decimal(most) * _FAR / 100 for most in (limit.max_tokens, limit.max_cost)]
+        values = [*marks, account, each.since, account, added.tokens, added.cost]
+        checks += [
+            _exists(limit, "xmin = %s::text::xid", limit.row_version),
+            (f"(SELECT {below} FROM ({used}) used)", values),
+        ]
+    return checks
