@@ -155,6 +155,11 @@ class PacingGate:
 GATES: list[Gate] = [BudgetGate(), AccountGate(), VisitorGate(), PacingGate()]
 
 
+def needs_lock(tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
+    """Whether a gate applies that makes queries even when there is plenty of room."""
+    return any(gate.may_apply(tree, run, claimed) for gate in GATES if not isinstance(gate, BudgetGate | AccountGate))
+
+
 def is_open(tree: Tree, run: Run, claimed: ClaimedRun) -> bool:
     return not any(gate.may_apply(tree, run, claimed) for gate in GATES)
 

@@ -1,6 +1,7 @@
 """The operations that run an agent's own code. It may be slow or raise, so it never runs under the tree's lock."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ...core.actions import Action, AskModel
 from ...core.delegation import Delegation
@@ -52,6 +53,29 @@ class AskAgent(Operation):
 
     def _statuses(self) -> list[str]:
         return [call.status for call in self.claimed.calls]
+
+
+def action_without_user_code(claimed: ClaimedRun) -> Action | None:
+    """Return the agent's next action, or None if finding it might run a user's code or fails."""
+    agent = claimed.agent
+    # Reading a reply without calls may run the validators of the agent's output model.
+    if not all(step.tool_calls for step in claimed.memory.actions):
+        return None
+    if not all(map(_overrides_nothing, {type(agent), *map(type, agent.toolbox.values())})):
+        return None
+    try:
+        return agent.next_action(claimed.memory)
+    except Exception:
+        return None  # `AskAgent` meets the error again, once the last outcome is stored.
+
+
+@lru_cache(maxsize=1024)
+def _overrides_nothing(cls: type) -> bool:
+    """Whether the class has every method and property of the app's own bases as they wrote it."""
+    ours = [each for each in cls.__mro__ if each.__module__.startswith("agents_app.")]
+    members = {name for each in ours for name in vars(each)} - {"on_finish", "run", "__dict__", "__weakref__"}
+    theirs = (vars(each) for each in cls.__mro__[:-1] if each not in ours)
+    return not any(hasattr(own[name], "__get__") for own in theirs for name in members & own.keys())
 
 
 class PrepareCalls(Operation):

@@ -4,19 +4,22 @@ A worker's runs share a second pool. The heartbeat and the sweep never wait for 
 limit.
 """
 
+import math
 import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from django.db import DEFAULT_DB_ALIAS, OperationalError, connections
 from django.db.utils import load_backend
 
 from ... import conf
 
+_TRUSTED_SECONDS = 1
 in_worker = False
 """False where a task is called directly, as in a test, and must see its caller's transaction."""
 
@@ -61,7 +64,36 @@ def _using(wrapper: Any, *, pooled: bool = False) -> Iterator[Any]:
 @cache
 def _with_own_pool(wrapper: Any, pid: int) -> Any:
     """Django keeps its pools on the wrapper's class. The pid keeps a forked worker off its parent's sockets."""
-    return type(wrapper.__name__, (wrapper,), {"_connection_pools": {}})
+    last_used: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+
+    class Pooled(wrapper):  # type: ignore[misc]
+        _connection_pools: ClassVar[dict[str, Any]] = {}
+
+        def __init__(self, settings: dict[str, Any], alias: str) -> None:
+            # The pool would spend a round trip on checking a connection that has only just worked.
+            self.checks_idle = settings["CONN_HEALTH_CHECKS"] and settings["OPTIONS"].get("pool")
+            super().__init__({**settings, "CONN_HEALTH_CHECKS": False} if self.checks_idle else settings, alias)
+
+        def get_new_connection(self, parameters: Any) -> Any:
+            while True:
+                taken = super().get_new_connection(parameters)
+                if not self.checks_idle or time.monotonic() - last_used.get(taken, -math.inf) < _TRUSTED_SECONDS:
+                    return taken
+                try:
+                    self.pool.check_connection(taken)
+                    return taken
+                except self.Database.Error:
+                    taken.close()
+                    self.pool.putconn(taken)
+
+        def close(self) -> None:
+            if self.connection is not None:
+                last_used[self.connection] = time.monotonic()
+                if getattr(self.connection, "broken", False):
+                    last_used.clear()  # The others are probably broken too.
+            super().close()
+
+    return Pooled
 
 
 @cache

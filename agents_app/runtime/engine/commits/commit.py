@@ -8,8 +8,10 @@ from ....models import Run
 from ...state import leases, run_states
 from ...state.leases import LeaseLost
 from ...state.transaction import Tree
-from .. import next_operation
+from .. import admission, next_operation
+from ..ask_agent import AskAgent, action_without_user_code
 from ..claimed_run import ClaimedRun, Operation
+from ..model_request import ModelRequest
 from .fast_path import FastPath, Missed
 
 logger = logging.getLogger(__name__)
@@ -41,11 +43,21 @@ class Commit:
         try:
             with self.fast.transaction(type(done), self.claimed.commits) as (tree, run):
                 self._record_and_choose(tree, run)
-                is_harmless = (done is None or done.is_harmless) and self.following and self.following.is_harmless
-                tree.waits_for_disk = not is_harmless
+                if done is None or done.is_harmless:
+                    self._ask_ahead(tree, run)
+                    tree.waits_for_disk = not (self.following and self.following.is_harmless)
         except Missed:
             return False
         return True
+
+    def _ask_ahead(self, tree: Tree, run: Run) -> None:
+        """Admit the next request in this commit, which saves it one of its own. No lock is held while it is built."""
+        asking, claimed = self.following, self.claimed
+        if isinstance(asking, AskAgent) and not asking.is_unchecked and not admission.needs_lock(tree, run, claimed):
+            claimed.decided = action_without_user_code(claimed)
+            if claimed.decided:
+                self.following = next_operation.choose(tree, run, claimed)
+                claimed.last_event = tree.root.last_event
 
     def _with_lock(self) -> None:
         with leases.fenced(self.claimed.lease) as (tree, run):
@@ -61,6 +73,8 @@ class Commit:
             # What this worker remembers is ahead of the rows, so the run must be loaded again.
             logger.warning("The database has lost the last commits of run %s, which is queued again.", run.pk)
             run_states.queue(tree, run)
+            if isinstance(self.done, ModelRequest):
+                self.done.reservation = None  # It was in the last commit.
         raise LeaseLost
 
     def _record_and_choose(self, tree: Tree, run: Run) -> None:
