@@ -26,6 +26,7 @@ from agents_app.runtime.state import leases, ledger
 from agents_app.trials import running, setup
 from agents_app.workers import inline, sweeper
 from tests.support import wire
+from tests.support.commits import break_commit
 from tests.support.loopback import Raw, until
 from tests.support.model_server import error, slowly, stream
 from tests.support.runs import expire_leases, fresh, in_a_worker, work_off
@@ -183,8 +184,7 @@ def test_a_commit_that_is_repeated_books_once(llm, agent, usage, monkeypatch, ha
         if not number or number in broken:
             return real(self)
         broken.add(number)
-        real(self) if has_landed else self.rollback()
-        raise OperationalError("The connection broke.")
+        return break_commit(self, OperationalError("The connection broke."), landed=has_landed)
 
     with monkeypatch.context() as patch:
         patch.setattr(BaseDatabaseWrapper, "commit", commit)

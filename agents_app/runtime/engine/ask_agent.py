@@ -73,7 +73,8 @@ def action_without_user_code(claimed: ClaimedRun) -> Action | None:
 def _overrides_nothing(cls: type) -> bool:
     """Whether the class has every method and property of the app's own bases as they wrote it."""
     ours = [each for each in cls.__mro__ if each.__module__.startswith("agents_app.")]
-    members = {name for each in ours for name in vars(each)} - {"on_finish", "run", "__dict__", "__weakref__"}
+    members = {name for each in ours for name in vars(each) if name == "__init__" or not name.startswith("__")}
+    members -= {"on_finish", "run"}  # Choosing an action calls neither.
     theirs = (vars(each) for each in cls.__mro__[:-1] if each not in ours)
     return not any(hasattr(own[name], "__get__") for own in theirs for name in members & own.keys())
 

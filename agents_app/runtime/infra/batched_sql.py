@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
+from psycopg.adapt import Transformer
 
 Row = TypeVar("Row", bound=models.Model)
 _KEY: Any = models.UUIDField()
@@ -28,15 +29,25 @@ def send(statements: Sequence[Statement], *, fetch: bool = False) -> list[Any]:
     database = connections[DEFAULT_DB_ALIAS]
     together = can_join(database)
     with database.cursor() as cursor:
-        for sql, values in _joined(statements) if together else statements:
-            cursor.execute(sql, values)
+        if together and len(statements) > 1:
+            with database.wrap_database_errors:
+                text = _joined(statements, Transformer(database.connection))
+            cursor.execute(text)
+        else:
+            for sql, values in statements:
+                cursor.execute(sql, values)
         while fetch and together and cursor.cursor.nextset():
             pass
         return list(cursor.fetchall()) if fetch else []
 
 
-def _joined(statements: Sequence[Statement]) -> list[Statement]:
-    return [(";".join(sql for sql, _ in statements), [each for _, values in statements for each in values])]
+def _joined(statements: Sequence[Statement], quoting: Transformer) -> str:
+    """Fill in the values as psycopg does. Given so many at once, it would parse the whole text again on every call."""
+    filled = (
+        sql.encode() % tuple(b"NULL" if each is None else quoting.as_literal(each) for each in values)
+        for sql, values in statements
+    )
+    return b";".join(filled).decode(quoting.encoding)
 
 
 class Writes:
@@ -60,7 +71,7 @@ class Writes:
             self.updated.setdefault((type(row), row.pk), {}).update(values | keys)
 
     def delete(self, row: models.Model) -> None:
-        """Buffer the deletion of a stored row that no other refers to."""
+        """Buffer the deletion of a row that no other refers to, if it exists."""
         self.deleted.append(row)
 
     @contextmanager

@@ -108,7 +108,7 @@ def _finish(tree: Tree, run: Run, status: str, output: Any, failure: Failure | N
     _notify_of_end(tree, run)
     # Keep a failed run's interpreter state, because the run may be resumed.
     if status != Status.FAILED and pinned_outline(run.version_id).kind != "tool_calling":
-        SandboxState.objects.filter(run=run).delete()
+        tree.writes.delete(SandboxState(run_id=run.pk))
     if run.thread:
         transaction.on_commit(lambda: _wake_thread(run.thread), robust=True)
     if run.parent_id:

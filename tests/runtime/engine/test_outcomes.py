@@ -9,6 +9,7 @@ from agents_app import CodeAgent, InvalidRequest, Media, ToolCallingAgent, deleg
 from agents_app.models import Event, ModelCall, Run
 from agents_app.runtime.engine import tool_threads
 from agents_app.runtime.state import journal
+from tests.support.commits import break_commit
 from tests.support.files import PNG
 from tests.support.loopback import until
 from tests.support.model_server import error
@@ -67,9 +68,7 @@ def test_a_connection_that_breaks_at_every_commit_repeats_nothing(llm, agent, mo
             breaks.append(False)
             return real(self)
         breaks.append(True)
-        real(self) if landed else self.rollback()
-        self.run_on_commit = []
-        raise OperationalError("The server closed the connection.")
+        return break_commit(self, OperationalError("The server closed the connection."), landed=landed)
 
     pay = tool(lambda n: paid.append(n) or "paid", name="pay")
     if kind == "code":

@@ -187,7 +187,8 @@ def _fence(tree: RememberedTree, booked: list[LedgerLine]) -> list[Statement]:
     for row in (*remembered.runs.values(), *remembered.allowances.values()):
         if row is not root:
             checks.append(_exists(row, "xmin = %s::text::xid", row.row_version))
-    checks += [_exists(row, "true") for row in tree.writes.deleted]
+    # A reservation that the sweep has given up was charged, and settling it must take that back.
+    checks += [_exists(row, "true") for row in tree.writes.deleted if isinstance(row, Reservation)]
     if tree.counts_on_budgets:
         others = (
             f"root_id = %s AND id <> ALL(%s::uuid[]) AND (reserved_tokens > 0 OR waiting_for = '{Run.Wait.BUDGET}')"
