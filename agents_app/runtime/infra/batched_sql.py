@@ -41,7 +41,7 @@ def send(statements: Sequence[Statement], *, fetch: bool = False) -> list[Any]:
         return list(cursor.fetchall()) if fetch else []
 
 
-def _joined(statements: Sequence[Statement], quoting: Transformer) -> str:
+def _joined(statements: Sequence[Statement], quoting: Any) -> str:
     """Fill in the values as psycopg does. Given so many at once, it would parse the whole text again on every call."""
     filled = (
         sql.encode() % tuple(b"NULL" if each is None else quoting.as_literal(each) for each in values)

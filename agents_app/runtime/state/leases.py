@@ -142,7 +142,7 @@ class _Heartbeat:
         running = Run.objects.filter(pk__in=[lease.run_id for lease in held], status=Run.Status.RUNNING).order_by()
         # Leave a fresh lease alone, because a write to the run's row makes its next commit take the lock.
         is_aging = Q(due_at__lt=Now() + timedelta(seconds=conf.config().lease_seconds * 3 / 4 + _beat_seconds()))
-        found = list(running.values_list("pk", "epoch", is_aging))
+        found = list(running.annotate(is_aging=is_aging).values_list("pk", "epoch", "is_aging"))
         current = {(run_id, epoch) for run_id, epoch, _ in found}
         for lease in held:
             if (lease.run_id, lease.epoch) not in current:

@@ -8,7 +8,7 @@ transition makes a query nothing is sent. Both are a miss, and the caller repeat
 
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from decimal import ROUND_HALF_UP, Decimal
@@ -40,8 +40,8 @@ class Missed(Exception):
     """Nothing was stored."""
 
 
-def _versioned(rows: models.QuerySet[Any]) -> models.QuerySet[Any]:
-    return rows.order_by().annotate(row_version=RawSQL(f"{rows.model._meta.db_table}.xmin::text", []))
+def _versioned(rows: Any) -> Any:
+    return rows.annotate(row_version=RawSQL(f"{rows.model._meta.db_table}.xmin::text", [])).order_by()
 
 
 _ROOT = CompiledQuery(lambda pk: _versioned(as_roots(Run.objects.filter(pk=pk))))
@@ -110,10 +110,10 @@ class FastPath:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         self._remembered: _Remembered | None = None
-        self._misses: Counter[Hashable] = Counter()
-        self._to_skip: Counter[Hashable] = Counter()
+        self._misses: Counter[type] = Counter()
+        self._to_skip: Counter[type] = Counter()
 
-    def is_worth_trying(self, kind: Hashable) -> bool:
+    def is_worth_trying(self, kind: type) -> bool:
         """A kind of commit that keeps missing, as beside busy siblings, is tried ever more seldom."""
         self._to_skip[kind] -= 1
         return self._to_skip[kind] < 0 and prepared_sql.is_available() and not connection.in_atomic_block
@@ -122,7 +122,7 @@ class FastPath:
         self._remembered = None
 
     @contextmanager
-    def transaction(self, kind: Hashable, commits: int) -> Iterator[tuple[RememberedTree, Run]]:
+    def transaction(self, kind: type, commits: int) -> Iterator[tuple[RememberedTree, Run]]:
         """Like `leases.fenced`, for a run that has made this many commits. It may raise Missed."""
         remembered, self._remembered = self._remembered, None
         try:

@@ -1,0 +1,273 @@
+"""The commit of one round trip, which only PostgreSQL has."""
+
+import os
+import random
+import re
+import signal
+from contextlib import contextmanager
+from datetime import datetime
+from decimal import Decimal
+
+import psycopg
+import pytest
+from django.apps import apps
+from django.db import connection
+from django.db.models import F, Sum
+
+from agents_app import Budget, accounts, delegate_to, runs, signals, tool
+from agents_app.models import Allowance, Event, LedgerLine, ModelProfile, Reservation, Run, ToolDefinition
+from agents_app.runtime.engine import loop
+from agents_app.runtime.engine.commits import fast_path
+from agents_app.runtime.infra import background, prepared_sql
+from agents_app.runtime.state.ledger import day_of
+from tests.support.loopback import until
+from tests.support.runs import fresh, outcomes, work_off
+from tests.support.wire import Say, use
+
+ODD = "%s; -- '%(x)s' $1 \\ \0 é"
+LIMITED = {"account": "org", "budget": Budget(max_tokens=10**7, max_cost=100, max_calls=100)}
+UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|id_[0-9a-f]{12}")
+
+
+@pytest.fixture(autouse=True)
+def _needs_postgres(request, transactional_db):
+    if not request.config.getoption("--postgres"):
+        pytest.skip("run with --postgres")
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def helper(agent, llm, paid, woken):
+    # These prices have more decimal places than a row keeps.
+    ModelProfile.objects.create(pattern="*", input_price=Decimal("0.333333"), output_price=Decimal("1.777777"))
+    accounts.set_limit("org", max_cost=1000, max_tokens=10**9)
+    look = tool(lambda n: {"n": n, "text": ODD}, name="look", read_only=True)
+    pay = tool(lambda n: paid.append(n) or "paid", name="pay")
+    child = delegate_to(agent("child", tools=[look]), budget=Budget(max_tokens=10**6))
+    return agent(tools=[look, pay], delegations=[child])
+
+
+@contextmanager
+def trips():
+    """Lists what this thread sends to the database."""
+    sent = []
+    with connection.execute_wrapper(lambda execute, sql, *rest: (execute(sql, *rest), sent.append(sql))[0]):
+        yield sent
+
+
+@pytest.fixture
+def landed(monkeypatch):
+    """The statements of each fast commit that passed its fence."""
+    seen, real = [], prepared_sql.send
+
+    def send(statements):
+        if (result := real(statements)) and result[0]:
+            seen.append(statements)
+        return result
+
+    monkeypatch.setattr(prepared_sql, "send", send)
+    return seen
+
+
+def everything_stored():
+    """Every row that a run writes, with each id and time reduced to whether it is there."""
+
+    def plain(name, value):
+        if isinstance(value, datetime) or name in ("seconds", "slowest", "request_digest", "commits", "allowances"):
+            return value is not None
+        return UUID.sub("id", str(value)) if name != "id" else None
+
+    names = ("Run", "Step", "ToolCall", "ModelCall", "Event", "Allowance", "LedgerLine", "Reservation")
+    rows = {name: apps.get_model("agents_app", name).objects.values() for name in names}
+    return {name: sorted(str({k: plain(k, v) for k, v in row.items()}) for row in rows[name]) for name in names}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_it_stores_what_the_lock_stores(helper, llm, landed, monkeypatch, seed):
+    rolls = random.Random(seed)
+
+    def reply(number, *names):
+        calls = [(name, {"task": ODD} if name == "child" else {"n": number}) for name in names]
+        tokens = (rolls.randrange(1, 5000), rolls.randrange(1, 500))
+        return Say(ODD, calls=calls, tokens=tokens)
+
+    kinds = [("look",), ("pay",), ("child",), ("missing",), ("look", "pay"), ("look",)]
+    llm.script(*(reply(n, *names) for n, names in enumerate(rolls.sample(kinds, 6))), "Done.", model="helper")
+    llm.script(reply(1, "look"), reply(2, "look"), "Seen.", model="child")
+    reserved, build = [], fast_path.Reservation.__init__
+    monkeypatch.setattr(Reservation, "__init__", lambda row, *a, **k: (build(row, *a, **k), reserved.append(k))[0])
+
+    def stored():
+        Run.objects.all().delete()
+        LedgerLine.objects.all().delete()
+        reserved.clear()
+        run = runs.start(helper, "Go", **(LIMITED if seed % 2 else {}))
+        work_off()
+        assert fresh(run).output == "Done."
+        return everything_stored(), [(each["tokens"], each["cost"]) for each in reserved if each]
+
+    fast = stored()
+    assert len(landed) > 12
+    landed.clear()
+    monkeypatch.setattr(fast_path.FastPath, "is_worth_trying", lambda *given: False)
+    assert stored() == fast
+    assert landed == []
+
+
+@pytest.mark.parametrize("options", [{}, LIMITED], ids=["plain", "limited"])
+def test_a_step_takes_two_round_trips(helper, llm, options):
+    def count(steps):
+        llm.script(*(use("look", n=n) for n in range(steps)), "Done.")
+        run = runs.start(helper, "Go", **options)
+        with trips() as sent:
+            loop.advance(run.pk)
+        assert fresh(run).output == "Done."
+        return sum(not sql.startswith(("PREPARE", "SELECT pg_backend_pid")) for sql in sent)
+
+    count(1)
+    assert count(9) - count(1) == 16
+
+
+def test_an_agents_own_code_runs_only_once_the_result_is_stored(helper, llm):
+    seen = []
+
+    def build_request(self, messages):
+        seen.append(outcomes(run))
+        return helper.build_request(self, messages)
+
+    llm.script(use("look", n=1), "Done.")
+    run = runs.start(type("Own", (helper,), {"name": "own", "build_request": build_request}), "Go", **LIMITED)
+    work_off()
+    assert (fresh(run).output, seen) == ("Done.", [[], [("look", "succeeded")]])
+
+
+def test_only_commits_between_harmless_operations_do_not_wait_for_the_disk(helper, llm, landed):
+    llm.script(use("look", n=1), use("pay", n=2), "Done.")
+    loop.advance(runs.start(helper, "Go").pk)
+    waited = ["synchronous_commit" not in statements[-1][0] for statements in landed]
+    # The start, the look's intent and outcome, the payment's intent and outcome, the last reply, and the end.
+    assert waited == [False, False, False, True, True, False, True]
+
+
+def spend(cost):
+    LedgerLine.objects.create(account="org", day=day_of(Run.objects.get().created_at), cost=cost)
+
+
+CHANGES = {
+    "cancelled": (lambda run: runs.cancel(run), "cancelled"),
+    "another worker's": (lambda run: Run.objects.update(epoch=F("epoch") + 2), "running"),
+    "told to stop": (lambda run: Run.objects.update(stopping={"code": "stop", "message": "Stop."}), "stop"),
+    "budget spent": (lambda run: Allowance.objects.update(tokens=10**7), "budget_exceeded"),
+    "limit spent": (lambda run: spend(1000), "account_limit"),
+    "limit lowered": (lambda run: accounts.set_limit("org", max_tokens=1), "account_limit"),
+    "limit added": (lambda run: accounts.set_limit("org", max_tokens=1, period="day"), "account_limit"),
+}
+
+
+def during_second_request(llm, change, then):
+    def answer(turn):
+        background.spawn("change", change).join()
+        return then
+
+    llm.script(use("look", n=1), answer, "Done.")
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_the_fence_notices_what_others_changed(helper, llm, name):
+    change, ending = CHANGES[name]
+    during_second_request(llm, lambda: change(run), use("look", n=2))
+    run = runs.start(helper, "Go", **LIMITED)
+    loop.advance(run.pk)
+    assert (fresh(run).error_code or fresh(run).status, len(llm.turns)) == (ending, 2)
+    assert list(Event.objects.values_list("number", flat=True)) == list(range(1, fresh(run).last_event + 1))
+
+
+def test_the_fence_notices_a_tool_that_was_switched_off(load, llm, woken):
+    load("""
+        [[tools]]
+        name = "look"
+        description = "Look."
+        python = "return 1"
+        parameters = [{name = "n", type = "integer"}]
+
+        [[agents]]
+        name = "helper"
+        provider = "openai"
+        model = "helper"
+        tools = ["look"]
+    """)
+    during_second_request(llm, lambda: ToolDefinition.objects.update(is_active=False), use("look", n=2))
+    run = runs.start("helper", "Go")
+    loop.advance(run.pk)
+    assert outcomes(run) == [("look", "succeeded"), ("look", "inactive")]
+
+
+def test_a_reply_that_takes_the_account_to_its_alert_sends_it(helper, llm):
+    alerts = []
+    signals.limit_alert.connect(lambda **sent: alerts.append((sent["percent"], len(llm.turns))), weak=False)
+    during_second_request(llm, lambda: spend(790), Say(calls=[("look", {"n": 2})], tokens=(1000, 10**7)))
+    loop.advance(runs.start(helper, "Go", account="org").pk)
+    assert alerts == [(80, 2)]
+
+
+def test_statements_that_a_connection_has_forgotten_are_sent_in_full(helper, llm, monkeypatch):
+    llm.script(use("look", n=1), use("look", n=2), "Done.")
+    real = prepared_sql._shortened
+
+    def forgotten(statements):
+        shortened = real(statements)
+        connection.cursor().execute("DEALLOCATE ALL")
+        return shortened
+
+    monkeypatch.setattr(prepared_sql, "_shortened", forgotten)
+    try:
+        run = runs.start(helper, "Go")
+        loop.advance(run.pk)
+        assert (fresh(run).output, run.steps.count(), len(llm.turns)) == ("Done.", 5, 3)
+    finally:
+        connection.close_pool()
+
+
+def test_a_crash_of_the_database_loses_only_harmless_steps(helper, llm, paid, request, caplog):
+    server = request.getfixturevalue("postgres")
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+        [writer] = cursor.fetchone()
+    has_crashed = []
+
+    def is_back():
+        try:
+            with psycopg.connect(server.url("postgres")) as probe:
+                found = probe.execute("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'").fetchone()
+                return found and found[0] != writer
+        except psycopg.OperationalError:
+            return False
+
+    def crash(turn):
+        if not has_crashed:
+            has_crashed.append(os.kill(writer, signal.SIGKILL))
+            until(is_back, 60, "PostgreSQL")
+        return "Done."
+
+    llm.script(use("pay", n=1), use("look", n=2), use("look", n=3), crash)
+    run = runs.start(helper, "Go", **LIMITED)
+    # With its log writer stopped, PostgreSQL keeps in memory every commit that does not wait for the disk.
+    os.kill(writer, signal.SIGSTOP)
+    try:
+        loop.advance(run.pk)
+    finally:
+        if not has_crashed:
+            os.kill(writer, signal.SIGCONT)
+        connection.close_pool()
+    assert "lost the last commits" in caplog.text
+    assert (fresh(run).status, outcomes(run)) == ("queued", [("pay", "succeeded")])
+
+    work_off()
+    assert (fresh(run).output, paid, len(llm.turns)) == ("Done.", [1], 7)
+    assert list(Event.objects.values_list("number", flat=True)) == list(range(1, fresh(run).last_event + 1))
+    # The two lost replies are not counted. The one that was in hand is, and nothing is taken off for it.
+    assert LedgerLine.objects.aggregate(n=Sum("requests"), more=Sum("estimated_tokens")) == {"n": 5, "more": 0}
