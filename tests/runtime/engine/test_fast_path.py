@@ -187,12 +187,15 @@ def test_the_fence_notices_what_others_changed(helper, llm, name):
 
 
 def test_the_fence_notices_a_tool_that_was_switched_off(load, llm, woken):
-    load("""
+    load(f"""
+        [backend]
+        base_url = "{llm.url}"
+
         [[tools]]
         name = "look"
         description = "Look."
         python = "return 1"
-        parameters = [{name = "n", type = "integer"}]
+        parameters = [{{name = "n", type = "integer"}}]
 
         [[agents]]
         name = "helper"
