@@ -167,5 +167,6 @@ def keep_secret(value: str) -> None:
 
 def secrets() -> Secrets:
     keys = [value for provider in providers().values() for value in provider.secrets]
-    keys += [*(_kept_secrets.get() or ()), config().metrics_token]
-    return Secrets(config().allowed_secrets, (*keys, str(settings.SECRET_KEY) if has_settings() else ""))
+    given = config()
+    keys += [*(_kept_secrets.get() or ()), given.metrics_token]
+    return Secrets(given.allowed_secrets, (*keys, str(settings.SECRET_KEY) if has_settings() else ""))

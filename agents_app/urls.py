@@ -2,6 +2,7 @@ from django.urls import include, path, register_converter
 
 from .api import mcp
 from .chat.view import site_urls
+from .metrics.view import metrics
 from .viewer import actions, conversation, feed, pages
 
 app_name = "agents_app"
@@ -26,4 +27,5 @@ urlpatterns = [
     path("mcp", mcp.endpoint, name="mcp"),
     path("mcp/", mcp.endpoint),
     path("healthz", pages.health, name="health"),
+    path("metrics", metrics, name="metrics"),
 ]

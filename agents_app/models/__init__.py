@@ -14,7 +14,7 @@ from .erasure import ErasedFile
 from .feedback import Feedback
 from .guards import GuardAction
 from .journal import Approval, Event, ModelCall, Observation, Step, ToolCall
-from .ledger import LedgerLine
+from .ledger import LedgerLine, MetricLabel
 from .limits import AccountLimit, Reservation, VisitorSpend
 from .pages import Provider, Usage
 from .runs import AgentVersion, Allowance, Attachment, Run, SandboxState
@@ -45,6 +45,7 @@ __all__ = [
     "Feedback",
     "GuardAction",
     "LedgerLine",
+    "MetricLabel",
     "ModelCall",
     "ModelProfile",
     "Observation",

@@ -1,12 +1,28 @@
 """The ledger of runs and spend. It holds names and numbers only, and outlives what it counts."""
 
-from decimal import Decimal
+from bisect import bisect_left
+from datetime import date
+from decimal import ROUND_HALF_UP, Decimal
+from typing import Any
 from uuid import uuid4
 
 from django.conf import settings
 from django.db import models
 
-from .fields import defaulting_to
+from .fields import JSONTextField, defaulting_to
+
+LATENCY_BOUNDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
+"""The upper bounds of the latency buckets, in seconds. Lines store a place in this list, so it must never change."""
+
+
+def timing(seconds: float) -> dict[str, int]:
+    """Return the values of an entry for a request that took this long."""
+    return {"latency_bucket": bisect_left(LATENCY_BOUNDS, seconds) + 1, "request_micros": round(seconds * 1e6)}
+
+
+def as_booked(cost: Decimal | None) -> Decimal:
+    """Round a cost as PostgreSQL does. SQLite would keep the further digits until a fold, which could lower a sum."""
+    return Decimal(cost or 0).quantize(Decimal("1e-10"), ROUND_HALF_UP)
 
 
 class LedgerLine(models.Model):
@@ -14,7 +30,7 @@ class LedgerLine(models.Model):
 
     Workers only insert entries, and so never wait for each other. `runtime.control.ledger_totals` replaces entries
     with totals at each of the other levels. A report adds the entries to the totals of one level, the coarsest that
-    can answer it.
+    can answer it. The level `ALL_TIME` adds up over days too, and is what `/metrics` reads.
     """
 
     class Level(models.TextChoices):
@@ -24,6 +40,7 @@ class LedgerLine(models.Model):
         SITE = "site"
         AGENT = "agent"
         MODEL = "model"
+        ALL_TIME = "all_time"
 
     class Purpose(models.TextChoices):
         RUN = "run"
@@ -31,19 +48,24 @@ class LedgerLine(models.Model):
         TRY_OUT = "try_out"
         AUDIT = "audit"
 
-    KEY = ("owner_id", "account", "day", "purpose", "agent", "backend", "model", "error_code")
-    LEFT_OUT: dict[Level, dict[str, str | None]] = {
-        Level.OWNER: {},
-        Level.ACCOUNT: {"owner_id": None},
-        Level.SITE: {"owner_id": None, "account": ""},
-        Level.AGENT: {"owner_id": None, "account": "", "backend": "", "model": "", "error_code": ""},
-        Level.MODEL: {"owner_id": None, "account": "", "agent": ""},
+    KEY = ("owner_id", "account", "day", "purpose", "agent", "backend", "model", "error_code", "latency_bucket")
+    NO_DAY = date(1970, 1, 1)
+    _DAILY: dict[str, Any] = {"latency_bucket": 0}
+    _SITE_WIDE: dict[str, Any] = {"owner_id": None, "account": ""}
+    LEFT_OUT: dict[Level, dict[str, Any]] = {
+        Level.OWNER: _DAILY,
+        Level.ACCOUNT: {**_DAILY, "owner_id": None},
+        Level.SITE: {**_DAILY, **_SITE_WIDE},
+        Level.AGENT: {**_DAILY, **_SITE_WIDE, "backend": "", "model": "", "error_code": ""},
+        Level.MODEL: {**_DAILY, **_SITE_WIDE, "agent": ""},
+        Level.ALL_TIME: {**_SITE_WIDE, "day": NO_DAY, "backend": ""},
     }
     """For each level of totals, the parts of the key that it adds up over and leaves empty."""
     SUMS = (
         *("runs", "model_runs", "succeeded", "failed", "seconds"),
         *("requests", "unpriced", "input_tokens", "output_tokens", "cost"),
         *("estimated_tokens", "estimated_cost"),
+        *("cancelled", "resumed", "request_errors", "request_micros"),
     )
 
     id = models.UUIDField(primary_key=True, default=uuid4, editable=False)
@@ -59,6 +81,9 @@ class LedgerLine(models.Model):
     backend = models.CharField(max_length=64, blank=True)
     model = models.CharField(max_length=401, blank=True, help_text="As provider:model.")
     error_code = models.CharField(max_length=64, blank=True, help_text="Why the runs in `failed` did.")
+    latency_bucket = models.PositiveSmallIntegerField(
+        **defaulting_to(0), help_text="From 1, or 0 if nothing was timed."
+    )
 
     runs = models.BigIntegerField(default=0)
     model_runs = models.BigIntegerField(default=0, help_text="Counts a run once for each model that it used.")
@@ -74,6 +99,12 @@ class LedgerLine(models.Model):
     # For requests whose usage was never reported. Only an account's limit counts these, and no report does.
     estimated_tokens = models.BigIntegerField(**defaulting_to(0))
     estimated_cost = models.DecimalField(max_digits=28, decimal_places=10, **defaulting_to(Decimal(0)))
+    # Only `/metrics` reads these.
+    cancelled = models.BigIntegerField(**defaulting_to(0))
+    resumed = models.BigIntegerField(**defaulting_to(0), help_text="With `failed`, it adds up to every failure.")
+    request_errors = models.BigIntegerField(**defaulting_to(0))
+    # Not a float, whose sum could fall in its last digit when lines are folded. Prometheus reads a fall as a restart.
+    request_micros = models.BigIntegerField(**defaulting_to(0), help_text="The microseconds that the requests took.")
 
     class Meta:
         default_permissions = ()
@@ -86,3 +117,16 @@ class LedgerLine(models.Model):
 
     def __str__(self) -> str:
         return f"{self.day} {self.model}"
+
+
+class MetricLabel(models.Model):
+    """The values of one label that have series of their own in `/metrics`. Values are only ever added."""
+
+    name = models.CharField(primary_key=True, max_length=16)
+    values = JSONTextField(default=list)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

@@ -185,6 +185,7 @@ class Run(models.Model):
             ),
             models.Index(fields=["thread", "turn"], condition=Q(waiting_for="thread"), name="agents_run_blocked"),
             models.Index(fields=["account", "created_at"], condition=Q(waiting_for="account"), name="agents_run_held"),
+            models.Index(fields=["waiting_for"], condition=Q(status="waiting"), name="agents_run_waiting"),
             models.Index(fields=["inline_until"], condition=Q(inline_until__isnull=False), name="agents_run_inline"),
             models.Index(fields=["sending_to"], condition=Q(sending_to__gt=""), name="agents_run_sending"),
             models.Index(fields=["error_code", "created_at"], condition=Q(status="failed"), name="agents_run_failed"),

@@ -206,7 +206,7 @@ def test_each_route_answers_each_kind_of_person_as_listed(api, person, grow):
     clients = [api(), api(), api()]
     for client, user in zip(clients, (person("add_run"), run.owner, staff), strict=True):
         client.force_login(user)
-    assert {name for name, *_ in ROUTES} | {"health"} == names("agents_app")
+    assert {name for name, *_ in ROUTES} | {"health", "metrics"} == names("agents_app")
 
     for name, method, *expected in ROUTES:
         path = address(name, run)

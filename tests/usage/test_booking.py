@@ -283,6 +283,7 @@ def test_a_site_without_workers_folds_its_entries(llm, agent, person):
         "site": 4,
         "agent": 4,
         "model": 2,
+        "all_time": 5,
     }
 
 
@@ -298,7 +299,7 @@ def test_folds_at_once_never_change_a_figure(admin_user, person, monkeypatch):
     assert (seen, LedgerLine.objects.filter(level="entry").count()) == ({(600, 4200, 60)}, 0)
     entries(3, owner)
     ledger_totals.settle()
-    assert sorted(LedgerLine.objects.values_list("requests", flat=True)) == [*[201] * 12, 603]
+    assert sorted(LedgerLine.objects.values_list("requests", flat=True)) == [*[201] * 15, 603]
 
 
 @pytest.mark.skipif("not config.getoption('--postgres')", reason="It needs --postgres.")
@@ -310,7 +311,7 @@ def test_neither_a_run_nor_a_fold_waits_for_locked_totals(llm, agent, usage):
     agent(model="small")
     run_and_fold()
     with transaction.atomic():
-        assert len(LedgerLine.objects.select_for_update()) == 4
+        assert len(LedgerLine.objects.select_for_update()) == 6
         (other := background.spawn("other", run_and_fold)).join(30)
         assert not other.is_alive()
     assert usage("agent") == {"helper": (2, 0, 200, 20, 0.00024)}

@@ -67,11 +67,12 @@ def fold() -> int:
 
 def _totals_near(entries: list[Line]) -> list[Line]:
     """Lock and return the totals that the entries could add to, and few others."""
-    names = ("day", "agent", "owner_id", "account")
-    days, agents, owners, accounts = ({entry[name] for entry in entries} for name in names)
+    names = ("day", "agent", "owner_id", "account", "model")
+    days, agents, owners, accounts, models = ({entry[name] for entry in entries} for name in names)
     wanted = Q(level__in=[Level.SITE, Level.AGENT, Level.MODEL]) | Q(level=Level.OWNER, owner__in=owners - {None})
     wanted |= Q(level=Level.ACCOUNT, account__in=accounts)
-    near = LedgerLine.objects.filter(wanted, day__in=days, agent__in={*agents, ""})
+    all_time = Q(level=Level.ALL_TIME, model__in=models)
+    near = LedgerLine.objects.filter((wanted & Q(day__in=days)) | all_time, agent__in={*agents, ""})
     return list(_take(near).values("id", *_KEY, *_AMOUNTS))
 
 

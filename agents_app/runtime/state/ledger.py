@@ -4,14 +4,17 @@ A request counts on the day on which it was made. A run and its outcome count on
 """
 
 from datetime import date, datetime
-from decimal import Decimal
 from typing import Any
 
 from django.utils import timezone
 
 from ...models import LedgerLine, ModelCall, Run
+from ...models.ledger import as_booked, timing
 from .policy import policy_of
 from .transaction import Tree
+
+ABANDONED = "abandoned"
+"""The error of a request that its worker dropped. It is not the provider's fault."""
 
 
 def day_of(moment: datetime) -> date:
@@ -29,11 +32,14 @@ def book_end(tree: Tree, run: Run) -> None:
     elif run.status == Run.Status.SUCCEEDED:
         seconds = max((tree.now - run.created_at).total_seconds(), 0)
         tree.insert(_entry(run, succeeded=1, seconds=seconds, slowest=seconds))
+    elif run.status == Run.Status.CANCELLED:
+        # No user's usage shows it, and the run may be cancelled because its owner is being deleted.
+        tree.insert(_entry(run, owner_id=None, cancelled=1))
 
 
 def take_back_failure(tree: Tree, run: Run) -> None:
     """Call it before a failed run is resumed."""
-    tree.insert(_entry(run, failed=-1, error_code=run.error_code))
+    tree.insert(_entry(run, failed=-1, resumed=1, error_code=run.error_code))
 
 
 def change_model(tree: Tree, run: Run, provider: str, model: str) -> None:
@@ -76,7 +82,9 @@ def request_entry(run: Run, attempt: ModelCall) -> LedgerLine:
         unpriced=int(is_billed and attempt.cost is None),
         input_tokens=attempt.input_tokens,
         output_tokens=attempt.output_tokens,
-        cost=attempt.cost or Decimal(0),
+        cost=as_booked(attempt.cost),
+        request_errors=int(attempt.error_code not in ("", ABANDONED)),
+        **timing(attempt.seconds or 0),
     )
 
 
@@ -87,6 +95,6 @@ def _models_asked(run: Run) -> set[tuple[str, str]]:
 def _entry(run: Run, **values: Any) -> LedgerLine:
     policy = policy_of(run)
     key = {"account": run.account, "day": day_of(run.created_at), "model": f"{run.provider}:{run.model}"}
-    return LedgerLine(
-        owner_id=policy.spender_id(), purpose=policy.purpose, agent=run.agent, backend=run.backend_name, **key | values
-    )
+    if "owner_id" not in values:
+        values["owner_id"] = policy.spender_id()
+    return LedgerLine(purpose=policy.purpose, agent=run.agent, backend=run.backend_name, **key | values)
