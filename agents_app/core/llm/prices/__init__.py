@@ -1,16 +1,18 @@
 """What a reply cost, in US dollars. An unknown price is None, never zero."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from .clouds.routes import CloudProfile
-from .clouds.settings import AZURE, BEDROCK, MANTLE, VERTEX
-from .profiles import Profile
-from .types import Usage
+from ..clouds.routes import CloudProfile
+from ..clouds.settings import AZURE, BEDROCK, MANTLE, VERTEX
+from ..profiles import Profile
+from ..types import Usage
+from .rates import cost_at
 
 if TYPE_CHECKING:
-    from genai_prices.types import PriceCalculation
+    from genai_prices.types import ModelInfo
 
 _MILLION = 1_000_000
 # What genai-prices calls a vendor or a cloud.
@@ -30,8 +32,12 @@ def cost_of(usage: Usage, profile: Profile) -> Decimal | None:
         ) / _MILLION
     if usage.cost is not None:
         return usage.cost
-    listed = _listed(usage, profile)
-    return listed.total_price if listed else None
+    if (listed := _listed(profile)) is None:
+        return None
+    try:
+        return cost_at(listed.get_prices(datetime.now(UTC)), usage)
+    except (LookupError, ValueError):
+        return None
 
 
 def is_priced(profile: Profile) -> bool:
@@ -46,25 +52,19 @@ def listed_models(vendor: str) -> list[str]:
 
 
 def context_size(profile: Profile) -> int | None:
-    listed = None if profile.context_size else _listed(Usage(), profile)
-    return listed.model.context_window if listed else profile.context_size
+    listed = None if profile.context_size else _listed(profile)
+    return listed.context_window if listed else profile.context_size
 
 
-def _listed(usage: Usage, profile: Profile) -> "PriceCalculation | None":
+def _listed(profile: Profile) -> "ModelInfo | None":
     if profile.vendor in ("ollama", "compatible"):
         return None
-    import genai_prices
+    from genai_prices.data_snapshot import get_snapshot
 
-    counts = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens + usage.unlisted_tokens,
-        cache_read_tokens=usage.cache_read_tokens or None,
-        cache_write_tokens=usage.cache_write_tokens or None,
-    )
     seller = profile.cloud if isinstance(profile, CloudProfile) else profile.vendor
     model = profile.model.removeprefix("google/") if seller == VERTEX else profile.model
     try:
-        return genai_prices.calc_price(counts, model, provider_id=_NAMES.get(seller, seller))
+        return get_snapshot().find_provider_model(model, None, _NAMES.get(seller, seller), None)[1]
     except (LookupError, ValueError):
         return None
 
