@@ -172,9 +172,10 @@ class MultiStepAgent:
 
     def obvious_action(self, memory: AgentMemory) -> RunCalls | RunCode | None:
         """Return what `next_action` would, if that can be known without running a subclass's code."""
-        if type(self).next_action is not MultiStepAgent.next_action or not (actions := memory.actions):
+        if type(self).next_action is not MultiStepAgent.next_action:
             return None
-        return self._open_work(actions[-1])
+        latest = (step for step in reversed(memory.steps[memory.resumed_after :]) if isinstance(step, ActionStep))
+        return next(map(self._open_work, latest), None)
 
     def request_for(self, memory: AgentMemory, step: type[ReplyStep], prompt: str) -> Request:
         """Build the request whose reply will be a step of this kind. It also rebuilds stored steps' requests."""
@@ -264,8 +265,10 @@ class MultiStepAgent:
         return AskModel(request, prompt, step)
 
     def _plan_prompt(self, memory: AgentMemory) -> str:
+        if not self.planning_interval:
+            return ""
         done = len(memory.actions)
-        if not self.planning_interval or done % self.planning_interval or done >= self.max_steps:
+        if done % self.planning_interval or done >= self.max_steps:
             return ""
         latest = next(step for step in reversed(memory.steps) if not isinstance(step, SummaryStep))
         return "" if isinstance(latest, PlanningStep) else self.replanning_prompt if done else self.planning_prompt

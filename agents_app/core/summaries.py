@@ -1,7 +1,7 @@
 """Decides when a long history must be summarised, and shortens it for that. The stored steps are not changed."""
 
 from .jsonvalues import dumps
-from .llm.types import Message, Request
+from .llm.types import Message, Request, fixed_size, history_size
 from .memory import AgentMemory, ReplyStep, SummaryStep
 
 # Fewer than the usual four, because JSON and code take more tokens than prose.
@@ -20,14 +20,13 @@ def can_summarise(memory: AgentMemory) -> bool:
 def is_nearly_full(request: Request, memory: AgentMemory, context_size: int | None) -> bool:
     if context_size is None:
         return False
-    history = _size(request.messages) // _CHARACTERS_PER_TOKEN
-    fixed = len(request.instructions) + sum(len(t.description) + len(dumps(t.parameters)) for t in request.tools)
+    history = history_size(request.messages) // _CHARACTERS_PER_TOKEN
+    fixed = fixed_size(request)
     last = memory.steps[-1]
     # Use the provider's token count for the last step if it is higher than our estimate.
     counted = last.usage.input_tokens + last.usage.output_tokens if isinstance(last, ReplyStep) else 0
-    used = max(
-        history + fixed // _CHARACTERS_PER_TOKEN, counted + _size(last.to_messages()[-1:]) // _CHARACTERS_PER_TOKEN
-    )
+    result = history_size(last.to_messages()[-1:]) // _CHARACTERS_PER_TOKEN
+    used = max(history + fixed // _CHARACTERS_PER_TOKEN, counted + result)
     # When the tools alone nearly fill the context, a summary of a few short steps would lose them and gain nothing.
     return used > context_size * _FULL and used - fixed // _CHARACTERS_PER_TOKEN > context_size * _WORTH_SUMMARISING
 
@@ -46,10 +45,6 @@ def transcript(memory: AgentMemory, context_size: int | None) -> str:
         limit = limit * 3 // 4
     later = "\n\n".join(_clip(entry, limit) for entry in rest)
     return f"{first}\n\n{_clip(later, max(room - len(first), _SHORTEST_ENTRY) + 2 * len(rest))}"
-
-
-def _size(messages: tuple[Message, ...] | list[Message]) -> int:
-    return sum(message.size for message in messages)
 
 
 def _entry(message: Message) -> str:

@@ -5,7 +5,7 @@ An HTTP client's timeout applies to each read, so a server that keeps dripping b
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +15,7 @@ from . import failures, reply_body
 from .types import ModelError
 
 MAX_ERROR_BYTES = 1_000_000
+_DRAINING_SECONDS = 0.05
 
 
 @dataclass
@@ -30,6 +31,13 @@ class Limits:
             self.breach = failures.timed_out()
             raise self.breach
         return left
+
+    def drain(self, chunks: Iterator[bytes]) -> None:
+        """Read what follows a complete reply, if it comes at once. Only then can the connection be used again."""
+        self.deadline = min(self.deadline, time.monotonic() + _DRAINING_SECONDS)
+        with suppress(Exception):  # The reply is in hand, so a failure costs only the connection.
+            for _ in chunks:
+                pass
 
 
 _current: ContextVar[Limits] = ContextVar("http_limits")

@@ -199,7 +199,8 @@ class _Normalizer:
         if choice == "auto":
             choice = self.options.get("tool_choice", choice)
             # Stop forcing the tool once it has been called. Otherwise the model would call it for ever.
-            if any(call.name == choice for message in self.request.messages for call in message.calls):
+            calls = (call for message in self.request.messages for call in message.calls)
+            if choice != "auto" and any(call.name == choice for call in calls):
                 choice = "auto"
         if choice not in ("auto", "none"):
             offered = {tool.name for tool in self.request.tools}

@@ -1,11 +1,12 @@
 """Models that are reached through their vendor's own SDK."""
 
+from abc import abstractmethod
 from contextlib import suppress
 from typing import Any, ClassVar
 
 from ..jsonvalues import JSONObject
 from .clouds.routes import body_on, path_on, profile_on
-from .formats import chat, messages, responses
+from .formats import chat, encoding, messages, responses
 from .gateway import LiteLLMModel
 from .model import Model, timeout_of
 from .normalizer import Fitted
@@ -50,10 +51,22 @@ class _SDKModel(Model):
         path = wire.PATH
         if cloud := self.provider.cloud:
             path = path_on(cloud, self.provider.vendor, self.model_id, path, fitted.request.options.get("stream", True))
-        return exchange(self.sdk, self.provider, wire, path, self.write(fitted), timeout, on_text)
+        # A subclass's own `write` may read or change any message, so it gets them all as plain values.
+        is_built_in = getattr(self.write, "__func__", None) is _WRITE
+        body = self._for_host(self._format_body(fitted, encoding.current())) if is_built_in else self.write(fitted)
+        return exchange(self.sdk, self.provider, wire, path, body, timeout, on_text)
+
+    def write(self, fitted: Fitted) -> JSONObject:
+        return self._for_host(self._format_body(fitted, None))
+
+    @abstractmethod
+    def _format_body(self, fitted: Fitted, sent: encoding.SentHistory | None) -> JSONObject: ...
 
     def _for_host(self, body: JSONObject) -> JSONObject:
         return body_on(self.provider.cloud, self.provider.vendor, body) if self.provider.cloud else body
+
+
+_WRITE = _SDKModel.write
 
 
 class OpenAIModel(_SDKModel):
@@ -62,17 +75,18 @@ class OpenAIModel(_SDKModel):
     sdk = "openai"
     endpoints = (CHAT, RESPONSES)
 
-    def write(self, fitted: Fitted) -> JSONObject:
-        body = responses.write(fitted, self.model_id) if fitted.endpoint == RESPONSES else super().write(fitted)
-        return self._for_host(body)
+    def _format_body(self, fitted: Fitted, sent: encoding.SentHistory | None) -> JSONObject:
+        if fitted.endpoint == RESPONSES:
+            return responses.write(fitted, self.model_id, sent)
+        return chat.write(fitted, self.model_id, self.provider.vendor, sent)
 
 
 class AnthropicModel(_SDKModel):
     sdk = "anthropic"
     endpoints = (MESSAGES,)
 
-    def write(self, fitted: Fitted) -> JSONObject:
-        return self._for_host(messages.write(fitted, self.model_id))
+    def _format_body(self, fitted: Fitted, sent: encoding.SentHistory | None) -> JSONObject:
+        return messages.write(fitted, self.model_id, sent)
 
 
 def model_class_for(vendor: str) -> type[Model]:

@@ -9,12 +9,12 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any, Literal, Protocol
 
-from ..jsonvalues import JSONObject, dumps, jsonable
+from ..jsonvalues import JSONObject, jsonable
 from ..secrets import redact
 from . import failures, http_limits, reply_body
 from .clouds import credentials, event_stream
 from .clouds.settings import AZURE
-from .formats import meter
+from .formats import encoding, meter
 from .providers import Provider, preset
 from .types import ModelError, OnText, Reply
 
@@ -51,7 +51,7 @@ def exchange(
 
     provider.check()
     sdk = import_module(sdk_name)
-    client, content = client_for(sdk_name, provider), dumps(body).encode()
+    client, content = client_for(sdk_name, provider), encoding.encode(body)
     with _guarding_secrets(provider), http_limits.applied(timeout) as limits, _as_model_errors(sdk, limits):
         headers = _request_headers(sdk, provider, path, content, limits)
         left = limits.seconds_left()
@@ -65,7 +65,9 @@ def exchange(
             stream_cls=sdk.Stream[object],
         )
         split = event_stream.lines if provider.has_event_stream else reply_body.lines
-        reply = read_reply(wire, lambda: _body_of(split(stream.response.iter_bytes()), wire, on_text))
+        chunks = stream.response.iter_bytes()
+        reply = read_reply(wire, lambda: _body_of(split(chunks), wire, on_text))
+        limits.drain(chunks)  # A Chat Completions stream is read only as far as its [DONE].
     return replace(reply, request_digest=fingerprint(content))
 
 

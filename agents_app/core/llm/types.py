@@ -1,9 +1,10 @@
 """What goes to a model and what comes back, in no provider's format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 from ..errors import AgentsError
@@ -59,11 +60,6 @@ class CallRequest:
         """The arguments, or {} if they did not parse. Providers reject a history that holds unparsable arguments."""
         return self.arguments if isinstance(self.arguments, dict) else {}
 
-    @cached_property
-    def valid_json(self) -> str:
-        """`valid_arguments` as JSON. It is cached, because every later request sends it again."""
-        return dumps(self.valid_arguments)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
@@ -81,7 +77,7 @@ class Message:
     @cached_property
     def size(self) -> int:
         """The number of characters in the text and in the calls' arguments."""
-        return len(self.text) + sum(len(call.valid_json) for call in self.calls)
+        return len(self.text) + sum(len(dumps(call.valid_arguments)) for call in self.calls)
 
     def opaque_for(self, issuer: str) -> Any:
         return self.opaque if self.issuer == issuer else None
@@ -128,6 +124,21 @@ class Request:
     options: JSONObject = field(default_factory=dict)
     corrections: tuple[Decision, ...] = ()
     """The `self_correct` decisions of the previous reply, so that what was refused then is not sent again."""
+
+
+def history_size(messages: Iterable[Message]) -> int:
+    return sum(map(attrgetter("size"), messages))
+
+
+def fixed_size(request: Request) -> int:
+    """The number of characters in the instructions, and in the tools' descriptions and schemas."""
+    # One call of `dumps` is much faster than one for each tool. It adds two brackets, and the commas between them.
+    schemas = len(dumps([tool.parameters for tool in request.tools])) - len(request.tools) - 1 if request.tools else 0
+    return len(request.instructions) + sum(len(tool.description) for tool in request.tools) + schemas
+
+
+def has_media(messages: Iterable[Message]) -> bool:
+    return any(map(attrgetter("media"), messages))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from ...files.preparing import Prepared, prepared
 from .. import corrections
 from ..media import Media
 from ..profiles import Profile
-from ..types import CHAT, MESSAGES, Decision, Message, Request
+from ..types import CHAT, MESSAGES, Decision, Message, Request, has_media
 from .file_limits import Load, load_of, room_for
 
 # Older files give way at this share of the room, where they will not be able to later. It leaves some for tools.
@@ -19,7 +19,7 @@ _SHORTEST_EXCERPT = 500
 def fit_files(request: Request, profile: Profile, endpoint: str) -> tuple[tuple[Message, ...], list[Decision], Load]:
     """Return the messages as they are sent, a record of the changes, and what their files add up to."""
     messages = request.messages
-    if not any(message.media for message in messages):
+    if not has_media(messages):
         return messages, [], Load()
     fitter = _Fitter(request, profile, endpoint)
     slots = [fitter.add(message) for message in messages]

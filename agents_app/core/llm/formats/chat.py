@@ -1,18 +1,21 @@
 """The Chat Completions format, as used by OpenAI and by compatible providers."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from ...jsonvalues import JSONObject
+from ...jsonvalues import JSONObject, dumps
 from .. import corrections, failures
 from ..fitting import output_cap
 from ..fitting.output_schema import openai_format
 from ..normalizer import Fitted
 from ..options import body_options
 from ..types import CHAT, CallRequest, Media, Message, Reply, Request, Stop
+from . import encoding
 from .chat_stream import assemble
-from .common import after_think_tags, call_ids, openai_usage, tool_name
+from .common import after_think_tags, changed_ids, openai_usage, tool_name
 from .files import chat_part
 
 __all__ = ["PATH", "assemble", "read", "unbound_reasoning", "write"]
@@ -40,9 +43,9 @@ _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_sig
 _REQUIRED_ON_REPLIES = {"gemini": "thought_signature", "deepseek": "reasoning_content"}
 
 
-def write(fitted: Fitted, model: str, vendor: str) -> JSONObject:
+def write(fitted: Fitted, model: str, vendor: str, sent: encoding.SentHistory | None = None) -> JSONObject:
     request, options = fitted.request, fitted.request.options
-    body = {**body_options(options), "model": model, "messages": _messages(fitted, vendor), **_tools(request)}
+    body = {**body_options(options), "model": model, "messages": _messages(fitted, vendor, sent), **_tools(request)}
     body["stream"] = options.get("stream", True)
     if body["stream"] and not corrections.has(request, "stream_options"):
         body["stream_options"] = {"include_usage": True}
@@ -126,27 +129,40 @@ def _tools(request: Request) -> JSONObject:
     return {"tools": tools, "tool_choice": choice if choice in ("none", "required") else named}
 
 
-def _messages(fitted: Fitted, vendor: str) -> list[JSONObject]:
+def _messages(fitted: Fitted, vendor: str, sent: encoding.SentHistory | None) -> list[Any]:
     request = fitted.request
-    ids = call_ids(request.messages, fitted.issuer)
     required = {_REQUIRED_ON_REPLIES.get(vendor, ""), *corrections.values(request, "missing")}
-    written: list[JSONObject] = [{"role": "system", "content": request.instructions}] if request.instructions else []
-    for role, group in groupby(request.messages, key=lambda message: message.role):
-        turn = list(group)
-        if role == "user":
-            written += [_user(message.text, message.media) for message in turn]
-        elif role == "assistant":
-            written += [
-                _assistant(message, ids, fitted.issuer, required) for message in turn if message.text or message.calls
-            ]
-        else:
-            written += [
-                {"role": "tool", "tool_call_id": ids.get(m.call_id, m.call_id), "content": m.text} for m in turn
-            ]
-            # Tool messages hold only text and must be consecutive, so their files follow in a user message.
-            if media := tuple(item for message in turn for item in message.media):
-                written.append(_user("The tools returned these files.", media))
-    return written
+    writer = _Writer(changed_ids(request.messages, fitted.issuer), fitted.issuer, required)
+    system = [{"role": "system", "content": request.instructions}] if request.instructions else []
+    return [*system, *encoding.items(writer, request.messages, sent)]
+
+
+@dataclass(frozen=True)
+class _Writer:
+    ids: dict[str, str]
+    issuer: str
+    required: set[str]
+
+    def write(self, messages: Sequence[Message]) -> list[JSONObject]:
+        ids = self.ids
+        written: list[JSONObject] = []
+        for role, group in groupby(messages, key=lambda message: message.role):
+            turn = list(group)
+            if role == "user":
+                written += [_user(message.text, message.media) for message in turn]
+            elif role == "assistant":
+                written += [_assistant(m, ids, self.issuer, self.required) for m in turn if m.text or m.calls]
+            else:
+                written += [
+                    {"role": "tool", "tool_call_id": ids.get(m.call_id, m.call_id), "content": m.text} for m in turn
+                ]
+                # Tool messages hold only text and must be consecutive, so their files follow in a user message.
+                if media := tuple(item for message in turn for item in message.media):
+                    written.append(_user("The tools returned these files.", media))
+        return written
+
+    def may_split(self, before: Message, after: Message) -> bool:
+        return after.role == "assistant"
 
 
 def _user(text: str, media: tuple[Media, ...]) -> JSONObject:
@@ -166,9 +182,9 @@ def _assistant(message: Message, ids: dict[str, str], issuer: str, required: set
     if message.calls:
         written["tool_calls"] = [
             {
-                "id": ids[call.id],
+                "id": ids.get(call.id, call.id),
                 "type": "function",
-                "function": {"name": tool_name(call.name), "arguments": call.valid_json},
+                "function": {"name": tool_name(call.name), "arguments": dumps(call.valid_arguments)},
                 **extra,
             }
             for call, extra in zip(message.calls, on_calls, strict=True)

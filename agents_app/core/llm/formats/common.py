@@ -14,17 +14,19 @@ from . import inline_thinking
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-def call_ids(messages: tuple[Message, ...], issuer: str) -> dict[str, str]:
-    """Map each call's id to the id to send.
+def changed_ids(messages: tuple[Message, ...], issuer: str) -> dict[str, str]:
+    """Map each call's id that cannot be sent as it is to the id to send.
 
     The model that issued an id gets it back unchanged. Other models get a form that every provider accepts.
     """
+    foreign = [call.id for message in messages if message.calls and message.issuer != issuer for call in message.calls]
+    if all(map(_PLAIN_ID.fullmatch, foreign)):
+        return {}
+    issuers = {call.id: message.issuer for message in messages for call in message.calls}
     return {
-        call.id: call.id
-        if message.issuer == issuer or _PLAIN_ID.fullmatch(call.id)
-        else f"call_{hashlib.sha256(call.id.encode()).hexdigest()[:24]}"
-        for message in messages
-        for call in message.calls
+        each: f"call_{hashlib.sha256(each.encode()).hexdigest()[:24]}"
+        for each in foreign
+        if issuers[each] != issuer and not _PLAIN_ID.fullmatch(each)
     }
 
 

@@ -1,6 +1,7 @@
 """Anthropic Messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -12,8 +13,8 @@ from ..options import body_options
 from ..profiles import Profile
 from ..reply_limits import Parts
 from ..types import MESSAGES, CallRequest, Message, OnText, Reply, Request, Stop, Usage
-from . import watching
-from .common import call_ids, count, tool_name
+from . import encoding, watching
+from .common import changed_ids, count, tool_name
 from .files import messages_block
 
 PATH = "/v1/messages"
@@ -27,9 +28,10 @@ _STOPS: dict[str, Stop] = {
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 
 
-def write(fitted: Fitted, model: str) -> JSONObject:
+def write(fitted: Fitted, model: str, sent: encoding.SentHistory | None = None) -> JSONObject:
     request, options = fitted.request, fitted.request.options
-    body = {**body_options(options), "model": model, "messages": _messages(fitted), **_tools(request)}
+    turns = encoding.items(_Writer(changed_ids(request.messages, fitted.issuer), fitted.issuer), request.messages, sent)
+    body = {**body_options(options), "model": model, "messages": turns, **_tools(request)}
     body["stream"] = options.get("stream", True)
     thinking = options.get("thinking")
     body["max_tokens"] = output_cap.sent(request, fitted.profile, MESSAGES)
@@ -139,17 +141,25 @@ def _tools(request: Request) -> JSONObject:
     }
 
 
-def _messages(fitted: Fitted) -> list[JSONObject]:
-    ids = call_ids(fitted.request.messages, fitted.issuer)
-    turns = [
-        ("assistant", _assistant(m, ids, fitted.issuer)) if m.role == "assistant" else ("user", _user(m, ids))
-        for m in fitted.request.messages
-    ]
-    # Merge consecutive turns and drop empty ones. The format needs all results of a reply in one user message.
-    return [
-        {"role": role, "content": [block for _, blocks in group for block in blocks]}
-        for role, group in groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0])
-    ]
+@dataclass(frozen=True)
+class _Writer:
+    ids: dict[str, str]
+    issuer: str
+
+    def write(self, messages: Sequence[Message]) -> list[JSONObject]:
+        ids = self.ids
+        turns = [
+            ("assistant", _assistant(m, ids, self.issuer)) if m.role == "assistant" else ("user", _user(m, ids))
+            for m in messages
+        ]
+        # Merge consecutive turns and drop empty ones. The format needs all results of a reply in one user message.
+        return [
+            {"role": role, "content": [block for _, blocks in group for block in blocks]}
+            for role, group in groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0])
+        ]
+
+    def may_split(self, before: Message, after: Message) -> bool:
+        return after.role == "assistant" and len(self.write([before, after])) == 2
 
 
 def _user(message: Message, ids: dict[str, str]) -> list[JSONObject]:
@@ -162,8 +172,8 @@ def _user(message: Message, ids: dict[str, str]) -> list[JSONObject]:
 
 def _assistant(message: Message, ids: dict[str, str], issuer: str) -> list[JSONObject]:
     calls: list[JSONObject] = [
-        {"type": "tool_use", "id": ids[call.id], "name": tool_name(call.name), "input": call.valid_arguments}
-        for call in message.calls
+        {"type": "tool_use", "id": ids.get(c.id, c.id), "name": tool_name(c.name), "input": c.valid_arguments}
+        for c in message.calls
     ]
     blocks = message.opaque_for(issuer)
     if blocks is None:

@@ -1,6 +1,7 @@
 """OpenAI Responses, used without server-side state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ...jsonvalues import JSONObject, dumps
@@ -10,19 +11,19 @@ from ..normalizer import Fitted
 from ..options import body_options
 from ..reply_limits import Parts
 from ..types import CallRequest, Message, OnText, Reply, Request, Stop
-from . import watching
-from .common import after_think_tags, call_ids, openai_usage, tool_name
+from . import encoding, watching
+from .common import after_think_tags, changed_ids, openai_usage, tool_name
 from .files import responses_part
 
 PATH = "/responses"
 
 
-def write(fitted: Fitted, model: str) -> JSONObject:
+def write(fitted: Fitted, model: str, sent: encoding.SentHistory | None = None) -> JSONObject:
     # Only OpenAI's models need Responses for tools, whoever serves them.
     native = fitted.profile.vendor == "openai" or fitted.profile.tools_need_responses
     request, options = fitted.request, fitted.request.options
-    ids = call_ids(request.messages, fitted.issuer)
-    items = [item for message in request.messages for item in _items(message, ids, fitted.issuer, native)]
+    writer = _Writer(changed_ids(request.messages, fitted.issuer), fitted.issuer, native)
+    items = encoding.items(writer, request.messages, sent)
     body = {**body_options(options), "model": model, "input": items, "store": False, **_tools(request)}
     body["stream"] = options.get("stream", True)
     if request.instructions:
@@ -143,6 +144,19 @@ def _tools(request: Request) -> JSONObject:
     return {"tools": tools, "tool_choice": choice if plain else {"type": "function", "name": choice}}
 
 
+@dataclass(frozen=True)
+class _Writer:
+    ids: dict[str, str]
+    issuer: str
+    native: bool
+
+    def write(self, messages: Sequence[Message]) -> list[JSONObject]:
+        return [item for message in messages for item in _items(message, self.ids, self.issuer, self.native)]
+
+    def may_split(self, before: Message, after: Message) -> bool:
+        return after.role == "assistant"
+
+
 def _items(message: Message, ids: dict[str, str], issuer: str, native: bool) -> list[JSONObject]:
     if message.role == "assistant":
         items = _assistant(message, ids, issuer)
@@ -160,7 +174,7 @@ def _assistant(message: Message, ids: dict[str, str], issuer: str) -> list[JSONO
     calls: list[JSONObject] = [
         {
             "type": "function_call",
-            "call_id": ids[c.id],
+            "call_id": ids.get(c.id, c.id),
             "name": tool_name(c.name),
             "arguments": dumps(c.valid_arguments),
         }
