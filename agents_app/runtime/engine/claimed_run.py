@@ -11,6 +11,7 @@ from ...core.actions import Action
 from ...core.backend import Backend
 from ...core.code.agent import CodeAgent
 from ...core.guards.checker import Checker
+from ...core.llm.formats.encoding import SentHistory
 from ...core.memory import ActionStep
 from ...core.sandbox.protocol import Sandbox
 from ...core.tools.tool import Tool
@@ -81,6 +82,7 @@ class ClaimedRun:
         """What the agent chose outside the lock, until the next transaction acts on it."""
         self.prepared: dict[UUID, Any] = {}
         """For each call that needed user code before it could start, what that code gave."""
+        self.sent_history = SentHistory()
         [self.run] = [lease.run] if lease.run else _WHOLE_RUN(lease.run_id)
         self.commits = self.run.commits
         """How many commits of the run this worker knows to have landed."""

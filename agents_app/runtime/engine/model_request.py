@@ -13,13 +13,12 @@ from django.utils import timezone
 from ... import conf
 from ...core.actions import AskModel
 from ...core.errors import Failure
-from ...core.jsonvalues import dumps
 from ...core.llm import corrections
 from ...core.llm.failures import rejected_call
-from ...core.llm.formats import meter
+from ...core.llm.formats import encoding, meter
 from ...core.llm.model import timeout_of
 from ...core.llm.prices import cost_of
-from ...core.llm.types import Decision, ModelError, Reply, Request, Usage
+from ...core.llm.types import Decision, ModelError, Reply, Request, Usage, fixed_size, has_media, history_size
 from ...core.memory import ActionStep, CallStatus, ReplyStep
 from ...models import ModelCall, Reservation, Run
 from ..history.file_contents import with_file_contents
@@ -72,8 +71,7 @@ class ModelRequest(Operation):
     @cached_property
     def estimate(self) -> Usage:
         request = self.action.request
-        size = len(request.instructions) + sum(len(t.description) + len(dumps(t.parameters)) for t in request.tools)
-        size += sum(message.size for message in request.messages)
+        size = fixed_size(request) + history_size(request.messages)
         # Not the Messages format's default cap, which is so seldom reached that it would hold other runs back in vain.
         output = self.options.get("max_tokens") or _ASSUMED_OUTPUT_TOKENS
         output = min(output, self.claimed.profile.max_output_tokens or output)
@@ -85,7 +83,7 @@ class ModelRequest(Operation):
         """The usage if every character is a token, any files fill the context, and the reply is as long as allowed."""
         profile, largest = self.claimed.profile, reservations.LARGEST_REQUEST
         prompt = self.estimate.input_tokens * 4
-        if any(message.media for message in self.action.request.messages):
+        if has_media(self.action.request.messages):
             prompt = max(prompt, self.claimed.agent.context_size or largest.input_tokens)
         caps = filter(None, [self.options.get("max_tokens"), profile.max_output_tokens])
         return Usage(input_tokens=prompt, output_tokens=min(caps, default=largest.output_tokens))
@@ -195,7 +193,7 @@ class ModelRequest(Operation):
         billed: list[Usage] = []
         watching = self.partial.watching(self.action, claimed.last_event) if self.asking.is_live else nullcontext()
         try:
-            with meter.collecting(billed), watching:
+            with meter.collecting(billed), encoding.reusing(claimed.sent_history), watching:
                 reply = claimed.model.generate(
                     request, profile=claimed.profile, routing=conf.config().routing == "auto", on_text=self._on_text
                 )

@@ -17,7 +17,7 @@ def with_file_contents(run: Run, messages: tuple[Message, ...]) -> tuple[Message
 
     A tool's result could forge a reference, so only files that are available to this run are loaded.
     """
-    wanted = {media.attachment for message in messages for media in message.media if media.attachment}
+    wanted = {media.attachment for each in messages if each.media for media in each.media if media.attachment}
     if not wanted:
         return messages
     rows = despite_outage(lambda: attachments.find(run, wanted))
@@ -25,7 +25,7 @@ def with_file_contents(run: Run, messages: tuple[Message, ...]) -> tuple[Message
     release_connections()
     left_to_code = {pk for pk, row in rows.items() if pk in notes and not _is_seen_or_heard(row)}
     found = {pk: _media(row) for pk, row in rows.items() if pk not in left_to_code}
-    return tuple(_with_content(message, found, notes, left_to_code) for message in messages)
+    return tuple(_with_content(each, found, notes, left_to_code) if each.media else each for each in messages)
 
 
 def _notes(run: Run) -> dict[str, str]:
