@@ -240,7 +240,7 @@ def test_a_crash_of_the_database_loses_only_harmless_steps(helper, llm, paid, re
     with connection.cursor() as cursor:
         cursor.execute("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
         [writer] = cursor.fetchone()
-    has_crashed = []
+    seen_before_crash, database = [], connection.settings_dict["NAME"]
 
     def is_back():
         try:
@@ -251,8 +251,10 @@ def test_a_crash_of_the_database_loses_only_harmless_steps(helper, llm, paid, re
             return False
 
     def crash(turn):
-        if not has_crashed:
-            has_crashed.append(os.kill(writer, signal.SIGKILL))
+        if not seen_before_crash:
+            with psycopg.connect(server.url(database)) as client:
+                seen_before_crash.extend(client.execute("SELECT max(number) FROM agents_app_event").fetchone())
+            os.kill(writer, signal.SIGKILL)
             until(is_back, 60, "PostgreSQL")
         return "Done."
 
@@ -263,11 +265,12 @@ def test_a_crash_of_the_database_loses_only_harmless_steps(helper, llm, paid, re
     try:
         loop.advance(run.pk)
     finally:
-        if not has_crashed:
+        if not seen_before_crash:
             os.kill(writer, signal.SIGCONT)
         connection.close_pool()
     assert "lost the last commits" in caplog.text
     assert (fresh(run).status, outcomes(run)) == ("queued", [("pay", "succeeded")])
+    assert Event.objects.last().number > seen_before_crash[0]
 
     work_off()
     assert (fresh(run).output, paid, len(llm.turns)) == ("Done.", [1], 7)

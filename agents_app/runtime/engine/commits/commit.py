@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from .... import conf
-from ....models import Run
+from ....models import Event, Run
 from ...state import leases, run_states
 from ...state.leases import LeaseLost
 from ...state.transaction import Tree
@@ -70,12 +70,18 @@ class Commit:
                 self._record_and_choose(tree, run)
                 self.fast.forget()
                 return
-            # What this worker remembers is ahead of the rows, so the run must be loaded again.
-            logger.warning("The database has lost the last commits of run %s, which is queued again.", run.pk)
-            run_states.queue(tree, run)
-            if isinstance(self.done, ModelRequest):
-                self.done.reservation = None  # It was in the last commit.
+            self._start_again(tree, run)
         raise LeaseLost
+
+    def _start_again(self, tree: Tree, run: Run) -> None:
+        """Queue a run whose rows are behind what this worker remembers, so that it is loaded afresh."""
+        logger.warning("The database has lost the last commits of run %s, which is queued again.", run.pk)
+        # Use up the numbers of the lost events. A client that has seen them would skip new events with those numbers.
+        while tree.root.last_event < self.claimed.last_event:
+            tree.emit(run.pk, Event.Kind.RUN, status=run.status)
+        run_states.queue(tree, run)
+        if isinstance(self.done, ModelRequest):
+            self.done.reservation = None  # It was in the last commit.
 
     def _record_and_choose(self, tree: Tree, run: Run) -> None:
         claimed, following, self.was_tried = self.claimed, None, True
