@@ -21,6 +21,7 @@ from tests.support.site import Site
 from . import processes
 from .rig import HERE, Rig
 
+_WORKERS = "SELECT name FROM agents_app_worker"
 _SIZE = "SELECT coalesce(sum(pg_total_relation_size(relid)), 0) FROM pg_stat_user_tables"
 # A run ends when its last transaction commits, which is later than its `finished_at`.
 _ENDED = """SELECT count(finished_at), count(*) FILTER (WHERE output = '"Done."'),
@@ -78,8 +79,9 @@ class Peer(System):
         python = sys.executable if name == "floor" else os.environ["AGENTS_BENCH_PEERS"]
         command = [python, str(HERE / "peers.py"), name, self.database]
         environment = {"PATH": os.environ["PATH"], **rig.environment}
+        # Linux shares the CPU out by session, and each of this app's processes has its own.
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment, start_new_session=True
         )
         rig.callback(self.process.kill)
 
@@ -103,14 +105,17 @@ class Ours(System):
         self.site.environment = inherited | rig.environment | environment
         self.workers: list[Any] = []
         self._took: dict[tuple[str, int], list[float]] = defaultdict(list)
+        self.process = self._spawn_worker(slots)  # It starts up beside the web process.
         self.web = self.site.web()
-        self.process = self.add_worker(slots)
+        until(lambda: self.query(_WORKERS), 60, "the worker")
 
     def add_worker(self, slots: int) -> Any:
-        workers = "SELECT name FROM agents_app_worker"
-        before = set(self.query(workers))
+        before, process = set(self.query(_WORKERS)), self._spawn_worker(slots)
+        until(lambda: set(self.query(_WORKERS)) - before, 60, "the worker")
+        return process
+
+    def _spawn_worker(self, slots: int) -> Any:
         self.workers.append(self.site.worker(f"--concurrency={slots}", "--loglevel=WARNING", wait=False))
-        until(lambda: set(self.query(workers)) - before, 60, "the worker")
         return self.workers[-1]
 
     def signal(self, number: int) -> None:

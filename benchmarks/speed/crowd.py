@@ -17,10 +17,12 @@ def crowd(rig: Rig) -> list[Target]:
     peers = {name: Peer(rig, name) for name in ("langgraph_sync", "langgraph")}
     ours = Ours(rig, slots=_RUNS)
     systems: dict[str, System] = {"ours": ours, **peers}
-    turns.warm_up(systems.values(), runs=1, together=5)
+    turns.warm_up(systems.values(), task(4), runs=1, together=5)
     seconds, cpu, connections = defaultdict(list), defaultdict(list), dict.fromkeys(systems, 0)
     for number in range(turns.rounds(_ROUNDS)):
         for name, system in turns.in_order(systems, number):
+            if name == "langgraph" and number % 2:  # No target refers to its default, so it sits out half the rounds.
+                continue
             with turns.awake(system):
                 before = cpu_seconds(system.process.pid)
                 took, most = _watched(system)

@@ -32,6 +32,9 @@ def distance(rig: Rig) -> list[Target]:
     delay = proxy.delay_that_adds(0.001)
     real = proxy.really_added(delay) * 1000
     print(f"Asked for {delay * 1000:.2f} ms, the proxy adds {real:.2f} ms to a query.")
+    assert real > 0, "The machine is too busy for the proxy's delay to be measured."
+    if not 0.9 <= real <= 1.1:
+        print("That is far from 1 ms, so the machine is probably busy. Do not rely on these figures.")
     idle = {name: _idle_trips(system, proxy, delay) for name, system in systems.items()}
     targets = []
     for count in turns.ROUNDS:

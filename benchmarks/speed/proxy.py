@@ -40,8 +40,10 @@ class Proxy:
 
     def delay_that_adds(self, seconds: float) -> float:
         """A sleeping process wakes late, so the proxy must be asked for less."""
-        overshoot = self.really_added(seconds) - seconds
-        return max(seconds - overshoot, seconds / 2)
+        delay = seconds
+        for _ in range(3):
+            delay = min(max(delay + seconds - self.really_added(delay), seconds / 2), seconds)
+        return delay
 
     def _answer(self) -> Any:
         assert self._process.stdout

@@ -11,7 +11,7 @@ from ..systems import Ours
 from . import turns
 
 # The model answers at once, and there are more runs than slots, so a worker always has work.
-_RUNS, _STEPS, _SLOTS, _ROUNDS, _IDLE_SECONDS = 128, 5, 32, 2, 6
+_RUNS, _STEPS, _SLOTS, _ROUNDS, _IDLE_SECONDS = 128, 5, 32, 2, 5
 _REQUESTS = _RUNS * (_STEPS + 1)
 _POSITION = "SELECT pg_current_wal_insert_lsn() - '0/0', pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
 # Only transactions that write have an id. A savepoint has one of its own, but shares its transaction's time.
@@ -21,7 +21,7 @@ _COMMITS = "SELECT count(DISTINCT pg_xact_commit_timestamp(id::text::xid)) FROM 
 def throughput(rig: Rig) -> None:
     sites = {"one worker": Ours(rig, _SLOTS), "two workers": Ours(rig, _SLOTS)}
     sites["two workers"].add_worker(_SLOTS)
-    turns.warm_up(sites.values(), runs=1, together=16)
+    turns.warm_up(sites.values(), task(1, 1), runs=1, together=_SLOTS + 8)  # Too many for one worker.
     figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for number in range(turns.rounds(_ROUNDS)):
         for name, ours in turns.in_order(sites, number):
@@ -31,6 +31,7 @@ def throughput(rig: Rig) -> None:
     print(f"{f'{_RUNS} runs of {_STEPS + 1} requests':<40}", *(f"{name:>12}" for name in sites))
     for label, values in figures.items():
         print(f"  {label:<38}", *(f"{mean(values[name]):12,.2f}" for name in sites), flush=True)
+    _project({label: mean(values["one worker"]) for label, values in figures.items()})
     with turns.awake(sites["one worker"]):
         _idle(rig, sites["one worker"])
 
@@ -53,6 +54,16 @@ def _saturate(rig: Rig, ours: Ours) -> dict[str, float]:
         "Redis commands a request": (_redis_commands(ours) - commands_before) / _REQUESTS,
         "Connections, with the web process's": ours.connections(),
     }
+
+
+def _project(one: dict[str, float]) -> None:
+    """Multiply one worker's figures. That shows the demand on the servers, and not that they could meet it."""
+    rate = 100 * one["Requests a second"] / one["Cores busy, a worker"]
+    postgres, redis = (rate * one[f"CPU ms a request, {name}"] / 1000 for name in ("PostgreSQL", "Redis"))
+    commits, wal = rate * one["Commits that write, a request"], rate * one["WAL bytes a request"] / 1e6
+    print(f"By multiplication, 100 workers with a full core each would make {rate:,.0f} requests a second, and need")
+    cores = f"{postgres:.0f} cores for PostgreSQL, {redis:.1f} for Redis"
+    print(f"  {cores}, {commits:,.0f} commits/s and {wal:.0f} MB/s of WAL")
 
 
 def _idle(rig: Rig, ours: Ours) -> None:

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -24,12 +25,17 @@ def rounds(usual: int) -> int:
     return int(given)
 
 
-def warm_up(systems: Iterable[System], runs: int = 3, together: int = 1) -> None:
+def warm_up(systems: Iterable[System], work: str = task(10), runs: int = 2, together: int = 1) -> None:
     """Have each import its SDK and open its connections, and then freeze it."""
-    for system in systems:
+
+    def warm(system: System) -> None:
+        system.run(task(0))
         for _ in range(runs):
-            system.run(task(10), together)
+            system.run(work, together)
         system.signal(signal.SIGSTOP)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(warm, systems))
 
 
 @contextmanager

@@ -44,14 +44,11 @@ class Traced(Ours):
     def __init__(self, rig: Rig) -> None:
         self._collector = Loopback(lambda seen: Raw(b"", content_type="application/x-protobuf"))
         rig.callback(self._collector.close)
-        # After the usual five seconds, spans would be exported between the timed runs and seem to cost nothing.
+        # After the usual delay, spans would be exported between the timed runs and seem to cost nothing.
         export = {"OTEL_EXPORTER_OTLP_ENDPOINT": self._collector.url, "OTEL_BSP_SCHEDULE_DELAY": "100"}
         super().__init__(rig, 200, None, OTEL_SDK_DISABLED="false", **export)
 
     def check(self) -> None:
-        if not self._collector.requests:
-            print("The collector received nothing, so the figures of ours_traced are not those of tracing.")
-            return
         [[requests]] = self.query("SELECT count(*) FROM agents_app_modelcall")
         until(lambda: self._request_spans() >= requests, 10, f"a span of each of the {requests} requests")
 
