@@ -79,6 +79,8 @@ def everything_stored():
     def plain(name, value):
         if isinstance(value, datetime) or name in ("seconds", "slowest", "request_digest", "commits", "allowances"):
             return value is not None
+        if name in ("latency_bucket", "request_micros"):
+            return value > 0
         return UUID.sub("id", str(value)) if name != "id" else None
 
     names = ("Run", "Step", "ToolCall", "ModelCall", "Event", "Allowance", "LedgerLine", "Reservation")
