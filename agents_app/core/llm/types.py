@@ -60,6 +60,10 @@ class CallRequest:
         """The arguments, or {} if they did not parse. Providers reject a history that holds unparsable arguments."""
         return self.arguments if isinstance(self.arguments, dict) else {}
 
+    @property
+    def valid_json(self) -> str:
+        return dumps(self.valid_arguments)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
@@ -77,7 +81,7 @@ class Message:
     @cached_property
     def size(self) -> int:
         """The number of characters in the text and in the calls' arguments."""
-        return len(self.text) + sum(len(dumps(call.valid_arguments)) for call in self.calls)
+        return len(self.text) + sum(len(call.valid_json) for call in self.calls)
 
     def opaque_for(self, issuer: str) -> Any:
         return self.opaque if self.issuer == issuer else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from ...jsonvalues import JSONObject, dumps
+from ...jsonvalues import JSONObject
 from .. import corrections, failures
 from ..fitting import output_cap
 from ..fitting.output_schema import openai_format
@@ -184,7 +184,7 @@ def _assistant(message: Message, ids: dict[str, str], issuer: str, required: set
             {
                 "id": ids.get(call.id, call.id),
                 "type": "function",
-                "function": {"name": tool_name(call.name), "arguments": dumps(call.valid_arguments)},
+                "function": {"name": tool_name(call.name), "arguments": call.valid_json},
                 **extra,
             }
             for call, extra in zip(message.calls, on_calls, strict=True)
