@@ -15,9 +15,10 @@ from django.db import Error as DatabaseError
 from django.db.models.functions import Now
 
 from .. import conf, webhooks
-from ..models import Worker
+from ..models import Callback, Delivery, Run, Worker
 from ..runtime.engine import loop
 from ..runtime.infra import background, own_connections, wakeups
+from ..runtime.infra.any_rows import AnyRows
 from ..runtime.infra.db import is_outage
 from ..runtime.state import run_queue
 from . import callbacks, sweeper
@@ -30,6 +31,13 @@ _CHECK_IN_SECONDS = 3
 # After the database was away, every lease looks expired. Living workers get this long to renew theirs.
 _GRACE_SECONDS = 3
 _adopted: tuple[str, Any] | None = None
+_look = AnyRows(
+    lambda: {
+        "deliveries": Delivery.objects.filter(due_at__lte=Now()).order_by("due_at"),
+        "callbacks": Callback.objects.filter(due_at__lte=Now()).order_by("due_at"),
+        "queued": Run.objects.filter(status=Run.Status.QUEUED).order_by("priority"),
+    }
+)
 
 
 def adopt(controller: Any) -> None:
@@ -84,12 +92,15 @@ class Presence:
         try:
             with conf.cached():
                 self._check_in()
-                webhooks.keep_sending()
+                found = _look()
+                if found["deliveries"]:
+                    webhooks.keep_sending()
                 spare_leases = time.monotonic() < self._reachable_since + _GRACE_SECONDS
                 sweeper.sweep(spare_leases=spare_leases)
-                if free := self.slots.free():
+                if found["queued"] and (free := self.slots.free()):
                     run_queue.wake_for_more(self.slots, free)
-                self._callers.keep_calling(spare_leases=spare_leases)
+                if found["callbacks"]:
+                    self._callers.keep_calling(spare_leases=spare_leases)
         except DatabaseError as error:
             if is_outage(error):
                 self._reachable_since = None

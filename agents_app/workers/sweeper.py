@@ -7,6 +7,7 @@ ledger.
 
 import logging
 from contextlib import suppress
+from functools import cache
 from typing import Any
 from uuid import UUID
 
@@ -15,10 +16,11 @@ from django.db.models.functions import Now
 
 from .. import conf, logs
 from ..core.errors import Failure
-from ..models import Allowance, Approval, Run
+from ..models import AgentDefinition, Allowance, Approval, Reservation, Run, ToolDefinition, Trial
 from ..runtime.control import ledger_totals
 from ..runtime.engine import switched_off
 from ..runtime.history import conversations
+from ..runtime.infra.any_rows import AnyRows
 from ..runtime.infra.db import is_outage
 from ..runtime.state import approvals, budgets, pacing, run_states
 from ..runtime.state.account_limits import reservations
@@ -31,17 +33,58 @@ MAX_RECOVERIES = 5
 _BATCH = 200
 
 
+@cache
+def _overdue() -> dict[str, tuple[QuerySet[Any], str]]:
+    """Return the rows that make a tree need sweeping, each with the path to its root."""
+    runs = Run.objects.filter(due_at__lte=Now()).order_by("due_at")
+    unanswered = Approval.objects.filter(decision="", expires_at__lte=Now()).order_by("expires_at")
+    return {
+        "waits": (runs.filter(status=Run.Status.WAITING), "root_id"),
+        "leases": (runs.filter(status=Run.Status.RUNNING), "root_id"),
+        "deadlines": (Allowance.objects.filter(deadline__lte=Now()).order_by("deadline"), "root_id"),
+        "expired_approvals": (unanswered, "run__root_id"),
+        "turns": (conversations.unblocked_turns(), "root_id"),
+    }
+
+
+# Each part of the sweep runs only if this finds rows that it might act on.
+_look = AnyRows(
+    lambda: {
+        **{name: rows for name, (rows, _) in _overdue().items()},
+        "approvals": Approval.objects.filter(decision="").order_by(),
+        "tools_off": ToolDefinition.objects.filter(is_active=False).order_by(),
+        "agents_off": AgentDefinition.objects.filter(is_active=False).order_by(),
+        "paced": Run.objects.filter(paced_by__gt="").order_by("paced_by"),
+        "reservations": Reservation.objects.order_by(),
+        "held": Run.objects.filter(waiting_for=Run.Wait.ACCOUNT).order_by("account"),
+        "trials": Trial.objects.filter(due_at__lte=Now()).order_by(),
+    }
+)
+
+
 def sweep(root_id: UUID | None = None, *, spare_leases: bool = False) -> None:
     """Any number of workers may sweep at once, since each finding is checked again under the lock."""
+    found = _look()
+    if kinds := [kind for kind in _overdue() if found[kind] and not (spare_leases and kind == "leases")]:
+        _sweep_trees(kinds, root_id, spare_leases)
+        found = _look()
+    if found["approvals"] and (found["tools_off"] or found["agents_off"]):
+        switched_off.withdraw_approvals(root_id)
+    if found["paced"]:
+        pacing.call_lines()
+    if root_id is None:
+        if found["reservations"] or found["held"]:
+            reservations.keep_up()
+        if found["trials"]:
+            for trial_id in running.due():
+                running.advance(trial_id)
+        ledger_totals.keep_up()
+
+
+def _sweep_trees(kinds: list[str], root_id: UUID | None, spare_leases: bool) -> None:
     timed = [Run.Status.WAITING] if spare_leases else [Run.Status.WAITING, Run.Status.RUNNING]
-    due: list[tuple[QuerySet[Any], str]] = [
-        (Run.objects.filter(status__in=timed, due_at__lte=Now()).order_by("due_at"), "root_id"),
-        (Allowance.objects.filter(deadline__lte=Now()).order_by("deadline"), "root_id"),
-        (Approval.objects.filter(decision="", expires_at__lte=Now()).order_by("expires_at"), "run__root_id"),
-        (conversations.unblocked_turns(), "root_id"),
-    ]
     roots: dict[UUID, None] = {}
-    for rows, root in due:
+    for rows, root in (_overdue()[kind] for kind in kinds):
         rows = rows.filter(**{root: root_id}) if root_id else rows
         roots |= dict.fromkeys(rows.values_list(root, flat=True)[:_BATCH])
     for each in roots:
@@ -53,13 +96,6 @@ def sweep(root_id: UUID | None = None, *, spare_leases: bool = False) -> None:
                 raise
             with logs.for_run(each):
                 logger.error("Run %s could not be swept.", each, exc_info=logs.masked(error, conf.secrets().redact))
-    switched_off.withdraw_approvals(root_id)
-    pacing.call_lines()
-    if root_id is None:
-        reservations.keep_up()
-        for trial_id in running.due():
-            running.advance(trial_id)
-        ledger_totals.keep_up()
 
 
 def _sweep_tree(tree: Tree, timed: list[Run.Status]) -> None:
