@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
-from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
+from referencing import Registry
 
 from ..jsonvalues import JSONObject
 from . import patterns
@@ -13,8 +13,8 @@ from .shapes import REFERENCES
 
 Errors = Iterator[ValidationError]
 _STOCK: Any = Draft202012Validator.VALIDATORS
-# The default registry fetches "$ref" URLs. Any other is merged with this one, which takes half of a small check's time.
-_NOTHING_REMOTE: Any = REGISTRY
+# An empty registry, because the default one fetches "$ref" URLs.
+_NOTHING_REMOTE: Any = Registry()
 FORMATS = FormatChecker(())
 FORMATS.checkers.update(Draft202012Validator.FORMAT_CHECKER.checkers)
 
