@@ -20,6 +20,7 @@ from agents_app.runtime.state import leases
 from agents_app.runtime.state.account_limits import standing
 from agents_app.trials import running, setup
 from agents_app.workers import sweeper
+from tests.support.commits import break_commit, rows_after_commit, without_preparing
 from tests.support.loopback import until
 from tests.support.model_server import error, slowly
 from tests.support.runs import expire_leases, fresh, in_a_worker, work_off
@@ -117,7 +118,7 @@ def test_an_account_without_a_limit_adds_no_query_to_a_step(llm, agent, helper):
         with CaptureQueriesContext(connection) as seen:
             loop.advance(run.pk)
         assert state(run) == "succeeded"
-        return [each["sql"] for each in seen]
+        return without_preparing(each["sql"] for each in seen)
 
     llm.script(LOOK, LOOK, "Done.")
     agent(tools=[look()])
@@ -269,10 +270,10 @@ def test_a_commit_that_is_repeated_counts_once(helper, llm, monkeypatch, has_lan
     run, commit, broken = start(), BaseDatabaseWrapper.commit, []
 
     def break_once(database):
-        if broken or (Reservation.objects.count(), len(llm.turns)) != (reservations, 1 - reservations):
+        if broken or (rows_after_commit(database, Reservation), len(llm.turns)) != (reservations, 1 - reservations):
             return commit(database)
-        broken.append(commit(database) if has_landed else None)
-        raise OperationalError("The connection broke.")
+        broken.append(True)
+        return break_commit(database, OperationalError("The connection broke."), landed=has_landed)
 
     monkeypatch.setattr(BaseDatabaseWrapper, "commit", break_once)
     loop.advance(run.pk)

@@ -20,6 +20,7 @@ from agents_app.runtime.engine import loop
 from agents_app.runtime.engine.commits import fast_path
 from agents_app.runtime.infra import background, prepared_sql
 from agents_app.runtime.state.ledger import day_of
+from tests.support.commits import without_preparing
 from tests.support.loopback import until
 from tests.support.runs import fresh, outcomes, work_off
 from tests.support.wire import Say, use
@@ -128,7 +129,7 @@ def test_a_step_takes_two_round_trips(helper, llm, options):
         with trips() as sent:
             loop.advance(run.pk)
         assert fresh(run).output == "Done."
-        return sum(not sql.startswith(("PREPARE", "SELECT pg_backend_pid")) for sql in sent)
+        return len(without_preparing(sent))
 
     count(1)
     assert count(9) - count(1) == 16
