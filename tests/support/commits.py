@@ -30,8 +30,8 @@ def rows_after_commit(database, model):
 
 
 def without_preparing(queries):
-    """Leave out what a connection sends only the first time that it is given a statement."""
-    return [sql for sql in queries if not sql.startswith(("PREPARE", "SELECT pg_backend_pid"))]
+    """Leave out what a connection sends only the first time that it is given a statement, and refused queries."""
+    return [sql for sql in queries if sql and not sql.startswith(("PREPARE", "SELECT pg_backend_pid"))]
 
 
 def break_commit(database, error, *, landed):
