@@ -17,10 +17,8 @@ def set_up() -> None:
     endpoint = _variable("ENDPOINT")
     if not endpoint or os.environ.get("OTEL_TRACES_EXPORTER") == "none":
         return
-    if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        return  # A launcher such as opentelemetry-instrument has set its own.
     # Problems are only logged. A platform may set these variables for every program that it runs.
-    if problem := _problem_with(endpoint) or _start_exporting():
+    if problem := _start_exporting(endpoint):
         logger.error("No traces are exported. %s", problem)
 
 
@@ -36,22 +34,28 @@ def _problem_with(endpoint: str) -> str:
     return ""
 
 
-def _start_exporting() -> str:
+def _start_exporting(endpoint: str) -> str:
     """Return the problem, if there is one."""
     try:
+        if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            return ""  # A launcher such as opentelemetry-instrument has set its own.
+        if problem := _problem_with(endpoint):
+            return problem
         from .otlp import build_provider
+
+        provider = build_provider(has_timeout=bool(_variable("TIMEOUT")))
     except ImportError:
         return 'OTEL_EXPORTER_OTLP_ENDPOINT is set, but the extra is missing: pip install "django-agents-app[otel]".'
-    try:
-        provider = build_provider(has_timeout=bool(_variable("TIMEOUT")))
-    except ValueError as error:
-        return f"An OTEL_ variable is wrong: {error}"
+    except Exception as error:  # The SDK raises several types, some of them while it is imported.
+        return f"An OTEL_ variable is wrong: {error!r}"
     trace.set_tracer_provider(provider)
     _providers.append(provider)
     return ""
 
 
-# The provider flushes itself at exit, but a prefork child ends without running exit handlers.
+# The provider flushes itself at exit, but a prefork child ends without running exit handlers. And by then an embedded
+# worker has lost its pool, so it would log a traceback for a message that came during the wait.
+@signals.worker_shutdown.connect
 @signals.worker_process_shutdown.connect
 def flush(**kwargs: Any) -> None:
     for provider in _providers:

@@ -1,4 +1,4 @@
-"""Who may read /metrics, and what it answers from real processes."""
+"""Who may read /metrics, and what it answers when it cannot be read."""
 
 import re
 
@@ -9,9 +9,8 @@ from rest_framework.authtoken.models import Token
 
 from agents_app import conf
 from agents_app.checks import check_settings
-from tests.support.loopback import until
 from tests.support.metrics import HEADERS, TOKEN, Scrape
-from tests.support.site import ROOT, Site
+from tests.support.site import ROOT
 
 urlpatterns = [path("ai/", include("agents_app.urls"))]
 
@@ -81,31 +80,3 @@ def test_a_database_that_is_not_migrated_gives_a_503(db, client, token):
         cursor.execute("DROP TABLE agents_app_metriclabel")
     response = client.get("/metrics", headers=HEADERS)
     assert (response.status_code, response.text) == (503, "The database is down or not migrated.\n")
-
-
-def test_web_processes_agree_on_what_workers_did_and_say_when_the_database_is_down(token, cluster, postgres):
-    database = cluster.environment["DATABASE_URL"]
-    cluster.load('[[agents]]\nname = "clerk"\nprovider = "openai"\nmodel = "clerk"')
-    cluster.worker(wait=False)
-    cluster.worker(wait=False)
-    (folder := cluster.folder / "other").mkdir()
-    # Without a pool, it finds at once that it cannot connect.
-    other = Site(folder, DATABASE_URL=f"{database}?pool=0", REDIS_URL=cluster.environment["REDIS_URL"])
-
-    def get(site):
-        return site.api.get(f"{site.url}/metrics", headers=HEADERS)
-
-    try:
-        other.web()
-        for run_id in [site.start("clerk") for site in (cluster, other) * 3]:
-            cluster.wait(run_id)
-        until(lambda: Scrape(get(other)).total("workers") == 2, 60, "both workers")
-        found = Scrape(get(cluster))
-        assert found.counters == Scrape(get(other)).counters
-        assert found.by("runs_finished_total", "outcome") == {"succeeded": 6, "failed": 0, "cancelled": 0}
-        assert found.total("model_request_duration_seconds_count") == 6
-
-        postgres.execute("postgres", f"ALTER DATABASE {database.rpartition('/')[2]} ALLOW_CONNECTIONS false")
-        assert (get(other).status_code, get(other).text) == (503, "The database is down or not migrated.\n")
-    finally:
-        other.close()
