@@ -13,8 +13,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from rest_framework.authtoken.models import Token
 
-from agents_app import ToolError, delegate_to, runs, tool
+from agents_app import CodeAgent, ToolError, delegate_to, runs, tool
 from agents_app.models import Run
+from agents_app.runtime.engine.commits import fast_path
 from agents_app.runtime.tracing import tracers
 from tests.cascades.conftest import SORTER, says
 from tests.chat.conftest import Customer
@@ -156,7 +157,11 @@ def test_each_resume_adds_a_span_below_the_first_and_repeats_none(host, boss, ll
     ]
 
 
-@pytest.mark.parametrize("stop", [runs.cancel, lambda run: runs.erase(thread=run.thread)], ids=["cancel", "erase"])
+def erase(run):
+    runs.erase(thread=run.thread)
+
+
+@pytest.mark.parametrize("stop", [runs.cancel, erase, transaction.atomic(erase)], ids=["cancel", "erase", "atomic"])
 def test_a_tree_that_is_stopped_while_it_waits_is_whole(host, boss, stop):
     stop(runs.run(boss(lambda: 1, requires_approval=True), "Go."))
 
@@ -221,6 +226,39 @@ def test_the_trace_is_whole_whichever_commit_the_worker_dies_before(host, boss):
         # This exporter sends at once. So a call that had ended unrecorded comes again, as lost, with the same id.
         lines = outline(list({span.id: span for span in host.spans}.values()))
         assert (lines[0], lines.count("    invoke_agent clerk")) == ("invoke_agent boss", 1)
+
+
+def test_commits_that_miss_the_fast_path_repeat_no_span(host, boss, request, monkeypatch):
+    if not request.config.getoption("--postgres"):
+        pytest.skip("run with --postgres")
+    missed = []
+
+    def miss(tree):
+        missed.append(tree.root.status)
+        raise fast_path.Missed
+
+    monkeypatch.setattr(fast_path, "_commit", miss)
+    monkeypatch.setattr(fast_path, "_MOST_SKIPPED", 0)
+    runs.start(boss(lambda: 1), "Go.")
+    work_off()
+    assert "succeeded" in missed
+    assert len(outline(host.spans)) == 8
+
+
+def test_the_calls_of_a_block_of_code_have_one_span_each_across_a_wait(host, agent, llm):
+    tools = [tool(lambda: 1, name="look"), tool(lambda: "MARK", name="pay", requires_approval=True)]
+    members = {"name": "coder", "provider": "openai", "model": "coder", "tools": tools}
+    coder = type("Coder", (CodeAgent,), members | {"delegations": [delegate_to(agent())]})
+    llm.script("```python\nlook()\npay()\nfinal_answer(helper(task='MARK'))\n```", model="coder")
+    run = runs.run(coder, "Go.")
+    assert [span.name for span in host.spans] == ["chat coder", "execute_tool look"]
+
+    runs.decide(open_approvals()[0], "approve")
+    assert runs.finish(run).status == "succeeded"
+    below = ["chat coder", "execute_tool look", "execute_tool pay", "execute_tool helper"]
+    below += [f"  {line}" for line in PLAIN]
+    assert outline(host.spans) == ["invoke_agent coder", *(f"  {line}" for line in below)]
+    assert "MARK" not in host.text
 
 
 def test_a_run_that_was_started_with_tracing_off_is_traced_by_its_worker(monkeypatch, boss, woken):

@@ -27,17 +27,27 @@ _CALL_TEXT = ("arguments", "edited_arguments", "result")
 
 
 def export_after_commit(run: Run, *, is_erased: bool) -> None:
-    """Call it in the transaction that ends a run. It makes no query there."""
+    """Call it in the transaction that ends a run. It makes no query there, unless the tree is being erased."""
     if run.parent_id is None and (tracer := tracers.active()):
         # A copy, because the run may be resumed before the host's transaction commits.
-        transaction.on_commit(partial(_export, tracer, copy(run), is_erased))
+        read = partial(_read, tracer, copy(run), has_text=content.is_wanted() and not is_erased)
+        # Inside the host's transaction, an erased tree's rows are gone by the commit.
+        early = read() if is_erased else None
+        transaction.on_commit(lambda: _export(early or read()))
 
 
-def _export(tracer: Tracer, root: Run, is_erased: bool) -> None:
+def _read(tracer: Tracer, root: Run, *, has_text: bool) -> "_EndedTree | None":
     with tracers.harmless():
         trace = identity.of(tracer, root)
         if trace and trace.is_sampled and not trace.is_flat:
-            _EndedTree(tracer, trace, root, has_text=content.is_wanted() and not is_erased).export()
+            return _EndedTree(tracer, trace, root, has_text=has_text)
+    return None
+
+
+def _export(tree: "_EndedTree | None") -> None:
+    if tree:
+        with tracers.harmless():
+            tree.export()
 
 
 class _EndedTree:
@@ -49,14 +59,16 @@ class _EndedTree:
         below = Run.objects.filter(pk__in=self.changes.keys() - {root.pk})
         below = below.defer("pins", "instructions", *(() if has_text else _RUN_TEXT))
         self.runs = {root.pk: root} | {run.pk: run for run in below}
+        self.delegations = {run.parent_call_id for run in self.runs.values() if run.parent_call_id}
+        wanted = Q(pk__in=self.delegations) | Q(unsettled_attempts__isnull=False)
+        calls = ToolCall.objects.filter(wanted, run__in=self.runs)
+        if root.resumed_at:
+            calls = calls.filter(started_at__gte=root.resumed_at)
+        self.calls = list(calls.defer(*(() if has_text else _CALL_TEXT)))
 
     def export(self) -> None:
-        delegations = {run.parent_call_id for run in self.runs.values() if run.parent_call_id}
-        calls = ToolCall.objects.filter(Q(pk__in=delegations) | Q(unsettled_attempts__isnull=False), run__in=self.runs)
-        if self.root.resumed_at:
-            calls = calls.filter(started_at__gte=self.root.resumed_at)
-        for call in calls.defer(*(() if self.has_text else _CALL_TEXT)):
-            if call.pk in delegations:
+        for call in self.calls:
+            if call.pk in self.delegations:
                 self._export_delegation(call)
             for attempt in _lost_attempts(call):
                 self._export_lost(call, attempt["number"], datetime.fromisoformat(attempt["started_at"]))
