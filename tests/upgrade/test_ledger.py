@@ -2,14 +2,17 @@
 
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
+
+from tests.support.metrics import TOKEN, Scrape
 
 from .scenario import every_release
 from .test_database import restore
 
 READ = """
-import json
+import json, os
 from django.contrib.auth.models import User
 from rest_framework.test import APIClient
 from agents_app.runtime.control import ledger_totals
@@ -19,7 +22,8 @@ client.force_authenticate(User.objects.filter(is_superuser=True).first())
 groupings = ("agent", "model", "backend", "day", "account")
 read = lambda path, **query: client.get(f"/api/v1/{path}/", query).json()["results"]
 tried = [run for trial in read("trials") for run in read("runs", trial=trial["id"])]
-print(json.dumps({"tried": tried, **{by: read("usage", by=by) for by in groupings}}))
+metrics = client.get("/metrics", HTTP_AUTHORIZATION="Bearer " + os.environ["AGENTS_METRICS_TOKEN"]).text
+print(json.dumps({"tried": tried, "metrics": metrics, **{by: read("usage", by=by) for by in groupings}}))
 """
 
 
@@ -29,6 +33,7 @@ def test_the_ledger_holds_what_the_released_api_showed(site, release, database, 
     restore(site, release / database, request)
     runs = json.loads((release / database / "api.json").read_text())["runs/"]["results"]
     site.manage("migrate")
+    site.environment["AGENTS_METRICS_TOKEN"] = TOKEN
     report = json.loads(site.manage("shell", "-v0", "-c", READ).stdout)
     assert report["tried"]
     runs += report["tried"]
@@ -52,3 +57,13 @@ def test_the_ledger_holds_what_the_released_api_showed(site, release, database, 
         }
         found = {(row["key"], name): row[name] for row in report[by] for name in row.keys() - {"key", "known_cost"}}
         assert found == pytest.approx(expected), by
+
+    metrics = Scrape(SimpleNamespace(status_code=200, text=report["metrics"]))
+    totals = {
+        "runs": metrics.total("runs_started_total"),
+        "failed": metrics.total("runs_finished_total", outcome="failed"),
+        "input_tokens": metrics.total("tokens_total", type="input"),
+        "known_cost": metrics.total("cost_dollars_total"),
+    }
+    assert totals == pytest.approx({name: sum(row[name] for row in report["day"]) for name in totals})
+    assert metrics.total("waiting_runs") == sum(run["status"] == "waiting" for run in runs) > 0
