@@ -172,10 +172,9 @@ class MultiStepAgent:
 
     def obvious_action(self, memory: AgentMemory) -> RunCalls | RunCode | None:
         """Return what `next_action` would, if that can be known without running a subclass's code."""
-        if type(self).next_action is not MultiStepAgent.next_action:
+        if type(self).next_action is not MultiStepAgent.next_action or not (actions := memory.actions):
             return None
-        latest = (step for step in reversed(memory.steps[memory.resumed_after :]) if isinstance(step, ActionStep))
-        return next(map(self._open_work, latest), None)
+        return self._open_work(actions[-1])
 
     def request_for(self, memory: AgentMemory, step: type[ReplyStep], prompt: str) -> Request:
         """Build the request whose reply will be a step of this kind. It also rebuilds stored steps' requests."""

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import accumulate, chain, compress, count
-from operator import is_not
 from typing import Any, ClassVar
 from uuid import UUID, uuid4
 
@@ -202,7 +200,7 @@ class ActionStep(ReplyStep):
         # Always list the calls. The model has no other way to tell how far a block got, or what a person changed.
         earlier, latest = self.tool_calls[:-_CALLS_LISTED], self.tool_calls[-_CALLS_LISTED:]
         counts = Counter((call.name, call.status) for call in earlier)
-        lines += [f"Calls: {name} {status} {times} times" for (name, status), times in counts.items()]
+        lines += [f"Calls: {name} {status} {count} times" for (name, status), count in counts.items()]
         for call in (*(call for call in earlier if call.edited_arguments is not None or call.files_note), *latest):
             lines.append(f"{call.line} {call.files_note}" if call.files_note else call.line)
         if any(call.shows_sources(call.text) for call in self.tool_calls):
@@ -222,24 +220,6 @@ class FinalAnswerStep:
 Step = TaskStep | ReplyStep | FinalAnswerStep
 
 
-@dataclass(frozen=True)
-class _Rendered:
-    """Steps are immutable, so each is rendered once however long the run gets."""
-
-    steps: tuple[Step, ...] = ()
-    messages: tuple[Message, ...] = ()
-    starts: tuple[int, ...] = (0,)
-    """Where each step's messages start, and where those of the next step would."""
-
-    def updated(self, steps: list[Step]) -> "_Rendered":
-        kept = next(compress(count(), map(is_not, self.steps, steps)), min(len(self.steps), len(steps)))
-        if kept == len(self.steps) == len(steps):
-            return self
-        added = [step.to_messages() for step in steps[kept:]]
-        starts = self.starts[:kept] + tuple(accumulate(map(len, added), initial=self.starts[kept]))
-        return _Rendered(tuple(steps), self.messages[: starts[kept]] + tuple(chain.from_iterable(added)), starts)
-
-
 class AgentMemory:
     def __init__(self, steps: Iterable[Step] = (), *, resumed_after: int = 0, resume_note: str = "") -> None:
         self.steps = list(steps)
@@ -247,7 +227,7 @@ class AgentMemory:
         self.resume_note = resume_note
         self.overflows = 0
         """Requests in a row that the provider found too long."""
-        self._rendered = _Rendered()
+        self._rendered: list[tuple[Step, list[Message]]] = []
 
     def __iter__(self) -> Iterator[Step]:
         return iter(self.steps)
@@ -261,14 +241,16 @@ class AgentMemory:
         return [step for step in self.steps[self.resumed_after :] if isinstance(step, ActionStep)]
 
     def to_messages(self) -> tuple[Message, ...]:
-        self._rendered = self._rendered.updated(self._shown())
-        return self._rendered.messages
+        shown = self._shown()
+        # Steps are immutable, so each is rendered once however long the run gets.
+        kept = [pair for pair, step in zip(self._rendered, shown, strict=False) if pair[0] is step]
+        if len(kept) < len(self._rendered):
+            kept = []
+        self._rendered = kept + [(step, step.to_messages()) for step in shown[len(kept) :]]
+        return tuple(message for _, messages in self._rendered for message in messages)
 
     def _shown(self) -> list[Step]:
         """Return the steps that the model is sent: the last summary, the task before it, and everything after it."""
-        # Most runs have no summary, which this finds several times faster than the loop would.
-        if not any(issubclass(kind, SummaryStep) for kind in set(map(type, self.steps))):
-            return self.steps
         for start in range(len(self.steps) - 1, 0, -1):
             if isinstance(self.steps[start], SummaryStep):
                 tasks = [step for step in self.steps[:start] if isinstance(step, TaskStep)]

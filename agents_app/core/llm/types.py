@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, Literal
 
 from ..errors import AgentsError
@@ -131,18 +130,16 @@ class Request:
 
 
 def history_size(messages: Iterable[Message]) -> int:
-    return sum(map(attrgetter("size"), messages))
+    return sum(message.size for message in messages)
 
 
 def fixed_size(request: Request) -> int:
     """The number of characters in the instructions, and in the tools' descriptions and schemas."""
-    # One call of `dumps` is much faster than one for each tool. It adds two brackets, and the commas between them.
-    schemas = len(dumps([tool.parameters for tool in request.tools])) - len(request.tools) - 1 if request.tools else 0
-    return len(request.instructions) + sum(len(tool.description) for tool in request.tools) + schemas
+    return len(request.instructions) + sum(len(t.description) + len(dumps(t.parameters)) for t in request.tools)
 
 
 def has_media(messages: Iterable[Message]) -> bool:
-    return any(map(attrgetter("media"), messages))
+    return any(message.media for message in messages)
 
 
 @dataclass(frozen=True, kw_only=True)

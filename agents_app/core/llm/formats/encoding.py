@@ -10,8 +10,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import compress, count
-from operator import is_not
 from typing import Any, Protocol
 
 from ...jsonvalues import JSONObject, dumps
@@ -81,10 +79,9 @@ def _unchanged(kept: _Kept, messages: tuple[Message, ...]) -> int:
     """Count the messages at the start that would be written as they were last time."""
     if _snapshot(kept.values) != kept.snapshot:
         return 0
-    # Fitting makes a message anew for each request if it has files or aliases.
-    for index in compress(count(), map(is_not, kept.messages, messages)):
-        old, new = kept.messages[index], messages[index]
-        if old != new or _snapshot(_values([old])) != _snapshot(_values([new])):
+    for index, (old, new) in enumerate(zip(kept.messages, messages, strict=False)):
+        # Fitting makes a message anew for each request if it has files or aliases.
+        if old is not new and (old != new or _snapshot(_values([old])) != _snapshot(_values([new]))):
             return index
     return min(len(kept.messages), len(messages))
 
