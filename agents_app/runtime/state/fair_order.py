@@ -8,6 +8,7 @@ oldest first. Each lane is found by a single step in an index, so the length of 
 import hashlib
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +17,8 @@ from django.db.models import QuerySet
 
 from ...core.priority import PRIORITIES
 from ...models import Run
-from ..infra.batched_sql import Statement, send
+from ..infra.batched_sql import Statement, can_join, send
+from ..infra.db import short_transaction
 
 # A priority that has been passed over this many times in a row, and for this long, gets one turn.
 _PATIENCE_TURNS, _PATIENCE_SECONDS = 9, 5
@@ -98,9 +100,13 @@ class FairOrder:
 
 def fetch(query: Statement) -> list[Any]:
     """Run a query that contains `FairOrder.lanes`."""
+    if connection.vendor != "postgresql":
+        return send([query], fetch=True)
     # PostgreSQL overrates the cost of a recursion, and could spend far longer compiling the query than running it.
     no_compiling: Statement = ("SELECT set_config('jit', 'off', true)", [])
-    return send([no_compiling, query] if connection.vendor == "postgresql" else [query], fetch=True)
+    # The setting lasts for one transaction, which statements that are sent apart do not share by themselves.
+    with nullcontext() if can_join(connection) else short_transaction():
+        return send([no_compiling, query], fetch=True)
 
 
 def lane_of(run: Run) -> str:

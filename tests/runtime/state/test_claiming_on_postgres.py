@@ -6,11 +6,13 @@ import pytest
 from django.db import connection, transaction
 from django.forms import model_to_dict
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from agents_app import runs, signals
 from agents_app.models import Allowance, Event, Run
-from agents_app.runtime.infra import background
-from agents_app.runtime.state import leases, run_queue, run_states
+from agents_app.runtime.infra import background, own_connections
+from agents_app.runtime.infra.batched_sql import send
+from agents_app.runtime.state import fair_order, leases, run_queue, run_states
 from agents_app.runtime.state.run_queue import Slots
 from agents_app.runtime.state.transaction import locked
 from tests.support.runs import fresh
@@ -94,3 +96,30 @@ def test_slots_that_claim_together_take_each_run_once_whichever_way_it_must_be_t
         thread.join()
     assert sorted((lease.run_id, lease.epoch) for lease in taken) == sorted(Run.objects.values_list("pk", "epoch"))
     assert (len(taken), Event.objects.filter(status="running").count()) == (len(queued), len(queued))
+
+
+@pytest.fixture(params=[False, True], ids=["client-side binding", "server-side binding"])
+def binding(request, start):
+    options = {**connection.settings_dict["OPTIONS"], "server_side_binding": request.param}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(connection.settings_dict, "OPTIONS", options)
+        with own_connections.for_upkeep():
+            yield
+
+
+def test_the_query_of_the_lanes_is_never_compiled(binding):
+    setting = ("SELECT current_setting('jit')", [])
+    send([("SET jit = on", [])])
+    assert fair_order.fetch(setting) == [("off",)]
+    assert send([setting], fetch=True) == [("on",)]
+
+
+def test_names_of_lanes_workers_and_versions_are_only_values(start, binding):
+    odd = "100%s {lanes} %'"
+    lacked, first, second = (start() for _ in range(3))
+    Run.objects.update(lane=odd)
+    Run.objects.filter(pk=lacked.pk).update(missing_since=timezone.now())
+    run_queue.lacking.update([odd, lacked.version_id])
+    claimed = [run_queue.claim_next(Slots(odd, 4)) for _ in range(3)]
+    assert [lease and lease.run_id for lease in claimed] == [first.pk, second.pk, None]
+    assert fresh(first).worker == odd

@@ -99,11 +99,12 @@ def interactive_run_waits() -> bool:
 def _undelivered(most: int, priority: str = "") -> list[tuple[UUID, str]]:
     """Return the id and the priority of runs whose message should have arrived by now, the bulk ones last."""
     sql, values = _undelivered_sql(_Lacks.now(), priority, connection.vendor)
-    return [(UUID(str(pk)), priority) for pk, priority in send([(f"{sql} LIMIT %s", [*values, most])], fetch=True)]
+    return [(UUID(str(row[0])), row[1]) for row in send([(f"{sql} LIMIT %s", [*values, most])], fetch=True)]
 
 
 @lru_cache(maxsize=8)
 def _undelivered_sql(lacks: _Lacks, priority: str, vendor: str) -> Statement:
+    """`vendor` only keys the cache."""
     runs = _claimable(lacks).filter(queued_at__lt=Now() - _DELIVERY)
     runs = runs.filter(priority=priority) if priority else runs
     # This order follows the index, and "bulk" is last in it.
@@ -122,9 +123,9 @@ def _claimable(lacks: _Lacks) -> QuerySet[Run]:
 
 
 @lru_cache(maxsize=8)
-def _claimable_sql(lacks: _Lacks) -> str:
-    columns = _claimable(lacks).values(*in_one_statement.COLUMNS)
-    return str(connection.ops.compose_sql(*columns.query.sql_with_params()))  # type: ignore[attr-defined]
+def _claimable_sql(lacks: _Lacks) -> Statement:
+    sql, values = _claimable(lacks).values(*in_one_statement.COLUMNS).query.sql_with_params()
+    return sql, list(values)
 
 
 def _claim_first(group: QuerySet[Run], slots: Slots | None) -> Lease | None:

@@ -15,6 +15,7 @@ from .... import conf, signals
 from ....core.priority import BULK
 from ....models import Event, Run
 from ...infra import live
+from ...infra.batched_sql import Statement
 from ..fair_order import IN_A_LANE, FairOrder, fetch
 from ..leases import Lease
 from ..policy import policy_of
@@ -23,6 +24,8 @@ COLUMNS = ("id", "root_id", "priority", "lane", "started_at", "has_clocks", *IN_
 """What the query of the claimable runs must select."""
 _FIELDS: list[Any] = list(Run._meta.concrete_fields)
 _CONVERTED = [(place, field) for place, field in enumerate(_FIELDS) if hasattr(field, "from_db_value")]
+# `head` locks the first free run of the first lane that has one. It stops at the bulk lanes, with a row of nulls.
+# `taken` gives the run to the worker if it is plain, and `told` adds the event.
 _TAKE = f"""
 WITH head AS (
     SELECT run.* FROM ({{lanes}}) lanes LEFT JOIN LATERAL (
@@ -52,10 +55,10 @@ class NotPlain(Exception):
         """None if it is the turn of bulk runs. They are not looked at, since this worker may have no slot for one."""
 
 
-def claim(order: FairOrder, priorities: list[str], claimable: str, worker: str) -> Lease | None:
-    lanes, values = order.lanes(priorities, (claimable, []))
-    values += [worker, timedelta(seconds=conf.config().lease_seconds)]
-    if not (found := fetch((_TAKE.format(lanes=lanes, claimable=claimable), values))):
+def claim(order: FairOrder, priorities: list[str], claimable: Statement, worker: str) -> Lease | None:
+    lanes, values = order.lanes(priorities, claimable)
+    values += [*claimable[1], worker, timedelta(seconds=conf.config().lease_seconds)]
+    if not (found := fetch((_TAKE.format(lanes=lanes, claimable=claimable[0]), values))):
         order.found_nothing(priorities)
         return None
     run_id, root_id, is_starting, is_plain, *row = found[0]
