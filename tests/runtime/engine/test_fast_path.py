@@ -4,7 +4,7 @@ import os
 import random
 import re
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
 
@@ -16,8 +16,9 @@ from django.db.models import F, Sum
 
 from agents_app import Budget, accounts, delegate_to, runs, signals, tool
 from agents_app.models import Allowance, Event, LedgerLine, ModelProfile, Reservation, Run, ToolDefinition
-from agents_app.runtime.engine import loop
+from agents_app.runtime.engine import admission, loop
 from agents_app.runtime.engine.commits import fast_path
+from agents_app.runtime.engine.model_request import ModelRequest
 from agents_app.runtime.infra import background, prepared_sql
 from agents_app.runtime.state.ledger import day_of
 from tests.support.commits import without_preparing
@@ -220,6 +221,39 @@ def test_a_reply_that_takes_the_account_to_its_alert_sends_it(helper, llm):
     assert alerts == [(80, 2)]
 
 
+def test_a_refused_write_that_is_swallowed_is_still_a_miss(helper, llm, paid, monkeypatch):
+    record = ModelRequest.record
+
+    def swallowing(request, tree, run):
+        with suppress(Exception):
+            ToolDefinition.objects.update(is_active=True)
+        return record(request, tree, run)
+
+    monkeypatch.setattr(ModelRequest, "record", swallowing)
+    llm.script(use("pay", n=1), "Done.")
+    run = runs.start(helper, "Go")
+    loop.advance(run.pk)
+    assert (fresh(run).output, paid, outcomes(run)) == ("Done.", [1], [("pay", "succeeded")])
+
+
+def test_a_result_is_stored_although_the_next_request_cannot_be_admitted(helper, llm, monkeypatch):
+    admit = admission.admit
+    monkeypatch.setattr(admission, "admit", lambda *given: 1 / 0 if llm.turns else admit(*given))
+    llm.script(use("look", n=1), "Done.")
+    run = runs.start(helper, "Go", **LIMITED)
+    work_off()
+    assert (fresh(run).error_code, outcomes(run)) == ("internal_error", [("look", "succeeded")])
+
+
+def test_a_user_who_is_deleted_while_the_run_is_loaded_causes_no_error(helper, django_user_model, monkeypatch, caplog):
+    user, work = django_user_model.objects.create(username="ada"), loop._work
+    run = runs.start(helper, "Go", user=user)
+    monkeypatch.setattr(loop, "_work", lambda claimed: (user.delete(), work(claimed)))
+    loop.advance(run.pk)
+    assert fresh(run).status == "cancelled"
+    assert [each.message for each in caplog.records if each.levelname == "ERROR"] == []
+
+
 def test_statements_that_a_connection_has_forgotten_are_sent_in_full(helper, llm, monkeypatch):
     llm.script(use("look", n=1), use("look", n=2), "Done.")
     real = prepared_sql._shortened
@@ -238,7 +272,8 @@ def test_statements_that_a_connection_has_forgotten_are_sent_in_full(helper, llm
         connection.close_pool()
 
 
-def test_a_crash_of_the_database_loses_only_harmless_steps(helper, llm, paid, request, caplog):
+@pytest.mark.parametrize("options", [{}, LIMITED], ids=["plain", "limited"])
+def test_a_crash_of_the_database_loses_only_harmless_steps(helper, llm, paid, request, caplog, options):
     server = request.getfixturevalue("postgres")
     with connection.cursor() as cursor:
         cursor.execute("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
@@ -257,12 +292,19 @@ def test_a_crash_of_the_database_loses_only_harmless_steps(helper, llm, paid, re
         if not seen_before_crash:
             with psycopg.connect(server.url(database)) as client:
                 seen_before_crash.extend(client.execute("SELECT max(number) FROM agents_app_event").fetchone())
+                [lost] = client.execute("SELECT xmin::text::bigint FROM agents_app_run").fetchone()
             os.kill(writer, signal.SIGKILL)
             until(is_back, 60, "PostgreSQL")
+            connection.close_pool()
+            # PostgreSQL gives out the ids of lost transactions again, so a heartbeat can leave the same `xmin`.
+            with psycopg.connect(server.url(database), autocommit=True) as client:
+                beat = "UPDATE agents_app_run SET due_at = due_at RETURNING xmin::text::bigint"
+                while client.execute(beat).fetchone()[0] < lost:
+                    pass
         return "Done."
 
     llm.script(use("pay", n=1), use("look", n=2), use("look", n=3), crash)
-    run = runs.start(helper, "Go", **LIMITED)
+    run = runs.start(helper, "Go", **options)
     # With its log writer stopped, PostgreSQL keeps in memory every commit that does not wait for the disk.
     os.kill(writer, signal.SIGSTOP)
     try:

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+from django.core.exceptions import ObjectDoesNotExist
+
 from .... import conf
 from ....models import Event, Run
 from ...state import leases, run_states
@@ -39,14 +41,14 @@ class Commit:
         done = self.done
         if (done and done.needs_lock) or not self.fast.is_worth_trying(type(done)):
             return False
-        self.claimed.load_user()
         try:
+            self.claimed.load_user()
             with self.fast.transaction(type(done), self.claimed.commits) as (tree, run):
                 self._record_and_choose(tree, run)
                 if done is None or done.is_harmless:
                     self._ask_ahead(tree, run)
                     tree.waits_for_disk = not (self.following and self.following.is_harmless)
-        except Missed:
+        except (Missed, ObjectDoesNotExist):  # The run's user may just have been deleted.
             return False
         return True
 

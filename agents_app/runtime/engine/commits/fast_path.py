@@ -3,7 +3,7 @@
 The transition runs on the rows that the worker remembers, through the same code as under the tree's lock. Its writes
 are then sent behind a fence, which takes the lock and checks that no remembered row has changed. A row's `xmin` names
 the transaction that wrote it, so any change by any writer shows. If the fence fails nothing is written, and if the
-transition makes a query nothing is sent. Both are a miss, and the caller repeats the transition under the lock.
+transition makes a query or raises, nothing is sent. Each is a miss, and the caller repeats it under the lock.
 """
 
 import time
@@ -84,6 +84,7 @@ class RememberedTree(Tree):
         remembered.root.now = then + timedelta(seconds=time.monotonic() - read_at)
         super().__init__(remembered.root)
         self.remembered, self._runs, self.allowances = remembered, remembered.runs, remembered.allowances
+        self.epoch, self.commits = remembered.run.epoch, remembered.run.commits
         self.waits_for_disk = True
         self.has_queried = self.counts_on_budgets = False
         self.standings: list[standing.Standing] | None = None
@@ -133,8 +134,14 @@ class FastPath:
             # This block reaches the database only through its first callback. If that raises, the rest are dropped.
             with transaction.atomic(), connection.execute_wrapper(tree.refuse_query):
                 transaction.on_commit(partial(_commit, tree))
-                yield tree, remembered.run
-                tree.close()
+                try:
+                    yield tree, remembered.run
+                    tree.close()
+                except Exception as error:
+                    raise Missed from error  # It may come from stale rows, or from work that the lock would do later.
+                # Not in the callback. After a swallowed error Django may roll back, and drop the callbacks silently.
+                if tree.has_queried:
+                    raise Missed
         except Missed:
             self._to_skip[kind] = min(2 ** self._misses[kind] - 1, _MOST_SKIPPED)
             self._misses[kind] += 1
@@ -143,8 +150,6 @@ class FastPath:
 
 
 def _commit(tree: RememberedTree) -> None:
-    if tree.has_queried:
-        raise Missed
     updated, booked = tree.writes.updated, [row for row in tree.writes.inserted if isinstance(row, LedgerLine)]
     statements = [*_fence(tree, booked), *tree.writes.take(only_if=_PASSED)]
     # A commit that does not wait for the disk gets there with the next one that does.
@@ -183,6 +188,8 @@ def _fence(tree: RememberedTree, booked: list[LedgerLine]) -> list[Statement]:
         (_PASSED, []),
         ("abs(extract(epoch FROM clock_timestamp() - %s::timestamptz)) < %s::float", [tree.now, drift]),
         (_switches_are(), [*(getattr(root, name) for name in SWITCHES), root.pk]),
+        # After a crash PostgreSQL gives out the ids of lost transactions again, so `xmin` can match by chance.
+        _exists(remembered.run, "epoch = %s AND commits = %s", tree.epoch, tree.commits),
     ]
     for row in (*remembered.runs.values(), *remembered.allowances.values()):
         if row is not root:
