@@ -17,7 +17,7 @@ from django.db import DatabaseError, connection
 from . import batched_sql
 from .batched_sql import Statement
 
-_MOST_PER_CONNECTION = 200
+_MOST_PER_CONNECTION = 50
 # PostgreSQL's codes for a prepared statement that is missing, as after DISCARD ALL, or that exists already.
 _OUT_OF_STEP = ("26000", "42P05")
 _prepared: WeakKeyDictionary[Any, set[str] | None] = WeakKeyDictionary()
@@ -56,7 +56,7 @@ def _shortened(statements: Sequence[Statement]) -> Sequence[Statement]:
     return [(_forms(sql)[1] if sql in known else sql, values) for sql, values in statements]
 
 
-@lru_cache(maxsize=2 * _MOST_PER_CONNECTION)
+@lru_cache(maxsize=4 * _MOST_PER_CONNECTION)
 def _forms(sql: str) -> tuple[str, str]:
     """Return the SQL that prepares the statement, and the SQL that executes it."""
     name, numbers = f"agents_{hashlib.sha256(sql.encode()).hexdigest()[:16]}", itertools.count(1)

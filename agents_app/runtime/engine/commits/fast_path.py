@@ -31,8 +31,7 @@ from ...state.transaction import PAYLOADS, SWITCHES, Tree, as_roots
 
 _MOST_SKIPPED = 32
 _FAR = alerts.PERCENTAGES[0]
-_PASSED = "current_setting('agents_app.fence')::boolean"
-_SET_FENCE = "SELECT set_config('agents_app.fence', ({})::text, true)"
+_PASSED = "(SELECT passed FROM fence)"
 _RUNS, _LIMITS, _LEDGER, _HELD = (each._meta.db_table for each in (Run, AccountLimit, LedgerLine, Reservation))
 
 
@@ -151,11 +150,17 @@ class FastPath:
 
 def _commit(tree: RememberedTree) -> None:
     updated, booked = tree.writes.updated, [row for row in tree.writes.inserted if isinstance(row, LedgerLine)]
-    statements = [*_fence(tree, booked), *tree.writes.take(only_if=_PASSED)]
+    checks, writes = _fence(tree, booked), tree.writes.take(only_if=_PASSED)
+    # All writes go in one statement. The driver gives up the GIL for each result, which is slow among many threads.
+    parts = [f"fence AS MATERIALIZED (SELECT {' AND '.join(sql for sql, _ in checks)} AS passed)"]
+    parts += [f"write_{number} AS ({sql})" for number, (sql, _) in enumerate(writes)]
     # A commit that does not wait for the disk gets there with the next one that does.
     haste = "" if tree.waits_for_disk else ", set_config('synchronous_commit', 'off', true)"
-    statements.append((f"SELECT {_PASSED}, pg_current_xact_id_if_assigned()::xid::text, clock_timestamp(){haste}", []))
-    if not ((result := prepared_sql.send(statements)) and result[0]):
+    outcome = f"passed, pg_current_xact_id_if_assigned()::xid::text, clock_timestamp(){haste}"
+    given = [each for _, values in (*checks, *writes) for each in values]
+    # The locks have a statement of their own, because a statement sees only what was committed before it began.
+    result = prepared_sql.send([_locks(tree), (f"WITH {', '.join(parts)} SELECT {outcome} FROM fence", given)])
+    if not (result and result[0]):
         raise Missed
     remembered = tree.remembered
     remembered.clock = (result[2], time.monotonic())
@@ -176,16 +181,25 @@ def _as_stored(values: dict[str, Any]) -> dict[str, Decimal]:
     return {name: amount.quantize(account_usage.SMALLEST_COST, ROUND_HALF_UP) for name, amount in amounts.items()}
 
 
-def _fence(tree: RememberedTree, booked: list[LedgerLine]) -> list[Statement]:
-    """Return the statements that set `_PASSED`. The checks come after the locks, so that they see every commit."""
-    remembered, root = tree.remembered, tree.remembered.root
+def _locks(tree: RememberedTree) -> Statement:
+    """Lock the tree if its root is unchanged, and then its account. Note for the fence whether that worked."""
+    root = tree.remembered.root
     # A tree whose lock is taken is about to change, so do not wait for it.
     lock = f"EXISTS (SELECT FROM {_RUNS} WHERE id = %s AND xmin = %s::text::xid FOR NO KEY UPDATE SKIP LOCKED)"
-    statements: list[Statement] = [(_SET_FENCE.format(lock), [root.pk, root.row_version])]
+    values = [root.pk, root.row_version]
+    if tree.standings:
+        lock = f"CASE WHEN {lock} THEN pg_advisory_xact_lock(%s::bigint) IS NOT NULL ELSE false END"
+        values.append(locking.key_of(root.account))
+    return f"SELECT set_config('agents_app.is_locked', ({lock})::text, true)", values
+
+
+def _fence(tree: RememberedTree, booked: list[LedgerLine]) -> list[Statement]:
+    """Return the conditions under which the lock would have led to the same writes."""
+    remembered, root = tree.remembered, tree.remembered.root
     # The worker's estimate of the database's time is wrong if the process was frozen or the clock was set.
     drift = conf.config().lease_seconds / 8
     checks: list[Statement] = [
-        (_PASSED, []),
+        ("current_setting('agents_app.is_locked')::boolean", []),
         ("abs(extract(epoch FROM clock_timestamp() - %s::timestamptz)) < %s::float", [tree.now, drift]),
         (_switches_are(), [*(getattr(root, name) for name in SWITCHES), root.pk]),
         # After a crash PostgreSQL gives out the ids of lost transactions again, so `xmin` can match by chance.
@@ -202,10 +216,8 @@ def _fence(tree: RememberedTree, booked: list[LedgerLine]) -> list[Statement]:
         )
         checks.append((f"NOT EXISTS (SELECT FROM {_RUNS} WHERE {others})", [root.pk, list(remembered.runs)]))
     if tree.standings:
-        statements.append((f"SELECT pg_advisory_xact_lock(%s::bigint) WHERE {_PASSED}", [locking.key_of(root.account)]))
         checks += _account_checks(root.account, tree.standings, booked)
-    condition = " AND ".join(sql for sql, _ in checks)
-    return [*statements, (_SET_FENCE.format(condition), [each for _, values in checks for each in values])]
+    return checks
 
 
 def _exists(row: models.Model, condition: str, *values: Any) -> Statement:
