@@ -10,18 +10,18 @@ from ..systems import Ours, Peer, System
 from . import turns
 from .targets import Target
 
-_RUNS, _ROUNDS = 200, 2
+_RUNS, _ROUNDS = 200, 3
 
 
 def crowd(rig: Rig) -> list[Target]:
-    peers = {name: Peer(rig, name) for name in ("langgraph_sync", "langgraph")}
+    peers = {name: Peer(rig, name) for name in ("langgraph_sync", "langgraph", "floor")}
     ours = Ours(rig, slots=_RUNS)
     systems: dict[str, System] = {"ours": ours, **peers}
     turns.warm_up(systems.values(), task(4), runs=1, together=5)
     seconds, cpu, connections = defaultdict(list), defaultdict(list), dict.fromkeys(systems, 0)
     for number in range(turns.rounds(_ROUNDS)):
         for name, system in turns.in_order(systems, number):
-            if name == "langgraph" and number % 2:  # No target refers to its default, so it sits out half the rounds.
+            if name in ("langgraph", "floor") and number:  # No target refers to these, so one round is enough.
                 continue
             with turns.awake(system):
                 before = cpu_seconds(system.process.pid)

@@ -25,19 +25,19 @@ _prepared: WeakKeyDictionary[Any, set[str] | None] = WeakKeyDictionary()
 
 
 def is_available() -> bool:
-    return batched_sql.can_join(connection)
+    return batched_sql.can_join(connection) and connection.get_autocommit()
 
 
-def send(statements: Sequence[Statement]) -> Any:
-    """Return the first row of the last statement, or None if nothing was run. Call it outside a transaction."""
+def send(statements: Sequence[Statement]) -> list[Any]:
+    """Return the last statement's rows. Call it only if `is_available`."""
     connection.ensure_connection()
     try:
-        return batched_sql.send(_shortened(statements), fetch=True)[0]
+        return batched_sql.send(_shortened(statements), fetch=True)
     except DatabaseError as error:
         if getattr(error.__cause__, "sqlstate", None) not in _OUT_OF_STEP:
             raise
-        _prepared[connection.connection] = None
-        return None
+    _prepared[connection.connection] = None
+    return batched_sql.send(statements, fetch=True)
 
 
 def _shortened(statements: Sequence[Statement]) -> Sequence[Statement]:

@@ -67,7 +67,7 @@ def landed(monkeypatch):
     seen, real = [], prepared_sql.send
 
     def send(statements):
-        if (result := real(statements)) and result[0]:
+        if (result := real(statements)) and "fence" in statements[-1][0] and result[0][0]:
             seen.append(statements)
         return result
 

@@ -116,7 +116,7 @@ class FastPath:
     def is_worth_trying(self, kind: type) -> bool:
         """A kind of commit that keeps missing, as beside busy siblings, is tried ever more seldom."""
         self._to_skip[kind] -= 1
-        return self._to_skip[kind] < 0 and prepared_sql.is_available() and not connection.in_atomic_block
+        return self._to_skip[kind] < 0 and prepared_sql.is_available()
 
     def forget(self) -> None:
         self._remembered = None
@@ -159,17 +159,18 @@ def _commit(tree: RememberedTree) -> None:
     outcome = f"passed, pg_current_xact_id_if_assigned()::xid::text, clock_timestamp(){haste}"
     given = [each for _, values in (*checks, *writes) for each in values]
     # The locks have a statement of their own, because a statement sees only what was committed before it began.
-    result = prepared_sql.send([_locks(tree), (f"WITH {', '.join(parts)} SELECT {outcome} FROM fence", given)])
-    if not (result and result[0]):
+    statement = f"WITH {', '.join(parts)} SELECT {outcome} FROM fence"
+    [[has_passed, version, now, *_]] = prepared_sql.send([_locks(tree), (statement, given)])
+    if not has_passed:
         raise Missed
     remembered = tree.remembered
-    remembered.clock = (result[2], time.monotonic())
+    remembered.clock = (now, time.monotonic())
     for line in booked:
         count, amount = remembered.days.get(line.day, (0, standing.Amount()))
         remembered.days[line.day] = (count + line.requests, amount + _amount(line))
     for row in (*remembered.runs.values(), *remembered.allowances.values()):
         if values := updated.get((type(row), row.pk)):
-            vars(row).update(_as_stored(values), row_version=result[1])
+            vars(row).update(_as_stored(values), row_version=version)
 
 
 def _amount(line: LedgerLine) -> standing.Amount:
