@@ -18,7 +18,7 @@ _OBSERVE = """() => {
     new MutationObserver(() => requestAnimationFrame(() => {
         const sent = document.querySelector(".draft")?.textContent.split(" ").pop();
         if (sent && sent !== window.last) delays.push(Date.now() - 1000 * (window.last = sent));
-    })).observe(document.body, { childList: true, subtree: true });
+    })).observe(document.body, { childList: true, characterData: true, subtree: true });
 }"""
 
 

@@ -11,7 +11,7 @@ from .proxy import Proxy
 from .targets import Target
 from .variants import Limited
 
-_ROUNDS, _IDLE_SECONDS = 3, 2
+_ROUNDS, _IDLE_SECONDS = 7, 2
 
 
 @dataclass
@@ -41,12 +41,14 @@ def distance(rig: Rig) -> list[Target]:
         print(f"{f'At {count} steps':<16} ms a step  delayed  added  round trips a step  of them upkeep")
         for name, each in _measure(systems, count, proxy, delay).items():
             near, far = median(each.near), median(each.far)
+            # Compare each run with the one just before it, since the machine's speed drifts by more than is added.
+            added = median(late - early for early, late in zip(each.near, each.far, strict=True))
             trips = f"{median(each.trips):19.1f} {idle[name] * far / 1000:15.1f}"
-            print(f"  {name:<14} {near:9.1f} {far:8.1f} {far - near:6.1f} {trips}", flush=True)
+            print(f"  {name:<14} {near:9.1f} {far:8.1f} {added:6.1f} {trips}", flush=True)
             if name == "ours":
                 # Scaled to exactly 1 ms, so that a proxy that falls short cannot meet the target for us.
                 work = f"With 1 ms added to each round trip, at {count} steps"
-                targets.append(Target(work, 3, (far - near) / real, "ms more a step"))
+                targets.append(Target(work, 3, added / real, "ms more a step"))
     for system in systems.values():
         with turns.awake(system):
             system.check()

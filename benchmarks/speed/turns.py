@@ -12,7 +12,7 @@ from ..rig import task
 from ..systems import System
 
 _S = TypeVar("_S", bound=System)
-ROUNDS = {10: 4, 100: 5}
+ROUNDS = {10: 8, 100: 9}
 RUNS_A_TURN = {10: 5, 100: 1}
 """Both by the steps of a run. A turn is long enough for a worker's sweep to fall into it, as it would in production."""
 

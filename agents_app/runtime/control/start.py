@@ -177,13 +177,15 @@ def create_root(
         pinning.store_versions(pinned.specs.values())
         conversations.hold_thread(run)
         run.save(force_insert=True)
-        with locked(run.pk) as tree:
+        with locked(run.pk, savepoint=False) as tree:
             if wakeups.inline.get():
                 tree.update(tree.root, inline_until=tree.after(conf.config().lease_seconds))
             queue_new_run(tree, tree.root, pinned.specs[run.agent], [], limits)
             if fill:
                 fill(tree)
-        run.refresh_from_db()
+    # The tree's copy has what the transaction changed, which saves reading the row again.
+    stored = vars(tree.root)
+    vars(run).update({each.attname: stored[each.attname] for each in Run._meta.fields if each.attname in stored})
     return run
 
 

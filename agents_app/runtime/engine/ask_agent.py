@@ -59,7 +59,7 @@ def action_without_user_code(claimed: ClaimedRun) -> Action | None:
     """Return the agent's next action, or None if finding it might run a user's code or fails."""
     agent = claimed.agent
     # Reading a reply without calls may run the validators of the agent's output model.
-    if not all(step.tool_calls for step in claimed.memory.actions):
+    if agent.final_answer.output_model and not all(step.tool_calls for step in claimed.memory.actions):
         return None
     if not all(map(_overrides_nothing, {type(agent), *map(type, agent.toolbox.values())})):
         return None

@@ -156,10 +156,10 @@ _ALLOWANCES = CompiledQuery(lambda pk: Allowance.objects.filter(root=pk))
 
 
 @contextmanager
-def locked(root_id: UUID, *, wait: bool = True) -> Iterator[Tree]:
-    """Open a transaction and lock the tree, by locking the row of its root run."""
+def locked(root_id: UUID, *, wait: bool = True, savepoint: bool = True) -> Iterator[Tree]:
+    """Open a transaction and lock the tree, by locking the row of its root run. `savepoint` is as for `atomic`."""
     opening = idle_limit()
-    with transaction.atomic():
+    with transaction.atomic(savepoint=savepoint):
         if not connection.features.has_select_for_update:
             # SQLite has no row locks, so take its write lock first. Upgrading from a read would fail if it is
             # contended.

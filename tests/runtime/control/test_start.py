@@ -167,3 +167,10 @@ def test_an_alias_variable_without_a_provider_is_named(agent, monkeypatch):
     monkeypatch.setenv("AGENTS_DEFAULT_MODEL", "gpt-4o")
     with pytest.raises(ConfigurationError, match="AGENTS_DEFAULT_MODEL must be provider:model"):
         runs.start(agent(provider=None), "Go")
+
+
+def test_the_run_that_is_returned_is_the_one_that_is_stored(llm, agent, person, woken):
+    started = runs.start(agent(), "Go", inputs={"sizes": (1, 2)}, user=person(), budget={"max_duration": 60})
+    names = [field.attname for field in Run._meta.fields]
+    stored = Run.objects.get(pk=started.pk)
+    assert {name: getattr(started, name) for name in names} == {name: getattr(stored, name) for name in names}

@@ -153,8 +153,8 @@ def test_only_commits_between_harmless_operations_do_not_wait_for_the_disk(helpe
     llm.script(use("look", n=1), use("pay", n=2), "Done.")
     loop.advance(runs.start(helper, "Go").pk)
     waited = ["synchronous_commit" not in statements[-1][0] for statements in landed]
-    # The start, the look's intent and outcome, the payment's intent and outcome, the last reply, and the end.
-    assert waited == [False, False, False, True, True, False, True]
+    # The start, the look's intent and outcome, the payment's intent and outcome, and the last reply with the end.
+    assert waited == [False, False, False, True, True, True]
 
 
 def spend(cost):

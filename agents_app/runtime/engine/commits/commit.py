@@ -53,9 +53,15 @@ class Commit:
         return True
 
     def _ask_ahead(self, tree: Tree, run: Run) -> None:
-        """Admit the next request in this commit, which saves it one of its own. No lock is held while it is built."""
+        """Admit the next request or end the run in this commit, which saves another. No lock is held meanwhile."""
         asking, claimed = self.following, self.claimed
-        if isinstance(asking, AskAgent) and not asking.is_unchecked and not admission.needs_lock(tree, run, claimed):
+        if not isinstance(asking, AskAgent) or admission.needs_lock(tree, run, claimed):
+            return
+        if isinstance(self.done, ModelRequest) and not claimed.calls:
+            saves_a_commit = run.parent_id is None  # A child's end would miss, because it reads its parent's call.
+        else:
+            saves_a_commit = not asking.is_unchecked
+        if saves_a_commit:
             claimed.decided = action_without_user_code(claimed)
             if claimed.decided:
                 self.following = next_operation.choose(tree, run, claimed)
