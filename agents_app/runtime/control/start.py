@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from django.db import IntegrityError
+from django.db import IntegrityError, connection
 from django.db.models.functions import Now
 
 from ... import conf
@@ -34,7 +34,7 @@ from ..infra.db import short_transaction
 from ..state import budgets, fair_order, guarding, journal, ledger, run_states
 from ..state.account_limits import standing
 from ..state.policy import policy_of
-from ..state.transaction import Tree, locked
+from ..state.transaction import PAYLOADS, Tree, locked
 from ..state.visitors import Visitors
 from ..tracing import identity as trace_identity
 from . import host_transaction
@@ -183,10 +183,20 @@ def create_root(
             queue_new_run(tree, tree.root, pinned.specs[run.agent], [], limits)
             if fill:
                 fill(tree)
-    # The tree's copy has what the transaction changed, which saves reading the row again.
-    stored = vars(tree.root)
-    vars(run).update({each.attname: stored[each.attname] for each in Run._meta.fields if each.attname in stored})
+    _refresh(run, tree.root)
     return run
+
+
+def _refresh(run: Run, locked_copy: Run) -> None:
+    """Do what `refresh_from_db` would, without its query. The copy has the changes, but lacks the payloads."""
+    for field in Run._meta.fields:
+        if field.name in PAYLOADS:
+            stored = field.get_db_prep_value(getattr(run, field.name), connection)
+            setattr(run, field.name, stored and json.loads(stored))
+        else:
+            setattr(run, field.attname, getattr(locked_copy, field.attname))
+    run.status = str(run.status)
+    run._state.fields_cache.clear()
 
 
 def save_child(tree: Tree, parent: Run, child: Run, *, depth: int) -> None:

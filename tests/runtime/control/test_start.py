@@ -1,10 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import connections, transaction
+from django.db import IntegrityError, connections, transaction
+from django.utils.functional import SimpleLazyObject
+from django.utils.safestring import mark_safe
 
 from agents_app import AgentsError, Backend, ConfigurationError, Conflict, delegate_to, runs, tool
 from agents_app.models import AgentDefinition, AgentVersion, Run
+from agents_app.runtime.state import journal, ledger
 from tests.support.wire import use
 
 TEAM = """
@@ -170,7 +173,22 @@ def test_an_alias_variable_without_a_provider_is_named(agent, monkeypatch):
 
 
 def test_the_run_that_is_returned_is_the_one_that_is_stored(llm, agent, person, woken):
-    started = runs.start(agent(), "Go", inputs={"sizes": (1, 2)}, user=person(), budget={"max_duration": 60})
-    names = [field.attname for field in Run._meta.fields]
-    stored = Run.objects.get(pk=started.pk)
-    assert {name: getattr(started, name) for name in names} == {name: getattr(stored, name) for name in names}
+    def described(run):
+        values = {field.attname: getattr(run, field.attname) for field in Run._meta.fields}
+        return {name: (type(value), value) for name, value in (values | {"owner": run.owner}).items()}
+
+    user, helper = person(), agent(instructions="Try {{ sizes }}.")
+    options = {"inputs": {"sizes": (1, 2)}, "budget": {"max_duration": 60}}
+    started = runs.start(helper, mark_safe("Go"), user=SimpleLazyObject(lambda: user), **options)
+    assert described(started) == described(Run.objects.get(pk=started.pk))
+
+
+def test_a_start_that_fails_under_the_lock_leaves_the_hosts_transaction_usable(llm, agent, woken, monkeypatch):
+    helper = agent()
+    with transaction.atomic():
+        with monkeypatch.context() as patch:
+            patch.setattr(ledger, "book_start", lambda tree, run: journal.add_marker(tree, run, 1, "task"))
+            with pytest.raises(IntegrityError):
+                runs.start(helper, "Lost")
+        runs.start(helper, "Kept")
+    assert [run.task for run in Run.objects.all()] == ["Kept"]
