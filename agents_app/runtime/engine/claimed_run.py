@@ -16,7 +16,7 @@ from ...core.memory import ActionStep
 from ...core.sandbox.protocol import Sandbox
 from ...core.tools.tool import Tool
 from ...definitions import model_selection, sandboxes
-from ...definitions.compile import agent_class, guards_of, pinned_spec
+from ...definitions.compile import agent_class, guards_of, pinned_outline, pinned_spec
 from ...models import Run, Step, ToolCall
 from ..history import conversations
 from ..infra.batched_sql import CompiledQuery
@@ -89,6 +89,7 @@ class ClaimedRun:
         self.policy = policy_of(self.run)
         self.pins = self.run.pins or Run.objects.values_list("pins", flat=True).get(pk=lease.root_id)
         self.spec = pinned_spec(self.run.version_id)
+        pinned_outline(self.run.version_id)  # Cache it now. The run's end reads it, and a query there is a miss.
         self._class = agent_class(self.spec)
         self.guards = guards_of(self.spec)
         self.backends = list(model_selection.with_fallbacks(self._class, Backend.build(self.run.backend)))

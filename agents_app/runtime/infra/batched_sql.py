@@ -58,6 +58,9 @@ class Writes:
         self.updated: dict[tuple[type[models.Model], Any], dict[str, Any]] = {}
         self.deleted: list[models.Model] = []
 
+    def __len__(self) -> int:
+        return len(self.inserted) + len(self.updated) + len(self.deleted)
+
     def insert(self, row: Row) -> Row:
         """Buffer a new row, whose primary key must be set. Changes made to it before the flush are included."""
         self.inserted.append(row)
@@ -102,7 +105,7 @@ class Writes:
         return execute(*query)
 
     def _flush(self) -> None:
-        if self.inserted or self.updated or self.deleted:
+        if len(self):
             send(self.take())
 
 

@@ -15,7 +15,7 @@ from django.db import connection
 from django.db.models import F, Sum
 
 from agents_app import Budget, accounts, delegate_to, runs, signals, tool
-from agents_app.models import Allowance, Event, LedgerLine, ModelProfile, Reservation, Run, ToolDefinition
+from agents_app.models import Allowance, Event, LedgerLine, ModelProfile, Reservation, Run, ToolDefinition, Webhook
 from agents_app.runtime.engine import admission, loop
 from agents_app.runtime.engine.commits import fast_path
 from agents_app.runtime.engine.model_request import ModelRequest
@@ -155,6 +155,27 @@ def test_only_commits_between_harmless_operations_do_not_wait_for_the_disk(helpe
     waited = ["synchronous_commit" not in statements[-1][0] for statements in landed]
     # The start, the look's intent and outcome, the payment's intent and outcome, and the last reply with the end.
     assert waited == [False, False, False, True, True, True]
+
+
+@pytest.mark.parametrize("reason", ["webhook", "on_finish", "time limit"])
+def test_the_last_reply_takes_the_fast_path_although_the_end_cannot(helper, llm, landed, reason):
+    if reason == "webhook":
+        Webhook.objects.create(url=llm.url, is_active=False)
+    if reason == "on_finish":
+        helper = type("Own", (helper,), {"name": "own", "on_finish": lambda self, run: None})
+    llm.script("Done.")
+    run = runs.start(helper, "Go", budget={"max_duration": 60} if reason == "time limit" else None)
+    loop.advance(run.pk)
+    assert fresh(run).output == "Done."
+    assert sum("agents_app_modelcall" in statements[-1][0] for statements in landed) == 1
+
+
+def test_a_reply_with_very_many_calls_leaves_no_large_plan_on_the_connection(helper, llm, landed):
+    llm.script(Say(calls=[("look", {"n": n}) for n in range(100)]), "Done.")
+    run = runs.start(helper, "Go")
+    loop.advance(run.pk)
+    assert (fresh(run).output, len(outcomes(run))) == ("Done.", 100)
+    assert max(statements[-1][0].count("write_") for statements in landed) <= 40
 
 
 def spend(cost):

@@ -7,7 +7,7 @@ from django.core.exceptions import ObjectDoesNotExist
 
 from .... import conf
 from ....models import Event, Run
-from ...state import leases, run_states
+from ...state import callbacks, leases, run_states
 from ...state.leases import LeaseLost
 from ...state.transaction import Tree
 from .. import admission, next_operation
@@ -58,7 +58,7 @@ class Commit:
         if not isinstance(asking, AskAgent) or admission.needs_lock(tree, run, claimed):
             return
         if isinstance(self.done, ModelRequest) and not claimed.calls:
-            saves_a_commit = run.parent_id is None  # A child's end would miss, because it reads its parent's call.
+            saves_a_commit = not _end_needs_lock(tree, run)
         else:
             saves_a_commit = not asking.is_unchecked
         if saves_a_commit:
@@ -107,3 +107,8 @@ class Commit:
         if self.following and run.due_at and run.due_at < tree.after(seconds * 7 / 8):
             tree.update(run, due_at=tree.after(seconds))
         claimed.last_event = tree.root.last_event
+
+
+def _end_needs_lock(tree: Tree, run: Run) -> bool:
+    """Whether the run's end makes a query, so that the reply would miss the fast path along with it."""
+    return bool(run.parent_id or run.has_clocks or tree.has_webhooks or callbacks.is_wanted(run))

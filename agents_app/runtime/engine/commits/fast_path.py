@@ -30,6 +30,8 @@ from ...state.leases import Lease
 from ...state.transaction import PAYLOADS, SWITCHES, Tree, as_roots
 
 _MOST_SKIPPED = 32
+# One statement with more is slower than the lock, and its plan would keep megabytes for as long as the connection.
+_MOST_WRITES = 40
 _FAR = alerts.PERCENTAGES[0]
 _PASSED = "(SELECT passed FROM fence)"
 _RUNS, _LIMITS, _LEDGER, _HELD = (each._meta.db_table for each in (Run, AccountLimit, LedgerLine, Reservation))
@@ -139,7 +141,7 @@ class FastPath:
                 except Exception as error:
                     raise Missed from error  # It may come from stale rows, or from work that the lock would do later.
                 # Not in the callback. After a swallowed error Django may roll back, and drop the callbacks silently.
-                if tree.has_queried:
+                if tree.has_queried or len(tree.writes) > _MOST_WRITES:
                     raise Missed
         except Missed:
             self._to_skip[kind] = min(2 ** self._misses[kind] - 1, _MOST_SKIPPED)
