@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 import pytest
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from agents_app.models import Run
 from agents_app.runtime.engine.commits import fast_path
 from agents_app.runtime.infra.batched_sql import Writes
 
@@ -27,6 +28,11 @@ def rows_after_commit(database, model):
     writes = send.args[0].writes if (send := _fast_commit(database)) else Writes()
     inserted, deleted = (sum(isinstance(row, model) for row in rows) for rows in (writes.inserted, writes.deleted))
     return model.objects.count() + inserted - deleted
+
+
+def commit_number(database):
+    """Call it in place of `commit`. Return the only run's count of commits, with this one."""
+    return send.args[0].remembered.run.commits if (send := _fast_commit(database)) else Run.objects.get().commits
 
 
 def without_preparing(queries):

@@ -26,7 +26,7 @@ from agents_app.runtime.state import leases, ledger
 from agents_app.trials import running, setup
 from agents_app.workers import inline, sweeper
 from tests.support import wire
-from tests.support.commits import break_commit
+from tests.support.commits import break_commit, commit_number
 from tests.support.loopback import Raw, until
 from tests.support.model_server import error, slowly, stream
 from tests.support.runs import expire_leases, fresh, in_a_worker, work_off
@@ -180,7 +180,7 @@ def test_a_commit_that_is_repeated_books_once(llm, agent, usage, monkeypatch, ha
 
     def commit(self):
         is_mine = threading.current_thread() is threading.main_thread()
-        number = Run.objects.get().commits if is_mine else 0
+        number = commit_number(self) if is_mine else 0
         if not number or number in broken:
             return real(self)
         broken.add(number)
@@ -189,7 +189,7 @@ def test_a_commit_that_is_repeated_books_once(llm, agent, usage, monkeypatch, ha
     with monkeypatch.context() as patch:
         patch.setattr(BaseDatabaseWrapper, "commit", commit)
         work_off()
-    assert (fresh(run).output, len(broken) > 4) == ("Done.", True)
+    assert (fresh(run).output, broken) == ("Done.", set(range(1, fresh(run).commits + 1)))
     assert usage("model") == {"openai:big": (1, 0, 100, 10, 0.0013), "openai:small": (1, 0, 100, 10, 0.00012)}
 
 
