@@ -20,7 +20,7 @@ def public_names():
     section = (ROOT / "docs" / "reference.md").read_text().partition("## What is public")[2]
     names = {f"agents_app.{name}" for name in agents_app.__all__}
     names |= set(re.findall(r"`(agents_app\.[\w.]+)`", section))
-    for name in re.findall(r"`(\w+)`", re.search(r"the\smodules\s(.*?),\sthe\s", section, re.S)[1]):
+    for name in re.findall(r"`(\w+)`", re.search(r"the\smodules\s(.*?)\.\s", section, re.S)[1]):
         module = import_module(f"agents_app.{name}")
         names |= {module.__name__, *(f"{module.__name__}.{each}" for each in getattr(module, "__all__", vars(module)))}
     return names
