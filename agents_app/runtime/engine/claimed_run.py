@@ -135,9 +135,8 @@ class ClaimedRun:
         return self.policy.tool_user()
 
     def load_user(self) -> None:
-        """Make the query for `user` now, if a tool may need it."""
-        if self.agent.toolbox:
-            _ = self.user
+        """Make the query for `user` now, because on the fast path it would be a miss."""
+        _ = self.user
 
     @property
     def tools_with_effects(self) -> set[str]:

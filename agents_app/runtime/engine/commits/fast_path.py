@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import Decimal
 from functools import cache, partial
 from typing import Any, NoReturn
 from uuid import UUID
@@ -22,6 +22,7 @@ from django.db.models.expressions import RawSQL
 
 from .... import conf
 from ....models import AccountLimit, Allowance, LedgerLine, Reservation, Run
+from ....models.ledger import as_booked
 from ...infra import prepared_sql
 from ...infra.batched_sql import CompiledQuery, Statement
 from ...state import account_usage
@@ -180,8 +181,7 @@ def _amount(line: LedgerLine) -> standing.Amount:
 
 
 def _as_stored(values: dict[str, Any]) -> dict[str, Decimal]:
-    amounts = {name: value for name, value in values.items() if isinstance(value, Decimal)}
-    return {name: amount.quantize(account_usage.SMALLEST_COST, ROUND_HALF_UP) for name, amount in amounts.items()}
+    return {name: as_booked(value) for name, value in values.items() if isinstance(value, Decimal)}
 
 
 def _locks(tree: RememberedTree) -> Statement:
