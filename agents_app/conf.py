@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from decimal import Decimal
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from django.conf import settings
 from django.utils.module_loading import import_string
@@ -106,7 +107,9 @@ class Config(Checked):
         return shlex.split(value) if isinstance(value, str) else value
 
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _cached: ContextVar[Config | None] = ContextVar("config", default=None)
+_derived: ContextVar[dict[tuple[Any, ...], Any]] = ContextVar("derived_from_config")
 _kept_secrets: ContextVar[set[str] | None] = ContextVar("kept_secrets", default=None)
 
 
@@ -126,11 +129,25 @@ def config() -> Config:
 @contextmanager
 def cached() -> Iterator[None]:
     """Parse the setting once for this block, because every step reads it many times."""
-    token = _cached.set(config())
+    token, derived = _cached.set(config()), _derived.set({})
     try:
         yield
     finally:
+        _derived.reset(derived)
         _cached.reset(token)
+
+
+def cached_with_config(function: _Function) -> _Function:
+    """Inside a `cached` block, call the function only once with the same arguments."""
+
+    @wraps(function)
+    def remembering(*given: Any) -> Any:
+        known, key = _derived.get({}), (function, *given)
+        if key not in known:
+            known[key] = function(*given)
+        return known[key]
+
+    return cast(_Function, remembering)
 
 
 def hook(setting: Any) -> Callable[..., Any] | None:
@@ -139,11 +156,13 @@ def hook(setting: Any) -> Callable[..., Any] | None:
     return found
 
 
+@cached_with_config
 def providers() -> dict[str, Provider]:
     return load_providers(config().providers)
 
 
-def rate_limits(pace_name: str) -> RateLimits:
+@cached_with_config
+def rate_limits(pace_name: str, /) -> RateLimits:
     provider = without_account(pace_name)
     given = config().providers.get(provider, {})
     limits = {key: given[key] for key in RateLimits.model_fields if key in given}
@@ -166,7 +185,8 @@ def keep_secret(value: str) -> None:
 
 
 def secrets() -> Secrets:
-    keys = [value for provider in providers().values() for value in provider.secrets]
+    # A key in the environment may have changed since the providers were read.
+    keys = [key for each in providers().values() for key in (*each.secrets, os.environ.get(each.key_source, ""))]
     given = config()
     keys += [*(_kept_secrets.get() or ()), given.metrics_token]
     return Secrets(given.allowed_secrets, (*keys, str(settings.SECRET_KEY) if has_settings() else ""))

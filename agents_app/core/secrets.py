@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -26,13 +27,19 @@ def reference(value: str) -> str | None:
     return None
 
 
+@lru_cache(maxsize=4096)
+def _is_allowed(name: str, patterns: tuple[str, ...]) -> bool:
+    """It is cached, because each tool call asks about every variable of the environment."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
 @dataclass(frozen=True)
 class Secrets:
     allowed: tuple[str, ...] = ("AGENTS_SECRET_*",)
     others: tuple[str, ...] = ()
 
     def allows(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.allowed)
+        return _is_allowed(name, self.allowed)
 
     def resolve(self, value: str, *, required: bool = True) -> str:
         name = reference(value)
@@ -48,16 +55,19 @@ class Secrets:
         return found
 
     def redact(self, value: Any) -> Any:
-        readable = (os.environ[name] for name in list(os.environ) if self.allows(name))
+        readable = (os.environ[name] for name in list(os.environ) if _is_allowed(name, self.allowed))
         return redact(value, [*readable, *self.others])
 
 
 def redact(value: Any, secrets: Iterable[str]) -> Any:
     """Mask the secrets, plain, URL-encoded or escaped as in JSON, in a JSON value."""
+    pattern = _pattern_of(frozenset(secrets))
+    return map_text(value, lambda text: pattern.sub(MASK, text)) if pattern else value
+
+
+@lru_cache(maxsize=16)
+def _pattern_of(secrets: frozenset[str]) -> re.Pattern[str] | None:
     plain = [secret.strip() for secret in secrets if len(secret.strip()) >= SHORTEST_MASKED]
     forms = {form for secret in plain for form in (secret, quote(secret, safe=""), quote_plus(secret))}
     forms |= {dumps(secret)[1:-1] for secret in plain}
-    if not forms:
-        return value
-    pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
-    return map_text(value, lambda text: pattern.sub(MASK, text))
+    return re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True)))) if forms else None

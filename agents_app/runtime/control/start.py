@@ -178,6 +178,7 @@ def create_root(
         conversations.hold_thread(run)
         run.save(force_insert=True)
         with locked(run.pk, savepoint=False) as tree:
+            tree.allowances = {}  # A new tree has none, so they need not be read.
             if wakeups.inline.get():
                 tree.update(tree.root, inline_until=tree.after(conf.config().lease_seconds))
             queue_new_run(tree, tree.root, pinned.specs[run.agent], [], limits)

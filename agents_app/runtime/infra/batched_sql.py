@@ -1,7 +1,7 @@
 """Fast versions of the few SQL statements that every step runs.
 
 Building them through the ORM and sending them one by one would take most of a step's time. Here the SQL is generated
-once from the models, and a transaction's writes are sent together. Model fields still convert every value.
+once from the models, and a transaction's writes are sent together.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +17,10 @@ from psycopg.adapt import Transformer
 Row = TypeVar("Row", bound=models.Model)
 _KEY: Any = models.UUIDField()
 Statement = tuple[str, list[Any]]
+_INTEGERS = ("IntegerField", "BigIntegerField", "PositiveIntegerField", "PositiveSmallIntegerField")
+# Most of a step's 150 values are of a type that their field would not change, so the field is not asked.
+_UNCHANGED: dict[type, type] = {models.CharField: str, models.BooleanField: bool, models.FloatField: float}
+_UNCHANGED |= {getattr(models, name): int for name in _INTEGERS}
 
 
 def can_join(database: Any) -> bool:
@@ -31,7 +35,7 @@ def send(statements: Sequence[Statement], *, fetch: bool = False) -> list[Any]:
     with database.cursor() as cursor:
         if together and len(statements) > 1:
             with database.wrap_database_errors:
-                text = _joined(statements, Transformer(database.connection))
+                text = _joined(statements, _quoting(database.connection))
             cursor.execute(text)
         else:
             for sql, values in statements:
@@ -41,12 +45,20 @@ def send(statements: Sequence[Statement], *, fetch: bool = False) -> list[Any]:
         return list(cursor.fetchall()) if fetch else []
 
 
+def _quoting(raw: Any) -> Any:
+    """A transformer learns how to quote each type that it meets, so each connection keeps one."""
+    if not hasattr(raw, "agents_app_quoting"):
+        raw.agents_app_quoting = Transformer(raw)
+    return raw.agents_app_quoting
+
+
 def _joined(statements: Sequence[Statement], quoting: Any) -> str:
     """Fill in the values as psycopg does. Given so many at once, it would parse the whole text again on every call."""
-    filled = (
-        sql.encode() % tuple(b"NULL" if each is None else quoting.as_literal(each) for each in values)
+    quote = quoting.as_literal
+    filled = [
+        sql.encode() % tuple([b"NULL" if each is None else quote(each) for each in values])
         for sql, values in statements
-    )
+    ]
     return b";".join(filled).decode(quoting.encoding)
 
 
@@ -89,13 +101,12 @@ class Writes:
         self.inserted, self.updated, self.deleted = [], {}, []
         statements = []
         for row in inserts:
-            sql, fields = _insert(type(row), database.vendor, only_if)
-            statements.append((sql, [each.get_db_prep_save(each.pre_save(row, True), database) for each in fields]))
+            sql, columns = _insert(type(row), database.vendor, only_if)
+            statements.append((sql, columns.prepare(columns.read(row), database)))
             row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
         for (model, pk), values in updates.items():
-            sql, fields = _update(model, tuple(values), database.vendor, only_if)
-            given = zip(fields, [*values.values(), pk], strict=True)
-            statements.append((sql, [each.get_db_prep_save(value, database) for each, value in given]))
+            sql, columns = _update(model, tuple(values), database.vendor, only_if)
+            statements.append((sql, columns.prepare([*values.values(), pk], database)))
         for row in deletes:
             statements.append((_delete(type(row), only_if), [row._meta.pk.get_db_prep_save(row.pk, database)]))
         return statements
@@ -109,20 +120,46 @@ class Writes:
             send(self.take())
 
 
+class _Columns:
+    """Turns a row's values into a statement's parameters."""
+
+    def __init__(self, fields: list[Any]) -> None:
+        self._fields, self._unchanged = fields, [_unchanged_by(field) for field in fields]
+        self._own_values = [field for field in fields if type(field).pre_save is not models.Field.pre_save]
+
+    def read(self, row: models.Model) -> list[Any]:
+        values = vars(row) | {field.attname: field.pre_save(row, True) for field in self._own_values}
+        return [values[field.attname] for field in self._fields]
+
+    def prepare(self, values: list[Any], database: Any) -> list[Any]:
+        return [
+            value if value is None or type(value) is unchanged else field.get_db_prep_save(value, database)
+            for value, unchanged, field in zip(values, self._unchanged, self._fields, strict=True)
+        ]
+
+
+def _unchanged_by(field: Any) -> type | None:
+    while field.is_relation:
+        field = field.target_field
+    if type(field) is models.UUIDField and connections[DEFAULT_DB_ALIAS].features.has_native_uuid_field:
+        return UUID
+    return _UNCHANGED.get(type(field))
+
+
 @lru_cache(maxsize=64)
-def _insert(model: type[models.Model], vendor: str, only_if: str) -> tuple[str, list[Any]]:
+def _insert(model: type[models.Model], vendor: str, only_if: str) -> tuple[str, _Columns]:
     quote, fields = connections[DEFAULT_DB_ALIAS].ops.quote_name, list(model._meta.concrete_fields)
     columns, marks = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
     source = f"SELECT {marks} WHERE {only_if}" if only_if else f"VALUES ({marks})"
-    return f"INSERT INTO {quote(model._meta.db_table)} ({columns}) {source}", fields
+    return f"INSERT INTO {quote(model._meta.db_table)} ({columns}) {source}", _Columns(fields)
 
 
 @lru_cache(maxsize=512)
-def _update(model: type[models.Model], names: tuple[str, ...], vendor: str, only_if: str) -> tuple[str, list[Any]]:
+def _update(model: type[models.Model], names: tuple[str, ...], vendor: str, only_if: str) -> tuple[str, _Columns]:
     quote = connections[DEFAULT_DB_ALIAS].ops.quote_name
     fields: list[Any] = [*map(model._meta.get_field, names), model._meta.pk]
     changes = ", ".join(f"{quote(field.column)} = %s" for field in fields[:-1])
-    return f"UPDATE {quote(model._meta.db_table)} SET {changes} {_where(model, only_if)}", fields
+    return f"UPDATE {quote(model._meta.db_table)} SET {changes} {_where(model, only_if)}", _Columns(fields)
 
 
 def _delete(model: type[models.Model], only_if: str) -> str:
@@ -142,7 +179,7 @@ class _Compiled:
     annotations: list[str]
     converters: list[tuple[int, Any, Any]]
     parameters: list[Any]
-    """The query's parameters. The last is replaced with the UUID on each call."""
+    """The query's parameters. The last is replaced with the key on each call."""
 
     def values(self, value: Any) -> list[Any]:
         return [*self.parameters[:-1], value]
@@ -151,21 +188,20 @@ class _Compiled:
 class CompiledQuery(Generic[Row]):
     """A query whose SQL is generated once for each database vendor.
 
-    `build` takes a UUID, and must return a QuerySet that has it as the last parameter.
+    `build` takes a key, which is a UUID or text, and must return a QuerySet that has it as the last parameter.
     """
 
     def __init__(self, build: Callable[[Any], models.QuerySet[Row]]) -> None:
         self.build = build
         self._compiled: dict[str, _Compiled] = {}
 
-    def __call__(self, key: UUID, *before: Statement) -> list[Row]:
+    def __call__(self, key: UUID | str, *before: Statement) -> list[Row]:
         """Run the query for this key. The `before` statements are sent first, in the same round trip."""
         database = connections[DEFAULT_DB_ALIAS]
         query = self._compiled.get(database.vendor) or self._compiled.setdefault(database.vendor, self._compile())
         found = []
-        for values in map(
-            list, send([*before, (query.sql, query.values(_KEY.get_db_prep_value(key, database)))], fetch=True)
-        ):
+        given = _KEY.get_db_prep_value(key, database) if isinstance(key, UUID) else key
+        for values in map(list, send([*before, (query.sql, query.values(given))], fetch=True)):
             for place, convert, expression in query.converters:
                 values[place] = convert(values[place], expression, database)
             row = query.model.from_db(DEFAULT_DB_ALIAS, query.names, values[: len(query.names)])

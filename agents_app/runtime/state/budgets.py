@@ -6,6 +6,7 @@ A run lists all the allowances that cover it, including its ancestors', and is c
 import math
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from django.utils import timezone
@@ -44,7 +45,12 @@ def open_allowance(tree: Tree, run: Run, budget: Budget | None, scope: str, key:
 
 
 def limits(allowance: Allowance) -> Budget:
-    return Budget.parse(allowance.limits)
+    return _parsed(**allowance.limits)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _parsed(**stored: Any) -> Budget:
+    return Budget.parse(stored)
 
 
 def covering(tree: Tree, run: Run) -> list[Allowance]:

@@ -41,7 +41,8 @@ class Lease:
     lost: threading.Event = field(default_factory=threading.Event)
     busy_until: float = 0.0
     run: Run | None = None
-    """The whole row as the claim left it, if the claim has read it."""
+    """The whole row as the claim left it, if the claim has read it. It then has what a `Tree` is made from."""
+    taken_at: float = field(default_factory=time.monotonic)
 
     def keep_for(self, seconds: float) -> None:
         """Let the heartbeat renew the lease for this long. A run that hangs for longer goes to another worker."""

@@ -13,6 +13,7 @@ from ...core.errors import Failure, shorten
 from ...core.jsonvalues import JSONObject
 from ...definitions.compile import has_guards, pinned_outline
 from ...models import Event, Run, SandboxState, Step, ToolCall
+from ..infra.batched_sql import CompiledQuery
 from ..tracing import ended_trees
 from . import audits, call_states, callbacks, journal, ledger, outbox, side_effects
 from .policy import policy_of
@@ -22,6 +23,9 @@ logger = logging.getLogger(__name__)
 
 Status = Run.Status
 LONGEST_ERROR = 10_000
+_FIRST_UNFINISHED = CompiledQuery(
+    lambda thread: Run.objects.filter(status__in=Run.UNFINISHED).filter(thread=thread).order_by("turn").only("pk")[:1]
+)
 
 
 def queue(tree: Tree, run: Run, **values: Any) -> None:
@@ -149,11 +153,8 @@ def _notify_of_end(tree: Tree, run: Run) -> None:
 
 def _wake_thread(thread: str) -> None:
     """Queue the thread's next turn. This runs after the commit, because that turn is another tree with its own lock."""
-    following = (
-        Run.objects.filter(thread=thread, status__in=Run.UNFINISHED).order_by("turn").values_list("pk", flat=True)
-    )
-    if run_id := following.first():
-        with suppress(Run.DoesNotExist), locked(run_id) as tree:
+    for following in _FIRST_UNFINISHED(thread):
+        with suppress(Run.DoesNotExist), locked(following.pk) as tree:
             if tree.root.waiting_for == Run.Wait.THREAD:
                 queue(tree, tree.root)
 

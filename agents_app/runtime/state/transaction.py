@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 from uuid import UUID
 
-from django.db import connection, models, transaction
+from django.db import DEFAULT_DB_ALIAS, connection, models, transaction
 from django.db.models import F
 from django.db.models.functions import Now
 from django.dispatch import Signal
@@ -143,6 +143,14 @@ class Tree:
 def as_roots(runs: models.QuerySet[Run]) -> models.QuerySet[Run]:
     """Select what a `Tree` is made from."""
     return runs.order_by().defer(*PAYLOADS).annotate(now=Now(), **SWITCHES)
+
+
+@cache
+def switches_sql() -> str:
+    """Return the `SWITCHES` as PostgreSQL's expressions, for a statement that reads the table of runs."""
+    compiler: Any = as_roots(Run.objects.all()).query.get_compiler(DEFAULT_DB_ALIAS)
+    compiled = (compiler.compile(compiler.query.annotations[name]) for name in SWITCHES)
+    return ", ".join(connection.ops.compose_sql(*each) for each in compiled)  # type: ignore[attr-defined]
 
 
 def _roots(root_id: UUID, wait: bool) -> models.QuerySet[Run]:

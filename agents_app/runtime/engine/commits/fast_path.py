@@ -10,14 +10,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from datetime import timedelta
 from decimal import Decimal
-from functools import cache, partial
+from functools import partial
 from typing import Any, NoReturn
 from uuid import UUID
 
 from django.db import connection, models, transaction
-from django.db.models import F
 from django.db.models.expressions import RawSQL
 
 from .... import conf
@@ -28,7 +28,7 @@ from ...infra.batched_sql import CompiledQuery, Statement
 from ...state import account_usage
 from ...state.account_limits import alerts, locking, standing
 from ...state.leases import Lease
-from ...state.transaction import PAYLOADS, SWITCHES, Tree, as_roots
+from ...state.transaction import PAYLOADS, SWITCHES, Tree, as_roots, switches_sql
 
 _MOST_SKIPPED = 32
 # One statement with more is slower than the lock, and its plan would keep megabytes for as long as the connection.
@@ -49,14 +49,25 @@ def _versioned(rows: Any) -> Any:
 _ROOT = CompiledQuery(lambda pk: _versioned(as_roots(Run.objects.filter(pk=pk))))
 _RUN = CompiledQuery(lambda pk: _versioned(Run.objects.filter(pk=pk).defer(*PAYLOADS)))
 _ALLOWANCES = CompiledQuery(lambda pk: _versioned(Allowance.objects.filter(root=pk)))
+_ACCOUNT_LIMITS = CompiledQuery(lambda account: _versioned(AccountLimit.objects.filter(account=account)))
+_SPENT = f"""SELECT day, requests, input_tokens + output_tokens + estimated_tokens AS tokens,
+    cost + estimated_cost AS cost FROM {_LEDGER}
+    WHERE account = %s AND level IN ({", ".join(f"'{level}'" for level in account_usage.LEVELS)}) AND day >= %s"""
+
+
+def _recent_days(account: str) -> standing.Days:
+    """Like `standing.recent_days`, whose query takes the ORM longer to build than a commit takes."""
+    sums = f"SELECT day, sum(requests)::bigint, sum(tokens)::bigint, sum(cost) FROM ({_SPENT}) spent GROUP BY day"
+    found = prepared_sql.send([(sums, [account, standing.first_recent_day()])])
+    return {day: (count, standing.Amount(tokens, cost)) for day, count, tokens, cost in found}
 
 
 class _Remembered:
     """The rows that a run's transitions read. They are read without a lock, since the fence checks each."""
 
-    def __init__(self, lease: Lease) -> None:
-        self.root = self._one(_ROOT(lease.root_id))
-        self.clock = (self.root.now, time.monotonic())
+    def __init__(self, lease: Lease, as_claimed: Run | None) -> None:
+        self.root: Any = as_claimed or self._one(_ROOT(lease.root_id))
+        self.clock = (self.root.now, lease.taken_at if as_claimed else time.monotonic())
         self.run = each = self.root if lease.run_id == lease.root_id else self._one(_RUN(lease.run_id))
         if self.run.epoch != lease.epoch or self.run.status != Run.Status.RUNNING:
             raise Missed
@@ -65,9 +76,8 @@ class _Remembered:
             each = self.runs[each.parent_id] = self._one(_RUN(each.parent_id))
         covering = _ALLOWANCES(lease.root_id) if self.run.allowances else []
         self.allowances = {each.pk: each for each in covering if each.pk in self.run.allowances}
-        account = self.run.account
-        self.limits = list(_versioned(AccountLimit.objects.filter(account=account))) if self.root.any_limit else []
-        self.days = standing.recent_days([account])[account] if self.limits else {}
+        self.limits = _ACCOUNT_LIMITS(self.run.account) if self.root.any_limit else []
+        self.days = _recent_days(self.run.account) if self.limits else {}
         if len(self.allowances) != len(set(self.run.allowances)) or (self.root.any_limit and not self.limits):
             raise Missed
 
@@ -113,6 +123,7 @@ class FastPath:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         self._remembered: _Remembered | None = None
+        self._as_claimed = copy(lease.run)
         self._misses: Counter[type] = Counter()
         self._to_skip: Counter[type] = Counter()
 
@@ -122,14 +133,15 @@ class FastPath:
         return self._to_skip[kind] < 0 and prepared_sql.is_available()
 
     def forget(self) -> None:
-        self._remembered = None
+        self._remembered = self._as_claimed = None
 
     @contextmanager
     def transaction(self, kind: type, commits: int) -> Iterator[tuple[RememberedTree, Run]]:
         """Like `leases.fenced`, for a run that has made this many commits. It may raise Missed."""
-        remembered, self._remembered = self._remembered, None
+        remembered, as_claimed = self._remembered, self._as_claimed
+        self.forget()
         try:
-            remembered = remembered or _Remembered(self.lease)
+            remembered = remembered or _Remembered(self.lease, as_claimed)
             if remembered.run.commits != commits:
                 raise Missed
             tree = RememberedTree(remembered)
@@ -201,12 +213,15 @@ def _fence(tree: RememberedTree, booked: list[LedgerLine]) -> list[Statement]:
     remembered, root = tree.remembered, tree.remembered.root
     # The worker's estimate of the database's time is wrong if the process was frozen or the clock was set.
     drift = conf.config().lease_seconds / 8
+    switches = [getattr(root, name) for name in SWITCHES]
+    same_switches = f"({switches_sql()}) = ({', '.join(['%s::boolean'] * len(switches))})"
     checks: list[Statement] = [
         ("current_setting('agents_app.is_locked')::boolean", []),
         ("abs(extract(epoch FROM clock_timestamp() - %s::timestamptz)) < %s::float", [tree.now, drift]),
-        (_switches_are(), [*(getattr(root, name) for name in SWITCHES), root.pk]),
         # After a crash PostgreSQL gives out the ids of lost transactions again, so `xmin` can match by chance.
-        _exists(remembered.run, "epoch = %s AND commits = %s", tree.epoch, tree.commits),
+        _exists(
+            remembered.run, f"epoch = %s AND commits = %s AND {same_switches}", tree.epoch, tree.commits, *switches
+        ),
     ]
     for row in (*remembered.runs.values(), *remembered.allowances.values()):
         if row is not root:
@@ -227,35 +242,23 @@ def _exists(row: models.Model, condition: str, *values: Any) -> Statement:
     return f"EXISTS (SELECT FROM {row._meta.db_table} WHERE id = %s AND {condition})", [row.pk, *values]
 
 
-@cache
-def _switches_are() -> str:
-    """Compare the switches with as many parameters. The root's id comes last."""
-    switches = as_roots(Run.objects.filter(pk=F("pk"))).values_list(*SWITCHES)
-    query = connection.ops.compose_sql(*switches.query.sql_with_params())  # type: ignore[attr-defined]
-    return f"({', '.join(['%s::boolean'] * len(SWITCHES))}) = ({query} AND {_RUNS}.id = %s)"
-
-
 def _account_checks(account: str, standings: list[standing.Standing], booked: list[LedgerLine]) -> list[Statement]:
     """Check that nobody waits for the account, and that with all that is reserved it stays short of its first alert.
 
     Then no request of it would be refused or held back, whatever its other runs have spent since it was read.
     """
+    limits: list[Any] = sorted((each.limit for each in standings), key=lambda each: each.pk)
+    versions = f"SELECT string_agg(concat(id, ':', xmin), ' ' ORDER BY id) FROM {_LIMITS} WHERE account = %s"
     checks: list[Statement] = [
         (f"NOT EXISTS (SELECT FROM {_RUNS} WHERE waiting_for = '{Run.Wait.ACCOUNT}' AND account = %s)", [account]),
-        (f"(SELECT count(*) FROM {_LIMITS} WHERE account = %s) = %s", [account, len(standings)]),
+        (f"({versions}) = %s", [account, " ".join(f"{each.pk}:{each.row_version}" for each in limits)]),
     ]
     added = sum(map(_amount, booked), standing.Amount())
-    levels = ", ".join(f"'{level}'" for level in account_usage.LEVELS)
-    used = f"""SELECT input_tokens + output_tokens + estimated_tokens AS tokens, cost + estimated_cost AS cost
-        FROM {_LEDGER} WHERE account = %s AND level IN ({levels}) AND day >= %s
+    used = f"""SELECT tokens, cost FROM ({_SPENT}) spent
         UNION ALL SELECT tokens, cost FROM {_HELD} WHERE account = %s UNION ALL SELECT %s::bigint, %s::numeric"""
     below = "coalesce(sum(tokens) < %s::numeric, true) AND coalesce(sum(cost) < %s::numeric, true)"
     for each in standings:
-        limit: Any = each.limit
-        marks = [most and Decimal(most) * _FAR / 100 for most in (limit.max_tokens, limit.max_cost)]
+        marks = [most and Decimal(most) * _FAR / 100 for most in (each.limit.max_tokens, each.limit.max_cost)]
         values = [*marks, account, each.since, account, added.tokens, added.cost]
-        checks += [
-            _exists(limit, "xmin = %s::text::xid", limit.row_version),
-            (f"(SELECT {below} FROM ({used}) used)", values),
-        ]
+        checks.append((f"(SELECT {below} FROM ({used}) used)", values))
     return checks

@@ -39,6 +39,7 @@ class Channel(Protocol):
     def listen(self, root_id: UUID) -> AbstractAsyncContextManager[Receive]: ...
 
 
+@conf.cached_with_config
 def channel() -> Channel:
     return remote.channel(conf.config().live_url) or local.channel
 

@@ -79,9 +79,13 @@ def of_limits(limits: Iterable[AccountLimit]) -> list[Standing]:
     return [from_days(limit, days[limit.account]) for limit in limits]
 
 
+def first_recent_day() -> date:
+    return day_of(timezone.now()) - _LONGEST_PERIOD + timedelta(days=1)
+
+
 def recent_days(accounts: list[str]) -> dict[str, Days]:
     found: dict[str, Days] = {account: {} for account in accounts}
-    lines = account_usage.lines(*found).filter(day__gt=day_of(timezone.now()) - _LONGEST_PERIOD)
+    lines = account_usage.lines(*found).filter(day__gte=first_recent_day())
     sums = lines.values_list("account", "day").annotate(
         count=Sum("requests"),
         tokens=Sum(F("input_tokens") + F("output_tokens") + F("estimated_tokens")),

@@ -19,13 +19,15 @@ from ...infra.batched_sql import Statement
 from ..fair_order import IN_A_LANE, FairOrder, fetch
 from ..leases import Lease
 from ..policy import policy_of
+from ..transaction import SWITCHES, switches_sql
 
 COLUMNS = ("id", "root_id", "priority", "lane", "started_at", "has_clocks", *IN_A_LANE)
 """What the query of the claimable runs must select."""
 _FIELDS: list[Any] = list(Run._meta.concrete_fields)
 _CONVERTED = [(place, field) for place, field in enumerate(_FIELDS) if hasattr(field, "from_db_value")]
 # `head` locks the first free run of the first lane that has one. It stops at the bulk lanes, with a row of nulls.
-# `taken` gives the run to the worker if it is plain, and `told` adds the event.
+# `taken` gives the run to the worker if it is plain, and `told` adds the event. The row comes back with all
+# that the run's first commit would otherwise have to read.
 _TAKE = f"""
 WITH head AS (
     SELECT run.* FROM ({{lanes}}) lanes LEFT JOIN LATERAL (
@@ -39,7 +41,8 @@ WITH head AS (
     SET status = '{Run.Status.RUNNING}', epoch = epoch + 1, worker = %s, last_event = last_event + 1,
         due_at = statement_timestamp() + %s, started_at = coalesce(started_at, statement_timestamp())
     WHERE id = (SELECT id FROM head WHERE is_plain)
-    RETURNING {", ".join(f'"{field.column}"' for field in _FIELDS)}
+    RETURNING {", ".join(f'"{field.column}"' for field in _FIELDS)},
+        xmin::text, statement_timestamp(), {{switches}}
 ), told AS (
     INSERT INTO {Event._meta.db_table} (root_id, number, run_id, kind, status, created_at)
     SELECT id, last_event, id, '{Event.Kind.RUN}', status, statement_timestamp() FROM taken
@@ -58,7 +61,8 @@ class NotPlain(Exception):
 def claim(order: FairOrder, priorities: list[str], claimable: Statement, worker: str) -> Lease | None:
     lanes, values = order.lanes(priorities, claimable)
     values += [*claimable[1], worker, timedelta(seconds=conf.config().lease_seconds)]
-    if not (found := fetch((_TAKE.format(lanes=lanes, claimable=claimable[0]), values))):
+    statement = _TAKE.format(lanes=lanes, claimable=claimable[0], switches=switches_sql())
+    if not (found := fetch((statement, values))):
         order.found_nothing(priorities)
         return None
     run_id, root_id, is_starting, is_plain, *row = found[0]
@@ -66,7 +70,8 @@ def claim(order: FairOrder, priorities: list[str], claimable: Statement, worker:
         raise NotPlain(run_id, root_id)
     for place, field in _CONVERTED:
         row[place] = field.from_db_value(row[place], None, connection)
-    run = Run.from_db(DEFAULT_DB_ALIAS, [field.attname for field in _FIELDS], row)
+    run = Run.from_db(DEFAULT_DB_ALIAS, [field.attname for field in _FIELDS], row[: len(_FIELDS)])
+    vars(run).update(zip(("row_version", "now", *SWITCHES), row[len(_FIELDS) :], strict=True))
     order.served_first(run, priorities)
     if is_starting and policy_of(run).notifies and signals.run_started.has_listeners(Run):
         # Receivers get a copy, because the worker goes on to use this one.
