@@ -1,4 +1,4 @@
-"""What a process has used, from Linux's /proc."""
+"""Measures and pins processes, through Linux's /proc."""
 
 import os
 from contextlib import suppress
@@ -19,3 +19,10 @@ def cpu_seconds(pid: int) -> float:
 def peak_megabytes(pid: int) -> float:
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def pin_to_one_core(pid: int) -> None:
+    """Do what `taskset` would have. New threads take after the one that starts them."""
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), {min(os.sched_getaffinity(0))})

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from statistics import median
 
-from ..processes import cpu_seconds, peak_megabytes
+from ..processes import cpu_seconds, peak_megabytes, pin_to_one_core
 from ..rig import Rig, task
 from ..systems import Ours, Peer, System
 from . import turns
@@ -35,12 +35,25 @@ def crowd(rig: Rig) -> list[Target]:
         used = f"{median(cpu[name]):15.1f} {system.peak_megabytes():8.0f} {connections[name]:12}"
         print(f"  {name:<14} {median(seconds[name]):7.1f}  {spread:<14} {used}")
     print(f"Our connections include the web process's. Its {peak_megabytes(ours.web.pid):.0f} MB are not included.")
+    memory = ours.peak_megabytes()
+    _pinned({name: systems[name] for name in ("ours", "langgraph_sync")})
     work, ratio = f"{_RUNS} runs at once", median(seconds["ours"]) / median(seconds["langgraph_sync"])
     return [
         Target(f"{work}: time", 0.6, ratio, "of LangGraph's time"),
-        Target(f"{work}: the worker's memory", 300, ours.peak_megabytes(), "MB"),
+        Target(f"{work}: the worker's memory", 300, memory, "MB"),
         Target(f"{work}: database connections", 20, connections["ours"], "connections"),
     ]
+
+
+def _pinned(systems: dict[str, System]) -> None:
+    """On one core, threads hand the GIL to each other less often. No target refers to this."""
+    seconds = defaultdict(list)
+    for number in range(turns.rounds(_ROUNDS)):
+        for name, system in turns.in_order(systems, number):
+            pin_to_one_core(system.process.pid)
+            with turns.awake(system):
+                seconds[name].append(system.run(task(4, 1), _RUNS))
+    print("Pinned to one core:", ", ".join(f"{name} {median(each):.1f} s" for name, each in seconds.items()))
 
 
 def _watched(system: System) -> tuple[float, int]:
