@@ -1,9 +1,9 @@
 """The JSON objects that the API returns. The OpenAPI schema is generated from these serializers."""
 
-from functools import cached_property
 from typing import Any
 from uuid import UUID
 
+from django.utils.functional import cached_property
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers as s
 

@@ -1,7 +1,8 @@
 """The kinds of declared tool, one class each. `DeclaredTool` explains their attributes."""
 
-from functools import cached_property
 from typing import Any
+
+from django.utils.functional import cached_property
 
 from ..core.declared.connections import Database, Service
 from ..core.declared.entry import ToolEntry

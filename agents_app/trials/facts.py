@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 from django.db.models import Count, Model, Q, QuerySet, Sum
+from django.utils.functional import cached_property
 
 from ..core.llm.prices import total_cost
 from ..core.tools.builtin import FINAL_ANSWER, OFF_SCHEMA

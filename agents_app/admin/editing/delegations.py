@@ -1,12 +1,12 @@
 """The delegations on an agent's form. Many are listed a line each, which keeps the page and its post small."""
 
-from functools import cached_property
 from typing import Any, cast
 
 from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.utils.functional import cached_property
 
 from ...core.backend import Backend
 from ...core.delegation import Delegation as DelegationTool

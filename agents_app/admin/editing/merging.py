@@ -5,9 +5,9 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
 
 from django import forms
+from django.utils.functional import cached_property
 
 from ...models import AgentDefinition
 from . import states

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -11,6 +10,7 @@ from django.contrib.admin.checks import BaseModelAdminChecks
 from django.contrib.admin.options import InlineModelAdmin
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.utils.functional import cached_property
 from django.utils.text import Truncator
 
 from ... import access, runs

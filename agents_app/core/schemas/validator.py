@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
-from referencing import Registry
+from jsonschema_specifications import REGISTRY
 
 from ..jsonvalues import JSONObject
 from . import patterns
@@ -13,8 +13,8 @@ from .shapes import REFERENCES
 
 Errors = Iterator[ValidationError]
 _STOCK: Any = Draft202012Validator.VALIDATORS
-# An empty registry, because the default one fetches "$ref" URLs.
-_NOTHING_REMOTE: Any = Registry()
+# The default registry fetches "$ref" URLs. Any other would be merged with this one, the meta-schemas, at each check.
+_NOTHING_REMOTE: Any = REGISTRY
 FORMATS = FormatChecker(())
 FORMATS.checkers.update(Draft202012Validator.FORMAT_CHECKER.checkers)
 

@@ -4,11 +4,11 @@ import time
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from decimal import Decimal
-from functools import cached_property
 from uuid import uuid4
 
 from django.db import Error as DatabaseError
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from ... import conf
 from ...core.actions import AskModel

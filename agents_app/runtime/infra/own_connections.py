@@ -20,6 +20,7 @@ from django.db.utils import load_backend
 from ... import conf
 
 _TRUSTED_SECONDS = 1
+_backend = cache(load_backend)
 in_worker = False
 """False where a task is called directly, as in a test, and must see its caller's transaction."""
 
@@ -44,7 +45,7 @@ def for_tool(timeout: float) -> Iterator[None]:
 
 
 def _wrapper() -> Any:
-    return load_backend(connections[DEFAULT_DB_ALIAS].settings_dict["ENGINE"]).DatabaseWrapper
+    return _backend(connections[DEFAULT_DB_ALIAS].settings_dict["ENGINE"]).DatabaseWrapper
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 from uuid import UUID
 
@@ -13,6 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, models, transaction
 from django.db.models import F
 from django.db.models.functions import Now
 from django.dispatch import Signal
+from django.utils.functional import cached_property
 
 from ...models import AccountLimit, Allowance, Event, ProviderPace, Run, ToolDefinition, Webhook
 from ..infra import live, wakeups

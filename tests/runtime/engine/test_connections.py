@@ -15,9 +15,10 @@ from agents_app.models import Attachment, Run
 from agents_app.runtime.engine import backoff, failed_request, loop
 from agents_app.runtime.engine.invoke_tool import call_outside_run
 from agents_app.runtime.infra import background, own_connections
+from agents_app.runtime.state.policy import ExecutionPolicy
 from tests.support.files import PNG
 from tests.support.model_server import error
-from tests.support.runs import fresh
+from tests.support.runs import fresh, in_a_worker
 from tests.support.wire import use
 
 pytestmark = pytest.mark.skipif("not config.getoption('--postgres')", reason="It needs --postgres.")
@@ -36,6 +37,15 @@ def test_a_model_request_and_a_slow_tool_hold_none(llm, agent, is_connected):
     slow = tool(lambda: time.sleep(0.5) or seen.append(is_connected()), name="slow")
     loop.advance((run := runs.start(agent(tools=[slow]), "Go")).pk)
     assert (fresh(run).output, seen) == ("Done.", [False, False])
+
+
+def test_runs_do_not_take_turns_to_load_their_users(llm, agent, is_connected, monkeypatch):
+    both = threading.Barrier(2, timeout=10)
+    monkeypatch.setattr(ExecutionPolicy, "tool_user", lambda policy: both.wait() and None)
+    started = [runs.start(agent(), "Go"), runs.start("helper", "Go")]
+    for worker in [in_a_worker(run) for run in started]:
+        worker.join()
+    assert [fresh(run).status for run in started] == ["succeeded"] * 2
 
 
 def test_a_pause_before_a_retry_holds_none(llm, agent, is_connected, monkeypatch):

@@ -5,7 +5,7 @@ import random
 import re
 import signal
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import psycopg
@@ -13,9 +13,20 @@ import pytest
 from django.apps import apps
 from django.db import connection
 from django.db.models import F, Sum
+from django.utils import timezone
 
 from agents_app import Budget, accounts, delegate_to, runs, signals, tool
-from agents_app.models import Allowance, Event, LedgerLine, ModelProfile, Reservation, Run, ToolDefinition, Webhook
+from agents_app.models import (
+    AccountLimit,
+    Allowance,
+    Event,
+    LedgerLine,
+    ModelProfile,
+    Reservation,
+    Run,
+    ToolDefinition,
+    Webhook,
+)
 from agents_app.runtime.engine import admission, loop
 from agents_app.runtime.engine.commits import fast_path
 from agents_app.runtime.engine.model_request import ModelRequest
@@ -109,7 +120,13 @@ def test_it_stores_what_the_lock_stores(helper, llm, landed, monkeypatch, seed):
         Run.objects.all().delete()
         LedgerLine.objects.all().delete()
         reserved.clear()
+        # Of these two days, only the later counts towards what a request usually takes.
+        for days, tokens in ((30, 90_000), (31, 10**7)):
+            day = day_of(timezone.now()) - timedelta(days=days)
+            LedgerLine.objects.create(account="org", day=day, requests=1, input_tokens=tokens, cost=Decimal("0.7"))
         run = runs.start(helper, "Go", **(LIMITED if seed % 2 else {}))
+        if seed >= 2:
+            loop.advance_next()  # This claim brings the run's row with it.
         work_off()
         assert fresh(run).output == "Done."
         return everything_stored(), [(each["tokens"], each["cost"]) for each in reserved if each]
@@ -134,6 +151,16 @@ def test_a_step_takes_two_round_trips(helper, llm, options):
 
     count(1)
     assert count(9) - count(1) == 16
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, 5), (LIMITED, 8)], ids=["plain", "limited"])
+def test_a_run_reads_its_own_row_only_in_the_claim(helper, llm, options, expected):
+    llm.script("Done.")
+    run = runs.start(helper, "Go", **options)
+    with trips() as sent:
+        loop.advance_next()
+    # The claim, the steps, two commits and the thread's next turn. Limits add the budgets, the limits and the ledger.
+    assert (fresh(run).output, len(without_preparing(sent))) == ("Done.", expected)
 
 
 def test_an_agents_own_code_runs_only_once_the_result_is_stored(helper, llm):
@@ -209,6 +236,27 @@ def test_the_fence_notices_what_others_changed(helper, llm, name):
     loop.advance(run.pk)
     assert (fresh(run).error_code or fresh(run).status, len(llm.turns)) == (ending, 2)
     assert list(Event.objects.values_list("number", flat=True)) == list(range(1, fresh(run).last_event + 1))
+
+
+@pytest.mark.parametrize("name", ["cancelled", "another worker's", "told to stop", "first limit"])
+def test_the_fence_notices_what_changed_since_the_claim(helper, llm, monkeypatch, name):
+    change, ending = CHANGES.get(name, (lambda run: accounts.set_limit("new", max_tokens=0), "account_limit"))
+    run, work = runs.start(helper, "Go", account="new"), loop._work
+    monkeypatch.setattr(loop, "_work", lambda claimed: (change(run), work(claimed)))
+    loop.advance_next()
+    assert (fresh(run).error_code or fresh(run).status, llm.turns) == (ending, [])
+
+
+def test_the_fence_notices_one_limit_in_place_of_another(helper, llm):
+    def swap():
+        AccountLimit.objects.filter(period="day").delete()
+        accounts.set_limit("org", max_tokens=1, period="day")
+
+    accounts.set_limit("org", max_tokens=10**9, period="day")
+    during_second_request(llm, swap, use("look", n=2))
+    run = runs.start(helper, "Go", **LIMITED)
+    loop.advance_next()
+    assert (fresh(run).error_code, len(llm.turns)) == ("account_limit", 2)
 
 
 def test_the_fence_notices_a_tool_that_was_switched_off(load, llm, woken):

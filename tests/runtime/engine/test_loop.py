@@ -151,6 +151,17 @@ def test_a_tool_knows_its_user_run_and_call(llm, agent, person):
     assert made.result == [user.username, str(run.pk), str(made.pk), True]
 
 
+def test_a_secret_that_is_set_during_a_run_is_masked(llm, agent, monkeypatch):
+    def rotate(n):
+        monkeypatch.setenv("GROQ_API_KEY", f"groq-key-{n}")
+        monkeypatch.setenv(f"AGENTS_SECRET_{n}", f"secret-value-{n}")
+        return f"groq-key-{n - 1} secret-value-{n}"
+
+    llm.script(use("rotate", n=1), use("rotate", n=2), "Done.")
+    run = runs.run(agent(tools=[tool(rotate)]), "Go")
+    assert [call.result for call in calls(run)] == ["groq-key-0 [secret]", "[secret] [secret]"]
+
+
 def test_secrets_are_masked_in_results_errors_and_logs(llm, agent, monkeypatch, caplog):
     monkeypatch.setenv("AGENTS_SECRET_X", "very/secret-value")
 

@@ -1,12 +1,14 @@
 import threading
 import time
+from decimal import Decimal
 
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from agents_app import runs, tool
-from agents_app.models import Run, Step
+from agents_app.models import LedgerLine, ModelCall, Run, Step
 from agents_app.runtime.engine import loop
 from agents_app.runtime.infra import background
 from agents_app.runtime.state.transaction import locked
@@ -36,6 +38,22 @@ def test_a_query_sees_the_writes_that_were_held_back_and_an_error_drops_them(run
     assert (run.steps.count(), fresh(run).attempts) == (1, 0)
     change(error=False)
     assert (fresh(run).attempts, fresh(run).output) == (2, {ODD: [1e22, None]})
+
+
+def test_rows_are_stored_as_the_orm_would_store_them(run, person):
+    now, user = timezone.now(), person()
+    rows = [
+        (ModelCall, {"run_id": str(run.pk), "model": "it's", "cost": 0.1, "seconds": 2, "started_at": now}),
+        (ModelCall, {"run": run, "model": 7, "input_tokens": "3", "seconds": 0.5, "is_booked": 1, "started_at": now}),
+        (LedgerLine, {"owner": user, "day": now.date(), "runs": -1, "purpose": LedgerLine.Purpose.RUN}),
+        (LedgerLine, {"day": "2026-01-02", "requests": True, "cost": Decimal("1E-10"), "input_tokens": 2**62}),
+    ]
+    for model, values in rows:
+        saved = model.objects.create(**values)
+        with locked(run.pk) as tree:
+            batched = tree.insert(model(**values))
+        first, second = model.objects.filter(pk__in=[saved.pk, batched.pk]).values()
+        assert first | {"id": None} == second | {"id": None}
 
 
 def test_the_locked_row_is_what_the_orm_would_read(run):

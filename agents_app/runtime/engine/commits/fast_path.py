@@ -65,8 +65,8 @@ def _recent_days(account: str) -> standing.Days:
 class _Remembered:
     """The rows that a run's transitions read. They are read without a lock, since the fence checks each."""
 
-    def __init__(self, lease: Lease, as_claimed: Run | None) -> None:
-        self.root: Any = as_claimed or self._one(_ROOT(lease.root_id))
+    def __init__(self, lease: Lease, as_claimed: Any) -> None:
+        self.root = as_claimed or self._one(_ROOT(lease.root_id))
         self.clock = (self.root.now, lease.taken_at if as_claimed else time.monotonic())
         self.run = each = self.root if lease.run_id == lease.root_id else self._one(_RUN(lease.run_id))
         if self.run.epoch != lease.epoch or self.run.status != Run.Status.RUNNING:
@@ -108,7 +108,8 @@ class RememberedTree(Tree):
     def standings_far_from_limits(self) -> list[standing.Standing] | None:
         found = [standing.from_days(limit, self.remembered.days) for limit in self.remembered.limits]
         if found and all(each.percent() < _FAR for each in found):
-            alerts.send_due(found)  # After a limit was raised it may have a note to correct, which is a miss.
+            # After a limit was raised it may have a note to correct, which is a miss.
+            alerts.send_due([each for each in found if each.limit.alerted])
             self.standings = found
         return self.standings
 
@@ -247,11 +248,11 @@ def _account_checks(account: str, standings: list[standing.Standing], booked: li
 
     Then no request of it would be refused or held back, whatever its other runs have spent since it was read.
     """
-    limits: list[Any] = sorted((each.limit for each in standings), key=lambda each: each.pk)
-    versions = f"SELECT string_agg(concat(id, ':', xmin), ' ' ORDER BY id) FROM {_LIMITS} WHERE account = %s"
+    versions = ",".join(vars(each.limit)["row_version"] for each in standings)
+    same_limits = f"SELECT count(*) = %s AND every(xmin = ANY(%s::text::xid[])) FROM {_LIMITS} WHERE account = %s"
     checks: list[Statement] = [
         (f"NOT EXISTS (SELECT FROM {_RUNS} WHERE waiting_for = '{Run.Wait.ACCOUNT}' AND account = %s)", [account]),
-        (f"({versions}) = %s", [account, " ".join(f"{each.pk}:{each.row_version}" for each in limits)]),
+        (f"({same_limits})", [len(standings), f"{{{versions}}}", account]),
     ]
     added = sum(map(_amount, booked), standing.Amount())
     used = f"""SELECT tokens, cost FROM ({_SPENT}) spent
