@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from operator import is_
 from typing import Any, ClassVar
 from uuid import UUID, uuid4
 
@@ -227,7 +228,7 @@ class AgentMemory:
         self.resume_note = resume_note
         self.overflows = 0
         """Requests in a row that the provider found too long."""
-        self._rendered: list[tuple[Step, list[Message]]] = []
+        self._rendered: tuple[list[Step], tuple[Message, ...]] = ([], ())
 
     def __iter__(self) -> Iterator[Step]:
         return iter(self.steps)
@@ -243,11 +244,12 @@ class AgentMemory:
     def to_messages(self) -> tuple[Message, ...]:
         shown = self._shown()
         # Steps are immutable, so each is rendered once however long the run gets.
-        kept = [pair for pair, step in zip(self._rendered, shown, strict=False) if pair[0] is step]
-        if len(kept) < len(self._rendered):
-            kept = []
-        self._rendered = kept + [(step, step.to_messages()) for step in shown[len(kept) :]]
-        return tuple(message for _, messages in self._rendered for message in messages)
+        steps, messages = self._rendered
+        if len(shown) < len(steps) or not all(map(is_, steps, shown)):
+            steps, messages = [], ()
+        messages += tuple(message for step in shown[len(steps) :] for message in step.to_messages())
+        self._rendered = (list(shown), messages)
+        return messages
 
     def _shown(self) -> list[Step]:
         """Return the steps that the model is sent: the last summary, the task before it, and everything after it."""

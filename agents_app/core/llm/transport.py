@@ -56,16 +56,15 @@ def exchange(
         headers = _request_headers(sdk, provider, path, content, limits)
         left = limits.seconds_left()
         # Post raw JSON, because the SDKs' typed methods get slower as the history grows.
-        stream = client.post(
+        response = client.post(
             path,
-            cast_to=object,
+            cast_to=httpx2.Response,
             content=content,
             options={"timeout": httpx2.Timeout(left, connect=min(left, _CONNECT_TIMEOUT)), "headers": headers},
             stream=True,
-            stream_cls=sdk.Stream[object],
         )
         split = event_stream.lines if provider.has_event_stream else reply_body.lines
-        chunks = stream.response.iter_bytes()
+        chunks = response.iter_bytes()
         reply = read_reply(wire, lambda: _body_of(split(chunks), wire, on_text))
         limits.drain(chunks)  # A Chat Completions stream is read only as far as its [DONE].
     return replace(reply, request_digest=fingerprint(content))

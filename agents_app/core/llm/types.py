@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 from ..errors import AgentsError
@@ -130,7 +131,7 @@ class Request:
 
 
 def history_size(messages: Iterable[Message]) -> int:
-    return sum(message.size for message in messages)
+    return sum(map(attrgetter("size"), messages))
 
 
 def fixed_size(request: Request) -> int:
@@ -139,7 +140,7 @@ def fixed_size(request: Request) -> int:
 
 
 def has_media(messages: Iterable[Message]) -> bool:
-    return any(message.media for message in messages)
+    return any(map(attrgetter("media"), messages))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -138,7 +138,8 @@ def _read_final_answer(arguments: JSONObject, schema: JSONObject, reasons: list[
 
 def _with_unique_ids(calls: list[CallRequest], memory: AgentMemory, repairs: list[Decision]) -> tuple[CallRequest, ...]:
     """Replace empty and repeated ids, with which a provider could not match results to calls."""
-    seen = {"", *(call.wire_id for step in memory if isinstance(step, ActionStep) for call in step.tool_calls)}
+    seen = {call.wire_id for step in memory if isinstance(step, ActionStep) for call in step.tool_calls}
+    seen.add("")
     unique = []
     for call in calls:
         unique.append(replace(call, id=_new_id()) if call.id in seen else call)

@@ -95,7 +95,7 @@ class ClaimedRun:
         self.guards = guards_of(self.spec)
         self.backends = list(model_selection.with_fallbacks(self._class, Backend.build(self.run.backend)))
         self.use_backend(self.run.fallback)
-        steps = journal.read_steps(self.run)
+        steps = [lease.only_step] if lease.only_step else journal.read_steps(self.run)
         # Check this before reading the earlier turns. Otherwise one could end in between, and the memory would lack its
         # last steps.
         self.awaits_earlier_turn = conversations.is_blocked(self.run)

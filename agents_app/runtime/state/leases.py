@@ -18,7 +18,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from ... import conf, signals
-from ...models import Event, Run
+from ...models import Event, Run, Step
 from ..infra import background
 from ..infra.batched_sql import CompiledQuery
 from ..infra.db import despite_outage, short_transaction, threads_share_data
@@ -42,6 +42,8 @@ class Lease:
     busy_until: float = 0.0
     run: Run | None = None
     """The whole row as the claim left it, if the claim has read it. It then has what a `Tree` is made from."""
+    only_step: Step | None = None
+    """The task's step, if the claim has seen that the run has no other."""
     taken_at: float = field(default_factory=time.monotonic)
 
     def keep_for(self, seconds: float) -> None:

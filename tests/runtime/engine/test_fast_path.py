@@ -4,6 +4,7 @@ import os
 import random
 import re
 import signal
+import time
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -28,7 +29,7 @@ from agents_app.models import (
     Webhook,
 )
 from agents_app.runtime.engine import admission, loop
-from agents_app.runtime.engine.commits import fast_path
+from agents_app.runtime.engine.commits import commit, fast_path
 from agents_app.runtime.engine.model_request import ModelRequest
 from agents_app.runtime.infra import background, prepared_sql
 from agents_app.runtime.state.ledger import day_of
@@ -153,14 +154,24 @@ def test_a_step_takes_two_round_trips(helper, llm, options):
     assert count(9) - count(1) == 16
 
 
-@pytest.mark.parametrize(("options", "expected"), [({}, 5), (LIMITED, 8)], ids=["plain", "limited"])
-def test_a_run_reads_its_own_row_only_in_the_claim(helper, llm, options, expected):
+@pytest.mark.parametrize(("options", "expected"), [({}, 3), (LIMITED, 7)], ids=["plain", "limited"])
+def test_a_new_run_needs_nothing_but_its_claim_before_it_asks(helper, llm, monkeypatch, options, expected):
+    monkeypatch.setattr(commit, "_JUST_CLAIMED_SECONDS", 600)
     llm.script("Done.")
     run = runs.start(helper, "Go", **options)
     with trips() as sent:
         loop.advance_next()
-    # The claim, the steps, two commits and the thread's next turn. Limits add the budgets, the limits and the ledger.
+    # The claim, the reply with the end, and the thread's next turn. Limits add three reads and the reservation.
     assert (fresh(run).output, len(without_preparing(sent))) == ("Done.", expected)
+
+
+def test_the_claim_of_a_branch_does_not_hide_its_copied_steps(helper, llm):
+    llm.script(use("look", n=1), "Done.")
+    original = runs.start(helper, "Go")
+    loop.advance_next()
+    branch = runs.branch(original, 2)
+    loop.advance_next()
+    assert (fresh(branch).output, outcomes(branch), len(llm.turns)) == ("Done.", [("look", "succeeded")], 3)
 
 
 def test_an_agents_own_code_runs_only_once_the_result_is_stored(helper, llm):
@@ -239,12 +250,21 @@ def test_the_fence_notices_what_others_changed(helper, llm, name):
 
 
 @pytest.mark.parametrize("name", ["cancelled", "another worker's", "told to stop", "first limit"])
-def test_the_fence_notices_what_changed_since_the_claim(helper, llm, monkeypatch, name):
+def test_the_fence_notices_what_changed_while_the_run_was_slow_to_load(helper, llm, monkeypatch, name):
     change, ending = CHANGES.get(name, (lambda run: accounts.set_limit("new", max_tokens=0), "account_limit"))
     run, work = runs.start(helper, "Go", account="new"), loop._work
-    monkeypatch.setattr(loop, "_work", lambda claimed: (change(run), work(claimed)))
+    monkeypatch.setattr(loop, "_work", lambda claimed: (change(run), time.sleep(0.1), work(claimed)))
     loop.advance_next()
     assert (fresh(run).error_code or fresh(run).status, llm.turns) == (ending, [])
+
+
+def test_a_cancel_just_after_the_claim_stops_the_run_at_its_first_reply(helper, llm, paid, monkeypatch):
+    monkeypatch.setattr(commit, "_JUST_CLAIMED_SECONDS", 600)
+    llm.script(use("pay", n=1), "Done.")
+    run, work = runs.start(helper, "Go"), loop._work
+    monkeypatch.setattr(loop, "_work", lambda claimed: (runs.cancel(run), work(claimed)))
+    loop.advance_next()
+    assert (fresh(run).status, paid, run.steps.count(), fresh(run).input_tokens) == ("cancelled", [], 1, 100)
 
 
 def test_the_fence_notices_one_limit_in_place_of_another(helper, llm):

@@ -1,6 +1,7 @@
 """One commit of a claimed run. It takes the fast path where it can, and the tree's lock otherwise."""
 
 import logging
+import time
 from collections.abc import Callable
 
 from django.core.exceptions import ObjectDoesNotExist
@@ -17,6 +18,8 @@ from ..model_request import ModelRequest
 from .fast_path import FastPath, Missed
 
 logger = logging.getLogger(__name__)
+
+_JUST_CLAIMED_SECONDS = 0.1
 
 
 class Commit:
@@ -48,9 +51,19 @@ class Commit:
                 if done is None or done.is_harmless:
                     self._ask_ahead(tree, run)
                     tree.waits_for_disk = not (self.following and self.following.is_harmless)
+                if len(tree.writes) or not self._only_repeats_claim():
+                    tree.update(run, commits=self.number)
         except (Missed, ObjectDoesNotExist):  # The run's user may just have been deleted.
             return False
+        self.number = run.commits
         return True
+
+    def _only_repeats_claim(self) -> bool:
+        """Whether a commit without writes would only confirm what the claim has just found. It is then left out."""
+        lease = self.claimed.lease
+        is_new = self.done is None and lease.only_step is not None
+        is_recent = time.monotonic() < lease.taken_at + _JUST_CLAIMED_SECONDS
+        return is_new and is_recent and isinstance(self.following, AskAgent)
 
     def _ask_ahead(self, tree: Tree, run: Run) -> None:
         """Admit the next request or end the run in this commit, which saves another. No lock is held meanwhile."""
@@ -75,6 +88,7 @@ class Commit:
             if run.commits == self.number - 1:
                 if self.was_tried:
                     self.claimed.restore(self.before)
+                tree.update(run, commits=self.number)
                 self._record_and_choose(tree, run)
                 self.fast.forget()
                 return
@@ -93,7 +107,6 @@ class Commit:
 
     def _record_and_choose(self, tree: Tree, run: Run) -> None:
         claimed, following, self.was_tried = self.claimed, None, True
-        tree.update(run, commits=self.number)
         claimed.reload_calls(tree)
         if self.done is None:
             next_operation.recover_calls(tree, claimed)

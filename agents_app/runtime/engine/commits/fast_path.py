@@ -165,6 +165,8 @@ class FastPath:
 
 
 def _commit(tree: RememberedTree) -> None:
+    if not len(tree.writes):
+        return
     updated, booked = tree.writes.updated, [row for row in tree.writes.inserted if isinstance(row, LedgerLine)]
     checks, writes = _fence(tree, booked), tree.writes.take(only_if=_PASSED)
     # All writes go in one statement. The driver gives up the GIL for each result, which is slow among many threads.

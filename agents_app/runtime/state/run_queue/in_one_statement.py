@@ -13,7 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, transaction
 
 from .... import conf, signals
 from ....core.priority import BULK
-from ....models import Event, Run
+from ....models import Event, Run, Step
 from ...infra import live
 from ...infra.batched_sql import Statement
 from ..fair_order import IN_A_LANE, FairOrder, fetch
@@ -27,7 +27,7 @@ _FIELDS: list[Any] = list(Run._meta.concrete_fields)
 _CONVERTED = [(place, field) for place, field in enumerate(_FIELDS) if hasattr(field, "from_db_value")]
 # `head` locks the first free run of the first lane that has one. It stops at the bulk lanes, with a row of nulls.
 # `taken` gives the run to the worker if it is plain, and `told` adds the event. The row comes back with all
-# that the run's first commit would otherwise have to read.
+# that a new run would otherwise have to read.
 _TAKE = f"""
 WITH head AS (
     SELECT run.* FROM ({{lanes}}) lanes LEFT JOIN LATERAL (
@@ -47,7 +47,8 @@ WITH head AS (
     INSERT INTO {Event._meta.db_table} (root_id, number, run_id, kind, status, created_at)
     SELECT id, last_event, id, '{Event.Kind.RUN}', status, statement_timestamp() FROM taken
 )
-SELECT head.*, taken.* FROM head LEFT JOIN taken ON true"""
+SELECT head.*, ARRAY(SELECT id FROM {Step._meta.db_table} WHERE run_id = taken.id LIMIT 2), taken.*
+FROM head LEFT JOIN taken ON true"""
 
 
 class NotPlain(Exception):
@@ -65,7 +66,7 @@ def claim(order: FairOrder, priorities: list[str], claimable: Statement, worker:
     if not (found := fetch((statement, values))):
         order.found_nothing(priorities)
         return None
-    run_id, root_id, is_starting, is_plain, *row = found[0]
+    run_id, root_id, is_starting, is_plain, steps, *row = found[0]
     if not is_plain:
         raise NotPlain(run_id, root_id)
     for place, field in _CONVERTED:
@@ -77,4 +78,6 @@ def claim(order: FairOrder, priorities: list[str], claimable: Statement, worker:
         # Receivers get a copy, because the worker goes on to use this one.
         transaction.on_commit(lambda: signals.run_started.send_robust(sender=Run, run=deepcopy(run)), robust=True)
     transaction.on_commit(lambda: live.channel().wake(run.pk), robust=True)
-    return Lease(run.pk, run.pk, run.epoch, run=run)
+    # The statement may have missed the latest steps of a run that another worker has only just given back.
+    task = Step(id=steps[0], run_id=run.pk, number=1, kind=Step.Kind.TASK) if is_starting and len(steps) == 1 else None
+    return Lease(run.pk, run.pk, run.epoch, run=run, only_step=task)
