@@ -5,57 +5,19 @@ import threading
 
 import pytest
 from django.db import connection, transaction
-from django.test import Client
-from mcp.shared import _otel as mcp_tracing
 from opentelemetry import trace
-from opentelemetry.sdk.trace import SynchronousMultiSpanProcessor, TracerProvider, sampling
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from rest_framework.authtoken.models import Token
+from opentelemetry.sdk.trace import SynchronousMultiSpanProcessor, sampling
 
 from agents_app import CodeAgent, ToolError, delegate_to, runs, tool
-from agents_app.models import Run
 from agents_app.runtime.engine.commits import fast_path
-from agents_app.runtime.tracing import tracers
 from tests.cascades.conftest import SORTER, says
-from tests.chat.conftest import Customer
 from tests.support.commits import Crash, commits
 from tests.support.loopback import until
 from tests.support.model_server import error
 from tests.support.runs import expire_leases, fresh, open_approvals, work_off
-from tests.support.traces import CALLER, TRACE_ID, TRACEPARENT, as_exported, outline
+from tests.support.traces import outline
 from tests.support.wire import Say, use
-
-PLAIN = ["invoke_agent helper", "  chat helper"]
-SERVED = 'agents = [{ name = "helper", provider = "openai", model = "helper", serve_mcp = true, chat = "public" }]'
-
-
-class Host:
-    """A host that has set a tracer provider."""
-
-    def __init__(self, monkeypatch, sampler=None, **parts):
-        self.provider, self.exporter = TracerProvider(sampler, **parts, shutdown_on_exit=False), InMemorySpanExporter()
-        self.provider.add_span_processor(SimpleSpanProcessor(self.exporter))
-        self.tracer = self.provider.get_tracer("host")
-        # A process can set its provider only once.
-        monkeypatch.setattr(trace, "get_tracer_provider", lambda: self.provider)
-        monkeypatch.setattr(tracers, "_reported", set())
-
-    @property
-    def spans(self):
-        return as_exported(self.exporter.get_finished_spans())
-
-    def one(self, name):
-        return next(span for span in self.spans if span.name == name)
-
-    @property
-    def text(self):
-        return "".join(span.to_json() for span in self.exporter.get_finished_spans())
-
-
-@pytest.fixture
-def host(monkeypatch, llm, woken):
-    return Host(monkeypatch)
+from tests.telemetry.conftest import PLAIN, Host
 
 
 @pytest.fixture
@@ -281,74 +243,6 @@ def test_a_start_that_is_rolled_back_leaves_no_span(host, agent):
         runs.cancel(runs.start(agent(), "Go."))
         transaction.set_rollback(True)
     assert host.spans == []
-
-
-def post(route, user, header):
-    headers = {"traceparent": header, "tracestate": "shop=7", "Accept": "*/*"}
-    if route == "widget":
-        return Customer("/chat/helper/", user, headers=headers).send("Go.")
-    client = Client(headers=headers)
-    if route == "page":
-        client.force_login(user)
-        return client.post("/runs/", {"agent": "helper", "task": "Go."})
-    call = {"name": "helper", "arguments": {"task": "Go."}}
-    path, body = {
-        "rest": ("/api/v1/runs/", {"agent": "helper", "task": "Go."}),
-        "mcp": ("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}),
-        "completions": (
-            "/openai/v1/chat/completions",
-            {"model": "helper", "stream": True, "messages": [{"role": "user", "content": "Go."}]},
-        ),
-    }[route]
-    token = {"Authorization": f"Bearer {Token.objects.create(user=user).key}"}
-    return client.post(path, body, content_type="application/json", headers=token)
-
-
-@pytest.fixture
-def served(load, settings, host):
-    settings.AGENTS = {"MCP_WAIT_SECONDS": 0.01}
-    load(SERVED)
-
-
-@pytest.mark.parametrize("route", ["rest", "mcp", "widget", "completions", "page"])
-def test_a_run_joins_the_trace_of_the_request_that_started_it(served, host, person, route, monkeypatch):
-    monkeypatch.setattr(mcp_tracing, "_tracer", host.tracer)
-    assert post(route, person("add_run"), TRACEPARENT).status_code < 400
-    work_off()
-
-    # Over MCP the call has failed, because no worker answered in time.
-    lines = outline(host.spans, CALLER)
-    assert lines == (["tools/call helper !tool_error", *(f"  {line}" for line in PLAIN)] if route == "mcp" else PLAIN)
-    assert {(span.trace, span.raw.trace_state) for span in host.spans} == {(TRACE_ID, "shop=7")}
-    assert not trace.get_current_span().get_span_context().is_valid
-
-
-@pytest.mark.parametrize("header", ["", "nonsense", f"00-{'0' * 32}-{CALLER}-01", TRACEPARENT + "-" * 9999, "é\x00"])
-def test_a_malformed_traceparent_is_ignored(served, host, person, header):
-    assert post("rest", person("add_run"), header).status_code == 202
-    work_off()
-    assert outline(host.spans) == PLAIN
-
-
-@pytest.mark.parametrize("flags", ["00", "01"])
-def test_a_visitor_chooses_neither_the_trace_nor_its_sampling(served, host, flags):
-    assert post("widget", None, TRACEPARENT[:-2] + flags).status_code < 400
-    work_off()
-    assert outline(host.spans) == PLAIN
-    assert host.spans[0].trace != TRACE_ID
-
-
-def test_the_hosts_own_span_comes_before_the_header(served, host, person):
-    with host.tracer.start_as_current_span("server"):
-        post("rest", person("add_run"), TRACEPARENT)
-    work_off()
-    assert outline(host.spans)[:2] == ["server", "  invoke_agent helper"]
-
-
-def test_a_caller_that_does_not_sample_gets_no_spans(served, host, person):
-    post("rest", person("add_run"), TRACEPARENT[:-2] + "00")
-    work_off()
-    assert (Run.objects.get().status, host.spans) == ("succeeded", [])
 
 
 def test_the_sampler_decides_once_for_a_whole_tree(monkeypatch, boss, woken):
