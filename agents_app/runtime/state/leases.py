@@ -43,7 +43,7 @@ class Lease:
     run: Run | None = None
     """The whole row as the claim left it, if the claim has read it. It then has what a `Tree` is made from."""
     only_step: Step | None = None
-    """The task's step, if the claim has seen that the run has no other."""
+    """The task's step, if the claim has seen that the run has no other, and has called no receiver since."""
     taken_at: float = field(default_factory=time.monotonic)
 
     def keep_for(self, seconds: float) -> None:

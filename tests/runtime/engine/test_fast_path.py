@@ -31,7 +31,7 @@ from agents_app.models import (
 from agents_app.runtime.engine import admission, loop
 from agents_app.runtime.engine.commits import commit, fast_path
 from agents_app.runtime.engine.model_request import ModelRequest
-from agents_app.runtime.infra import background, prepared_sql
+from agents_app.runtime.infra import background, live, prepared_sql
 from agents_app.runtime.state.ledger import day_of
 from tests.support.commits import without_preparing
 from tests.support.loopback import until
@@ -265,6 +265,48 @@ def test_a_cancel_just_after_the_claim_stops_the_run_at_its_first_reply(helper, 
     monkeypatch.setattr(loop, "_work", lambda claimed: (runs.cancel(run), work(claimed)))
     loop.advance_next()
     assert (fresh(run).status, paid, run.steps.count(), fresh(run).input_tokens) == ("cancelled", [], 1, 100)
+
+
+@contextmanager
+def receiving(signal, receiver):
+    signal.connect(receiver)
+    try:
+        yield
+    finally:
+        signal.disconnect(receiver)
+
+
+@pytest.mark.parametrize("name", ["cancelled", "first limit"])
+def test_a_receiver_of_run_started_can_stop_the_run_before_it_asks(helper, llm, monkeypatch, name):
+    monkeypatch.setattr(commit, "_JUST_CLAIMED_SECONDS", 600)
+    change, ending = CHANGES.get(name, (lambda run: accounts.set_limit("new", max_tokens=0), "account_limit"))
+    llm.script("Done.")
+    run = runs.start(helper, "Go", account="new")
+    with receiving(signals.run_started, lambda run, **_: change(run)):
+        loop.advance_next()
+    assert (fresh(run).error_code or fresh(run).status, len(llm.turns)) == (ending, 0)
+
+
+def test_a_slow_receiver_of_run_started_does_not_set_the_runs_clock_back(helper, llm):
+    llm.script("Done.")
+    run = runs.start(helper, "Go")
+    with receiving(signals.run_started, lambda **_: time.sleep(0.5)):
+        loop.advance_next()
+    assert fresh(run).finished_at - fresh(run).started_at >= timedelta(seconds=0.5)
+
+
+def test_the_time_it_takes_to_tell_pages_of_a_claim_counts_as_time_since_it(helper, llm, monkeypatch):
+    llm.script("Done.")
+    run, delays = runs.start(helper, "Go"), [0.2]
+
+    def wake(root_id):
+        if delays:
+            time.sleep(delays.pop())
+            runs.cancel(run)
+
+    monkeypatch.setattr(live.channel(), "wake", wake)
+    loop.advance_next()
+    assert (fresh(run).status, len(llm.turns)) == ("cancelled", 0)
 
 
 def test_the_fence_notices_one_limit_in_place_of_another(helper, llm):

@@ -4,6 +4,7 @@ It stores what `leases.take` does. It takes only a run that is the root of its t
 and that has no clock to start and needs no count of the bulk slots.
 """
 
+import time
 from copy import deepcopy
 from datetime import timedelta
 from typing import Any
@@ -66,6 +67,7 @@ def claim(order: FairOrder, priorities: list[str], claimable: Statement, worker:
     if not (found := fetch((statement, values))):
         order.found_nothing(priorities)
         return None
+    taken_at = time.monotonic()  # The callbacks below run at once, and may be slow.
     run_id, root_id, is_starting, is_plain, steps, *row = found[0]
     if not is_plain:
         raise NotPlain(run_id, root_id)
@@ -74,10 +76,13 @@ def claim(order: FairOrder, priorities: list[str], claimable: Statement, worker:
     run = Run.from_db(DEFAULT_DB_ALIAS, [field.attname for field in _FIELDS], row[: len(_FIELDS)])
     vars(run).update(zip(("row_version", "now", *SWITCHES), row[len(_FIELDS) :], strict=True))
     order.served_first(run, priorities)
-    if is_starting and policy_of(run).notifies and signals.run_started.has_listeners(Run):
+    has_receivers = is_starting and policy_of(run).notifies and signals.run_started.has_listeners(Run)
+    if has_receivers:
         # Receivers get a copy, because the worker goes on to use this one.
         transaction.on_commit(lambda: signals.run_started.send_robust(sender=Run, run=deepcopy(run)), robust=True)
     transaction.on_commit(lambda: live.channel().wake(run.pk), robust=True)
     # The statement may have missed the latest steps of a run that another worker has only just given back.
-    task = Step(id=steps[0], run_id=run.pk, number=1, kind=Step.Kind.TASK) if is_starting and len(steps) == 1 else None
-    return Lease(run.pk, run.pk, run.epoch, run=run, only_step=task)
+    # And a receiver may have cancelled the run, which its first commit must then find.
+    is_untouched = is_starting and len(steps) == 1 and not has_receivers
+    task = Step(id=steps[0], run_id=run.pk, number=1, kind=Step.Kind.TASK) if is_untouched else None
+    return Lease(run.pk, run.pk, run.epoch, run=run, only_step=task, taken_at=taken_at)
