@@ -13,7 +13,8 @@ from .shapes import REFERENCES
 
 Errors = Iterator[ValidationError]
 _STOCK: Any = Draft202012Validator.VALIDATORS
-# The default registry fetches "$ref" URLs. Any other would be merged with this one, the meta-schemas, at each check.
+# The default registry fetches "$ref" URLs. This one holds only the meta-schemas, and fetches nothing. With an empty
+# one, jsonschema would add those at every check.
 _NOTHING_REMOTE: Any = REGISTRY
 FORMATS = FormatChecker(())
 FORMATS.checkers.update(Draft202012Validator.FORMAT_CHECKER.checkers)

@@ -43,7 +43,9 @@ class Lease:
     run: Run | None = None
     """The whole row as the claim left it, if the claim has read it. It then has what a `Tree` is made from."""
     only_step: Step | None = None
-    """The task's step, if the claim has seen that the run has no other, and has called no receiver since."""
+    """The task's step, if the claim has seen that the run has no other."""
+    is_untouched: bool = False
+    """Whether the run is new, and no receiver of `run_started` has had the chance to stop it."""
     taken_at: float = field(default_factory=time.monotonic)
 
     def keep_for(self, seconds: float) -> None:

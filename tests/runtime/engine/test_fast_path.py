@@ -165,6 +165,19 @@ def test_a_new_run_needs_nothing_but_its_claim_before_it_asks(helper, llm, monke
     assert (fresh(run).output, len(without_preparing(sent))) == ("Done.", expected)
 
 
+def test_a_receiver_sees_the_stored_inputs_although_the_agent_changed_its_own(helper, llm):
+    def next_action(self, memory):
+        memory.steps[0].inputs.clear()
+        return helper.next_action(self, memory)
+
+    seen = []
+    signals.run_finished.connect(lambda run, **details: seen.append(run.inputs), weak=False)
+    llm.script("Done.")
+    runs.start(type("Own", (helper,), {"name": "own", "next_action": next_action}), "Go", inputs={"order": 7})
+    loop.advance_next()
+    assert seen == [{"order": 7}]
+
+
 def test_the_claim_of_a_branch_does_not_hide_its_copied_steps(helper, llm):
     llm.script(use("look", n=1), "Done.")
     original = runs.start(helper, "Go")

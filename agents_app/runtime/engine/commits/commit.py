@@ -61,9 +61,8 @@ class Commit:
     def _only_repeats_claim(self) -> bool:
         """Whether a commit without writes would only confirm what the claim has just found. It is then left out."""
         lease = self.claimed.lease
-        is_new = self.done is None and lease.only_step is not None
         is_recent = time.monotonic() < lease.taken_at + _JUST_CLAIMED_SECONDS
-        return is_new and is_recent and isinstance(self.following, AskAgent)
+        return self.done is None and lease.is_untouched and is_recent and isinstance(self.following, AskAgent)
 
     def _ask_ahead(self, tree: Tree, run: Run) -> None:
         """Admit the next request or end the run in this commit, which saves another. No lock is held meanwhile."""

@@ -62,6 +62,14 @@ def _recent_days(account: str) -> standing.Days:
     return {day: (count, standing.Amount(tokens, cost)) for day, count, tokens, cost in found}
 
 
+def _without_payloads(run: Run) -> Run:
+    """Return a copy as the lock would read it. The agent's code has the original's inputs, and may change them."""
+    bare = copy(run)
+    for name in PAYLOADS:
+        delattr(bare, name)
+    return bare
+
+
 class _Remembered:
     """The rows that a run's transitions read. They are read without a lock, since the fence checks each."""
 
@@ -124,7 +132,7 @@ class FastPath:
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
         self._remembered: _Remembered | None = None
-        self._as_claimed = copy(lease.run)
+        self._as_claimed = lease.run and _without_payloads(lease.run)
         self._misses: Counter[type] = Counter()
         self._to_skip: Counter[type] = Counter()
 

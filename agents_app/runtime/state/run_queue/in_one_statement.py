@@ -81,8 +81,8 @@ def claim(order: FairOrder, priorities: list[str], claimable: Statement, worker:
         # Receivers get a copy, because the worker goes on to use this one.
         transaction.on_commit(lambda: signals.run_started.send_robust(sender=Run, run=deepcopy(run)), robust=True)
     transaction.on_commit(lambda: live.channel().wake(run.pk), robust=True)
-    # The statement may have missed the latest steps of a run that another worker has only just given back.
-    # And a receiver may have cancelled the run, which its first commit must then find.
-    is_untouched = is_starting and len(steps) == 1 and not has_receivers
-    task = Step(id=steps[0], run_id=run.pk, number=1, kind=Step.Kind.TASK) if is_untouched else None
-    return Lease(run.pk, run.pk, run.epoch, run=run, only_step=task, taken_at=taken_at)
+    # Trust `steps` only if no worker has had the run. Otherwise some may have been added since the statement began.
+    is_new = is_starting and len(steps) == 1
+    task = Step(id=steps[0], run_id=run.pk, number=1, kind=Step.Kind.TASK) if is_new else None
+    is_untouched = is_new and not has_receivers
+    return Lease(run.pk, run.pk, run.epoch, run=run, only_step=task, is_untouched=is_untouched, taken_at=taken_at)
