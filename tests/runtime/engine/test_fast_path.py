@@ -171,10 +171,10 @@ def test_a_receiver_sees_the_stored_inputs_although_the_agent_changed_its_own(he
         return helper.next_action(self, memory)
 
     seen = []
-    signals.run_finished.connect(lambda run, **details: seen.append(run.inputs), weak=False)
     llm.script("Done.")
     runs.start(type("Own", (helper,), {"name": "own", "next_action": next_action}), "Go", inputs={"order": 7})
-    loop.advance_next()
+    with receiving(signals.run_finished, lambda run, **details: seen.append(run.inputs)):
+        loop.advance_next()
     assert seen == [{"order": 7}]
 
 
@@ -396,6 +396,23 @@ def test_a_user_who_is_deleted_while_the_run_is_loaded_causes_no_error(helper, d
     loop.advance(run.pk)
     assert fresh(run).status == "cancelled"
     assert [each.message for each in caplog.records if each.levelname == "ERROR"] == []
+
+
+def test_with_server_side_binding_every_commit_takes_the_lock(helper, llm, paid, landed, monkeypatch):
+    def reconnect():
+        connection.close()
+        connection.close_pool()
+        vars(connection.features).pop("uses_server_side_binding", None)
+
+    llm.script(use("pay", n=1), "Done.")
+    reconnect()
+    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "server_side_binding", True)
+    try:
+        run = runs.start(helper, "Go", inputs={"note": ODD}, **LIMITED)
+        loop.advance_next()
+        assert (fresh(run).output, paid, landed) == ("Done.", [1], [])
+    finally:
+        reconnect()
 
 
 def test_statements_that_a_connection_has_forgotten_are_sent_in_full(helper, llm, monkeypatch):
