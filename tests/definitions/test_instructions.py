@@ -49,8 +49,14 @@ def little_time(monkeypatch):
     monkeypatch.setattr(bounded_templates, "MAX_SECONDS", 0.03)
 
 
+@pytest.fixture
+def ample_time(monkeypatch):
+    """On a slow machine, the limit on time could refuse a template before the limit that is being tested does."""
+    monkeypatch.setattr(bounded_templates, "MAX_SECONDS", 30)
+
+
 @pytest.mark.parametrize("template", TOO_LARGE.values(), ids=TOO_LARGE)
-def test_a_template_that_is_too_large_by_itself_is_refused_by_the_check(template):
+def test_a_template_that_is_too_large_by_itself_is_refused_by_the_check(template, ample_time):
     with pytest.raises(ConfigurationError, match='of "helper" come to more than 2,000,000 characters'):
         instructions.check(template, "helper")
 
@@ -65,7 +71,7 @@ def test_a_template_that_is_too_large_by_itself_is_refused_by_the_check(template
     ],
     ids=["held", "deep", "unclosed", "long tag"],
 )
-def test_a_template_that_is_costly_without_output_is_refused(template, problem):
+def test_a_template_that_is_costly_without_output_is_refused(template, problem, ample_time):
     with pytest.raises(ConfigurationError, match=problem):
         instructions.check(template, "helper")
 
