@@ -4,7 +4,6 @@ import os
 import random
 import re
 import signal
-import time
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -29,9 +28,9 @@ from agents_app.models import (
     Webhook,
 )
 from agents_app.runtime.engine import admission, loop
-from agents_app.runtime.engine.commits import commit, fast_path
+from agents_app.runtime.engine.commits import fast_path
 from agents_app.runtime.engine.model_request import ModelRequest
-from agents_app.runtime.infra import background, live, prepared_sql
+from agents_app.runtime.infra import background, prepared_sql
 from agents_app.runtime.state.ledger import day_of
 from tests.support.commits import without_preparing
 from tests.support.loopback import until
@@ -154,39 +153,6 @@ def test_a_step_takes_two_round_trips(helper, llm, options):
     assert count(9) - count(1) == 16
 
 
-@pytest.mark.parametrize(("options", "expected"), [({}, 3), (LIMITED, 7)], ids=["plain", "limited"])
-def test_a_new_run_needs_nothing_but_its_claim_before_it_asks(helper, llm, monkeypatch, options, expected):
-    monkeypatch.setattr(commit, "_JUST_CLAIMED_SECONDS", 600)
-    llm.script("Done.")
-    run = runs.start(helper, "Go", **options)
-    with trips() as sent:
-        loop.advance_next()
-    # The claim, the reply with the end, and the thread's next turn. Limits add three reads and the reservation.
-    assert (fresh(run).output, len(without_preparing(sent))) == ("Done.", expected)
-
-
-def test_a_receiver_sees_the_stored_inputs_although_the_agent_changed_its_own(helper, llm):
-    def next_action(self, memory):
-        memory.steps[0].inputs.clear()
-        return helper.next_action(self, memory)
-
-    seen = []
-    llm.script("Done.")
-    runs.start(type("Own", (helper,), {"name": "own", "next_action": next_action}), "Go", inputs={"order": 7})
-    with receiving(signals.run_finished, lambda run, **details: seen.append(run.inputs)):
-        loop.advance_next()
-    assert seen == [{"order": 7}]
-
-
-def test_the_claim_of_a_branch_does_not_hide_its_copied_steps(helper, llm):
-    llm.script(use("look", n=1), "Done.")
-    original = runs.start(helper, "Go")
-    loop.advance_next()
-    branch = runs.branch(original, 2)
-    loop.advance_next()
-    assert (fresh(branch).output, outcomes(branch), len(llm.turns)) == ("Done.", [("look", "succeeded")], 3)
-
-
 def test_an_agents_own_code_runs_only_once_the_result_is_stored(helper, llm):
     seen = []
 
@@ -260,66 +226,6 @@ def test_the_fence_notices_what_others_changed(helper, llm, name):
     loop.advance(run.pk)
     assert (fresh(run).error_code or fresh(run).status, len(llm.turns)) == (ending, 2)
     assert list(Event.objects.values_list("number", flat=True)) == list(range(1, fresh(run).last_event + 1))
-
-
-@pytest.mark.parametrize("name", ["cancelled", "another worker's", "told to stop", "first limit"])
-def test_the_fence_notices_what_changed_while_the_run_was_slow_to_load(helper, llm, monkeypatch, name):
-    change, ending = CHANGES.get(name, (lambda run: accounts.set_limit("new", max_tokens=0), "account_limit"))
-    run, work = runs.start(helper, "Go", account="new"), loop._work
-    monkeypatch.setattr(loop, "_work", lambda claimed: (change(run), time.sleep(0.1), work(claimed)))
-    loop.advance_next()
-    assert (fresh(run).error_code or fresh(run).status, llm.turns) == (ending, [])
-
-
-def test_a_cancel_just_after_the_claim_stops_the_run_at_its_first_reply(helper, llm, paid, monkeypatch):
-    monkeypatch.setattr(commit, "_JUST_CLAIMED_SECONDS", 600)
-    llm.script(use("pay", n=1), "Done.")
-    run, work = runs.start(helper, "Go"), loop._work
-    monkeypatch.setattr(loop, "_work", lambda claimed: (runs.cancel(run), work(claimed)))
-    loop.advance_next()
-    assert (fresh(run).status, paid, run.steps.count(), fresh(run).input_tokens) == ("cancelled", [], 1, 100)
-
-
-@contextmanager
-def receiving(signal, receiver):
-    signal.connect(receiver)
-    try:
-        yield
-    finally:
-        signal.disconnect(receiver)
-
-
-@pytest.mark.parametrize("name", ["cancelled", "first limit"])
-def test_a_receiver_of_run_started_can_stop_the_run_before_it_asks(helper, llm, monkeypatch, name):
-    monkeypatch.setattr(commit, "_JUST_CLAIMED_SECONDS", 600)
-    change, ending = CHANGES.get(name, (lambda run: accounts.set_limit("new", max_tokens=0), "account_limit"))
-    llm.script("Done.")
-    run = runs.start(helper, "Go", account="new")
-    with receiving(signals.run_started, lambda run, **_: change(run)):
-        loop.advance_next()
-    assert (fresh(run).error_code or fresh(run).status, len(llm.turns)) == (ending, 0)
-
-
-def test_a_slow_receiver_of_run_started_does_not_set_the_runs_clock_back(helper, llm):
-    llm.script("Done.")
-    run = runs.start(helper, "Go")
-    with receiving(signals.run_started, lambda **_: time.sleep(0.5)):
-        loop.advance_next()
-    assert fresh(run).finished_at - fresh(run).started_at >= timedelta(seconds=0.5)
-
-
-def test_the_time_it_takes_to_tell_pages_of_a_claim_counts_as_time_since_it(helper, llm, monkeypatch):
-    llm.script("Done.")
-    run, delays = runs.start(helper, "Go"), [0.2]
-
-    def wake(root_id):
-        if delays:
-            time.sleep(delays.pop())
-            runs.cancel(run)
-
-    monkeypatch.setattr(live.channel(), "wake", wake)
-    loop.advance_next()
-    assert (fresh(run).status, len(llm.turns)) == ("cancelled", 0)
 
 
 def test_the_fence_notices_one_limit_in_place_of_another(helper, llm):

@@ -27,8 +27,8 @@ COLUMNS = ("id", "root_id", "priority", "lane", "started_at", "has_clocks", *IN_
 _FIELDS: list[Any] = list(Run._meta.concrete_fields)
 _CONVERTED = [(place, field) for place, field in enumerate(_FIELDS) if hasattr(field, "from_db_value")]
 # `head` locks the first free run of the first lane that has one. It stops at the bulk lanes, with a row of nulls.
-# `taken` gives the run to the worker if it is plain, and `told` adds the event. The row comes back with all
-# that a new run would otherwise have to read.
+# `taken` gives the run to the worker if it is plain, and `told` adds the event. The row comes back with its version,
+# the switches and the ids of two steps, which saves a new run two reads.
 _TAKE = f"""
 WITH head AS (
     SELECT run.* FROM ({{lanes}}) lanes LEFT JOIN LATERAL (
